@@ -1,0 +1,67 @@
+package v1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// Billet's additions to a policy are metadata, so that they work on Agones's CRD too.
+const (
+	// TimeoutAnnotation bounds one attempt at the policy's cluster, as a Go duration such as "750ms".
+	TimeoutAnnotation = "billet.dev/timeout"
+	// RegionLabel is the name that player latencies use for the cluster. Unset, it is the cluster's name.
+	RegionLabel = "topology.kubernetes.io/region"
+)
+
+// GameServerAllocationPolicy lets multi-cluster requests in its namespace use one cluster.
+//
+// +kubebuilder:object:root=true
+type GameServerAllocationPolicy struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	Spec   PolicySpec   `json:"spec"`
+	Status PolicyStatus `json:"status,omitzero"`
+}
+
+// GameServerAllocationPolicyList is a list of policies.
+//
+// +kubebuilder:object:root=true
+type GameServerAllocationPolicyList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+
+	Items []GameServerAllocationPolicy `json:"items"`
+}
+
+// PolicySpec ranks a cluster and says how to reach it.
+type PolicySpec struct {
+	// Priority orders clusters, lowest number first.
+	Priority int32 `json:"priority"`
+	// Weight shares requests among clusters of equal priority. 0 drains the cluster.
+	Weight         int64          `json:"weight"`
+	ConnectionInfo ConnectionInfo `json:"connectionInfo,omitzero"`
+}
+
+// ConnectionInfo says how to reach a cluster.
+type ConnectionInfo struct {
+	// ClusterName identifies the cluster. A policy naming the allocator's own cluster is served locally.
+	ClusterName string `json:"clusterName,omitempty"`
+	// AllocationEndpoints are host[:port] addresses, tried in order. None means this cluster.
+	AllocationEndpoints []string `json:"allocationEndpoints,omitempty"`
+	// SecretName holds tls.crt, tls.key and optionally ca.crt. Unset, the allocator's own identity is used.
+	SecretName string `json:"secretName,omitempty"`
+	// Namespace is where to allocate in that cluster.
+	Namespace string `json:"namespace"`
+	// ServerCA is PEM to trust for the endpoints, in addition to ca.crt.
+	ServerCA []byte `json:"serverCa,omitempty"`
+}
+
+// PolicyStatus is what this cluster's allocator sees of the policy's cluster.
+type PolicyStatus struct {
+	// Available counts the cluster's Ready servers. It is unset when the cluster does not say.
+	Available *int32 `json:"available,omitempty"`
+	// RoundTrip is the time to the cluster and back, such as "82ms".
+	RoundTrip string `json:"roundTrip,omitempty"`
+	// CertificateExpiry is when the first certificate used on the connection expires.
+	CertificateExpiry  *metav1.Time       `json:"certificateExpiry,omitempty"`
+	ObservedGeneration int64              `json:"observedGeneration,omitempty"`
+	Conditions         []metav1.Condition `json:"conditions,omitempty"`
+}

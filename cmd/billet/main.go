@@ -1,0 +1,12 @@
+// Command billet runs the allocator and the controllers, and holds the operator's verbs.
+package main
+
+import (
+	"os"
+
+	"github.com/billet-project/billet/internal/cli"
+)
+
+func main() {
+	os.Exit(cli.Main())
+}

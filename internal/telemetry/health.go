@@ -1,0 +1,41 @@
+// Package telemetry serves a process's probes and metrics, and exports its traces.
+// Other packages record through OpenTelemetry's global providers.
+package telemetry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+)
+
+// ServeHealth serves /live, /ready and /metrics until ctx ends. Port 0 serves nothing.
+// /ready fails with ready's error as its text.
+func ServeHealth(ctx context.Context, port int, ready func() error) error {
+	if port == 0 {
+		return nil
+	}
+	mux := http.NewServeMux()
+	mux.Handle("/metrics", promhttp.Handler())
+	mux.Handle("/live", probe(func() error { return nil }))
+	mux.Handle("/ready", probe(ready))
+	server := &http.Server{Addr: fmt.Sprintf(":%d", port), Handler: mux, ReadHeaderTimeout: 10 * time.Second}
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
+		return fmt.Errorf("serving probes: %w; choose another --health-port, or 0 for none", err)
+	}
+	return nil
+}
+
+func probe(check func() error) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		if err := check(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		_, _ = fmt.Fprintln(w, "ok")
+	}
+}
