@@ -1,0 +1,62 @@
+package policy
+
+import (
+	"fmt"
+
+	billetv1 "github.com/billet-project/billet/api/billet/v1"
+)
+
+// Explain puts a plan into words: every policy, with its place or why it is left out.
+func (t *Table) Explain(request Request, plan Plan) []*billetv1.Placement {
+	ruler := newRuler(request)
+	placements := make([]*billetv1.Placement, 0, len(t.Policies))
+	add := func(index, place int, reason string) {
+		p := &t.Policies[index]
+		placements = append(placements, &billetv1.Placement{
+			Policy: p.Name, Cluster: p.Cluster, Region: p.Region,
+			Priority: p.Priority, Weight: p.Weight, Place: uint32(place), Reason: reason,
+		})
+	}
+	for i, step := range plan.Steps {
+		add(step.Index, i+1, fmt.Sprintf("%s%spriority %d, weight %d",
+			describeOutlook(step.Outlook), ruler.describe(step.distance), step.priority, step.weight))
+	}
+	for _, out := range plan.LeftOut {
+		add(out.Index, 0, ruler.describeCause(out.Cause, &t.Policies[out.Index]))
+	}
+	return placements
+}
+
+func describeOutlook(outlook Outlook) string {
+	return [...]string{Open: "", LooksFull: "looks full; ", Down: "down; ", Broken: "broken; "}[outlook]
+}
+
+func (r *ruler) describe(d distance) string {
+	switch {
+	case len(r.players) > 0 && d.worst == unmeasured:
+		return "not measured by every player; "
+	case len(r.players) > 0:
+		return fmt.Sprintf("worst player %d ms, mean %d ms; ", d.worst, d.mean)
+	case len(r.order) > 0 && d.worst == unmeasured:
+		return "not in the caller's order; "
+	case len(r.order) > 0:
+		return fmt.Sprintf("the caller's choice %d; ", d.worst+1)
+	}
+	return ""
+}
+
+func (r *ruler) describeCause(cause Cause, p *Policy) string {
+	switch cause {
+	case NotSelected:
+		return "its labels do not match the policy selector"
+	case Drained:
+		return "drained: its weight is 0"
+	case Duplicate:
+		return "another policy has the same clusterName, and each cluster is asked once"
+	case OverCap:
+		return fmt.Sprintf("%sthe cap is %d ms", r.describe(r.measure(p.Region)), r.cap)
+	case CannotConfirm:
+		return "it offers only the Agones service, which has no confirm-within"
+	}
+	return ""
+}

@@ -1,0 +1,101 @@
+package policy
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	billetv1 "github.com/billet-project/billet/api/billet/v1"
+)
+
+const (
+	defaultToleranceMS = 10
+	unmeasured         = math.MaxUint32
+)
+
+// distance is how far a region is from the players, in milliseconds, or its place in the caller's order.
+type distance struct{ worst, mean uint32 }
+
+// ruler measures regions for one request.
+type ruler struct {
+	players   []*billetv1.Player
+	order     []string
+	tolerance uint32
+	cap       uint32
+}
+
+func newRuler(request Request) ruler {
+	r := ruler{players: request.Allocate.GetPlayers(), order: request.Allocate.GetRegionOrder(), cap: unmeasured}
+	if len(r.players) == 0 {
+		return r
+	}
+	r.tolerance = defaultToleranceMS
+	if request.Allocate.LatencyToleranceMs != nil {
+		r.tolerance = request.Allocate.GetLatencyToleranceMs()
+	}
+	for _, limit := range request.Allocate.GetLatencyCaps() {
+		if limit.GetAfter().AsDuration() <= request.Waited {
+			r.cap = min(limit.GetMaxMs(), unmeasured-1)
+		}
+	}
+	return r
+}
+
+func (r *ruler) measure(region string) distance {
+	if len(r.players) == 0 {
+		if len(r.order) == 0 {
+			return distance{}
+		}
+		if place := slices.Index(r.order, region); place >= 0 {
+			return distance{worst: uint32(place)}
+		}
+		return distance{worst: unmeasured}
+	}
+	var worst uint32
+	var sum uint64
+	for _, player := range r.players {
+		ms, measured := player.GetLatencyMs()[region]
+		if !measured {
+			return distance{worst: unmeasured}
+		}
+		worst, sum = max(worst, ms), sum+uint64(ms)
+	}
+	return distance{worst: worst, mean: uint32(sum / uint64(len(r.players)))}
+}
+
+func (r *ruler) overCap(d distance) bool { return d.worst > r.cap }
+
+// band numbers the steps by distance. A band holds the steps within the tolerance of the nearest one
+// left, by worst latency and then by mean. Measuring from the nearest keeps small gaps from adding up.
+func (r *ruler) band(steps []Step) {
+	if len(r.players) == 0 && len(r.order) == 0 {
+		return
+	}
+	slices.SortFunc(steps, func(a, b Step) int {
+		return cmp.Or(cmp.Compare(a.Outlook, b.Outlook), cmp.Compare(a.distance.worst, b.distance.worst))
+	})
+	var band int32
+	for len(steps) > 0 {
+		near := steps[:r.within(steps, func(d distance) uint32 { return d.worst })]
+		steps = steps[len(near):]
+		slices.SortFunc(near, func(a, b Step) int { return cmp.Compare(a.distance.mean, b.distance.mean) })
+		for ; len(near) > 0; band++ {
+			equal := r.within(near, func(d distance) uint32 { return d.mean })
+			for i := range equal {
+				near[i].band = band
+			}
+			near = near[equal:]
+		}
+	}
+}
+
+// within counts the leading steps that are as good as the first, by a measure they are sorted on.
+func (r *ruler) within(steps []Step, measure func(distance) uint32) int {
+	first := steps[0]
+	for i, step := range steps {
+		if step.Outlook != first.Outlook || measure(step.distance)-measure(first.distance) > r.tolerance {
+			return i
+		}
+	}
+	return len(steps)
+}

@@ -1,0 +1,233 @@
+package policy
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
+	billetv1 "github.com/billet-project/billet/api/billet/v1"
+)
+
+// Observation is what is known of a policy's cluster. The zero value means nothing is.
+type Observation struct {
+	// Outlook is what the cluster's health and recent answers suggest.
+	Outlook Outlook
+	// Capacity is what the cluster last said it can offer.
+	Capacity *peerv1.Capacity
+	// Stock means that the cluster offers only the Agones service.
+	Stock bool
+}
+
+// Outlook is how a cluster is likely to answer, best first.
+type Outlook uint8
+
+// The outlooks.
+const (
+	Open Outlook = iota
+	LooksFull
+	Down
+	// Broken means that the policy or its credentials need mending.
+	Broken
+)
+
+// Request is what a plan is for.
+type Request struct {
+	Allocate *billetv1.AllocateRequest
+	// Policies chooses among the policies by label. Nil chooses all.
+	Policies labels.Selector
+	// Seed draws the weighted order. Derived from a key, it makes every entry point agree.
+	Seed uint64
+	// Waited is how long the request has waited, which decides the latency cap in force.
+	Waited time.Duration
+}
+
+// Plan is the clusters to ask, in order, and the policies left out.
+type Plan struct {
+	Steps   []Step
+	LeftOut []LeftOut
+}
+
+// Step is one cluster to ask.
+type Step struct {
+	// Index is the policy's place in the Table.
+	Index   int
+	Outlook Outlook
+	// Room is about how many servers match. It is 1 for an open cluster that does not say.
+	Room int
+
+	priority int32
+	weight   int64
+	draw     float64
+	distance distance
+	// band is shared by neighbouring steps whose distances count as equal.
+	band int32
+}
+
+// LeftOut is a policy that the request will not use.
+type LeftOut struct {
+	Index int
+	Cause Cause
+}
+
+// Cause is why a policy is left out.
+type Cause uint8
+
+// The causes.
+const (
+	NotSelected Cause = iota
+	Drained
+	Duplicate
+	OverCap
+	CannotConfirm
+)
+
+// Plan orders the clusters that the policies allow. seen has one entry for each policy, or is nil.
+// What is seen only reorders: a cluster that looks full or down stays listed, as the news may be old.
+func (t *Table) Plan(request Request, seen []Observation) Plan {
+	if seen == nil {
+		seen = make([]Observation, len(t.Policies))
+	}
+	plan := Plan{Steps: make([]Step, 0, len(t.Policies))}
+	ruler := newRuler(request)
+	selectors := request.Allocate.GetAllocation().GetGameServerSelectors()
+	for i := range t.Policies {
+		p := &t.Policies[i]
+		step := Step{Index: i, priority: p.Priority, weight: p.Weight, distance: ruler.measure(p.Region)}
+		switch {
+		case request.Policies != nil && !request.Policies.Matches(p.labels):
+			plan.leaveOut(i, NotSelected)
+		case ruler.overCap(step.distance):
+			plan.leaveOut(i, OverCap)
+		case seen[i].Stock && request.Allocate.GetConfirmWithin() != nil:
+			plan.leaveOut(i, CannotConfirm)
+		default:
+			step.Outlook = seen[i].Outlook
+			if p.Invalid != nil {
+				step.Outlook = Broken
+			}
+			if step.Outlook == Open {
+				if step.Room = room(seen[i].Capacity, selectors); step.Room == 0 {
+					step.Outlook = LooksFull
+				}
+			}
+			plan.Steps = append(plan.Steps, step)
+		}
+	}
+	t.keepOnePerCluster(&plan)
+	for i := range plan.Steps {
+		step := &plan.Steps[i]
+		step.draw = draw(request.Seed, t.Policies[step.Index].hash, step.weight)
+	}
+	ruler.band(plan.Steps)
+	sortSteps(plan.Steps)
+	return plan
+}
+
+func (p *Plan) leaveOut(index int, cause Cause) {
+	p.LeftOut = append(p.LeftOut, LeftOut{Index: index, Cause: cause})
+}
+
+// keepOnePerCluster drops drained policies, and lets each cluster appear once: at its first priority
+// with any weight, weighing the mean of its policies there. A broken policy yields to a sound one.
+func (t *Table) keepOnePerCluster(plan *Plan) {
+	type pick struct {
+		step    int32 // plus 1, so that zero is none
+		members int32
+	}
+	picks := make([]pick, len(t.Policies))
+	for i := range plan.Steps {
+		step := &plan.Steps[i]
+		chosen := &picks[t.Policies[step.Index].group]
+		chosen.members++
+		if step.weight != 0 && (chosen.step == 0 || plan.Steps[chosen.step-1].Outlook == Broken && step.Outlook != Broken) {
+			chosen.step = int32(i + 1)
+		}
+	}
+	for _, chosen := range picks {
+		if chosen.step != 0 && chosen.members > 1 {
+			plan.Steps[chosen.step-1].weight = t.meanWeight(plan.Steps, plan.Steps[chosen.step-1])
+		}
+	}
+	kept := plan.Steps[:0]
+	for i, step := range plan.Steps {
+		switch {
+		case step.weight == 0:
+			plan.leaveOut(step.Index, Drained)
+		case picks[t.Policies[step.Index].group].step != int32(i+1):
+			plan.leaveOut(step.Index, Duplicate)
+		default:
+			kept = append(kept, step)
+		}
+	}
+	plan.Steps = kept
+}
+
+func (t *Table) meanWeight(steps []Step, of Step) int64 {
+	var weights []int64
+	for _, step := range steps {
+		if p := &t.Policies[step.Index]; p.group == t.Policies[of.Index].group && p.Priority == of.priority {
+			weights = append(weights, p.Weight)
+		}
+	}
+	var whole, rest int64 // summed apart, so that large weights cannot overflow
+	n := int64(len(weights))
+	for _, weight := range weights {
+		whole, rest = whole+weight/n, rest+weight%n
+	}
+	return whole + rest/n
+}
+
+func sortSteps(steps []Step) {
+	slices.SortFunc(steps, func(a, b Step) int {
+		if rank := compareRank(&a, &b); rank != 0 {
+			return rank
+		}
+		if a.draw != b.draw {
+			return cmp.Compare(a.draw, b.draw)
+		}
+		return a.Index - b.Index
+	})
+}
+
+// compareRank is 0 for steps that only their weights tell apart.
+func compareRank(a, b *Step) int {
+	switch {
+	case a.Outlook != b.Outlook:
+		return int(a.Outlook) - int(b.Outlook)
+	case a.band != b.band:
+		return int(a.band - b.band)
+	}
+	return int(a.priority) - int(b.priority)
+}
+
+// Share is the part of all such requests that would ask the given step first, from 0 to 1.
+func (p Plan) Share(step Step) float64 {
+	if step.Outlook >= Down || compareRank(&step, &p.Steps[0]) != 0 {
+		return 0
+	}
+	var total float64
+	for i := range p.Steps {
+		if compareRank(&step, &p.Steps[i]) == 0 {
+			total += float64(p.Steps[i].weight)
+		}
+	}
+	return float64(step.weight) / total
+}
+
+// draw is weighted rendezvous hashing: sorting by it picks clusters in proportion to weight,
+// and adding or removing one cluster leaves the order of the others alone.
+func draw(seed, cluster uint64, weight int64) float64 {
+	uniform := (float64(mix(seed^cluster)>>12) + 0.5) / (1 << 52)
+	return -math.Log(uniform) / float64(weight)
+}
+
+// mix is the SplitMix64 finaliser.
+func mix(x uint64) uint64 {
+	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
+	x = (x ^ x>>27) * 0x94d049bb133111eb
+	return x ^ x>>31
+}
