@@ -1,0 +1,122 @@
+package certs
+
+import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// maxPEMBytes is also the most that a Secret can hold.
+const maxPEMBytes = 1 << 20
+
+// Material is an identity and the CAs it trusts. It is never changed once made.
+type Material struct {
+	// Certificate has Leaf set. It is nil when there are only CAs.
+	Certificate *tls.Certificate
+	Roots       []*x509.Certificate
+}
+
+// Parse reads PEM as any editor saves it. The CAs may be empty, and so may the certificate with its key.
+func Parse(certPEM, keyPEM, caPEM []byte) (*Material, error) {
+	certPEM, certErr := cleanPEM(CertFile, certPEM)
+	keyPEM, keyErr := cleanPEM(KeyFile, keyPEM)
+	roots, caErr := parseRoots(CAFile, caPEM)
+	if err := errors.Join(certErr, keyErr, caErr); err != nil {
+		return nil, err
+	}
+	switch {
+	case len(certPEM) == 0 && len(keyPEM) == 0:
+		return &Material{Roots: roots}, nil
+	case len(certPEM) == 0 || len(keyPEM) == 0:
+		return nil, fmt.Errorf("only one of %s and %s is present; an identity needs both", CertFile, KeyFile)
+	case bytes.Contains(keyPEM, []byte("ENCRYPTED PRIVATE KEY")) || bytes.Contains(keyPEM, []byte("4,ENCRYPTED")):
+		return nil, fmt.Errorf("%s is protected by a passphrase; supply it decrypted", KeyFile)
+	}
+	pair, err := tls.X509KeyPair(certPEM, keyPEM)
+	if err != nil {
+		return nil, fmt.Errorf("%s and %s are not a certificate and its key: %w", CertFile, KeyFile, err)
+	}
+	return &Material{Certificate: &pair, Roots: roots}, nil
+}
+
+// Pool holds the Roots and no others.
+func (m *Material) Pool() *x509.CertPool {
+	pool := x509.NewCertPool()
+	for _, root := range m.Roots {
+		pool.AddCert(root)
+	}
+	return pool
+}
+
+func (m *Material) equal(other *Material) bool {
+	return slices.EqualFunc(m.chain(), other.chain(), bytes.Equal) &&
+		slices.EqualFunc(m.Roots, other.Roots, (*x509.Certificate).Equal)
+}
+
+func (m *Material) chain() [][]byte {
+	if m.Certificate == nil {
+		return nil
+	}
+	return m.Certificate.Certificate
+}
+
+func parseRoots(name string, data []byte) ([]*x509.Certificate, error) {
+	data, err := cleanPEM(name, data)
+	if err != nil {
+		return nil, err
+	}
+	var roots []*x509.Certificate
+	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type != "CERTIFICATE" {
+			continue
+		}
+		root, err := x509.ParseCertificate(block.Bytes)
+		if err != nil {
+			return nil, fmt.Errorf("%s, certificate %d: %w", name, len(roots)+1, err)
+		}
+		roots = append(roots, root)
+	}
+	if len(data) > 0 && len(roots) == 0 {
+		return nil, fmt.Errorf("%s holds no certificate; it needs a -----BEGIN CERTIFICATE----- block", name)
+	}
+	return roots, nil
+}
+
+// cleanPEM undoes byte-order marks, UTF-16, line endings and indentation.
+// It refuses a damaged block, which package pem would skip in silence.
+func cleanPEM(name string, data []byte) ([]byte, error) {
+	if len(data) > maxPEMBytes {
+		return nil, fmt.Errorf("%s is larger than 1 MiB", name)
+	}
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	// Joining files leaves marks in the middle, and sometimes no newline between blocks.
+	data = bytes.ReplaceAll(data, []byte("\uFEFF"), nil)
+	data = bytes.ReplaceAll(data, []byte("-----BEGIN"), []byte("\n-----BEGIN"))
+	var clean []byte
+	for line := range bytes.FieldsFuncSeq(data, func(r rune) bool { return r == '\r' || r == '\n' }) {
+		if line = bytes.TrimSpace(line); len(line) > 0 {
+			clean = append(append(clean, line...), '\n')
+		}
+	}
+	blocks := 0
+	for block, rest := pem.Decode(clean); block != nil; block, rest = pem.Decode(rest) {
+		blocks++
+	}
+	switch begun := bytes.Count(clean, []byte("-----BEGIN")); {
+	case blocks < begun:
+		return nil, fmt.Errorf("%s has a PEM block that is cut short or damaged; copy it again in full", name)
+	case blocks == 0 && len(clean) > 0:
+		return nil, fmt.Errorf("%s is not PEM: it has no -----BEGIN line; if it is base64 or DER, convert it", name)
+	}
+	return clean, nil
+}
