@@ -31,5 +31,6 @@ func newRoot() *cobra.Command {
 		SilenceErrors: true,
 	}
 	root.AddCommand(newVersion())
+	root.AddCommand(newCRDs())
 	return root
 }

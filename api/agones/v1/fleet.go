@@ -8,10 +8,21 @@ import (
 // Fleet keeps a number of warm GameServers and rolls them over to new versions.
 //
 // +kubebuilder:object:root=true
+// +kubebuilder:resource:shortName=flt
+// +kubebuilder:subresource:status
+// +kubebuilder:subresource:scale:specpath=.spec.replicas,statuspath=.status.replicas,selectorpath=.status.labelSelector
+// +kubebuilder:printcolumn:name="Scheduling",type=string,JSONPath=`.spec.scheduling`
+// +kubebuilder:printcolumn:name="Desired",type=integer,JSONPath=`.spec.replicas`
+// +kubebuilder:printcolumn:name="Current",type=integer,JSONPath=`.status.replicas`
+// +kubebuilder:printcolumn:name="Allocated",type=integer,JSONPath=`.status.allocatedReplicas`
+// +kubebuilder:printcolumn:name="Ready",type=integer,JSONPath=`.status.readyReplicas`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`,priority=1
 type Fleet struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
+	// +required
 	Spec   FleetSpec   `json:"spec"`
 	Status FleetStatus `json:"status,omitzero"`
 }
@@ -29,21 +40,27 @@ type FleetList struct {
 // FleetSpec is the desired state of a Fleet.
 type FleetSpec struct {
 	// Replicas counts Allocated and Reserved servers too. Leave it out when an autoscaler sets it.
+	// +kubebuilder:validation:Minimum=0
 	Replicas           *int32              `json:"replicas,omitempty"`
 	AllocationOverflow *AllocationOverflow `json:"allocationOverflow,omitempty"`
-	Strategy           Strategy            `json:"strategy,omitzero"`
-	Scheduling         SchedulingStrategy  `json:"scheduling,omitempty"`
-	Priorities         []Priority          `json:"priorities,omitempty"`
-	Template           GameServerTemplate  `json:"template"`
+	// +kubebuilder:default={type: RollingUpdate, rollingUpdate: {maxSurge: "25%", maxUnavailable: "25%"}}
+	Strategy Strategy `json:"strategy,omitzero"`
+	// +kubebuilder:default=Packed
+	Scheduling SchedulingStrategy `json:"scheduling,omitempty"`
+	Priorities []Priority         `json:"priorities,omitempty"`
+	// +required
+	Template GameServerTemplate `json:"template"`
 }
 
 // FleetStatus sums a Fleet's sets.
 type FleetStatus struct {
 	Totals `json:",inline"`
 	// Allocations is a running count of the allocations seen.
-	Allocations        int64              `json:"allocations"`
-	ObservedGeneration int64              `json:"observedGeneration,omitempty"`
-	Conditions         []metav1.Condition `json:"conditions,omitempty"`
+	Allocations        int64 `json:"allocations"`
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+	// +listType=map
+	// +listMapKey=type
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
 }
 
 // Totals counts a group of servers.
@@ -69,6 +86,7 @@ type Aggregate struct {
 type GameServerTemplate struct {
 	metav1.ObjectMeta `json:"metadata,omitzero"`
 
+	// +required
 	Spec GameServerSpec `json:"spec"`
 }
 
@@ -79,12 +97,17 @@ type AllocationOverflow struct {
 }
 
 // Strategy says how a changed template replaces the old servers.
+//
+// +kubebuilder:validation:XValidation:rule="self.?type.orValue(”) == 'Recreate' || self.?rollingUpdate.?maxSurge.optMap(v, type(v) == int ? v >= 1 : v.matches('^0*[1-9][0-9]?%$')).orValue(true)",fieldPath=".rollingUpdate.maxSurge",message="must be a count of at least 1, or 1% to 99%"
+// +kubebuilder:validation:XValidation:rule="self.?type.orValue(”) == 'Recreate' || self.?rollingUpdate.?maxUnavailable.optMap(v, type(v) == int ? v >= 1 : v.matches('^0*[1-9][0-9]?%$')).orValue(true)",fieldPath=".rollingUpdate.maxUnavailable",message="must be a count of at least 1, or 1% to 99%"
 type Strategy struct {
 	Type          StrategyType   `json:"type,omitempty"`
 	RollingUpdate *RollingUpdate `json:"rollingUpdate,omitempty"`
 }
 
 // StrategyType is one of the constants below. Empty means RollingUpdate.
+//
+// +kubebuilder:validation:Enum="";RollingUpdate;Recreate
 type StrategyType string
 
 // The update strategies.
@@ -101,12 +124,16 @@ type RollingUpdate struct {
 
 // Priority orders servers by the room left on a counter or list.
 type Priority struct {
-	Type  PriorityType  `json:"type"`
+	// +required
+	Type PriorityType `json:"type"`
+	// +required
 	Key   string        `json:"key"`
 	Order PriorityOrder `json:"order,omitempty"`
 }
 
 // PriorityType says whether a priority's key names a counter or a list.
+//
+// +kubebuilder:validation:Enum=Counter;List
 type PriorityType string
 
 // The priority types.
@@ -116,6 +143,8 @@ const (
 )
 
 // PriorityOrder is one of the constants below. Empty means Ascending: least room first.
+//
+// +kubebuilder:validation:Enum="";Ascending;Descending
 type PriorityOrder string
 
 // The priority orders.

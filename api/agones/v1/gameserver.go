@@ -8,10 +8,21 @@ import (
 // GameServer is one dedicated game server process and the Pod it runs in.
 //
 // +kubebuilder:object:root=true
+// +kubebuilder:resource:shortName=gs
+// +kubebuilder:subresource:scale:specpath=.spec.immutableReplicas,statuspath=.status.immutableReplicas
+// +kubebuilder:selectablefield:JSONPath=.status.state
+// +kubebuilder:selectablefield:JSONPath=.status.nodeName
+// +kubebuilder:printcolumn:name="State",type=string,JSONPath=`.status.state`
+// +kubebuilder:printcolumn:name="Address",type=string,JSONPath=`.status.address`
+// +kubebuilder:printcolumn:name="Port",type=string,JSONPath=`.status.ports[0].port`
+// +kubebuilder:printcolumn:name="Node",type=string,JSONPath=`.status.nodeName`
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.reason`,priority=1
 type GameServer struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
+	// +required
 	Spec   GameServerSpec   `json:"spec"`
 	Status GameServerStatus `json:"status,omitzero"`
 }
@@ -29,39 +40,49 @@ type GameServerList struct {
 // GameServerSpec describes how to run a game server.
 type GameServerSpec struct {
 	// Container names the game container. It is required when the Pod has several.
-	Container  string             `json:"container,omitempty"`
+	Container string `json:"container,omitempty"`
+	// +kubebuilder:validation:MaxItems=1000
 	Ports      []Port             `json:"ports,omitempty"`
 	Health     Health             `json:"health,omitzero"`
 	Scheduling SchedulingStrategy `json:"scheduling,omitempty"`
 	SDKServer  SDKServer          `json:"sdkServer,omitzero"`
 	// Template is the Pod template. It is decoded only to build the Pod, so a malformed one fails alone.
+	// +required
 	Template runtime.RawExtension `json:"template"`
 	// Players is Agones's alpha player tracking, which Billet does not implement.
-	Players  *PlayersSpec       `json:"players,omitempty"`
+	Players *PlayersSpec `json:"players,omitempty"`
+	// +kubebuilder:validation:MaxProperties=1000
 	Counters map[string]Counter `json:"counters,omitempty"`
-	Lists    map[string]List    `json:"lists,omitempty"`
-	Eviction *Eviction          `json:"eviction,omitempty"`
+	// +kubebuilder:validation:MaxProperties=1000
+	Lists    map[string]List `json:"lists,omitempty"`
+	Eviction *Eviction       `json:"eviction,omitempty"`
 	// ImmutableReplicas is always 1. It lets a PodDisruptionBudget cover the Pod.
+	// +kubebuilder:default=1
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=1
 	ImmutableReplicas int32 `json:"immutableReplicas,omitempty"`
 }
 
 // GameServerStatus is where a game server is in its life, and how to reach it.
 type GameServerStatus struct {
-	State         State              `json:"state,omitempty"`
-	Ports         []StatusPort       `json:"ports,omitempty"`
-	Address       string             `json:"address,omitempty"`
-	Addresses     []Address          `json:"addresses,omitempty"`
-	NodeName      string             `json:"nodeName,omitempty"`
-	ReservedUntil *metav1.Time       `json:"reservedUntil,omitempty"`
-	Players       *PlayersStatus     `json:"players,omitempty"`
-	Counters      map[string]Counter `json:"counters,omitempty"`
-	Lists         map[string]List    `json:"lists,omitempty"`
-	Eviction      *Eviction          `json:"eviction,omitempty"`
+	State         State          `json:"state,omitempty"`
+	Ports         []StatusPort   `json:"ports,omitempty"`
+	Address       string         `json:"address,omitempty"`
+	Addresses     []Address      `json:"addresses,omitempty"`
+	NodeName      string         `json:"nodeName,omitempty"`
+	ReservedUntil *metav1.Time   `json:"reservedUntil,omitempty"`
+	Players       *PlayersStatus `json:"players,omitempty"`
+	// +kubebuilder:validation:MaxProperties=1000
+	Counters map[string]Counter `json:"counters,omitempty"`
+	// +kubebuilder:validation:MaxProperties=1000
+	Lists    map[string]List `json:"lists,omitempty"`
+	Eviction *Eviction       `json:"eviction,omitempty"`
 	// Reason is one word for why the server waits or has left service.
 	Reason string `json:"reason,omitempty"`
 	// Message explains Reason.
-	Message           string `json:"message,omitempty"`
-	ImmutableReplicas int32  `json:"immutableReplicas,omitempty"`
+	Message string `json:"message,omitempty"`
+	// +kubebuilder:default=1
+	ImmutableReplicas int32 `json:"immutableReplicas,omitempty"`
 }
 
 // State is a step in a game server's life.
@@ -88,6 +109,8 @@ func (s State) Final() bool {
 }
 
 // SchedulingStrategy says whether servers gather on few Nodes or spread over many. Empty means Packed.
+//
+// +kubebuilder:validation:Enum="";Packed;Distributed
 type SchedulingStrategy string
 
 // The scheduling strategies.
@@ -103,13 +126,19 @@ type Port struct {
 	Range      string     `json:"range,omitempty"`
 	PortPolicy PortPolicy `json:"portPolicy,omitempty"`
 	// Container holds the port. Empty means the game container.
-	Container     string   `json:"container,omitempty"`
-	ContainerPort int32    `json:"containerPort,omitempty"`
-	HostPort      int32    `json:"hostPort,omitempty"`
-	Protocol      Protocol `json:"protocol,omitempty"`
+	Container string `json:"container,omitempty"`
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=65535
+	ContainerPort int32 `json:"containerPort,omitempty"`
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=65535
+	HostPort int32    `json:"hostPort,omitempty"`
+	Protocol Protocol `json:"protocol,omitempty"`
 }
 
 // PortPolicy says who chooses the host port. Empty means Dynamic.
+//
+// +kubebuilder:validation:Enum="";Dynamic;Static;Passthrough;None
 type PortPolicy string
 
 // The port policies.
@@ -121,6 +150,8 @@ const (
 )
 
 // Protocol is a port's transport. Empty means UDP.
+//
+// +kubebuilder:validation:Enum="";UDP;TCP;TCPUDP
 type Protocol string
 
 // The protocols.
@@ -132,32 +163,51 @@ const (
 
 // Health says how often the game must ping the SDK.
 type Health struct {
-	Disabled            bool  `json:"disabled,omitempty"`
-	PeriodSeconds       int32 `json:"periodSeconds,omitempty"`
-	FailureThreshold    int32 `json:"failureThreshold,omitempty"`
+	Disabled bool `json:"disabled,omitempty"`
+	// +kubebuilder:validation:Minimum=0
+	PeriodSeconds int32 `json:"periodSeconds,omitempty"`
+	// +kubebuilder:validation:Minimum=0
+	FailureThreshold int32 `json:"failureThreshold,omitempty"`
+	// +kubebuilder:validation:Minimum=0
 	InitialDelaySeconds int32 `json:"initialDelaySeconds,omitempty"`
 }
 
 // SDKServer configures the sidecar.
 type SDKServer struct {
 	LogLevel LogLevel `json:"logLevel,omitempty"`
-	GRPCPort int32    `json:"grpcPort,omitempty"`
-	HTTPPort int32    `json:"httpPort,omitempty"`
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=65535
+	GRPCPort int32 `json:"grpcPort,omitempty"`
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=65535
+	HTTPPort int32 `json:"httpPort,omitempty"`
 }
 
 // LogLevel is Info, Debug, Error or Trace. Empty means Info.
+//
+// +kubebuilder:validation:Enum="";Info;Debug;Error;Trace
 type LogLevel string
 
 // Counter is a number with a ceiling, such as the rooms in use.
 type Counter struct {
-	Count    int64 `json:"count"`
+	// +kubebuilder:default=0
+	// +kubebuilder:validation:Minimum=0
+	Count int64 `json:"count"`
+	// +kubebuilder:default=1000
+	// +kubebuilder:validation:Minimum=0
 	Capacity int64 `json:"capacity"`
 }
 
 // List is an ordered set with a ceiling, such as the players present.
 type List struct {
-	Capacity int64    `json:"capacity"`
-	Values   []string `json:"values"`
+	// +kubebuilder:default=1000
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=1000
+	Capacity int64 `json:"capacity"`
+	// +kubebuilder:default={}
+	// +kubebuilder:validation:MaxItems=1000
+	// +listType=set
+	Values []string `json:"values"`
 }
 
 // Eviction says when the Pod may be evicted.
@@ -166,6 +216,8 @@ type Eviction struct {
 }
 
 // EvictionSafe is one of the constants below. Empty means Never.
+//
+// +kubebuilder:validation:Enum="";Never;OnUpgrade;Always
 type EvictionSafe string
 
 // The eviction choices.
@@ -189,6 +241,7 @@ type Address struct {
 
 // PlayersSpec is kept so that servers run by Agones survive an update unchanged.
 type PlayersSpec struct {
+	// +kubebuilder:validation:Minimum=0
 	InitialCapacity int64 `json:"initialCapacity,omitempty"`
 }
 

@@ -1,6 +1,7 @@
 // Package v1 holds the GameServer, GameServerSet and Fleet resources.
 //
 // +kubebuilder:object:generate=true
+// +kubebuilder:validation:Optional
 // +groupName=agones.dev
 package v1
 

@@ -13,10 +13,21 @@ const (
 // GameServerAllocationPolicy lets multi-cluster requests in its namespace use one cluster.
 //
 // +kubebuilder:object:root=true
+// +kubebuilder:resource:shortName=gsap
+// +kubebuilder:subresource:status
+// +kubebuilder:printcolumn:name="Cluster",type=string,JSONPath=`.spec.connectionInfo.clusterName`
+// +kubebuilder:printcolumn:name="Priority",type=integer,JSONPath=`.spec.priority`
+// +kubebuilder:printcolumn:name="Weight",type=integer,JSONPath=`.spec.weight`
+// +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name="Available",type=integer,JSONPath=`.status.available`
+// +kubebuilder:printcolumn:name="Round trip",type=string,JSONPath=`.status.roundTrip`
+// +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`,priority=1
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 type GameServerAllocationPolicy struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
+	// +required
 	Spec   PolicySpec   `json:"spec"`
 	Status PolicyStatus `json:"status,omitzero"`
 }
@@ -34,8 +45,12 @@ type GameServerAllocationPolicyList struct {
 // PolicySpec ranks a cluster and says how to reach it.
 type PolicySpec struct {
 	// Priority orders clusters, lowest number first.
+	// +required
+	// +kubebuilder:validation:Minimum=0
 	Priority int32 `json:"priority"`
 	// Weight shares requests among clusters of equal priority. 0 drains the cluster.
+	// +required
+	// +kubebuilder:validation:Minimum=0
 	Weight         int64          `json:"weight"`
 	ConnectionInfo ConnectionInfo `json:"connectionInfo,omitzero"`
 }
@@ -45,10 +60,12 @@ type ConnectionInfo struct {
 	// ClusterName identifies the cluster. A policy naming the allocator's own cluster is served locally.
 	ClusterName string `json:"clusterName,omitempty"`
 	// AllocationEndpoints are host[:port] addresses, tried in order. None means this cluster.
+	// +kubebuilder:validation:MinItems=1
 	AllocationEndpoints []string `json:"allocationEndpoints,omitempty"`
 	// SecretName holds tls.crt, tls.key and optionally ca.crt. Unset, the allocator's own identity is used.
 	SecretName string `json:"secretName,omitempty"`
 	// Namespace is where to allocate in that cluster.
+	// +required
 	Namespace string `json:"namespace"`
 	// ServerCA is PEM to trust for the endpoints, in addition to ca.crt.
 	ServerCA []byte `json:"serverCa,omitempty"`
@@ -61,7 +78,9 @@ type PolicyStatus struct {
 	// RoundTrip is the time to the cluster and back, such as "82ms".
 	RoundTrip string `json:"roundTrip,omitempty"`
 	// CertificateExpiry is when the first certificate used on the connection expires.
-	CertificateExpiry  *metav1.Time       `json:"certificateExpiry,omitempty"`
-	ObservedGeneration int64              `json:"observedGeneration,omitempty"`
-	Conditions         []metav1.Condition `json:"conditions,omitempty"`
+	CertificateExpiry  *metav1.Time `json:"certificateExpiry,omitempty"`
+	ObservedGeneration int64        `json:"observedGeneration,omitempty"`
+	// +listType=map
+	// +listMapKey=type
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
 }

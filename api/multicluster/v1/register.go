@@ -1,6 +1,7 @@
 // Package v1 holds the GameServerAllocationPolicy resource.
 //
 // +kubebuilder:object:generate=true
+// +kubebuilder:validation:Optional
 // +groupName=multicluster.agones.dev
 package v1
 
