@@ -1039,12 +1039,14 @@ spec:
                 x-kubernetes-validations:
                 - fieldPath: .rollingUpdate.maxSurge
                   message: must be a count of at least 1, or 1% to 99%
-                  rule: 'self.?type.orValue(”) == ''Recreate'' || self.?rollingUpdate.?maxSurge.optMap(v,
-                    type(v) == int ? v >= 1 : v.matches(''^0*[1-9][0-9]?%$'')).orValue(true)'
+                  rule: 'self.?type.orValue(''RollingUpdate'') == ''Recreate'' ||
+                    self.?rollingUpdate.?maxSurge.optMap(v, type(v) == int ? v >=
+                    1 : v.matches(''^0*[1-9][0-9]?%$'')).orValue(true)'
                 - fieldPath: .rollingUpdate.maxUnavailable
                   message: must be a count of at least 1, or 1% to 99%
-                  rule: 'self.?type.orValue(”) == ''Recreate'' || self.?rollingUpdate.?maxUnavailable.optMap(v,
-                    type(v) == int ? v >= 1 : v.matches(''^0*[1-9][0-9]?%$'')).orValue(true)'
+                  rule: 'self.?type.orValue(''RollingUpdate'') == ''Recreate'' ||
+                    self.?rollingUpdate.?maxUnavailable.optMap(v, type(v) == int ?
+                    v >= 1 : v.matches(''^0*[1-9][0-9]?%$'')).orValue(true)'
               template:
                 description: GameServerTemplate describes the servers to create.
                 properties:
