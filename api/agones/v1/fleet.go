@@ -98,8 +98,8 @@ type AllocationOverflow struct {
 
 // Strategy says how a changed template replaces the old servers.
 //
-// +kubebuilder:validation:XValidation:rule="self.?type.orValue('RollingUpdate') == 'Recreate' || self.?rollingUpdate.?maxSurge.optMap(v, type(v) == int ? v >= 1 : v.matches('^0*[1-9][0-9]?%$')).orValue(true)",fieldPath=".rollingUpdate.maxSurge",message="must be a count of at least 1, or 1% to 99%"
-// +kubebuilder:validation:XValidation:rule="self.?type.orValue('RollingUpdate') == 'Recreate' || self.?rollingUpdate.?maxUnavailable.optMap(v, type(v) == int ? v >= 1 : v.matches('^0*[1-9][0-9]?%$')).orValue(true)",fieldPath=".rollingUpdate.maxUnavailable",message="must be a count of at least 1, or 1% to 99%"
+// +kubebuilder:validation:XValidation:rule="self.?type.orValue('RollingUpdate') == 'Recreate' || !has(self.rollingUpdate) || !has(self.rollingUpdate.maxSurge) || (type(self.rollingUpdate.maxSurge) == int ? self.rollingUpdate.maxSurge >= 1 : self.rollingUpdate.maxSurge.matches('^0*[1-9][0-9]?%$'))",fieldPath=".rollingUpdate.maxSurge",message="must be a count of at least 1, or 1% to 99%"
+// +kubebuilder:validation:XValidation:rule="self.?type.orValue('RollingUpdate') == 'Recreate' || !has(self.rollingUpdate) || !has(self.rollingUpdate.maxUnavailable) || (type(self.rollingUpdate.maxUnavailable) == int ? self.rollingUpdate.maxUnavailable >= 1 : self.rollingUpdate.maxUnavailable.matches('^0*[1-9][0-9]?%$'))",fieldPath=".rollingUpdate.maxUnavailable",message="must be a count of at least 1, or 1% to 99%"
 type Strategy struct {
 	Type          StrategyType   `json:"type,omitempty"`
 	RollingUpdate *RollingUpdate `json:"rollingUpdate,omitempty"`
