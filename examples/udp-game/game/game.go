@@ -1,0 +1,131 @@
+// Package game answers each UDP packet with "ACK: " and its text. Some words also act:
+//
+//	EXIT       calls Shutdown and ends
+//	READY      calls Ready, to be allocated again
+//	UNHEALTHY  stops the health pings
+//	CRASH      ends with an error, telling nobody
+package game
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/billet-project/billet/api/sdk"
+)
+
+const (
+	pingInterval = 500 * time.Millisecond
+	// callTimeout is how long a call waits for the sidecar, which may be starting.
+	callTimeout = 30 * time.Second
+)
+
+// Options say where the game listens and where its sidecar does.
+type Options struct {
+	Addr, SDKAddr string
+}
+
+// OptionsFrom reads HOST (default: every address), PORT (7654) and the SDK's own variables.
+func OptionsFrom(getenv func(string) string) Options {
+	return Options{
+		Addr:    net.JoinHostPort(getenv("HOST"), cmp.Or(getenv("PORT"), "7654")),
+		SDKAddr: net.JoinHostPort(cmp.Or(getenv("AGONES_SDK_GRPC_HOST"), "127.0.0.1"), cmp.Or(getenv("AGONES_SDK_GRPC_PORT"), "9357")),
+	}
+}
+
+// Run plays until ctx ends or a packet says so.
+func Run(ctx context.Context, options Options) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	// Listen before Ready: players may arrive the moment after.
+	socket, err := net.ListenPacket("udp", options.Addr)
+	if err != nil {
+		return err
+	}
+	defer socket.Close()
+	context.AfterFunc(ctx, func() { _ = socket.Close() })
+
+	connection, err := grpc.NewClient("passthrough:///"+options.SDKAddr,
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithDefaultCallOptions(grpc.WaitForReady(true)),
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1.5, MaxDelay: 250 * time.Millisecond},
+			MinConnectTimeout: callTimeout,
+		}))
+	if err != nil {
+		return err
+	}
+	defer connection.Close()
+
+	err = play(ctx, socket, sdk.NewSDKClient(connection))
+	if ctx.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+func play(ctx context.Context, socket net.PacketConn, sidecar sdk.SDKClient) error {
+	healthy, stopPings := context.WithCancel(ctx)
+	defer stopPings()
+	go ping(healthy, sidecar)
+	if err := call(ctx, sidecar.Ready); err != nil {
+		return err
+	}
+
+	packet := make([]byte, 1024)
+	for {
+		size, player, err := socket.ReadFrom(packet)
+		if err != nil {
+			return err
+		}
+		text := strings.TrimSpace(string(packet[:size]))
+		_, _ = socket.WriteTo([]byte("ACK: "+text+"\n"), player) // one unreachable player ends no match
+		switch text {
+		case "EXIT":
+			return call(ctx, sidecar.Shutdown)
+		case "READY":
+			if err := call(ctx, sidecar.Ready); err != nil {
+				return err
+			}
+		case "UNHEALTHY":
+			stopPings()
+		case "CRASH":
+			return errors.New("told to crash")
+		}
+	}
+}
+
+func call(ctx context.Context, method func(context.Context, *sdk.Empty, ...grpc.CallOption) (*sdk.Empty, error)) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if _, err := method(ctx, &sdk.Empty{}); err != nil {
+		return fmt.Errorf("calling the sidecar: %w; on a desk, start billet-sidecar --local first", err)
+	}
+	return nil
+}
+
+// ping opens a new stream whenever one breaks, so the game survives a restart of its sidecar.
+func ping(ctx context.Context, sidecar sdk.SDKClient) {
+	var stream sdk.SDK_HealthClient
+	for {
+		if stream == nil {
+			stream, _ = sidecar.Health(ctx)
+		}
+		if stream != nil && stream.Send(&sdk.Empty{}) != nil {
+			stream = nil
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pingInterval):
+		}
+	}
+}

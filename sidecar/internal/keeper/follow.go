@@ -1,0 +1,152 @@
+package keeper
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+	"golang.org/x/time/rate"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+
+	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+)
+
+// API is the GameServer in its API server.
+type API interface {
+	Get(ctx context.Context) (*agonesv1.GameServer, error)
+	Patch(ctx context.Context, mergePatch []byte) (*agonesv1.GameServer, error)
+	Watch(ctx context.Context, report func(server *agonesv1.GameServer, deleted bool)) error
+}
+
+// Connect reads the server, trying until it can or ctx ends.
+// After a burst, labels, annotations, counters and lists are written once per writeInterval.
+func Connect(ctx context.Context, api API, writeInterval time.Duration, log *slog.Logger) (*Keeper, error) {
+	reading := newOutage(log, "reading the GameServer")
+	for {
+		server, err := api.Get(ctx)
+		if err == nil {
+			reading.end()
+			k := NewLocal(server, log)
+			k.api, k.pace = api, rate.NewLimiter(rate.Every(writeInterval), writeBurst)
+			return k, nil
+		}
+		if !reading.pause(ctx, err) {
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// follow keeps k.stored current through any outage.
+func (k *Keeper) follow(ctx context.Context) {
+	watching := newOutage(k.log, "watching the GameServer")
+	for {
+		began := time.Now()
+		err := k.api.Watch(ctx, func(server *agonesv1.GameServer, deleted bool) {
+			// A watch that breaks right after its first event must not shorten the pauses.
+			if time.Since(began) > maxPause {
+				watching.end()
+			}
+			k.mu.Lock()
+			defer k.mu.Unlock()
+			k.observe(server)
+			if deleted && server.UID == k.stored.UID {
+				k.markDeleted()
+			}
+		})
+		if time.Since(began) > maxPause && err == nil {
+			watching.end()
+		}
+		if !watching.pause(ctx, err) {
+			return
+		}
+		// The next watch would not mention a deletion in between. If this fails, so will that watch, and say why.
+		_ = k.refresh(ctx)
+	}
+}
+
+// refresh reads the live server.
+func (k *Keeper) refresh(ctx context.Context) error {
+	before := k.Stored()
+	server, err := k.api.Get(ctx)
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	switch {
+	case apierrors.ReasonForError(err) == metav1.StatusReasonNotFound, err == nil && server.UID != k.stored.UID:
+		k.markDeleted() // a namesake belongs to another game
+	case err != nil:
+		return err
+	case k.stored == before && server.ResourceVersion != before.ResourceVersion:
+		k.store(server) // even a lower version, as after etcd is restored
+	default:
+		k.observe(server)
+	}
+	return nil
+}
+
+// observe ignores old news: the watch and the answers to writes overtake each other. It needs k.mu.
+func (k *Keeper) observe(server *agonesv1.GameServer) {
+	if server.UID != k.stored.UID || server.ResourceVersion == k.stored.ResourceVersion {
+		return
+	}
+	if order, err := resourceversion.CompareResourceVersion(server.ResourceVersion, k.stored.ResourceVersion); err != nil || order > 0 {
+		k.store(server)
+	}
+}
+
+// markDeleted tells the game that its server is gone, and drops what can no longer be stored. It needs k.mu.
+func (k *Keeper) markDeleted() {
+	k.call, k.sent, k.unsent = nil, nil, changes{}
+	k.announce()
+	if k.stored.DeletionTimestamp == nil {
+		k.log.Info("the GameServer is deleted")
+		gone := k.stored.DeepCopy()
+		gone.DeletionTimestamp = &metav1.Time{Time: time.Now()}
+		k.store(gone)
+	}
+}
+
+const maxPause = 3 * time.Second
+
+// outage spaces out the retries of one activity, and logs only when its cause changes.
+type outage struct {
+	log    *slog.Logger
+	pauses *backoff.ExponentialBackOff
+	cause  string
+}
+
+func newOutage(log *slog.Logger, activity string) *outage {
+	return &outage{log: log.With("activity", activity), pauses: backoff.NewExponentialBackOff(
+		backoff.WithInitialInterval(20*time.Millisecond), backoff.WithMultiplier(2),
+		backoff.WithMaxInterval(maxPause), backoff.WithMaxElapsedTime(0))}
+}
+
+// pause waits before the next try, and reports whether there should be one.
+func (o *outage) pause(ctx context.Context, err error) bool {
+	if ctx.Err() != nil {
+		return false
+	}
+	if err != nil {
+		cause := "failure " + string(apierrors.ReasonForError(err))
+		if cause != o.cause {
+			o.log.Warn("the API server call failed; retrying until it works", "error", err)
+		}
+		o.cause = cause
+	}
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(o.pauses.NextBackOff()):
+		return true
+	}
+}
+
+func (o *outage) end() {
+	if o.cause != "" {
+		o.log.Info("the API server answers again")
+	}
+	o.cause = ""
+	o.pauses.Reset()
+}
