@@ -32,5 +32,6 @@ func newRoot() *cobra.Command {
 	}
 	root.AddCommand(newVersion())
 	root.AddCommand(newCRDs())
+	root.AddCommand(newPing())
 	return root
 }

@@ -1,0 +1,130 @@
+package client
+
+import (
+	"errors"
+	"fmt"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	billetv1 "github.com/billet-project/billet/api/billet/v1"
+)
+
+// Match these with errors.Is.
+var (
+	// ErrNothingAllocated means that this call to Allocate certainly claimed no server.
+	ErrNothingAllocated = errors.New("nothing was allocated")
+	// ErrUnknown means that the call may have taken effect. Repeat it with Error.Key to find out.
+	ErrUnknown = errors.New("the outcome is unknown")
+	// ErrNoServer means that nothing was allocated because every allowed cluster is full.
+	ErrNoServer = errors.New("no server is free")
+	// ErrKeyNotFound means that the key holds no server.
+	ErrKeyNotFound = errors.New("the key holds no server")
+)
+
+const verbAllocate = "allocate"
+
+// Error is why a call failed. It also matches the context's error, if that ended the call.
+type Error struct {
+	// Key is the call's key, also when the client chose it.
+	Key string
+	// Reason and Attempts come from the last entry region that answered. They are unset if none did.
+	Reason   billetv1.Failure_Reason
+	Attempts []*billetv1.Attempt
+
+	verb string
+	// unknown is set by any try with no clear end, and no later refusal clears it.
+	unknown bool
+	// endpoint and cause are those of the most telling try.
+	endpoint string
+	cause    *status.Status
+	ended    error
+}
+
+func (e *Error) Error() string {
+	text := e.verb + ": "
+	if e.unknown {
+		text += fmt.Sprintf("%v (repeat the call with key %q): ", ErrUnknown, e.Key)
+	} else if e.verb == verbAllocate {
+		text += ErrNothingAllocated.Error() + ": "
+	}
+	switch {
+	case e.cause == nil:
+		return text + e.ended.Error()
+	case e.ended != nil:
+		text += e.ended.Error() + ": "
+	}
+	return text + e.endpoint + ": " + e.cause.Message()
+}
+
+// Is reports which of this package's errors apply.
+func (e *Error) Is(target error) bool {
+	switch target {
+	case ErrUnknown:
+		return e.unknown
+	case ErrNothingAllocated:
+		return !e.unknown && e.verb == verbAllocate
+	case ErrNoServer:
+		return !e.unknown && e.Reason == billetv1.Failure_NO_SERVER
+	case ErrKeyNotFound:
+		return e.Reason == billetv1.Failure_KEY_NOT_FOUND
+	}
+	return false
+}
+
+func (e *Error) Unwrap() error { return e.ended }
+
+// GRPCStatus gives status.Code the code of the most telling try.
+func (e *Error) GRPCStatus() *status.Status {
+	if e.cause == nil {
+		return status.FromContextError(e.ended)
+	}
+	return e.cause
+}
+
+// verdict is what one failed try means.
+type verdict struct {
+	cause   *status.Status
+	failure *billetv1.Failure
+	// unknown: it may have taken effect. retry: another try may do better. unfit: the entry region is at fault.
+	unknown, retry, unfit bool
+}
+
+// judge reads a try's error. sent is whether the request was put on a connection.
+func judge(err error, sent bool) verdict {
+	v := verdict{cause: status.Convert(err)}
+	for _, detail := range v.cause.Details() {
+		if failure, ok := detail.(*billetv1.Failure); ok {
+			v.failure = failure
+		}
+	}
+	v.unknown = v.failure.GetMayHaveAllocated()
+	switch v.failure.GetReason() {
+	case billetv1.Failure_REASON_UNSPECIFIED: // the network, a proxy or gRPC itself
+		switch v.cause.Code() {
+		case codes.InvalidArgument, codes.Unauthenticated, codes.PermissionDenied:
+		case codes.Unimplemented: // stock Agones, or a proxy with no route
+			v.retry, v.unfit = true, true
+		default:
+			v.unknown, v.retry, v.unfit = v.unknown || sent, true, true
+		}
+	case billetv1.Failure_NOT_READY:
+		v.retry, v.unfit = true, true
+	case billetv1.Failure_KEY_UNREACHABLE:
+		v.unknown, v.retry = true, true
+	case billetv1.Failure_OVERLOADED, billetv1.Failure_RATE_LIMITED, billetv1.Failure_CLUSTERS_UNAVAILABLE:
+		v.retry = true
+	default: // any region would say the same
+	}
+	return v
+}
+
+// note adds a try. A final answer tells most, then Billet's own, then any that the deadline did not cut short.
+func (e *Error) note(endpoint string, v verdict, cutShort bool) {
+	e.unknown = e.unknown || v.unknown
+	explained := e.Reason != billetv1.Failure_REASON_UNSPECIFIED
+	if e.cause == nil || v.failure != nil || !v.retry || !explained && !cutShort {
+		e.endpoint, e.cause = endpoint, v.cause
+		e.Reason, e.Attempts = v.failure.GetReason(), v.failure.GetAttempts()
+	}
+}

@@ -1,0 +1,150 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+
+	billetv1 "github.com/billet-project/billet/api/billet/v1"
+)
+
+var (
+	errSilent = errors.New("the entry region gives no sign of life")
+	errClosed = errors.New("the client is closed")
+)
+
+// call is one request, to be sent until it has an answer.
+type call struct {
+	verb, key string
+	// wait is how long the request itself asks to be held.
+	wait time.Duration
+	send func(context.Context, billetv1.AllocatorClient, grpc.CallOption) error
+}
+
+// do goes round the entry regions, with a growing pause between rounds. Tries never
+// overlap: one key at two regions in the same instant could claim two servers.
+func (c *Client) do(ctx context.Context, call call) error {
+	failure := &Error{Key: call.key, verb: call.verb}
+	if c.life.Err() != nil {
+		failure.ended = errClosed
+		return failure
+	}
+	deadline, bounded := ctx.Deadline()
+	if !bounded {
+		deadline = time.Now().Add(defaultTimeout).Add(call.wait)
+	}
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	defer context.AfterFunc(c.life, cancel)()
+
+	pauses := backoff.NewExponentialBackOff(backoff.WithInitialInterval(50*time.Millisecond),
+		backoff.WithMultiplier(2), backoff.WithMaxInterval(time.Second), backoff.WithMaxElapsedTime(0))
+	stalled := map[*entry]bool{}
+	for ctx.Err() == nil {
+		for _, e := range c.order(stalled) {
+			fallback := slices.ContainsFunc(c.entries, func(other *entry) bool { return other != e && !stalled[other] })
+			sent, err := c.try(ctx, e, call, fallback)
+			if err == nil {
+				e.answered()
+				return nil
+			}
+			v := judge(err, sent)
+			// The server's copy of the deadline can fire before ours.
+			cutShort := ctx.Err() != nil || !time.Now().Before(deadline)
+			failure.note(e.endpoint, v, cutShort)
+			if !v.retry {
+				e.answered()
+				return failure
+			}
+			if cutShort {
+				break
+			}
+			if v.unfit {
+				stalled[e] = v.cause.Code() == codes.DeadlineExceeded
+				e.setAside(v.cause.Message())
+			}
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(pauses.NextBackOff()):
+		}
+	}
+	failure.ended = ctx.Err()
+	return failure
+}
+
+// order lists the entry regions for one round: those in use, as configured, then those set aside.
+// Any that has already stalled this call is left out, unless all have.
+func (c *Client) order(stalled map[*entry]bool) []*entry {
+	var inUse, aside []*entry
+	for _, e := range c.entries {
+		switch {
+		case stalled[e]:
+		case e.isAside():
+			aside = append(aside, e)
+		default:
+			inUse = append(inUse, e)
+		}
+	}
+	if len(inUse)+len(aside) == 0 {
+		clear(stalled)
+		return c.entries
+	}
+	return append(inUse, aside...)
+}
+
+// try sends the call once. With a fallback, it leaves that time: it ends
+// when the region falls silent, and at two thirds of the time in any case.
+func (c *Client) try(ctx context.Context, e *entry, call call, fallback bool) (sent bool, err error) {
+	conn, release, err := e.connection()
+	if err != nil {
+		return false, err
+	}
+	defer release()
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	ctx, abandon := context.WithCancelCause(ctx)
+	defer abandon(nil)
+	if fallback {
+		deadline, _ := ctx.Deadline()
+		left := time.Until(deadline)
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, deadline.Add(-max(left-call.wait, 0)/3))
+		defer cancel()
+		watching.Go(func() {
+			if fallsSilent(ctx, conn, min(c.patience, left/2)) {
+				abandon(errSilent)
+			}
+		})
+	}
+
+	var reached peer.Peer // gRPC fills it in only once the request has a stream
+	err = call.send(ctx, billetv1.NewAllocatorClient(conn), grpc.Peer(&reached))
+	if status.Code(err) == codes.Canceled && errors.Is(context.Cause(ctx), errSilent) {
+		err = status.Error(codes.DeadlineExceeded, errSilent.Error())
+	}
+	return reached.Addr != nil, err
+}
+
+// fallsSilent tells a dead region from a busy one by asking for its health while a call is out.
+// It returns false when ctx ends. A call that is answered promptly costs no probe.
+func fallsSilent(ctx context.Context, conn *grpc.ClientConn, patience time.Duration) bool {
+	for {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-time.After(patience / 4):
+		}
+		if probe(ctx, conn, patience*3/4) == codes.DeadlineExceeded {
+			return ctx.Err() == nil
+		}
+	}
+}
