@@ -1,0 +1,174 @@
+// Package sandbox runs Billet on one machine, on loopback, with real API servers and real processes.
+// The product has no sandbox mode: it sees ordinary clusters.
+package sandbox
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"github.com/cenkalti/backoff/v4"
+	"go.etcd.io/etcd/server/v3/embed"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/cert"
+	"k8s.io/client-go/util/keyutil"
+
+	"github.com/billet-project/billet/api/crds"
+	"github.com/billet-project/billet/internal/sandbox/apiserver"
+	"github.com/billet-project/billet/internal/sandbox/kubeconfig"
+	"github.com/billet-project/billet/internal/sandbox/ports"
+	"github.com/billet-project/billet/internal/sandbox/proc"
+	"github.com/billet-project/billet/internal/sandbox/scratch"
+)
+
+// ClusterOptions configure StartCluster.
+type ClusterOptions struct {
+	// Manifest is applied before the cluster is returned. Nil means what `billet crds` prints.
+	Manifest []byte
+	// Progress is told of slow first-time work. Nil means standard error.
+	Progress io.Writer
+}
+
+// Cluster is a real kube-apiserver and its etcd, with no nodes and no controllers.
+type Cluster struct {
+	// Config belongs to an administrator and has no rate limit. Copy it before changing it.
+	Config *rest.Config
+	// Kubeconfig is the path of a file that holds Config, with the namespace "default".
+	Kubeconfig string
+	// Core and Dynamic are clients made from Config.
+	Core    kubernetes.Interface
+	Dynamic dynamic.Interface
+	// APIServer can be frozen and thawed.
+	APIServer *proc.Process
+
+	dir   *scratch.Dir
+	ports ports.Pool
+	etcd  *embed.Etcd
+}
+
+// StartCluster returns once the manifest's resources are served and its admission policies enforced.
+// The context bounds only the start; Close ends the cluster.
+func StartCluster(ctx context.Context, options ClusterOptions) (*Cluster, error) {
+	if options.Progress == nil {
+		options.Progress = os.Stderr
+	}
+	if options.Manifest == nil {
+		options.Manifest = crds.Manifest()
+	}
+	binary, err := apiserver.Find(ctx, options.Progress)
+	if err != nil {
+		return nil, err
+	}
+	dir, err := scratch.New()
+	if err != nil {
+		return nil, err
+	}
+	c := &Cluster{dir: dir}
+	if err = c.start(ctx, binary); err == nil {
+		err = c.Apply(ctx, options.Manifest)
+	}
+	if err != nil {
+		c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *Cluster) start(ctx context.Context, binary string) error {
+	taken, err := c.ports.Take(3)
+	if err != nil {
+		return err
+	}
+	port, etcdPort, etcdPeerPort := taken[0], taken[1], taken[2]
+	if c.etcd, err = startEtcd(ctx, c.path("etcd"), etcdPort, etcdPeerPort); err != nil {
+		return err
+	}
+	if err := c.makeCredentials(port); err != nil {
+		return err
+	}
+	log := c.logPath("kube-apiserver")
+	c.APIServer, err = proc.Start(proc.Spec{Path: binary, Log: log, Args: []string{
+		"--etcd-servers=http://" + ports.Addr(etcdPort),
+		"--secure-port=" + strconv.Itoa(port),
+		// Even Service addresses are on loopback, so nothing the API server is asked to call is elsewhere.
+		"--bind-address=" + ports.Loopback,
+		"--advertise-address=" + ports.Loopback,
+		"--service-cluster-ip-range=127.1.0.0/24",
+		"--endpoint-reconciler-type=none",
+		"--tls-cert-file=" + c.path("serving.crt"),
+		"--tls-private-key-file=" + c.path("serving.key"),
+		"--token-auth-file=" + c.path("tokens.csv"),
+		"--authorization-mode=RBAC",
+		"--service-account-issuer=" + c.Config.Host,
+		"--service-account-key-file=" + c.path("accounts.key"),
+		"--service-account-signing-key-file=" + c.path("accounts.key"),
+		// Nothing here would lift the taint that this plugin puts on new Nodes.
+		"--disable-admission-plugins=TaintNodesByCondition",
+	}})
+	if err != nil {
+		return err
+	}
+	return Await(ctx, "kube-apiserver", func(ctx context.Context) error {
+		if c.APIServer.Ended() {
+			return backoff.Permanent(fmt.Errorf("%s exited:\n%s", binary, proc.Tail(log, 10)))
+		}
+		return c.Core.Discovery().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
+	})
+}
+
+func (c *Cluster) makeCredentials(port int) error {
+	servingCert, servingKey, err := cert.GenerateSelfSignedCertKey(ports.Loopback, nil, nil)
+	if err != nil {
+		return err
+	}
+	accountsKey, err := keyutil.MakeEllipticPrivateKeyPEM()
+	if err != nil {
+		return err
+	}
+	c.Config = &rest.Config{
+		Host:            "https://" + ports.Addr(port),
+		BearerToken:     rand.Text(),
+		TLSClientConfig: rest.TLSClientConfig{CAData: servingCert},
+		QPS:             -1,
+	}
+	c.Kubeconfig = c.path("kubeconfig")
+	if c.Core, err = kubernetes.NewForConfig(c.Config); err != nil {
+		return err
+	}
+	if c.Dynamic, err = dynamic.NewForConfig(c.Config); err != nil {
+		return err
+	}
+	return errors.Join(
+		os.WriteFile(c.path("serving.crt"), servingCert, 0o600),
+		os.WriteFile(c.path("serving.key"), servingKey, 0o600),
+		os.WriteFile(c.path("accounts.key"), accountsKey, 0o600),
+		os.WriteFile(c.path("tokens.csv"), []byte(c.Config.BearerToken+",admin,admin,system:masters\n"), 0o600),
+		kubeconfig.Write(c.Kubeconfig, c.Config, "default"),
+	)
+}
+
+// Close ends the cluster and removes its files.
+func (c *Cluster) Close() {
+	if c.APIServer != nil {
+		c.APIServer.Kill()
+	}
+	if c.etcd != nil {
+		c.etcd.Close()
+	}
+	c.ports.Release()
+	c.dir.Remove()
+}
+
+// LogDir holds one file for each process that ran in or against this cluster.
+func (c *Cluster) LogDir() string { return c.path("logs") }
+
+func (c *Cluster) logPath(name string) string { return filepath.Join(c.LogDir(), name+".log") }
+
+func (c *Cluster) path(name string) string { return filepath.Join(c.dir.Path, name) }
