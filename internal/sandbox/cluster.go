@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"sync"
 
 	"github.com/cenkalti/backoff/v4"
 	"go.etcd.io/etcd/server/v3/embed"
@@ -22,6 +23,7 @@ import (
 
 	"github.com/billet-project/billet/api/crds"
 	"github.com/billet-project/billet/internal/sandbox/apiserver"
+	"github.com/billet-project/billet/internal/sandbox/control"
 	"github.com/billet-project/billet/internal/sandbox/kubeconfig"
 	"github.com/billet-project/billet/internal/sandbox/ports"
 	"github.com/billet-project/billet/internal/sandbox/proc"
@@ -51,6 +53,9 @@ type Cluster struct {
 	dir   *scratch.Dir
 	ports ports.Pool
 	etcd  *embed.Etcd
+
+	mu          sync.Mutex
+	stopControl func()
 }
 
 // StartCluster returns once the manifest's resources are served and its admission policies enforced.
@@ -154,8 +159,22 @@ func (c *Cluster) makeCredentials(port int) error {
 	)
 }
 
+// StartControl starts, if it has not yet, the stand-in for kube-controller-manager: garbage collection,
+// default service accounts and namespace deletion.
+func (c *Cluster) StartControl() (err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.stopControl == nil {
+		c.stopControl, err = control.Start(c.Config)
+	}
+	return err
+}
+
 // Close ends the cluster and removes its files.
 func (c *Cluster) Close() {
+	if c.stopControl != nil {
+		c.stopControl()
+	}
 	if c.APIServer != nil {
 		c.APIServer.Kill()
 	}
