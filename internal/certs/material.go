@@ -16,6 +16,10 @@ import (
 // maxPEMBytes is also the most that a Secret can hold.
 const maxPEMBytes = 1 << 20
 
+// OnlyGRPC, offered after "h2" in a client's tls.Config.NextProtos, promises that the connection carries nothing but gRPC.
+// An allocator that shares one port with REST then serves it on gRPC's own, faster transport. Other servers ignore it.
+const OnlyGRPC = "grpc-exp"
+
 // Material is an identity and the CAs it trusts. It is never changed once made.
 type Material struct {
 	// Certificate has Leaf set. It is nil when there are only CAs.

@@ -113,15 +113,49 @@ func isCAFile(name string) bool {
 
 func expired(m *Material) bool { return time.Now().After(m.Certificate.Leaf.NotAfter) }
 
-func (s *Source) publish(next *Material) {
-	last := s.Current()
-	if next.equal(last) {
-		return
+// MergeCAs follows the Roots of all the sources until ctx ends.
+func MergeCAs(ctx context.Context, sources ...*Source) *Source {
+	merged := NewSource("merged CAs", nil)
+	merge := func() {
+		merged.mu.Lock()
+		defer merged.mu.Unlock()
+		next := &Material{}
+		for _, source := range sources {
+			next.Roots = append(next.Roots, source.Current().Roots...)
+		}
+		if !next.equal(merged.Current()) {
+			merged.store(next)
+		}
 	}
+	for _, source := range sources {
+		changed := source.Changed()
+		go func() {
+			for {
+				select {
+				case <-ctx.Done():
+					return
+				case <-changed:
+					changed = source.Changed()
+					merge()
+				}
+			}
+		}()
+	}
+	merge()
+	return merged
+}
+
+func (s *Source) store(next *Material) {
 	s.current.Store(next)
 	close(s.changed)
 	s.changed = make(chan struct{})
+}
 
+func (s *Source) publish(next *Material) {
+	if next.equal(s.Current()) {
+		return
+	}
+	s.store(next)
 	details := []any{"source", s.name, "cas", len(next.Roots)}
 	if next.Certificate != nil {
 		leaf := next.Certificate.Leaf

@@ -11,6 +11,7 @@ import (
 
 	"github.com/billet-project/billet/internal/envflag"
 	"github.com/billet-project/billet/internal/logging"
+	"github.com/billet-project/billet/internal/telemetry"
 	"github.com/billet-project/billet/internal/version"
 )
 
@@ -39,7 +40,7 @@ func (f *processFlags) register(flags *pflag.FlagSet) {
 	flags.IntVar(&f.burst, "api-server-qps-burst", 500, "burst above --api-server-qps")
 }
 
-// start fills flags from the environment, then sets up logging and finds the API server.
+// start fills flags from the environment, then sets up logging and telemetry, and finds the API server.
 func (f *processFlags) start(flags *pflag.FlagSet) (process, error) {
 	if err := envflag.Apply(flags); err != nil {
 		return process{}, err
@@ -47,6 +48,9 @@ func (f *processFlags) start(flags *pflag.FlagSet) (process, error) {
 	log, err := logging.New(f.logLevel)
 	if err != nil {
 		return process{}, fmt.Errorf("--log-level: %w", err)
+	}
+	if log, err = telemetry.Setup("billet-"+flags.Name(), log); err != nil {
+		return process{}, err
 	}
 	slog.SetDefault(log)
 	klog.SetSlogLogger(log)

@@ -10,6 +10,9 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
 )
 
 // ServeHealth serves /live, /ready and /metrics until ctx ends. Port 0 serves nothing.
@@ -17,6 +20,9 @@ import (
 func ServeHealth(ctx context.Context, port int, ready func() error) error {
 	if port == 0 {
 		return nil
+	}
+	if err := measureHealth(ready); err != nil {
+		return err
 	}
 	mux := http.NewServeMux()
 	mux.Handle("/metrics", promhttp.Handler())
@@ -38,4 +44,18 @@ func probe(check func() error) http.HandlerFunc {
 		}
 		_, _ = fmt.Fprintln(w, "ok")
 	}
+}
+
+func measureHealth(ready func() error) error {
+	_, err := otel.Meter(instrumentation).Int64ObservableGauge("agones_healthcheck_status",
+		metric.WithDescription("0 while a check passes, 1 while it fails."),
+		metric.WithInt64Callback(func(_ context.Context, status metric.Int64Observer) error {
+			var failing int64
+			if ready() != nil {
+				failing = 1
+			}
+			status.Observe(failing, metric.WithAttributes(attribute.String("check", "ready")))
+			return nil
+		}))
+	return err
 }
