@@ -1,0 +1,144 @@
+package gateway
+
+import (
+	"context"
+	"crypto/x509"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/gateway/internal/gsa"
+)
+
+// aggregatedAPI serves GameServerAllocation to the API server's front proxy. The API server has
+// already authenticated the user and applied RBAC, so the access rules play no part.
+func (g *Gateway) aggregatedAPI(proxy *x509.Certificate) http.Handler {
+	const collection = "/apis/" + gsa.GroupVersion + "/namespaces/{namespace}/" + gsa.Resource
+	version := metav1.GroupVersionForDiscovery{GroupVersion: gsa.GroupVersion, Version: gsa.Version}
+	mux := http.NewServeMux()
+	mux.Handle("GET /apis/"+gsa.Group, document(metav1.APIGroup{
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "APIGroup"},
+		Name:     gsa.Group, Versions: []metav1.GroupVersionForDiscovery{version}, PreferredVersion: version,
+	}))
+	mux.Handle("GET /apis/"+gsa.GroupVersion, document(metav1.APIResourceList{
+		TypeMeta:     metav1.TypeMeta{APIVersion: "v1", Kind: "APIResourceList"},
+		GroupVersion: gsa.GroupVersion,
+		APIResources: []metav1.APIResource{{
+			Name: gsa.Resource, SingularName: strings.ToLower(gsa.Kind), ShortNames: []string{"gsa"},
+			Kind: gsa.Kind, Namespaced: true, Verbs: metav1.Verbs{"create"},
+		}},
+	}))
+	// The API server logs an error every minute for a service without these.
+	mux.Handle("GET /openapi/v2", document(json.RawMessage(`{"swagger":"2.0","info":{"title":"billet","version":"v1"},"paths":{}}`)))
+	mux.Handle("GET /openapi/v3", document(json.RawMessage(`{"paths":{}}`)))
+	mux.HandleFunc("POST "+collection, g.session(proxy).createAllocation)
+	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
+		if strings.Contains(r.URL.Path, "/"+gsa.Resource) {
+			writeStatus(w, http.StatusMethodNotAllowed, "a "+gsa.Kind+" is not stored and can only be created, in a namespace; use kubectl create", nil)
+		} else {
+			writeStatus(w, http.StatusNotFound, "there is no such path", nil)
+		}
+	})
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if names := g.options.Aggregated.ProxyNames(); len(names) > 0 && !slices.Contains(names, proxy.Subject.CommonName) {
+			writeStatus(w, http.StatusUnauthorized, "only the Kubernetes API server may call this port; go through it", nil)
+			return
+		}
+		mux.ServeHTTP(w, r)
+	})
+}
+
+func (s session) createAllocation(w http.ResponseWriter, r *http.Request) {
+	var object *gsa.Object
+	err := s.serveCall(w, r, overKubernetes, gsa.GroupVersion+"/"+gsa.Kind, func(ctx context.Context, body []byte) (err error) {
+		if timeout, err := time.ParseDuration(r.URL.Query().Get("timeout")); err == nil && timeout > 0 {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, timeout)
+			defer cancel()
+		}
+		if object, err = gsa.Decode(body, strings.Contains(r.Header.Get("Content-Type"), "yaml"), r.PathValue("namespace")); err != nil {
+			return invalid(err)
+		}
+		request := &billetv1.AllocateRequest{}
+		fill := func() error {
+			if err := object.Fill(request, headerKeys(ctx)); err != nil {
+				return invalid(err)
+			}
+			return nil
+		}
+		if r.URL.Query().Has("dryRun") {
+			return fill()
+		}
+		reply, err := s.allocate(ctx, request, fill)
+		if err == nil {
+			object.Status.State = stateAllocated
+			object.SetServer(reply.GetServer())
+		}
+		return err
+	})
+	if failureOf(err).GetReason() == billetv1.Failure_NO_SERVER {
+		object.Status.State, err = stateUnallocated, nil
+	}
+	if err != nil {
+		writeFailure(w, err)
+		return
+	}
+	writeObject(w, http.StatusCreated, object)
+}
+
+// writeFailure never sets Retry-After, on which client-go would resend the request and take a second server.
+func writeFailure(w http.ResponseWriter, err error) {
+	failed := statusOf(err)
+	for _, detail := range failed.Details() {
+		if bad, ok := detail.(*errdetails.BadRequest); ok {
+			details := &metav1.StatusDetails{Group: gsa.Group, Kind: gsa.Kind}
+			for _, violation := range bad.GetFieldViolations() {
+				details.Causes = append(details.Causes, metav1.StatusCause{Type: metav1.CauseTypeFieldValueInvalid, Field: violation.GetField(), Message: violation.GetDescription()})
+			}
+			writeStatus(w, http.StatusUnprocessableEntity, fmt.Sprintf("%s is invalid: %s", gsa.Kind, failed.Message()), details)
+			return
+		}
+	}
+	writeStatus(w, runtime.HTTPStatusFromCode(failed.Code()), failed.Message(), nil)
+}
+
+var statusReasons = map[int]metav1.StatusReason{
+	http.StatusBadRequest:          metav1.StatusReasonBadRequest,
+	http.StatusUnauthorized:        metav1.StatusReasonUnauthorized,
+	http.StatusForbidden:           metav1.StatusReasonForbidden,
+	http.StatusNotFound:            metav1.StatusReasonNotFound,
+	http.StatusMethodNotAllowed:    metav1.StatusReasonMethodNotAllowed,
+	http.StatusConflict:            metav1.StatusReasonConflict,
+	http.StatusUnprocessableEntity: metav1.StatusReasonInvalid,
+	http.StatusInternalServerError: metav1.StatusReasonInternalError,
+	http.StatusServiceUnavailable:  metav1.StatusReasonServiceUnavailable,
+	http.StatusGatewayTimeout:      metav1.StatusReasonTimeout,
+}
+
+func writeStatus(w http.ResponseWriter, code int, message string, details *metav1.StatusDetails) {
+	writeObject(w, code, metav1.Status{
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Status"},
+		Status:   metav1.StatusFailure, Code: int32(code), Reason: statusReasons[code], Message: message, Details: details,
+	})
+}
+
+func document(object any) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) { writeObject(w, http.StatusOK, object) }
+}
+
+func writeObject(w http.ResponseWriter, code int, object any) {
+	body, err := json.Marshal(object)
+	if err != nil {
+		http.Error(w, "encoding the reply: "+err.Error(), http.StatusInternalServerError)
+		return
+	}
+	writeJSON(w, code, body)
+}

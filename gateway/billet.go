@@ -1,0 +1,82 @@
+package gateway
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/grpc/metadata"
+
+	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/gateway/internal/access"
+	"github.com/billet-project/billet/gateway/internal/field"
+	"github.com/billet-project/billet/gateway/internal/request"
+)
+
+// billetAPI is billet.v1.Allocator.
+type billetAPI struct {
+	billetv1.UnsafeAllocatorServer
+	session
+}
+
+func (b billetAPI) Allocate(ctx context.Context, r *billetv1.AllocateRequest) (*billetv1.AllocateResponse, error) {
+	return b.admitAndAllocate(ctx, r, "allocation")
+}
+
+func (b billetAPI) Explain(ctx context.Context, r *billetv1.AllocateRequest) (*billetv1.ExplainResponse, error) {
+	validate := func() error { return request.Allocate(r, "allocation", headerKeys(ctx)) }
+	if err := b.admit(ctx, access.Explain, r.GetAllocation().GetNamespace(), validate); err != nil {
+		return nil, err
+	}
+	return b.allocator.Explain(ctx, r)
+}
+
+func (b billetAPI) Lookup(ctx context.Context, r *billetv1.KeyRequest) (*billetv1.KeyResponse, error) {
+	return b.useKey(ctx, access.Lookup, r, b.allocator.Lookup)
+}
+
+func (b billetAPI) Confirm(ctx context.Context, r *billetv1.KeyRequest) (*billetv1.KeyResponse, error) {
+	return b.useKey(ctx, access.Confirm, r, b.allocator.Confirm)
+}
+
+func (b billetAPI) Release(ctx context.Context, r *billetv1.KeyRequest) (*billetv1.KeyResponse, error) {
+	return b.useKey(ctx, access.Release, r, b.allocator.Release)
+}
+
+func (b billetAPI) Status(ctx context.Context, r *billetv1.StatusRequest) (*billetv1.StatusResponse, error) {
+	if err := b.admit(ctx, access.Status, r.GetNamespace(), func() error { return request.Status(r) }); err != nil {
+		return nil, err
+	}
+	return b.allocator.Status(ctx, r)
+}
+
+func (b billetAPI) useKey(ctx context.Context, verb access.Verb, r *billetv1.KeyRequest, use func(context.Context, *billetv1.KeyRequest) (*billetv1.KeyResponse, error)) (*billetv1.KeyResponse, error) {
+	if err := b.admit(ctx, verb, r.GetNamespace(), func() error { return request.Key(r, headerKeys(ctx)) }); err != nil {
+		return nil, err
+	}
+	return use(ctx, r)
+}
+
+// admitAndAllocate is Allocate for both APIs, which differ in where the allocation stands in the request.
+func (s session) admitAndAllocate(ctx context.Context, r *billetv1.AllocateRequest, allocationAt field.Path) (*billetv1.AllocateResponse, error) {
+	reply, err := s.allocate(ctx, r, func() error {
+		return s.admit(ctx, access.Allocate, r.GetAllocation().GetNamespace(), func() error {
+			return request.Allocate(r, allocationAt, headerKeys(ctx))
+		})
+	})
+	describeOutcome(ctx, reply, err)
+	return reply, err
+}
+
+// allocate is the one way to the back end's Allocate, so that every allocation is measured.
+func (g *Gateway) allocate(ctx context.Context, r *billetv1.AllocateRequest, admit func() error) (reply *billetv1.AllocateResponse, err error) {
+	start := time.Now()
+	if err = admit(); err == nil {
+		reply, err = g.allocator.Allocate(ctx, r)
+	}
+	g.metrics.recordAllocation(ctx, r.GetAllocation(), reply, err, time.Since(start))
+	return reply, err
+}
+
+func headerKeys(ctx context.Context) []string {
+	return metadata.ValueFromIncomingContext(ctx, request.KeyHeader)
+}

@@ -1,0 +1,32 @@
+// Package request checks what callers send and rewrites it, in place, to its one canonical form.
+// Back ends therefore see only valid requests, and two spellings of one request have one digest.
+// Every error is a *field.Error.
+package request
+
+import "time"
+
+// MaxBytes is the size of the largest request, as JSON or as protobuf.
+const MaxBytes = 1 << 20
+
+// The limits that docs/api.md states.
+const (
+	maxKeyBytes  = 256
+	maxNameBytes = 253 // of a counter, a list, a region or a sending cluster
+
+	maxSelectors  = 100
+	maxEntries    = 256 // of any map of labels, annotations, counters or lists, and of expressions
+	maxPriorities = 32
+	maxValues     = 1000 // of an expression or a list action
+	maxValueBytes = 4096 // of a list's value
+	// maxAnnotationBytes leaves room, within Kubernetes's 256 KiB, for the server's own annotations and the claim record.
+	maxAnnotationBytes = 200 << 10
+
+	maxPlayers       = 1000
+	maxRegions       = 256
+	maxLatencyCaps   = 32
+	maxWait          = 10 * time.Minute
+	maxConfirmWithin = 24 * time.Hour
+
+	maxAttempts = 10_000 // abandoned, or to take back, in one peer call
+	idBytes     = 16
+)

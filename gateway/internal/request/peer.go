@@ -1,0 +1,82 @@
+package request
+
+import (
+	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
+	"github.com/billet-project/billet/gateway/internal/field"
+)
+
+// Claim checks a peer's Claim.
+func Claim(r *peerv1.ClaimRequest) error {
+	var c checker
+	c.allocation("allocation", r.Allocation)
+	c.id("attempt", r.Attempt)
+	c.size("sender", len(r.Sender), maxNameBytes)
+	c.notNegative("sentAt", r.SentAt)
+	c.notNegative("expiresAt", r.ExpiresAt)
+	r.ConfirmWithin = c.duration("confirmWithin", r.ConfirmWithin, maxConfirmWithin)
+	if len(r.Key)+len(r.Request) > 0 || r.ReplayOnly || r.ConfirmWithin != nil {
+		c.id("key", r.Key)
+		c.id("request", r.Request)
+	}
+	if c.within("abandoned", len(r.Abandoned), maxAttempts) {
+		for i, attempt := range r.Abandoned {
+			c.id(field.Path("abandoned").Index(i), attempt)
+		}
+	}
+	return c.err
+}
+
+// Check checks a peer's Check. A bare probe needs no namespace.
+func Check(r *peerv1.CheckRequest) error {
+	var c checker
+	if r.Namespace != "" || len(r.Selectors)+len(r.Key) > 0 {
+		c.namespace("namespace", &r.Namespace)
+	}
+	c.selectors("selectors", r.Selectors, maxSelectors)
+	if len(r.Key) > 0 {
+		c.id("key", r.Key)
+	}
+	return c.err
+}
+
+// UseKey checks a peer's UseKey.
+func UseKey(r *peerv1.UseKeyRequest) error {
+	var c checker
+	c.namespace("namespace", &r.Namespace)
+	c.id("key", r.Key)
+	c.enum("use", r.Use)
+	return c.err
+}
+
+// TakeBack checks a peer's TakeBack.
+func TakeBack(r *peerv1.TakeBackRequest) error {
+	var c checker
+	c.namespace("namespace", &r.Namespace)
+	c.size("sender", len(r.Sender), maxNameBytes)
+	if c.within("items", len(r.Items), maxAttempts) {
+		for i, item := range r.Items {
+			at := field.Path("items").Index(i)
+			c.id(at.Child("attempt"), item.Attempt)
+			c.notNegative(at.Child("expiresAt"), item.ExpiresAt)
+		}
+	}
+	return c.err
+}
+
+// FirstPing checks the ping that opens a Watch. Heartbeats alone need no namespace.
+func FirstPing(r *peerv1.Ping) error {
+	var c checker
+	if r.Namespace != "" {
+		c.namespace("namespace", &r.Namespace)
+	}
+	return c.err
+}
+
+// id refuses all zeros too, which the claim record reads as no id.
+func (c *checker) id(at field.Path, id []byte) {
+	if len(id) != idBytes {
+		c.fail(at, "is %d bytes; it must be %d", len(id), idBytes)
+	} else if [idBytes]byte(id) == [idBytes]byte{} {
+		c.fail(at, "is all zeros; use random bytes or a digest")
+	}
+}

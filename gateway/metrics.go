@@ -1,0 +1,110 @@
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strconv"
+	"time"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+	"google.golang.org/genproto/googleapis/rpc/code"
+
+	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	"github.com/billet-project/billet/api/allocation"
+	billetv1 "github.com/billet-project/billet/api/billet/v1"
+)
+
+// The states of a GameServerAllocation, which are also the values of the status label.
+const (
+	stateAllocated   = "Allocated"
+	stateUnallocated = "UnAllocated"
+)
+
+const none = "none"
+
+type metrics struct {
+	allocationSeconds  metric.Float64Histogram
+	allocationAttempts metric.Int64Histogram
+	rpcs               metric.Int64Counter
+	rpcMilliseconds    metric.Float64Histogram
+	calls              metric.Int64Counter
+	connections        metric.Int64UpDownCounter
+	refusedHandshakes  metric.Int64Counter
+}
+
+func newMetrics() (*metrics, error) {
+	meter := otel.Meter(instrumentation)
+	var m metrics
+	var errs [7]error
+	m.allocationSeconds, errs[0] = meter.Float64Histogram("agones_gameserver_allocations_duration_seconds",
+		metric.WithDescription("How long allocation requests took."),
+		metric.WithExplicitBucketBoundaries(0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2, 3))
+	m.allocationAttempts, errs[1] = meter.Int64Histogram("agones_gameserver_allocations_retry_total",
+		metric.WithDescription("Attempts for each successful allocation."),
+		metric.WithExplicitBucketBoundaries(1, 2, 3, 4, 5))
+	m.rpcs, errs[2] = meter.Int64Counter("agones_grpc_io_server_completed_rpcs",
+		metric.WithDescription("Unary gRPC calls answered."))
+	m.rpcMilliseconds, errs[3] = meter.Float64Histogram("agones_grpc_io_server_server_latency",
+		metric.WithDescription("Milliseconds taken by unary gRPC calls."),
+		metric.WithExplicitBucketBoundaries(1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10000, 20000))
+	m.calls, errs[4] = meter.Int64Counter("billet_gateway_calls_total",
+		metric.WithDescription("Calls answered, by protocol, method and result."))
+	m.connections, errs[5] = meter.Int64UpDownCounter("billet_gateway_connections",
+		metric.WithDescription("Open client connections."))
+	m.refusedHandshakes, errs[6] = meter.Int64Counter("billet_gateway_refused_handshakes_total",
+		metric.WithDescription("Connections refused during the TLS handshake."))
+	return &m, errors.Join(errs[:]...)
+}
+
+func (m *metrics) recordAllocation(ctx context.Context, r *allocation.AllocationRequest, reply *billetv1.AllocateResponse, err error, took time.Duration) {
+	state, fleet := "error", none
+	switch reason := failureOf(err).GetReason(); {
+	case err == nil:
+		state = stateAllocated
+		if server := reply.GetServer(); server.GetSource() == "local" {
+			fleet = cmp.Or(server.GetMetadata().GetLabels()[agonesv1.FleetLabel], none)
+		}
+		m.allocationAttempts.Record(ctx, int64(max(1, len(reply.GetAttempts()))), allocationLabels(none, none, none, "Success"))
+	case reason == billetv1.Failure_NO_SERVER:
+		state = stateUnallocated
+	case reason == billetv1.Failure_INVALID_REQUEST:
+		state = none
+	}
+	scheduling := cmp.Or(allocation.AllocationRequest_SchedulingStrategy_name[int32(r.GetScheduling())], none)
+	m.allocationSeconds.Record(ctx, took.Seconds(), allocationLabels(fleet, strconv.FormatBool(r.GetMultiClusterSetting().GetEnabled()), scheduling, state))
+}
+
+func allocationLabels(fleet, multiCluster, scheduling, state string) metric.MeasurementOption {
+	return metric.WithAttributeSet(attribute.NewSet(
+		attribute.String("cluster_name", none),
+		attribute.String("fleet_name", fleet),
+		attribute.String("is_multicluster", multiCluster),
+		attribute.String("scheduling_strategy", scheduling),
+		attribute.String("status", state),
+	))
+}
+
+func (m *metrics) recordRPC(ctx context.Context, method string, err error, took time.Duration) {
+	label := attribute.String("grpc_server_method", method)
+	m.rpcs.Add(ctx, 1, metric.WithAttributes(label, attribute.String("grpc_server_status", codeName(err))))
+	m.rpcMilliseconds.Record(ctx, took.Seconds()*1000, metric.WithAttributes(label))
+}
+
+func (m *metrics) recordCall(ctx context.Context, over protocol, method string, err error) {
+	m.calls.Add(ctx, 1, metric.WithAttributes(attribute.String("method", method), attribute.String("protocol", string(over)), attribute.String("result", resultOf(err))))
+}
+
+// resultOf is a call's Failure reason or, lacking one, its code.
+func resultOf(err error) string {
+	if reason := failureOf(err).GetReason(); reason != billetv1.Failure_REASON_UNSPECIFIED {
+		return reason.String()
+	}
+	return codeName(err)
+}
+
+func codeName(err error) string {
+	return cmp.Or(code.Code_name[int32(statusOf(err).Code())], code.Code_UNKNOWN.String())
+}

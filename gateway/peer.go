@@ -1,0 +1,108 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"google.golang.org/grpc/status"
+
+	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
+	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/gateway/internal/access"
+	"github.com/billet-project/billet/gateway/internal/request"
+)
+
+// peerAPI is billet.peer.v1.Peer. Only Claim counts against a rate: the other calls keep promises already made.
+type peerAPI struct {
+	peerv1.UnsafePeerServer
+	session
+}
+
+func (p peerAPI) Claim(ctx context.Context, r *peerv1.ClaimRequest) (*peerv1.ClaimResponse, error) {
+	err := p.admit(ctx, access.Peer, r.GetAllocation().GetNamespace(), func() error { return request.Claim(r) })
+	if failureOf(err).GetReason() == billetv1.Failure_RATE_LIMITED {
+		// To the sender, Unavailable would mean that a server may have been claimed.
+		return &peerv1.ClaimResponse{Outcome: billetv1.Outcome_NOT_DONE, Refusal: billetv1.Failure_OVERLOADED, Message: status.Convert(err).Message()}, nil
+	} else if err != nil {
+		return nil, err
+	}
+	r.Sender = p.caller.Sender(r.GetSender())
+	return p.peer.Claim(ctx, r)
+}
+
+func (p peerAPI) TakeBack(ctx context.Context, r *peerv1.TakeBackRequest) (*peerv1.TakeBackResponse, error) {
+	if err := p.permit(ctx, access.Peer, r.GetNamespace(), func() error { return request.TakeBack(r) }); err != nil {
+		return nil, err
+	}
+	r.Sender = p.caller.Sender(r.GetSender())
+	return p.peer.TakeBack(ctx, r)
+}
+
+func (p peerAPI) Check(ctx context.Context, r *peerv1.CheckRequest) (*peerv1.CheckResponse, error) {
+	if err := p.permit(ctx, access.Peer, r.GetNamespace(), func() error { return request.Check(r) }); err != nil {
+		return nil, err
+	}
+	return p.peer.Check(ctx, r)
+}
+
+func (p peerAPI) UseKey(ctx context.Context, r *peerv1.UseKeyRequest) (*peerv1.UseKeyResponse, error) {
+	if err := p.permit(ctx, access.Peer, r.GetNamespace(), func() error { return request.UseKey(r) }); err != nil {
+		return nil, err
+	}
+	return p.peer.UseKey(ctx, r)
+}
+
+func (p peerAPI) Watch(stream peerv1.Peer_WatchServer) error {
+	if err := p.rules.Rules().Permit(p.caller, access.Peer, ""); err != nil {
+		return refused(err)
+	}
+	first, err := stream.Recv()
+	if errors.Is(err, io.EOF) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if err := p.permit(stream.Context(), access.Peer, first.GetNamespace(), func() error { return request.FirstPing(first) }); err != nil {
+		return err
+	}
+	ctx, end := context.WithCancelCause(stream.Context())
+	defer end(nil)
+	err = p.peer.Watch(&guardedWatch{Peer_WatchServer: stream, session: p.session, ctx: ctx, end: end, namespace: first.GetNamespace(), unread: first})
+	if cause := context.Cause(ctx); failureOf(cause) != nil {
+		return cause
+	}
+	return err
+}
+
+// guardedWatch replays the ping that was read to authorise it, and ends when the rules stop allowing it.
+type guardedWatch struct {
+	peerv1.Peer_WatchServer
+	session   session
+	ctx       context.Context
+	end       context.CancelCauseFunc
+	namespace string
+	unread    *peerv1.Ping
+}
+
+func (w *guardedWatch) Context() context.Context { return w.ctx }
+
+func (w *guardedWatch) Recv() (*peerv1.Ping, error) {
+	if first := w.unread; first != nil {
+		w.unread = nil
+		return first, nil
+	}
+	ping, err := w.Peer_WatchServer.Recv()
+	if err == nil {
+		ping.Namespace = "" // only the first one was authorised
+	}
+	return ping, err
+}
+
+func (w *guardedWatch) Send(update *peerv1.Update) error {
+	if err := w.session.rules.Rules().Permit(w.session.caller, access.Peer, w.namespace); err != nil {
+		w.end(refused(err))
+		return context.Cause(w.ctx)
+	}
+	return w.Peer_WatchServer.Send(update)
+}

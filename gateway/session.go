@@ -1,0 +1,98 @@
+package gateway
+
+import (
+	"context"
+	"crypto/x509"
+	"errors"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/trace"
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/protoadapt"
+
+	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/gateway/internal/access"
+	"github.com/billet-project/billet/gateway/internal/field"
+	"github.com/billet-project/billet/gateway/internal/request"
+)
+
+// session is the gateway as one connection sees it. Every API is a view of a session.
+type session struct {
+	*Gateway
+	caller access.Caller
+}
+
+func (g *Gateway) session(client *x509.Certificate) session {
+	return session{Gateway: g, caller: access.NewCaller(client)}
+}
+
+// admit lets a call through to a back end, or returns the status to answer with.
+// Permission comes first, so that a refused caller learns nothing and costs little.
+func (s session) admit(ctx context.Context, verb access.Verb, namespace string, validate func() error) error {
+	return s.screen(ctx, (*access.Rules).Admit, verb, namespace, validate)
+}
+
+// permit is admit for calls that a rate must never hold back.
+func (s session) permit(ctx context.Context, verb access.Verb, namespace string, validate func() error) error {
+	return s.screen(ctx, (*access.Rules).Permit, verb, namespace, validate)
+}
+
+func (s session) screen(ctx context.Context, allow func(*access.Rules, access.Caller, access.Verb, string) error, verb access.Verb, namespace string, validate func() error) error {
+	namespace = request.Namespace(namespace)
+	if err := allow(s.rules.Rules(), s.caller, verb, namespace); err != nil {
+		return refused(err)
+	}
+	if err := validate(); err != nil {
+		return invalid(err)
+	}
+	if span := trace.SpanFromContext(ctx); span.IsRecording() {
+		span.SetAttributes(attribute.String("billet.caller", s.caller.Name), attribute.String("k8s.namespace.name", namespace))
+	}
+	return nil
+}
+
+func refused(cause error) error {
+	if errors.Is(cause, access.ErrRateLimited) {
+		// ResourceExhausted would read as "no server".
+		return failure(codes.Unavailable, billetv1.Failure_RATE_LIMITED, cause.Error())
+	}
+	return failure(codes.PermissionDenied, billetv1.Failure_NOT_ALLOWED, cause.Error())
+}
+
+func invalid(cause error) error {
+	violation := &errdetails.BadRequest_FieldViolation{Description: cause.Error()}
+	if mistake, ok := errors.AsType[*field.Error](cause); ok {
+		violation.Field, violation.Description = string(mistake.Path), mistake.Problem
+	}
+	return failure(codes.InvalidArgument, billetv1.Failure_INVALID_REQUEST, cause.Error(),
+		&errdetails.BadRequest{FieldViolations: []*errdetails.BadRequest_FieldViolation{violation}})
+}
+
+func failure(code codes.Code, reason billetv1.Failure_Reason, message string, more ...protoadapt.MessageV1) error {
+	bare := status.New(code, message)
+	detailed, err := bare.WithDetails(append([]protoadapt.MessageV1{&billetv1.Failure{Reason: reason}}, more...)...)
+	if err != nil {
+		return bare.Err()
+	}
+	return detailed.Err()
+}
+
+// statusOf reads an error as gRPC would send it.
+func statusOf(err error) *status.Status {
+	if known, ok := status.FromError(err); ok {
+		return known
+	}
+	return status.FromContextError(err)
+}
+
+// failureOf returns an error's Failure detail, or nil.
+func failureOf(err error) *billetv1.Failure {
+	for _, detail := range statusOf(err).Details() {
+		if found, ok := detail.(*billetv1.Failure); ok {
+			return found
+		}
+	}
+	return nil
+}
