@@ -1,0 +1,200 @@
+package cluster
+
+import (
+	"context"
+
+	"github.com/billet-project/billet/cluster/internal/kube"
+)
+
+type namespaceFeeds struct{ servers, pods *kube.Feed }
+
+func (p *Pool) follow(namespaces []string) {
+	nodes := kube.Sink[*kube.Node]{Put: p.putNode, Delete: p.deleteNode, Sweep: p.sweepNodes}
+	pods := kube.Sink[*kube.Pod]{Put: p.putPod, Delete: p.deletePod, Sweep: p.sweepPods}
+	servers := kube.Sink[*kube.GameServer]{Put: p.putServer, Delete: p.deleteServer, Sweep: p.sweepServers}
+	p.nodeFeed = kube.NewFeed(p.api, kube.Nodes, "", nodes, p.log)
+	p.feeds = map[string]namespaceFeeds{}
+	for _, name := range namespaces {
+		p.feeds[name] = namespaceFeeds{
+			servers: kube.NewFeed(p.api, kube.GameServers, name, servers, p.log),
+			pods:    kube.NewFeed(p.api, kube.Pods, name, pods, p.log),
+		}
+	}
+}
+
+func (p *Pool) feedsOf(namespace string) (namespaceFeeds, bool) {
+	feeds, ok := p.feeds[namespace]
+	if !ok {
+		feeds, ok = p.feeds[""]
+	}
+	return feeds, ok
+}
+
+// startFeeds reports whether all have synced before ctx ended.
+func (p *Pool) startFeeds(ctx context.Context) bool {
+	start := func(feeds ...*kube.Feed) {
+		for _, feed := range feeds {
+			p.work.Go(func() { feed.Run(ctx) })
+		}
+		for _, feed := range feeds {
+			select {
+			case <-feed.Synced():
+			case <-ctx.Done():
+			}
+		}
+	}
+	// Nodes go first, because each one that turns ready has every server looked at.
+	start(p.nodeFeed)
+	var rest []*kube.Feed
+	for _, feeds := range p.feeds {
+		rest = append(rest, feeds.servers, feeds.pods)
+	}
+	start(rest...)
+	return ctx.Err() == nil
+}
+
+func (p *Pool) putServer(from *kube.GameServer) {
+	if from.Malformed != nil {
+		p.log.Warn("A GameServer is malformed and will not be offered; correct or delete it",
+			"namespace", from.Meta.Namespace, "name", from.Meta.Name.Name, "error", from.Malformed)
+	}
+	// Most events under load echo our own writes, and are not worth converting.
+	if !p.knows(from.Meta.Ref) {
+		s := newServer(from)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if n := p.namespace(from.Meta.Namespace); n.servers[s.name] == nil {
+			n.set(s.name, s)
+		} else {
+			n.learn(s)
+		}
+	}
+}
+
+func (p *Pool) knows(ref kube.Ref) bool {
+	s := p.lookUp(ref.Name)
+	return s != nil && s.version >= ref.Version
+}
+
+func (p *Pool) lookUp(name kube.Name) *server {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if n := p.namespaces[name.Namespace]; n != nil {
+		return n.servers[name.Name]
+	}
+	return nil
+}
+
+func (p *Pool) deleteServer(ref kube.Ref) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	n := p.namespace(ref.Namespace)
+	if s := n.servers[ref.Name.Name]; s != nil && s.version <= ref.Version {
+		n.set(s.name, nil)
+	}
+	n.forgetIfEmpty()
+}
+
+func (p *Pool) sweepServers(listing kube.Listing) {
+	p.sweep(listing, func(n *namespace) {
+		for name, s := range n.servers {
+			if listing.Gone(n.nameOf(name), s.version) {
+				n.set(name, nil)
+			}
+		}
+	})
+}
+
+func (p *Pool) sweep(listing kube.Listing, sweep func(*namespace)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for name, n := range p.namespaces {
+		if listing.Namespace == "" || listing.Namespace == name {
+			sweep(n)
+			n.forgetIfEmpty()
+		}
+	}
+}
+
+func (p *Pool) putPod(pod *kube.Pod) {
+	if !pod.Alive() {
+		p.deletePod(pod.Meta.Ref)
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	n := p.namespace(pod.Meta.Namespace)
+	n.livePods[pod.Meta.Name.Name] = pod.Meta.Version
+	n.offer(pod.Meta.Name.Name)
+}
+
+func (p *Pool) deletePod(ref kube.Ref) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if n := p.namespaces[ref.Namespace]; n != nil {
+		n.losePod(ref.Name.Name)
+		n.forgetIfEmpty()
+	}
+}
+
+func (n *namespace) losePod(name string) {
+	delete(n.livePods, name)
+	n.offer(name)
+}
+
+func (p *Pool) sweepPods(listing kube.Listing) {
+	p.sweep(listing, func(n *namespace) {
+		for name, version := range n.livePods {
+			if listing.Gone(n.nameOf(name), version) {
+				n.losePod(name)
+			}
+		}
+	})
+}
+
+func (p *Pool) putNode(node *kube.Node) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.setNode(node.Meta.Ref, node.Ready())
+}
+
+func (p *Pool) deleteNode(ref kube.Ref) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.setNode(ref, false)
+}
+
+func (p *Pool) sweepNodes(listing kube.Listing) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for name, version := range p.readyNodes {
+		if ref := (kube.Ref{Name: kube.Name{Name: name}, Version: version}); listing.Gone(ref.Name, version) {
+			p.setNode(ref, false)
+		}
+	}
+}
+
+func (p *Pool) setNode(ref kube.Ref, ready bool) {
+	node := ref.Name.Name
+	_, wasReady := p.readyNodes[node]
+	if ready {
+		p.readyNodes[node] = ref.Version
+	} else {
+		delete(p.readyNodes, node)
+	}
+	if ready == wasReady {
+		return
+	}
+	affected := 0
+	for _, n := range p.namespaces {
+		for name, s := range n.servers {
+			if s.candidate != nil && s.candidate.Node.Value() == node {
+				n.offer(name)
+				affected++
+			}
+		}
+	}
+	if affected > 0 {
+		p.log.Info("A Node's readiness changed; its servers are offered only while it is ready", "node", node, "ready", ready, "servers", affected)
+	}
+}

@@ -1,0 +1,192 @@
+// Package index chooses a game server for a request without scanning the fleet. It does no I/O,
+// and its caller does the locking.
+//
+// A selector that names something rare is answered from the few servers that have it. Any other
+// gets a view when it is first used: its matches, kept in order from then on.
+package index
+
+import (
+	"cmp"
+	"iter"
+	"maps"
+	"math/rand/v2"
+	"unique"
+)
+
+const (
+	// fewServers are quicker to compare than to keep in order.
+	fewServers = 16
+	// maxViews and maxViewsPerServer bound what views cost in time per change, and in memory.
+	// A selector that gets no view is answered by a scan.
+	maxViews          = 256
+	maxViewsPerServer = 16
+	// A view that served none of the last idleChoices choices is dropped.
+	idleChoices = 4096
+)
+
+// Nodes counts each Node's servers, over all the indexes that share it.
+type Nodes map[unique.Handle[string]]*node
+
+type node struct {
+	allocated, ready int
+	rungs            []*rung
+}
+
+// count adds a server to its Node's totals, or with -1 takes it away.
+func (n *node) count(server *Server, change int) {
+	if server.Allocated {
+		n.allocated += change
+	} else {
+		n.ready += change
+	}
+}
+
+func (n *node) settle() {
+	for _, r := range n.rungs {
+		r.settle()
+	}
+}
+
+// Index holds the servers that one namespace offers.
+type Index struct {
+	nodes    Nodes
+	members  map[string]*member
+	postings postings
+	views    map[identity]*view
+	choices  uint64
+	few      int
+}
+
+// New returns an empty index.
+func New(nodes Nodes) *Index {
+	return &Index{nodes: nodes, members: map[string]*member{}, postings: postings{}, views: map[identity]*view{}, few: fewServers}
+}
+
+// Set offers a server under its name, or with nil withdraws it.
+func (x *Index) Set(name string, server *Server) {
+	m := x.members[name]
+	if m == nil {
+		m = &member{}
+	}
+	before := m.Server
+	if before == server {
+		return
+	}
+	for _, v := range x.views {
+		v.leave(m)
+	}
+	x.postings.replace(m, before, server)
+	x.move(m, server)
+	if server == nil {
+		delete(x.members, name)
+		return
+	}
+	x.members[server.Name] = m
+	for _, v := range x.views {
+		v.enter(m)
+	}
+}
+
+// move changes what a member is, and keeps the Nodes' totals true.
+func (x *Index) move(m *member, server *Server) {
+	before := m.Server
+	m.Server = server
+	stays := before != nil && server != nil && before.Node == server.Node
+	if stays && before.Allocated == server.Allocated {
+		return
+	}
+	if before != nil {
+		m.node.count(before, -1)
+	}
+	if before != nil && !stays {
+		m.node.settle()
+		if m.node.allocated+m.node.ready == 0 {
+			delete(x.nodes, before.Node)
+		}
+	}
+	if server != nil {
+		if m.node = x.nodes[server.Node]; m.node == nil {
+			m.node = &node{}
+			x.nodes[server.Node] = m.node
+		}
+		m.node.count(server, 1)
+		m.node.settle()
+	}
+}
+
+// Choose returns the best server of the first selector that matches any, and that selector.
+func (x *Index) Choose(query Query) (*Server, *Selector) {
+	if x.choices++; x.choices%idleChoices == 0 {
+		x.dropIdleViews()
+	}
+	for _, selector := range query.selectors {
+		if server := x.best(selector, query.order); server != nil {
+			return server, selector
+		}
+	}
+	return nil, nil
+}
+
+func (x *Index) best(selector *Selector, order order) *Server {
+	v := x.views[selector.id]
+	if v == nil {
+		candidates, size := x.postings.narrowest(selector, len(x.members))
+		if candidates == nil {
+			candidates = maps.Values(x.members)
+		}
+		if size <= x.few || !x.hasRoomForView() {
+			return scan(candidates, selector, order)
+		}
+		v = newView(selector, order)
+		// A list and a label with one key can name a member twice.
+		for m := range distinct(candidates, size) {
+			v.enter(m)
+		}
+		x.views[selector.id] = v
+	}
+	v.usedAt = x.choices
+	return v.best()
+}
+
+func distinct(members iter.Seq[*member], size int) map[*member]struct{} {
+	set := make(map[*member]struct{}, size)
+	for m := range members {
+		set[m] = struct{}{}
+	}
+	return set
+}
+
+func (x *Index) hasRoomForView() bool {
+	held := 0
+	for _, v := range x.views {
+		held += v.size
+	}
+	return len(x.views) < maxViews && held < maxViewsPerServer*len(x.members)
+}
+
+func (x *Index) dropIdleViews() {
+	for id, v := range x.views {
+		if x.choices-v.usedAt > idleChoices {
+			v.discard()
+			delete(x.views, id)
+		}
+	}
+}
+
+func scan(candidates iter.Seq[*member], selector *Selector, order order) *Server {
+	best, matches := &member{}, 0
+	for m := range candidates {
+		if !selector.Matches(m.Server) {
+			continue
+		}
+		matches++
+		if order.random() {
+			if rand.IntN(matches) == 0 {
+				best = m
+			}
+		} else if matches == 1 || cmp.Or(order.compareNodes(m.node, best.node), order.compareServers(m.Server, best.Server)) < 0 {
+			best = m
+		}
+	}
+	return best.Server
+}

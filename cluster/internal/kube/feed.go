@@ -1,0 +1,239 @@
+package kube
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"log/slog"
+	"math"
+	"net/http"
+	"net/url"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+)
+
+const (
+	watchSeconds = 300
+	// listCost is about how long listing takes, for each object.
+	listCost = 30 * time.Microsecond
+)
+
+var errWatchExpired = errors.New("the watch fell too far behind")
+
+// Sink receives a feed's changes. It may be given a version older than one it has already seen.
+type Sink[P any] struct {
+	Put    func(P)
+	Delete func(Ref)
+	// Sweep drops what the listing shows to be gone.
+	Sweep func(Listing)
+}
+
+// Feed follows one resource, in one namespace or in all. It is an informer with no store, which
+// can also say when it has caught up.
+type Feed struct {
+	client    *Client
+	resource  Resource
+	namespace string
+	log       *slog.Logger
+	synced    chan struct{}
+
+	list  func(context.Context) (Listing, error)
+	next  func(*json.Decoder) (Version, error)
+	sweep func(Listing)
+
+	mu       sync.Mutex
+	position Version
+	moved    chan struct{} // nil unless somebody waits
+}
+
+// NewFeed returns a feed that has yet to run.
+func NewFeed[T any, P object[T]](client *Client, resource Resource, namespace string, sink Sink[P], log *slog.Logger) *Feed {
+	return &Feed{
+		client: client, resource: resource, namespace: namespace, sweep: sink.Sweep, synced: make(chan struct{}),
+		log: log.With("resource", resource.plural, "namespace", namespace),
+		list: func(ctx context.Context) (Listing, error) {
+			return list(ctx, client, resource, namespace, plainJSON, sink.Put)
+		},
+		next: func(decoder *json.Decoder) (Version, error) { return deliverEvent(decoder, sink) },
+	}
+}
+
+func deliverEvent[T any, P object[T]](decoder *json.Decoder, sink Sink[P]) (Version, error) {
+	var event struct {
+		Type   string `json:"type"`
+		Object T      `json:"object"`
+	}
+	header := P(&event.Object).header()
+	if err := header.tolerate(decoder.Decode(&event)); err != nil {
+		return 0, err
+	}
+	switch event.Type {
+	case "ADDED", "MODIFIED":
+		sink.Put(&event.Object)
+	case "DELETED":
+		sink.Delete(header.Meta.Ref)
+	case "BOOKMARK":
+	default:
+		return 0, errWatchExpired
+	}
+	return header.Meta.Version, nil
+}
+
+// Synced is closed once the sink has had every object.
+func (f *Feed) Synced() <-chan struct{} { return f.synced }
+
+// Backoff returns the pauses between tries at an API server: short, because servers wait on it.
+func Backoff() backoff.BackOff {
+	return backoff.NewExponentialBackOff(backoff.WithInitialInterval(25*time.Millisecond), backoff.WithMultiplier(2),
+		backoff.WithMaxInterval(time.Second), backoff.WithMaxElapsedTime(0))
+}
+
+// Pause waits for the next try, and reports false if ctx ends first.
+func Pause(ctx context.Context, pauses backoff.BackOff) bool {
+	select {
+	case <-ctx.Done():
+	case <-time.After(pauses.NextBackOff()):
+	}
+	return ctx.Err() == nil
+}
+
+// Run feeds the sink until ctx ends.
+func (f *Feed) Run(ctx context.Context) {
+	markSynced := sync.OnceFunc(func() { close(f.synced) })
+	pauses := Backoff()
+	listed, failing := false, false
+	working := func() {
+		if failing {
+			f.log.Info("Following the API server again")
+		}
+		failing = false
+	}
+	for {
+		started := time.Now()
+		var err error
+		if !listed {
+			err = f.relist(ctx)
+		}
+		if err == nil {
+			markSynced()
+			err = f.watch(ctx, working)
+			listed = !errors.Is(err, errWatchExpired) && Code(err) != http.StatusGone
+		}
+		if err != nil && !errors.Is(err, errWatchExpired) && !failing && ctx.Err() == nil {
+			failing = true
+			f.log.Warn("Cannot follow the API server; trying again. The allocator needs list and watch on this resource", "error", err)
+		}
+		if time.Since(started) > 10*time.Second {
+			pauses.Reset()
+		}
+		if !Pause(ctx, pauses) {
+			return
+		}
+	}
+}
+
+func (f *Feed) relist(ctx context.Context) error {
+	listing, err := f.list(ctx)
+	if err == nil && listing.version < f.reached() {
+		// Storage was restored from a backup, so the versions seen so far mean nothing.
+		f.sweep(Listing{Namespace: f.namespace, version: math.MaxUint64})
+		listing, err = f.list(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	f.sweep(listing)
+	f.advance(listing.version)
+	return nil
+}
+
+func (f *Feed) watch(ctx context.Context, opened func()) error {
+	ctx, cancel := context.WithTimeout(ctx, (watchSeconds+30)*time.Second)
+	defer cancel()
+	body, err := f.client.open(ctx, call{method: http.MethodGet, accept: plainJSON, path: f.resource.query(f.namespace, url.Values{
+		"watch": {"true"}, "allowWatchBookmarks": {"true"}, "timeoutSeconds": {strconv.Itoa(watchSeconds)},
+		"resourceVersion": {strconv.FormatUint(uint64(f.reached()), 10)},
+	})})
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	opened()
+	for decoder := json.NewDecoder(body); ; {
+		version, err := f.next(decoder)
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		f.advance(version)
+	}
+}
+
+func (f *Feed) reached() Version {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.position
+}
+
+func (f *Feed) advance(to Version) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.position = to
+	if f.moved != nil {
+		close(f.moved)
+		f.moved = nil
+	}
+}
+
+func (f *Feed) await(ctx context.Context, version Version) error {
+	for {
+		f.mu.Lock()
+		if f.position >= version {
+			f.mu.Unlock()
+			return nil
+		}
+		if f.moved == nil {
+			f.moved = make(chan struct{})
+		}
+		moved := f.moved
+		f.mu.Unlock()
+		select {
+		case <-moved:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// CatchUp returns once the sink has every change made before the call to a namespace of about size objects.
+//
+// A busy watch soon passes the present version, but a quiet one never does, because other resources
+// share the counter. So it waits about as long as a list would take, and then lists the objects'
+// metadata: the newest of them is a change that the watch must deliver.
+func (f *Feed) CatchUp(ctx context.Context, namespace string, size int) error {
+	now, err := f.client.Now(ctx, f.resource, namespace)
+	if err != nil {
+		return err
+	}
+	patience, cancel := context.WithTimeout(ctx, time.Duration(size)*listCost)
+	defer cancel()
+	if f.await(patience, now) == nil {
+		return nil
+	}
+	var newest Version
+	listing, err := list(ctx, f.client, f.resource, namespace, metadataJSON, func(h *Header) { newest = max(newest, h.Meta.Version) })
+	if err != nil {
+		return err
+	}
+	if err := f.await(ctx, newest); err != nil {
+		return err
+	}
+	f.sweep(listing)
+	return nil
+}

@@ -1,0 +1,156 @@
+package cluster
+
+import (
+	"time"
+
+	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	"github.com/billet-project/billet/api/claim"
+	"github.com/billet-project/billet/cluster/internal/capacity"
+	"github.com/billet-project/billet/cluster/internal/index"
+	"github.com/billet-project/billet/cluster/internal/kube"
+)
+
+// server is one committed version of a GameServer. It never changes.
+type server struct {
+	name    string
+	version kube.Version
+	// candidate is nil unless the server is Ready or Allocated, and is not being deleted.
+	candidate *index.Server
+	// record is nil unless it is valid.
+	record *claim.Record
+	// lastAllocated is in Unix nanoseconds, and 0 if it is unknown.
+	lastAllocated int64
+	development   bool
+	// dropManagedFields is for set-owned servers only: on others it would break server-side apply.
+	dropManagedFields bool
+}
+
+func newServer(from *kube.GameServer) *server {
+	meta, status := &from.Meta, &from.Status
+	s := &server{name: meta.Name.Name, version: meta.Version}
+	if from.Deleting() || (status.State != agonesv1.StateReady && status.State != agonesv1.StateAllocated) {
+		return s
+	}
+	if record, ok := claim.Read(status.State, meta.Annotations); ok {
+		s.record = &record
+	}
+	if at, err := time.Parse(time.RFC3339Nano, meta.Annotations[agonesv1.LastAllocatedAnnotation]); err == nil {
+		s.lastAllocated = at.UnixNano()
+	}
+	_, s.development = meta.Annotations[agonesv1.DevAddressAnnotation]
+	s.dropManagedFields = len(meta.ManagedFields) > 0 && from.InSet()
+	if from.Malformed == nil {
+		s.candidate = index.NewServer(s.name, status.NodeName, meta.Labels, status.Counters, status.Lists)
+		s.candidate.Allocated = status.State == agonesv1.StateAllocated
+	}
+	return s
+}
+
+func (s *server) entries() []claim.Entry {
+	if s == nil || s.record == nil {
+		return nil
+	}
+	return s.record.Entries
+}
+
+func (s *server) awaitsConfirm() bool {
+	return s != nil && s.record != nil && !s.record.Sealed && !s.record.ConfirmBy.IsZero()
+}
+
+// namespace is one namespace's part of the pool. The pool's lock guards it.
+type namespace struct {
+	pool *Pool
+	name string
+
+	servers  map[string]*server
+	livePods map[string]kube.Version
+	// usable are the candidates whose Node and Pod are well, as committed. The summary is of these.
+	usable  map[string]*index.Server
+	summary *capacity.Summary
+	// index holds the usable servers as they will be once the claims in their lanes are written.
+	index *index.Index
+
+	keys        map[claim.ID][]holder
+	unconfirmed map[string]struct{}
+
+	lanes   map[string]*lane
+	queue   []*lane // waiting for a writer, oldest first
+	writers int
+}
+
+func (p *Pool) namespace(name string) *namespace {
+	n := p.namespaces[name]
+	if n == nil {
+		n = &namespace{
+			pool: p, name: name, servers: map[string]*server{}, livePods: map[string]kube.Version{},
+			usable: map[string]*index.Server{}, summary: capacity.New(), index: index.New(p.nodeTotals),
+			keys: map[claim.ID][]holder{}, unconfirmed: map[string]struct{}{}, lanes: map[string]*lane{},
+		}
+		p.namespaces[name] = n
+	}
+	return n
+}
+
+func (n *namespace) forgetIfEmpty() {
+	if len(n.servers) == 0 && len(n.livePods) == 0 && n.writers == 0 {
+		delete(n.pool.namespaces, n.name)
+	}
+}
+
+func (n *namespace) nameOf(server string) kube.Name {
+	return kube.Name{Namespace: n.name, Name: server}
+}
+
+// set replaces what is known of a server. Nil forgets it.
+func (n *namespace) set(name string, s *server) {
+	n.rekey(name, n.servers[name].entries(), s.entries())
+	if s == nil {
+		delete(n.servers, name)
+	} else {
+		n.servers[name] = s
+	}
+	if s.awaitsConfirm() {
+		n.unconfirmed[name] = struct{}{}
+	} else {
+		delete(n.unconfirmed, name)
+	}
+	n.offer(name)
+}
+
+// learn takes in what a read or write of ours returned, ahead of the watch. A server that the
+// watch has meanwhile deleted or overtaken stays as it is.
+func (n *namespace) learn(s *server) {
+	if known := n.servers[s.name]; known != nil && known.version < s.version {
+		n.set(s.name, s)
+	}
+}
+
+// vanished stands for a server that was found deleted, until the watch says so too.
+func vanished(last *server) *server {
+	return &server{name: last.name, version: last.version + 1}
+}
+
+// offer brings the summary and the index into line with a server, its Node, its Pod and its lane.
+func (n *namespace) offer(name string) {
+	var usable *index.Server
+	if s := n.servers[name]; s != nil && s.candidate != nil {
+		_, podLives := n.livePods[name]
+		_, nodeReady := n.pool.readyNodes[s.candidate.Node.Value()]
+		if s.development || (podLives && nodeReady) {
+			usable = s.candidate
+		}
+	}
+	if before := n.usable[name]; before != usable {
+		if usable == nil {
+			delete(n.usable, name)
+		} else {
+			n.usable[name] = usable
+		}
+		n.summary.Replace(before, usable)
+		n.pool.notify(n.name)
+	}
+	if l := n.lanes[name]; l != nil {
+		usable = l.project(usable)
+	}
+	n.index.Set(name, usable)
+}

@@ -1,0 +1,202 @@
+// Package cluster keeps one cluster's pool of game servers: it claims them, remembers which key
+// holds which, takes back those that nobody was told about, and summarises what is on offer.
+//
+// Every write is a compare-and-swap in the cluster's own API server, so no server goes to two
+// matches, however stale the pool is and whoever else allocates.
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/billet-project/billet/api/allocation"
+	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
+	"github.com/billet-project/billet/api/claim"
+	"github.com/billet-project/billet/cluster/internal/index"
+	"github.com/billet-project/billet/cluster/internal/kube"
+)
+
+// Options configures a Pool.
+type Options struct {
+	// Config reaches the cluster's API server. Its rate limit is not used: the pool bounds its own work.
+	Config *rest.Config
+	// Namespaces limits the pool. Unset, it covers all.
+	Namespaces []string
+	// Logger is slog's default when unset.
+	Logger *slog.Logger
+	// KeepUnclaimed switches taking back off: TakeBack answers KEPT. Confirm-within still applies.
+	KeepUnclaimed bool
+	// LongAllocated is how long a server may go without an allocation or join before a metric
+	// counts it. Unset, it is 6 hours.
+	LongAllocated time.Duration
+}
+
+type limits struct {
+	// writes is how many claiming writes one namespace has in flight. Writes in doubt count, which
+	// bounds how many servers an outage can tie up.
+	writes int
+	// queue is how many more may wait. Once the oldest has waited queueDelay, only shortQueue may,
+	// so that lasting overload does not spend every caller's deadline in the queue.
+	queue, shortQueue int
+	queueDelay        time.Duration
+	// claims is how many claims are in progress over all namespaces, joins included.
+	claims int
+	// amendments is how many seals and shutdowns are in flight.
+	amendments int
+	// callTimeout bounds one try at the API server.
+	callTimeout time.Duration
+	// commitGrace is how long after its expiry an attempt's write may still land, if another process started it.
+	commitGrace time.Duration
+}
+
+var defaultLimits = limits{
+	writes: 64, queue: 1024, shortQueue: 256, queueDelay: 500 * time.Millisecond, claims: 4096,
+	amendments: 32, callTimeout: 5 * time.Second, commitGrace: time.Second,
+}
+
+var errNotRunning = errors.New("the allocator is starting or stopping; try again")
+
+// Pool is one cluster's game servers. It is safe for concurrent use.
+type Pool struct {
+	options    Options
+	limits     limits
+	log        *slog.Logger
+	api        *kube.Client
+	metrics    *metrics
+	events     *events
+	nodeFeed   *kube.Feed
+	feeds      map[string]namespaceFeeds // by namespace, or under "" for all
+	amendments chan struct{}
+	synced     chan struct{}
+	work       sync.WaitGroup
+
+	mu            sync.Mutex
+	life          context.Context // Run's
+	namespaces    map[string]*namespace
+	readyNodes    map[string]kube.Version
+	nodeTotals    index.Nodes
+	attempts      map[claim.ID]*attempt
+	keysInUse     map[scopedKey]chan struct{}
+	subscriptions map[string][]*Subscription
+	catchUps      map[catchUpScope]*catchUp
+}
+
+// New returns a pool that is empty until it runs.
+func New(options Options) (*Pool, error) {
+	if options.Config == nil {
+		return nil, errors.New("cluster: Options.Config is unset; give it the API server's address and credentials")
+	}
+	api, err := kube.New(options.Config)
+	if err != nil {
+		return nil, fmt.Errorf("cluster: Options.Config: %w", err)
+	}
+	options.LongAllocated = cmp.Or(options.LongAllocated, 6*time.Hour)
+	p := &Pool{
+		options: options, limits: defaultLimits, log: cmp.Or(options.Logger, slog.Default()), api: api,
+		amendments: make(chan struct{}, defaultLimits.amendments), synced: make(chan struct{}),
+		namespaces: map[string]*namespace{}, readyNodes: map[string]kube.Version{}, nodeTotals: index.Nodes{},
+		attempts: map[claim.ID]*attempt{}, keysInUse: map[scopedKey]chan struct{}{},
+		subscriptions: map[string][]*Subscription{}, catchUps: map[catchUpScope]*catchUp{},
+	}
+	if p.metrics, err = newMetrics(); err != nil {
+		return nil, fmt.Errorf("cluster: %w", err)
+	}
+	p.events = newEvents(api, p.metrics, p.log)
+	watched := options.Namespaces
+	if len(watched) == 0 || slices.Contains(watched, "") {
+		watched = []string{""}
+	}
+	p.follow(watched)
+	return p, nil
+}
+
+// Run keeps the pool current until ctx ends. Call it once, and end it after the last Claim has
+// returned: a write cut short is answered UNKNOWN.
+func (p *Pool) Run(ctx context.Context) error {
+	gauges, err := p.metrics.observe(p)
+	if err != nil {
+		return fmt.Errorf("cluster: %w", err)
+	}
+	p.mu.Lock()
+	p.life = ctx
+	p.mu.Unlock()
+
+	p.work.Go(func() { p.events.run(ctx) })
+	if p.startFeeds(ctx) {
+		p.markSynced()
+		p.expireUnconfirmed(ctx)
+	}
+
+	// Work starts only under the lock while the pool is running, so none starts after this.
+	p.mu.Lock()
+	p.log.Debug("The pool is stopping", "claims", len(p.attempts))
+	p.mu.Unlock()
+	p.work.Wait()
+	p.api.Close()
+	return gauges.Unregister()
+}
+
+func (p *Pool) markSynced() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	close(p.synced)
+	for name := range p.subscriptions {
+		p.notify(name)
+	}
+	p.log.Info("The pool is ready", "namespaces", len(p.namespaces), "readyNodes", len(p.readyNodes))
+}
+
+// Synced is closed once the pool has seen every server. Until then it refuses work.
+func (p *Pool) Synced() <-chan struct{} { return p.synced }
+
+func closed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}
+
+func (p *Pool) running() bool { return closed(p.synced) && p.life.Err() == nil }
+
+// serves says why the pool cannot answer for a namespace.
+func (p *Pool) serves(namespace string) error {
+	if !p.running() {
+		return errNotRunning
+	}
+	if _, ok := p.feedsOf(namespace); !ok {
+		return fmt.Errorf("this allocator does not serve namespace %q; add it to --namespaces", namespace)
+	}
+	return nil
+}
+
+// Check says whether a request would match and whether a key is held. It writes nothing.
+func (p *Pool) Check(ctx context.Context, request *peerv1.CheckRequest) (*peerv1.CheckResponse, error) {
+	if err := p.serves(request.GetNamespace()); err != nil {
+		return nil, err
+	}
+	if request.GetProbe() {
+		if _, err := p.api.Now(ctx, kube.GameServers, request.GetNamespace()); err != nil {
+			return nil, fmt.Errorf("the cluster's API server failed a probe: %w", err)
+		}
+	}
+	query := index.NewQuery(&allocation.AllocationRequest{GameServerSelectors: request.GetSelectors()})
+	response := &peerv1.CheckResponse{}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if n := p.namespaces[request.GetNamespace()]; n != nil {
+		best, _ := n.index.Choose(query)
+		response.Matches = best != nil || n.laneThatMayFree(query) != nil
+		response.Holding = n.holding(claim.IDFrom(request.GetKey()))
+	}
+	return response, nil
+}

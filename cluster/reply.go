@@ -1,0 +1,96 @@
+package cluster
+
+import (
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/billet-project/billet/api/allocation"
+	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
+	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/api/claim"
+	"github.com/billet-project/billet/cluster/internal/index"
+	"github.com/billet-project/billet/cluster/internal/kube"
+)
+
+func full(message string) *peerv1.ClaimResponse {
+	return &peerv1.ClaimResponse{Outcome: billetv1.Outcome_FULL, Message: message}
+}
+
+func unknown(message string) *peerv1.ClaimResponse {
+	return &peerv1.ClaimResponse{Outcome: billetv1.Outcome_UNKNOWN, Message: message}
+}
+
+func notDone(refusal billetv1.Failure_Reason, message string) *peerv1.ClaimResponse {
+	return &peerv1.ClaimResponse{Outcome: billetv1.Outcome_NOT_DONE, Refusal: refusal, Message: message}
+}
+
+// conclude turns a ticket's result into the answer, or into nil if the attempt should choose again.
+func (p *Pool) conclude(t *ticket, result result) *peerv1.ClaimResponse {
+	switch {
+	case result.doubt != nil:
+		return unknown("the write to GameServer " + t.lane.name + " may yet take effect: " + result.doubt.Error())
+	case kube.Code(result.refusal) == http.StatusTooManyRequests:
+		return notDone(billetv1.Failure_OVERLOADED, result.refusal.Error())
+	case result.refusal != nil:
+		return notDone(0, "GameServer "+t.lane.name+" was not written: "+result.refusal.Error())
+	case result.written == nil:
+		return nil
+	}
+	// Requests that shared a write each see the counters and lists as their own turn left them.
+	response := &peerv1.ClaimResponse{Outcome: billetv1.Outcome_ALLOCATED, Server: describe(result.written, t.after)}
+	event := kube.Event{Server: result.written.Meta.Name, UID: result.written.Meta.UID, Reason: "Allocated", Message: "Allocated"}
+	p.events.offer(event)
+	for _, skipped := range t.skipped {
+		response.Warnings = append(response.Warnings, skipped.Message)
+		event.Warning, event.Reason, event.Message = true, skipped.Reason, skipped.Message
+		p.events.offer(event)
+	}
+	if t.before.Allocated && t.request.GetConfirmWithin().AsDuration() > 0 {
+		response.Warnings = append(response.Warnings, "confirm_within has no effect: the request joined a shared server, which is never shut down for it")
+	}
+	p.metrics.succeeded(t.tries)
+	return response
+}
+
+// describe builds a reply that shares nothing with the pool, taking counters and lists from rooms.
+func describe(server *kube.GameServer, rooms *index.Server) *allocation.AllocationResponse {
+	status := &server.Status
+	reply := &allocation.AllocationResponse{
+		GameServerName: server.Meta.Name.Name, Address: status.Address, NodeName: status.NodeName, Source: "local",
+		Metadata: &allocation.AllocationResponse_GameServerMetadata{Labels: public(server.Meta.Labels), Annotations: public(server.Meta.Annotations)},
+	}
+	for _, port := range status.Ports {
+		reply.Ports = append(reply.Ports, &allocation.AllocationResponse_GameServerStatusPort{Name: port.Name, Port: port.Port})
+	}
+	for _, address := range status.Addresses {
+		reply.Addresses = append(reply.Addresses, &allocation.AllocationResponse_GameServerStatusAddress{Type: address.Type, Address: address.Address})
+	}
+	if len(rooms.Counters) > 0 {
+		reply.Counters = map[string]*allocation.AllocationResponse_CounterStatus{}
+	}
+	for _, c := range rooms.Counters {
+		reply.Counters[c.Key] = &allocation.AllocationResponse_CounterStatus{Count: wrapperspb.Int64(c.Count), Capacity: wrapperspb.Int64(c.Capacity)}
+	}
+	if len(rooms.Lists) > 0 {
+		reply.Lists = map[string]*allocation.AllocationResponse_ListStatus{}
+	}
+	for _, l := range rooms.Lists {
+		reply.Lists[l.Key] = &allocation.AllocationResponse_ListStatus{Values: slices.Clone(l.Values), Capacity: wrapperspb.Int64(l.Capacity)}
+	}
+	return reply
+}
+
+func describeAsIs(server *kube.GameServer) *allocation.AllocationResponse {
+	return describe(server, index.NewServer("", "", nil, server.Status.Counters, server.Status.Lists))
+}
+
+// public returns a copy of labels or annotations without Billet's bookkeeping.
+func public(all map[string]string) map[string]string {
+	kept := maps.Clone(all)
+	maps.DeleteFunc(kept, func(key, _ string) bool { return strings.HasPrefix(key, claim.Prefix) })
+	return kept
+}
