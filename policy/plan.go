@@ -93,7 +93,7 @@ func (t *Table) Plan(request Request, seen []Observation) Plan {
 	}
 	plan := Plan{Steps: make([]Step, 0, len(t.Policies))}
 	ruler := newRuler(request)
-	selectors := request.Allocate.GetAllocation().GetGameServerSelectors()
+	wants := newWants(request.Allocate.GetAllocation().GetGameServerSelectors())
 	for i := range t.Policies {
 		p := &t.Policies[i]
 		step := Step{Index: i, priority: p.Priority, weight: p.Weight, distance: ruler.measure(p.Region)}
@@ -110,7 +110,7 @@ func (t *Table) Plan(request Request, seen []Observation) Plan {
 				step.Outlook = Broken
 			}
 			if step.Outlook == Open {
-				if step.Room = room(seen[i].Capacity, selectors); step.Room == 0 {
+				if step.Room = room(seen[i].Capacity, wants); step.Room == 0 {
 					step.Outlook = LooksFull
 				}
 			}
@@ -178,7 +178,7 @@ func (t *Table) meanWeight(steps []Step, of Step) int64 {
 	for _, weight := range weights {
 		whole, rest = whole+weight/n, rest+weight%n
 	}
-	return whole + rest/n
+	return max(whole+rest/n, 1)
 }
 
 func sortSteps(steps []Step) {

@@ -7,20 +7,49 @@ import (
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 )
 
-var anyReadyServer = []*allocation.GameServerSelector{{}}
+// want is a selector laid out in slices. It is tested against every offer of every cluster,
+// and ranging over its maps each time would take most of a plan's time.
+type want struct {
+	state           allocation.GameServerSelector_GameServerState
+	labels          []label
+	expressions     []*allocation.LabelMatchExpressions
+	counters, lists []need
+}
+
+type label struct{ key, value string }
+
+type need struct {
+	key  string
+	room int64
+}
+
+func newWants(selectors []*allocation.GameServerSelector) []want {
+	wants := make([]want, max(len(selectors), 1)) // the zero want is any Ready server
+	for i, selector := range selectors {
+		w := &wants[i]
+		w.state, w.expressions = selector.GetGameServerState(), selector.GetMatchExpressions()
+		for key, value := range selector.GetMatchLabels() {
+			w.labels = append(w.labels, label{key, value})
+		}
+		for key, counter := range selector.GetCounters() {
+			w.counters = append(w.counters, need{key, counter.GetMinAvailable()})
+		}
+		for key, list := range selector.GetLists() {
+			w.lists = append(w.lists, need{key, list.GetMinAvailable()})
+		}
+	}
+	return wants
+}
 
 // room estimates how many of a cluster's servers match. It is 0 only if none can.
-func room(capacity *peerv1.Capacity, selectors []*allocation.GameServerSelector) int {
+func room(capacity *peerv1.Capacity, wants []want) int {
 	if capacity == nil {
 		return 1
 	}
-	if len(selectors) == 0 {
-		selectors = anyReadyServer
-	}
 	servers := 0
 	for _, offer := range capacity.GetOffers() {
-		for _, selector := range selectors {
-			if mayMatch(offer, selector) {
+		for i := range wants {
+			if mayMatch(offer, &wants[i]) {
 				servers += int(offer.GetServers())
 				break
 			}
@@ -32,31 +61,21 @@ func room(capacity *peerv1.Capacity, selectors []*allocation.GameServerSelector)
 	return servers
 }
 
-func mayMatch(offer *peerv1.Offer, selector *allocation.GameServerSelector) bool {
-	if offer.GetState() != selector.GetGameServerState() {
+func mayMatch(offer *peerv1.Offer, w *want) bool {
+	if offer.GetState() != w.state {
 		return false
 	}
-	for key, value := range selector.GetMatchLabels() {
-		if !mayHaveLabel(offer, key, value) {
+	for _, l := range w.labels {
+		if !mayHaveLabel(offer, l.key, l.value) {
 			return false
 		}
 	}
-	for _, expression := range selector.GetMatchExpressions() {
+	for _, expression := range w.expressions {
 		if !maySatisfy(offer, expression) {
 			return false
 		}
 	}
-	for key, counter := range selector.GetCounters() {
-		if !mayHaveRoom(offer, offer.GetCounters(), key, counter.GetMinAvailable()) {
-			return false
-		}
-	}
-	for key, list := range selector.GetLists() {
-		if !mayHaveRoom(offer, offer.GetLists(), key, list.GetMinAvailable()) {
-			return false
-		}
-	}
-	return true
+	return mayHaveRoom(offer, offer.GetCounters(), w.counters) && mayHaveRoom(offer, offer.GetLists(), w.lists)
 }
 
 func findLabel(offer *peerv1.Offer, key string) *peerv1.LabelValues {
@@ -93,11 +112,12 @@ func maySatisfy(offer *peerv1.Offer, expression *allocation.LabelMatchExpression
 	return true
 }
 
-func mayHaveRoom(offer *peerv1.Offer, rooms []*peerv1.Room, key string, wanted int64) bool {
-	for _, room := range rooms {
-		if room.GetKey() == key {
-			return wanted == 0 || room.GetMost() >= wanted
+func mayHaveRoom(offer *peerv1.Offer, rooms []*peerv1.Room, needs []need) bool {
+	for _, n := range needs {
+		i := slices.IndexFunc(rooms, func(room *peerv1.Room) bool { return room.GetKey() == n.key })
+		if i < 0 && !offer.GetMoreRooms() || i >= 0 && n.room > max(rooms[i].GetMost(), 0) {
+			return false
 		}
 	}
-	return offer.GetMoreRooms()
+	return true
 }
