@@ -1,0 +1,61 @@
+package federation
+
+import (
+	"crypto/sha256"
+	"hash/maphash"
+
+	"google.golang.org/protobuf/proto"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/billet-project/billet/api/allocation"
+	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/api/claim"
+)
+
+// Key and request digests are stored in claim records, so how they are made can never change.
+
+func keyDigest(namespace, key string) claim.ID { return digest([]byte(namespace + "/" + key)) }
+
+// requestDigest covers which server is wanted and what is written on it. It leaves out what only
+// steers the search (policies, latencies, waiting), which a retry may well have changed.
+func requestDigest(request *billetv1.AllocateRequest) claim.ID {
+	what := wanted(request.GetAllocation(), "")
+	if proto.Size(what.GetMetadata()) == 0 {
+		what.Metadata = nil
+	}
+	if selectors := what.GetGameServerSelectors(); len(selectors) == 1 && proto.Size(selectors[0]) == 0 {
+		what.GameServerSelectors = nil
+	}
+	return digest(encode(what))
+}
+
+func digest(content []byte) claim.ID {
+	sum := sha256.Sum256(content)
+	return claim.ID(sum[:len(claim.ID{})])
+}
+
+var selectorSeed = maphash.MakeSeed()
+
+func hashSelectors(request *allocation.AllocationRequest) uint64 {
+	return maphash.Bytes(selectorSeed, encode(&allocation.AllocationRequest{GameServerSelectors: request.GetGameServerSelectors()}))
+}
+
+func encode(request *allocation.AllocationRequest) []byte {
+	content, _ := proto.MarshalOptions{Deterministic: true}.Marshal(request) // it was decoded, so it encodes
+	return content
+}
+
+// policySelector is nil when every policy applies.
+func policySelector(request *billetv1.AllocateRequest) (labels.Selector, error) {
+	selector := &metav1.LabelSelector{MatchLabels: request.GetAllocation().GetMultiClusterSetting().GetPolicySelector().GetMatchLabels()}
+	for _, expression := range request.GetPolicyExpressions() {
+		selector.MatchExpressions = append(selector.MatchExpressions, metav1.LabelSelectorRequirement{
+			Key: expression.GetKey(), Operator: metav1.LabelSelectorOperator(expression.GetOperator().String()), Values: expression.GetValues(),
+		})
+	}
+	if len(selector.MatchLabels)+len(selector.MatchExpressions) == 0 {
+		return nil, nil
+	}
+	return metav1.LabelSelectorAsSelector(selector)
+}

@@ -1,0 +1,234 @@
+// Package federation carries out a request's plan: it asks the clusters that
+// the policies allow, in order and within one deadline, until one gives a
+// server. A key gets the same server again, and a server that nobody was told
+// about is taken back.
+package federation
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
+	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/cluster"
+	"github.com/billet-project/billet/federation/internal/health"
+	"github.com/billet-project/billet/federation/internal/home"
+	"github.com/billet-project/billet/federation/internal/queue"
+	"github.com/billet-project/billet/federation/internal/replicas"
+	"github.com/billet-project/billet/federation/internal/routes"
+	"github.com/billet-project/billet/federation/internal/takeback"
+	"github.com/billet-project/billet/internal/certs"
+)
+
+// watchGrace lets peers move their streams to another replica before this one ends them.
+const watchGrace = 2 * time.Second
+
+// Options configure a Federation. Only Config is required.
+type Options struct {
+	Config *rest.Config
+	// ClusterName is this cluster's name in policies. Unset, only a policy without endpoints is local.
+	ClusterName string
+	// Namespace holds the allocator's own records. Unset, it is "default".
+	Namespace string
+	// Namespaces are the ones served. Unset, all are.
+	Namespaces []string
+	// Identity is presented and trusted for policies without a Secret.
+	Identity *certs.Source
+	// AttemptTimeout bounds an attempt whose policy has no timeout. Unset, it is 10 s.
+	AttemptTimeout time.Duration
+	// TotalTimeout bounds a request, apart from any time it asks to wait. Unset, it is 30 s.
+	TotalTimeout time.Duration
+	// GossipAddr is the host:port on which replicas meet. Unset, this replica is alone.
+	GossipAddr string
+	// GossipJoin lists other replicas as host:port, or as service/NAME for the Pods behind a Service.
+	GossipJoin []string
+	// ReplicaPort takes the calls that replicas forward. Unset, any free port does.
+	ReplicaPort int
+	// MaxInFlight bounds the requests being served, and four times as many may wait. Unset, it is 1024.
+	MaxInFlight int
+	// KeepUnclaimed switches taking back off, for games that start a match on allocation alone.
+	KeepUnclaimed bool
+	// RetryGrace is how long a take-back waits for a retry with the key. Unset, it is 30 s.
+	RetryGrace time.Duration
+	// LongAllocated is when a server counts as Allocated for unusually long. Unset, the pool decides.
+	LongAllocated time.Duration
+	Logger        *slog.Logger
+}
+
+// Federation is one allocator replica.
+type Federation struct {
+	options   Options
+	name      string
+	client    dynamic.Interface
+	pool      *cluster.Pool
+	group     *replicas.Group
+	home      *home.Home
+	directory *routes.Directory
+	ledger    *takeback.Ledger
+	waiters   *queue.Queue
+	retries   health.Budget
+	keys      keyTable
+	metrics   instruments
+
+	inFlight atomic.Int64
+	ready    chan struct{}
+	draining chan struct{}
+	drain    func()
+}
+
+// New prepares a Federation. It serves once Run has loaded it.
+func New(options Options) (*Federation, error) {
+	if options.Config == nil {
+		return nil, errors.New("federation.Options.Config is nil; give the API server's configuration")
+	}
+	options.Logger = cmp.Or(options.Logger, slog.Default())
+	options.Namespace = cmp.Or(options.Namespace, metav1.NamespaceDefault)
+	options.AttemptTimeout = cmp.Or(options.AttemptTimeout, 10*time.Second)
+	options.TotalTimeout = cmp.Or(options.TotalTimeout, 30*time.Second)
+	options.RetryGrace = cmp.Or(options.RetryGrace, 30*time.Second)
+	options.MaxInFlight = cmp.Or(options.MaxInFlight, 1024)
+	if options.Identity == nil {
+		options.Identity = certs.NewSource("no identity", options.Logger)
+	}
+	f := &Federation{
+		options: options, name: cmp.Or(options.ClusterName, "local"), waiters: queue.New(4 * options.MaxInFlight),
+		ready: make(chan struct{}), draining: make(chan struct{}),
+	}
+	if err := f.assemble(); err != nil {
+		return nil, err
+	}
+	f.drain = sync.OnceFunc(func() {
+		f.group.Leave()
+		close(f.draining)
+		time.AfterFunc(watchGrace, f.home.EndWatches)
+	})
+	return f, nil
+}
+
+func (f *Federation) assemble() error {
+	o := f.options
+	typed, err := kubernetes.NewForConfig(o.Config)
+	if err != nil {
+		return fmt.Errorf("preparing the API client: %w", err)
+	}
+	if f.client, err = dynamic.NewForConfig(o.Config); err != nil {
+		return fmt.Errorf("preparing the API client: %w", err)
+	}
+	if f.pool, err = cluster.New(cluster.Options{
+		Config: o.Config, Namespaces: o.Namespaces, KeepUnclaimed: o.KeepUnclaimed, LongAllocated: o.LongAllocated, Logger: o.Logger,
+	}); err != nil {
+		return err
+	}
+	if f.group, err = replicas.New(replicas.Config{
+		Addr: o.GossipAddr, Join: o.GossipJoin, Port: o.ReplicaPort, Client: typed, Namespace: o.Namespace, Logger: o.Logger,
+		Register: func(server grpc.ServiceRegistrar) {
+			peerv1.RegisterPeerServer(server, f.home.Direct())
+			billetv1.RegisterAllocatorServer(server, service{Federation: f, forwarded: true})
+		},
+	}); err != nil {
+		return err
+	}
+	f.home = home.New(o.ClusterName, f.pool, f.group)
+	f.directory = routes.NewDirectory(routes.Config{
+		Client: f.client, Namespaces: o.Namespaces, ClusterName: o.ClusterName, Identity: o.Identity,
+		Home: f.home, OnChange: f.waiters.Wake, Logger: o.Logger,
+	})
+	f.ledger = takeback.New(takeback.Config{
+		ConfigMaps: typed.CoreV1().ConfigMaps(o.Namespace),
+		Watch:      f.client.Resource(corev1.SchemeGroupVersion.WithResource("configmaps")).Namespace(o.Namespace),
+		Deliver:    f.deliverTakeBack, Leads: f.leads, Logger: o.Logger,
+	})
+	f.metrics, err = newInstruments()
+	return err
+}
+
+// Run keeps the Federation current until ctx ends. Stop the servers that call it first.
+func (f *Federation) Run(ctx context.Context) error {
+	tasks, ctx := errgroup.WithContext(ctx)
+	start := func(task func(context.Context)) { tasks.Go(func() error { task(ctx); return nil }) }
+	tasks.Go(func() error { return f.pool.Run(ctx) })
+	start(f.directory.Run)
+	start(f.waiters.Run)
+	if closed(ctx, f.pool.Synced()) && closed(ctx, f.directory.Loaded()) {
+		// A replica joins, and so takes on namespaces, only once it knows what the others know.
+		tables, _ := f.directory.Tables()
+		for _, table := range tables {
+			settle(ctx, table)
+		}
+		tasks.Go(func() error { return f.group.Run(ctx) })
+		start(f.ledger.Run)
+		tasks.Go(func() error { return f.reportGauges(ctx) })
+		if closed(ctx, f.group.Joined()) {
+			close(f.ready)
+			start(f.writeStatuses)
+		}
+	}
+	return tasks.Wait()
+}
+
+// Ready says why the Federation cannot serve yet, or returns nil.
+func (f *Federation) Ready() error {
+	switch {
+	case isClosed(f.ready):
+		return nil
+	case !isClosed(f.pool.Synced()):
+		return errors.New("still loading game servers; if this lasts, check that the CRDs are installed and the allocator may list them")
+	case !isClosed(f.directory.Loaded()):
+		return errors.New("still loading policies")
+	}
+	return errors.New("still connecting to other regions and replicas")
+}
+
+// Allocator serves matchmakers. Requests must be valid and canonical, as the gateway makes them.
+func (f *Federation) Allocator() billetv1.AllocatorServer { return service{Federation: f} }
+
+// Peer serves other regions, from this cluster alone.
+func (f *Federation) Peer() peerv1.PeerServer { return f.home }
+
+// Drain hands this replica's work to the others, and returns at once. It goes on serving until Run ends.
+func (f *Federation) Drain() { f.drain() }
+
+// leads reports whether this replica does the chores that one must do for all.
+func (f *Federation) leads() bool { return len(f.group.Ahead("")) == 0 }
+
+// settle waits until every connection of a table has succeeded or failed, so that its keys are known.
+func settle(ctx context.Context, table *routes.Table) {
+	for _, route := range table.Routes {
+		for _, door := range route.Doors {
+			door.Settled(ctx)
+		}
+	}
+}
+
+// closed waits for c, and reports whether it closed before ctx ended.
+func closed(ctx context.Context, c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func isClosed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,188 @@
+// Package replicas lets one cluster's allocators find each other, and agree on an owner for each namespace.
+// Nothing rests on that agreement but speed and tidiness: claims stay correct when it is wrong.
+package replicas
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"crypto/tls"
+	"log/slog"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/memberlist"
+	"google.golang.org/grpc"
+	"k8s.io/client-go/kubernetes"
+
+	"github.com/billet-project/billet/federation/internal/link"
+)
+
+const (
+	pulse = 250 * time.Millisecond
+	// A replica that was stopped for this long may have been stood in for.
+	longPause = time.Second
+)
+
+// Config says how to meet the other replicas.
+type Config struct {
+	// Addr is the host:port to gossip on. Empty means that this replica is alone.
+	Addr string
+	// Join lists host:port addresses, or service/NAME for the Pods behind a Service in Namespace.
+	Join []string
+	// Port takes forwarded calls. Zero picks any.
+	Port      int
+	Client    kubernetes.Interface
+	Namespace string
+	// Register adds the services that other replicas call.
+	Register func(grpc.ServiceRegistrar)
+	Logger   *slog.Logger
+}
+
+// Group is this replica's view of the others.
+type Group struct {
+	config Config
+	self   string
+	addr   *net.TCPAddr
+	joined chan struct{}
+	leave  chan struct{}
+	tls    *tls.Config
+
+	mu        sync.Mutex
+	others    map[string]member
+	retired   []*link.Link
+	epoch     uint64
+	lastPulse time.Time
+}
+
+type member struct {
+	endpoint string
+	link     *link.Link
+}
+
+// Joined is closed after the first try at joining, whatever came of it.
+func (g *Group) Joined() <-chan struct{} { return g.joined }
+
+// Leave hands this replica's namespaces to the others. It must be called at most once.
+func (g *Group) Leave() { close(g.leave) }
+
+func (g *Group) leaving() bool {
+	select {
+	case <-g.leave:
+		return true
+	default:
+		return false
+	}
+}
+
+// Ahead returns the reachable replicas with a better right to a namespace than this one, best first.
+// None means that this replica is its owner.
+func (g *Group) Ahead(namespace string) []*link.Link {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if len(g.others) == 0 {
+		return nil
+	}
+	names := []string{g.self}
+	for name, other := range g.others {
+		if other.link.View().Phase != link.Down {
+			names = append(names, name)
+		}
+	}
+	var ahead []*link.Link
+	for _, name := range rank(names, namespace) {
+		if name != g.self {
+			ahead = append(ahead, g.others[name].link)
+		} else if !g.leaving() {
+			break
+		}
+	}
+	return ahead
+}
+
+// rank is rendezvous hashing: a replica that comes or goes moves only its own namespaces.
+func rank(names []string, namespace string) []string {
+	slices.SortFunc(names, func(a, b string) int {
+		left, right := sha256.Sum256([]byte(a+"/"+namespace)), sha256.Sum256([]byte(b+"/"+namespace))
+		return bytes.Compare(left[:], right[:])
+	})
+	return names
+}
+
+// Names lists the replicas, this one included.
+func (g *Group) Names() []string {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	names := append(slices.Collect(maps.Keys(g.others)), g.self)
+	slices.Sort(names)
+	return names
+}
+
+// Epoch changes whenever another replica may have been serving this one's namespaces.
+// It is 0 for a replica that has always been alone.
+func (g *Group) Epoch() uint64 {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	now := time.Now()
+	if g.epoch > 0 && now.Sub(g.lastPulse) > longPause {
+		g.epoch++
+	}
+	g.lastPulse = now
+	return g.epoch
+}
+
+func (g *Group) newEpoch() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.epoch++
+}
+
+// observe notes that a replica has come, changed or gone. memberlist calls it under its own lock.
+func (g *Group) observe(node *memberlist.Node, present bool) {
+	if node.Name == g.self {
+		return
+	}
+	endpoint := net.JoinHostPort(node.Addr.String(), string(node.Meta))
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	known, wasPresent := g.others[node.Name]
+	if present == wasPresent && (!present || known.endpoint == endpoint) {
+		return
+	}
+	g.epoch++
+	if wasPresent {
+		delete(g.others, node.Name)
+		g.retired = append(g.retired, known.link)
+	}
+	if present {
+		g.others[node.Name] = member{endpoint: endpoint, link: link.Open(link.Config{
+			Endpoint: endpoint, TLS: g.tls, OnChange: g.newEpoch, Logger: g.config.Logger.With("replica", node.Name),
+		})}
+	}
+	g.config.Logger.Info("replicas changed", "replica", node.Name, "present", present, "replicas", len(g.others)+1)
+}
+
+// closeLinks closes the links to replicas that have left, once their calls are done, or else all of them.
+func (g *Group) closeLinks(all bool) {
+	var done []*link.Link
+	g.mu.Lock()
+	if all {
+		for _, other := range g.others {
+			done = append(done, other.link)
+		}
+		clear(g.others)
+	}
+	g.retired = slices.DeleteFunc(g.retired, func(l *link.Link) bool {
+		if all || !l.Busy() {
+			done = append(done, l)
+			return true
+		}
+		return false
+	})
+	g.mu.Unlock()
+	for _, l := range done {
+		l.Close()
+	}
+}
