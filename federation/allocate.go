@@ -191,7 +191,7 @@ func (c *call) askInOrder(ctx context.Context, table *routes.Table, plan policy.
 		route, rest := &table.Routes[step.Index], steps[i+1:]
 		someFull := c.any(func(v verdict) bool { return v.outcome == billetv1.Outcome_FULL })
 		switch {
-		case ctx.Err() != nil || c.refusal != nil:
+		case ctx.Err() != nil || c.refusal != nil || c.keyCluster != "":
 			return nil
 		case step.Outlook == policy.Broken, step.Outlook == policy.Down && someFull:
 			c.skip(route) // when no live cluster has answered, even those set aside are tried

@@ -112,6 +112,9 @@ func (c *call) attempt(ctx context.Context, route *routes.Route, door *routes.Do
 	case v.refusal == billetv1.Failure_KEY_MISMATCH:
 		c.refusal = c.fail(codes.FailedPrecondition, v.refusal,
 			"key: it already holds a server in cluster %q for a different request; repeat that request, or use a new key", route.Cluster)
+	case reply.GetReplayed() != nil: // the key is held there, so no other cluster may be asked
+		c.keyCluster = route.Cluster
+		c.keys.remember(c.key, place(route), reply.GetReplayed())
 	}
 	return nil, v
 }
