@@ -16,3 +16,4 @@ generate:
 	controller-gen object paths=./api/...
 	controller-gen crd:generateEmbeddedObjectMeta=true paths="./api/...;./internal/crdgen/pod" output:stdout | go run ./internal/crdgen api/crds/crds.yaml
 	buf generate api/proto --template api/proto/buf.gen.yaml
+	buf generate --template api/openapi/buf.gen.yaml

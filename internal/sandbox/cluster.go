@@ -36,6 +36,8 @@ type ClusterOptions struct {
 	Manifest []byte
 	// Progress is told of slow first-time work. Nil means standard error.
 	Progress io.Writer
+	// APIServerArgs are added to kube-apiserver's flags.
+	APIServerArgs []string
 }
 
 // Cluster is a real kube-apiserver and its etcd, with no nodes and no controllers.
@@ -76,7 +78,7 @@ func StartCluster(ctx context.Context, options ClusterOptions) (*Cluster, error)
 		return nil, err
 	}
 	c := &Cluster{dir: dir}
-	if err = c.start(ctx, binary); err == nil {
+	if err = c.start(ctx, binary, options.APIServerArgs); err == nil {
 		err = c.Apply(ctx, options.Manifest)
 	}
 	if err != nil {
@@ -86,7 +88,7 @@ func StartCluster(ctx context.Context, options ClusterOptions) (*Cluster, error)
 	return c, nil
 }
 
-func (c *Cluster) start(ctx context.Context, binary string) error {
+func (c *Cluster) start(ctx context.Context, binary string, moreArgs []string) error {
 	taken, err := c.ports.Take(3)
 	if err != nil {
 		return err
@@ -99,7 +101,7 @@ func (c *Cluster) start(ctx context.Context, binary string) error {
 		return err
 	}
 	log := c.logPath("kube-apiserver")
-	c.APIServer, err = proc.Start(proc.Spec{Path: binary, Log: log, Args: []string{
+	c.APIServer, err = proc.Start(proc.Spec{Path: binary, Log: log, Args: append([]string{
 		"--etcd-servers=http://" + ports.Addr(etcdPort),
 		"--secure-port=" + strconv.Itoa(port),
 		// Even Service addresses are on loopback, so nothing the API server is asked to call is elsewhere.
@@ -116,7 +118,7 @@ func (c *Cluster) start(ctx context.Context, binary string) error {
 		"--service-account-signing-key-file=" + c.path("accounts.key"),
 		// Nothing here would lift the taint that this plugin puts on new Nodes.
 		"--disable-admission-plugins=TaintNodesByCondition",
-	}})
+	}, moreArgs...)})
 	if err != nil {
 		return err
 	}
