@@ -1,18 +1,39 @@
 # Static binaries run in any image, and one set of flags keeps one build cache.
 export CGO_ENABLED := 0
-TOOLS := $(CURDIR)/.tools/bin
-export PATH := $(PATH):$(TOOLS)
+
+# Most tests wait on other processes, so more of them can run at once than there are cores.
+# They also build and start programs, which Go's test cache cannot see.
+GO_TEST := go test -count=1 -parallel 8 -timeout 15m
+PRODUCT := ./api/... ./client/... ./cluster/... ./controller/... ./federation/... ./gateway/... ./policy/... ./sidecar/...
 
 .PHONY: build
 build:
+	@echo "Building (the first time takes a few minutes)"
 	go build -o bin/ ./cmd/...
 
 .PHONY: test
 test:
-	go test ./...
+	$(GO_TEST) ./...
+
+# Needs a C compiler.
+.PHONY: test-race
+test-race:
+	CGO_ENABLED=1 $(GO_TEST) -race $(PRODUCT)
+
+.PHONY: lint
+lint:
+	go vet ./...
+	"$$(hack/tool golangci-lint)" run ./...
+
+.PHONY: generators
+generators:
+	GOBIN="$(CURDIR)/.tools" go -C tools install tool
+	ln -sf "$$(hack/tool buf)" .tools/buf
 
 .PHONY: generate
-generate:
+generate: export PATH := $(CURDIR)/.tools:$(PATH)
+generate: SHELL := bash -o pipefail
+generate: generators
 	controller-gen object paths=./api/...
 	controller-gen crd:generateEmbeddedObjectMeta=true paths="./api/...;./internal/crdgen/pod" output:stdout | go run ./internal/crdgen api/crds/crds.yaml
 	buf generate api/proto --template api/proto/buf.gen.yaml
