@@ -4,10 +4,20 @@ package crds
 
 import _ "embed"
 
-//go:embed crds.yaml
-var definitions string
+var (
+	//go:embed crds.yaml
+	definitions string
+	//go:embed admission/templates.yaml
+	templates string
+	//go:embed admission/sets.yaml
+	sets string
+	//go:embed admission/allocation-policies.yaml
+	allocationPolicies string
+	//go:embed admission/sidecars.yaml
+	sidecars string
+)
 
 // Manifest returns the CRDs, then the admission policies and their bindings, as multi-document YAML.
 func Manifest() []byte {
-	return []byte(definitions)
+	return []byte(definitions + templates + sets + allocationPolicies + sidecars)
 }

@@ -5377,8 +5377,68 @@ spec:
                                 wasm:
                                   description: Wasm is Agones's alpha policy, which
                                     Billet does not implement.
+                                  properties:
+                                    config:
+                                      additionalProperties:
+                                        type: string
+                                      type: object
+                                    from:
+                                      description: WasmSource is where Agones fetches
+                                        a module.
+                                      properties:
+                                        url:
+                                          description: Webhook asks an HTTP service
+                                            how many replicas to run.
+                                          properties:
+                                            caBundle:
+                                              description: CABundle is the PEM to
+                                                trust instead of the system's roots.
+                                                It makes a service be called over
+                                                HTTPS.
+                                              format: byte
+                                              type: string
+                                            service:
+                                              description: Service is a Kubernetes
+                                                Service that answers a webhook.
+                                              properties:
+                                                name:
+                                                  pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                                  type: string
+                                                namespace:
+                                                  description: Namespace is "default"
+                                                    when empty.
+                                                  pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
+                                                  type: string
+                                                path:
+                                                  type: string
+                                                port:
+                                                  description: Port is 8000 when unset.
+                                                  format: int32
+                                                  maximum: 65535
+                                                  minimum: 0
+                                                  type: integer
+                                              required:
+                                              - name
+                                              - namespace
+                                              type: object
+                                            url:
+                                              maxLength: 2048
+                                              type: string
+                                              x-kubernetes-validations:
+                                              - message: must be an http:// or https://
+                                                  URL
+                                                rule: isURL(self) && self.matches('^(?i)https?://[^/]')
+                                          type: object
+                                          x-kubernetes-validations:
+                                          - fieldPath: .url
+                                            message: set exactly one of url and service
+                                            rule: has(self.url) != has(self.service)
+                                      type: object
+                                    function:
+                                      type: string
+                                    hash:
+                                      type: string
                                   type: object
-                                  x-kubernetes-preserve-unknown-fields: true
                                 webhook:
                                   description: Webhook asks an HTTP service how many
                                     replicas to run.
@@ -5471,8 +5531,65 @@ spec:
                         wasm:
                           description: Wasm is Agones's alpha policy, which Billet
                             does not implement.
+                          properties:
+                            config:
+                              additionalProperties:
+                                type: string
+                              type: object
+                            from:
+                              description: WasmSource is where Agones fetches a module.
+                              properties:
+                                url:
+                                  description: Webhook asks an HTTP service how many
+                                    replicas to run.
+                                  properties:
+                                    caBundle:
+                                      description: CABundle is the PEM to trust instead
+                                        of the system's roots. It makes a service
+                                        be called over HTTPS.
+                                      format: byte
+                                      type: string
+                                    service:
+                                      description: Service is a Kubernetes Service
+                                        that answers a webhook.
+                                      properties:
+                                        name:
+                                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                          type: string
+                                        namespace:
+                                          description: Namespace is "default" when
+                                            empty.
+                                          pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
+                                          type: string
+                                        path:
+                                          type: string
+                                        port:
+                                          description: Port is 8000 when unset.
+                                          format: int32
+                                          maximum: 65535
+                                          minimum: 0
+                                          type: integer
+                                      required:
+                                      - name
+                                      - namespace
+                                      type: object
+                                    url:
+                                      maxLength: 2048
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: must be an http:// or https:// URL
+                                        rule: isURL(self) && self.matches('^(?i)https?://[^/]')
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - fieldPath: .url
+                                    message: set exactly one of url and service
+                                    rule: has(self.url) != has(self.service)
+                              type: object
+                            function:
+                              type: string
+                            hash:
+                              type: string
                           type: object
-                          x-kubernetes-preserve-unknown-fields: true
                         webhook:
                           description: Webhook asks an HTTP service how many replicas
                             to run.
@@ -5866,8 +5983,67 @@ spec:
                           wasm:
                             description: Wasm is Agones's alpha policy, which Billet
                               does not implement.
+                            properties:
+                              config:
+                                additionalProperties:
+                                  type: string
+                                type: object
+                              from:
+                                description: WasmSource is where Agones fetches a
+                                  module.
+                                properties:
+                                  url:
+                                    description: Webhook asks an HTTP service how
+                                      many replicas to run.
+                                    properties:
+                                      caBundle:
+                                        description: CABundle is the PEM to trust
+                                          instead of the system's roots. It makes
+                                          a service be called over HTTPS.
+                                        format: byte
+                                        type: string
+                                      service:
+                                        description: Service is a Kubernetes Service
+                                          that answers a webhook.
+                                        properties:
+                                          name:
+                                            pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                            type: string
+                                          namespace:
+                                            description: Namespace is "default" when
+                                              empty.
+                                            pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
+                                            type: string
+                                          path:
+                                            type: string
+                                          port:
+                                            description: Port is 8000 when unset.
+                                            format: int32
+                                            maximum: 65535
+                                            minimum: 0
+                                            type: integer
+                                        required:
+                                        - name
+                                        - namespace
+                                        type: object
+                                      url:
+                                        maxLength: 2048
+                                        type: string
+                                        x-kubernetes-validations:
+                                        - message: must be an http:// or https://
+                                            URL
+                                          rule: isURL(self) && self.matches('^(?i)https?://[^/]')
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - fieldPath: .url
+                                      message: set exactly one of url and service
+                                      rule: has(self.url) != has(self.service)
+                                type: object
+                              function:
+                                type: string
+                              hash:
+                                type: string
                             type: object
-                            x-kubernetes-preserve-unknown-fields: true
                           webhook:
                             description: Webhook asks an HTTP service how many replicas
                               to run.
@@ -5957,8 +6133,64 @@ spec:
                   wasm:
                     description: Wasm is Agones's alpha policy, which Billet does
                       not implement.
+                    properties:
+                      config:
+                        additionalProperties:
+                          type: string
+                        type: object
+                      from:
+                        description: WasmSource is where Agones fetches a module.
+                        properties:
+                          url:
+                            description: Webhook asks an HTTP service how many replicas
+                              to run.
+                            properties:
+                              caBundle:
+                                description: CABundle is the PEM to trust instead
+                                  of the system's roots. It makes a service be called
+                                  over HTTPS.
+                                format: byte
+                                type: string
+                              service:
+                                description: Service is a Kubernetes Service that
+                                  answers a webhook.
+                                properties:
+                                  name:
+                                    pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                                    type: string
+                                  namespace:
+                                    description: Namespace is "default" when empty.
+                                    pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
+                                    type: string
+                                  path:
+                                    type: string
+                                  port:
+                                    description: Port is 8000 when unset.
+                                    format: int32
+                                    maximum: 65535
+                                    minimum: 0
+                                    type: integer
+                                required:
+                                - name
+                                - namespace
+                                type: object
+                              url:
+                                maxLength: 2048
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be an http:// or https:// URL
+                                  rule: isURL(self) && self.matches('^(?i)https?://[^/]')
+                            type: object
+                            x-kubernetes-validations:
+                            - fieldPath: .url
+                              message: set exactly one of url and service
+                              rule: has(self.url) != has(self.service)
+                        type: object
+                      function:
+                        type: string
+                      hash:
+                        type: string
                     type: object
-                    x-kubernetes-preserve-unknown-fields: true
                   webhook:
                     description: Webhook asks an HTTP service how many replicas to
                       run.

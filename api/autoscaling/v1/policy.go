@@ -2,7 +2,6 @@ package v1
 
 import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
@@ -69,7 +68,7 @@ type BasicPolicy struct {
 	List    *CapacityBuffer `json:"list,omitempty"`
 	Webhook *Webhook        `json:"webhook,omitempty"`
 	// Wasm is Agones's alpha policy, which Billet does not implement.
-	Wasm *runtime.RawExtension `json:"wasm,omitempty"`
+	Wasm *Wasm `json:"wasm,omitempty"`
 }
 
 // Buffer keeps spare servers beyond the Allocated ones.
@@ -124,6 +123,19 @@ type Webhook struct {
 	Service *Service `json:"service,omitempty"`
 	// CABundle is the PEM to trust instead of the system's roots. It makes a service be called over HTTPS.
 	CABundle []byte `json:"caBundle,omitempty"`
+}
+
+// Wasm is kept so that an autoscaler stored by Agones can still be read and updated.
+type Wasm struct {
+	From     WasmSource        `json:"from,omitzero"`
+	Function string            `json:"function,omitempty"`
+	Config   map[string]string `json:"config,omitempty"`
+	Hash     string            `json:"hash,omitempty"`
+}
+
+// WasmSource is where Agones fetches a module.
+type WasmSource struct {
+	URL *Webhook `json:"url,omitempty"`
 }
 
 // Service is a Kubernetes Service that answers a webhook.
