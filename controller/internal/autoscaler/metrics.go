@@ -1,0 +1,75 @@
+package autoscaler
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
+)
+
+type gauges struct {
+	current, desired, able, limited, limits, size metric.Int64ObservableGauge
+}
+
+// reportMetrics reads the cache at each scrape until ctx ends, so a deleted autoscaler's series vanish.
+func reportMetrics(ctx context.Context, cache client.Reader) error {
+	meter := otel.Meter("github.com/billet-project/billet/controller")
+	var all []metric.Observable
+	var failed error
+	declare := func(name, help string) metric.Int64ObservableGauge {
+		instrument, err := meter.Int64ObservableGauge(name, metric.WithDescription(help))
+		all, failed = append(all, instrument), errors.Join(failed, err)
+		return instrument
+	}
+	g := gauges{
+		current: declare("agones_fleet_autoscalers_current_replicas_count", "Replicas that the autoscaler's Fleet has"),
+		desired: declare("agones_fleet_autoscalers_desired_replicas_count", "Replicas that the autoscaler asks for"),
+		able:    declare("agones_fleet_autoscalers_able_to_scale", "1 unless the Fleet is missing or the policy fails"),
+		limited: declare("agones_fleet_autoscalers_limited", "1 while a minimum or maximum decides the replicas"),
+		limits:  declare("agones_fleet_autoscalers_buffer_limits", "Least and most replicas of a Buffer policy"),
+		size:    declare("agones_fleet_autoscalers_buffer_size", "Spare servers of a Buffer policy, as a count or percentage"),
+	}
+	registration, err := meter.RegisterCallback(func(ctx context.Context, observer metric.Observer) error {
+		var list autoscalingv1.FleetAutoscalerList
+		err := cache.List(ctx, &list, client.UnsafeDisableDeepCopy)
+		for i := range list.Items {
+			g.observe(observer, &list.Items[i])
+		}
+		return err
+	}, all...)
+	if err := errors.Join(failed, err); err != nil {
+		return fmt.Errorf("declaring the autoscaler's metrics: %w", err)
+	}
+	<-ctx.Done()
+	return registration.Unregister()
+}
+
+func (g gauges) observe(observer metric.Observer, scaler *autoscalingv1.FleetAutoscaler) {
+	labels := metric.WithAttributes(
+		attribute.String("name", scaler.Name), attribute.String("fleet_name", scaler.Spec.FleetName), attribute.String("namespace", scaler.Namespace))
+	ofType := func(name string) metric.ObserveOption { return metric.WithAttributes(attribute.String("type", name)) }
+	bit := map[bool]int64{true: 1}
+
+	observer.ObserveInt64(g.current, int64(scaler.Status.CurrentReplicas), labels)
+	observer.ObserveInt64(g.desired, int64(scaler.Status.DesiredReplicas), labels)
+	observer.ObserveInt64(g.able, bit[scaler.Status.AbleToScale], labels)
+	observer.ObserveInt64(g.limited, bit[scaler.Status.ScalingLimited], labels)
+
+	buffer := scaler.Spec.Policy.Buffer
+	if buffer == nil {
+		return
+	}
+	observer.ObserveInt64(g.limits, int64(buffer.MinReplicas), labels, ofType("min"))
+	observer.ObserveInt64(g.limits, int64(buffer.MaxReplicas), labels, ofType("max"))
+	if size, err := parseBufferSize(buffer.BufferSize); err == nil && size.percent {
+		observer.ObserveInt64(g.size, size.value, labels, ofType("percentage"))
+	} else if err == nil {
+		observer.ObserveInt64(g.size, size.value, labels, ofType("count"))
+	}
+}

@@ -1,0 +1,89 @@
+package autoscaler
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+	_ "time/tzdata" // the image has no zone files
+
+	"github.com/robfig/cron/v3"
+
+	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
+)
+
+// headStart opens each period early, as Agones does, so that its servers are Ready when it begins.
+const headStart = 90 * time.Second
+
+// timetable is a parsed schedule. A zero start or end is open; without periods it never pauses.
+type timetable struct {
+	start, end time.Time
+	periods    cron.Schedule
+	zone       *time.Location
+	length     time.Duration
+}
+
+// parseTimetable's errors start with the field's path within the schedule.
+func parseTimetable(schedule *autoscalingv1.Schedule) (timetable, error) {
+	period := schedule.ActivePeriod
+	table := timetable{start: schedule.Between.Start.Time, end: schedule.Between.End.Time}
+	var err error
+	if table.zone, err = time.LoadLocation(period.Timezone); err != nil {
+		return timetable{}, fmt.Errorf("activePeriod.timezone: %w; use an IANA name, such as Europe/Paris", err)
+	}
+	if period.Duration != "" {
+		if table.length, err = time.ParseDuration(period.Duration); err != nil {
+			return timetable{}, fmt.Errorf("activePeriod.duration: %w", err)
+		}
+	}
+	if period.StartCron == "" {
+		return table, nil
+	}
+	if strings.Contains(period.StartCron, "TZ=") {
+		return timetable{}, errors.New("activePeriod.startCron: the zone goes in timezone")
+	}
+	periods, err := cron.ParseStandard(period.StartCron)
+	if err != nil {
+		return timetable{}, fmt.Errorf("activePeriod.startCron: %w", err)
+	}
+	if periods.Next(time.Unix(0, 0)).IsZero() {
+		return timetable{}, fmt.Errorf("activePeriod.startCron: %q names a date that never comes", period.StartCron)
+	}
+	if period.Duration != "" {
+		table.periods = periods
+	}
+	return table, nil
+}
+
+func (t timetable) ended(now time.Time) bool {
+	return !t.end.IsZero() && !now.Before(t.end)
+}
+
+// at reports whether the schedule is active, and when that may next change. The zero time means never.
+func (t timetable) at(now time.Time) (active bool, until time.Time) {
+	switch {
+	case t.ended(now):
+		return false, time.Time{}
+	case now.Before(t.start):
+		return false, t.start
+	case t.periods == nil:
+		return true, t.end
+	}
+	// The first period that is not over yet.
+	begins := t.periods.Next(now.Add(-t.length).In(t.zone))
+	if begins.IsZero() {
+		return false, t.end
+	}
+	if opens := begins.Add(-headStart); now.Before(opens) {
+		return false, earliest(opens, t.end)
+	}
+	return true, earliest(begins.Add(t.length), t.end)
+}
+
+// earliest reads the zero time as never.
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}

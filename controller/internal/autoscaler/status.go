@@ -1,0 +1,110 @@
+package autoscaler
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
+)
+
+const (
+	conditionReady = "Ready"
+	// conditionValid shows a fault in any entry of a chain at once, not only when the chain reaches it.
+	conditionValid = "Valid"
+
+	maxMessageRunes = 2000
+)
+
+// report writes the status if it changed.
+func (r *reconciler) report(ctx context.Context, scaler *autoscalingv1.FleetAutoscaler, o outcome, now time.Time) error {
+	status := newStatus(scaler, o, now)
+	if equality.Semantic.DeepEqual(status, scaler.Status) {
+		return nil
+	}
+	was, is := meta.FindStatusCondition(scaler.Status.Conditions, conditionReady), meta.FindStatusCondition(status.Conditions, conditionReady)
+	scaler.Status = status
+	if err := r.client.Status().Update(ctx, scaler); apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+		return nil // the newer version is on its way to the cache, and queues the autoscaler
+	} else if err != nil {
+		return fmt.Errorf("writing the status: %w", err)
+	}
+	if was == nil || was.Reason != is.Reason {
+		slog.InfoContext(ctx, "autoscaler changed state", "namespace", scaler.Namespace, "name", scaler.Name, "reason", is.Reason, "message", is.Message)
+	}
+	return nil
+}
+
+func newStatus(scaler *autoscalingv1.FleetAutoscaler, o outcome, now time.Time) autoscalingv1.FleetAutoscalerStatus {
+	status := autoscalingv1.FleetAutoscalerStatus{
+		LastScaleTime:      scaler.Status.LastScaleTime,
+		ObservedGeneration: scaler.Generation,
+		Conditions:         slices.Clone(scaler.Status.Conditions),
+	}
+	set := func(kind string, holds bool, reason, message string) {
+		condition := metav1.Condition{
+			Type: kind, Status: metav1.ConditionFalse, Reason: reason, Message: fmt.Sprintf("%.*s", maxMessageRunes, message),
+			ObservedGeneration: scaler.Generation, LastTransitionTime: metav1.NewTime(now),
+		}
+		if holds {
+			condition.Status = metav1.ConditionTrue
+		}
+		meta.SetStatusCondition(&status.Conditions, condition)
+	}
+
+	switch o.failure.reason {
+	case "":
+		status.AbleToScale, status.CurrentReplicas, status.DesiredReplicas = true, o.current, o.replicas
+		status.ScalingLimited, status.LastAppliedPolicy = o.limited, o.applied
+		set(conditionReady, true, reasonScaling, o.explain())
+	case reasonScheduleInactive:
+		status.AbleToScale, status.CurrentReplicas, status.DesiredReplicas = true, o.current, o.current
+		set(conditionReady, true, reasonScheduleInactive, "the schedule is not active now, so the Fleet is left as it is")
+	default:
+		set(conditionReady, false, o.failure.reason, o.failure.message)
+	}
+	if o.scaled {
+		status.LastScaleTime = new(metav1.NewTime(now))
+	}
+
+	var fault noResult
+	if slices.ContainsFunc(o.steps, func(s step) bool { return errors.As(s.fault, &fault) }) {
+		set(conditionValid, false, fault.reason, fault.message)
+	} else {
+		set(conditionValid, true, reasonValidPolicy, "")
+	}
+	return status
+}
+
+func (d decision) explain() string {
+	message := fmt.Sprintf("%s asks for %d replicas", d.applied, d.replicas)
+	if d.limited {
+		message += ", held there by its minimum or maximum"
+	}
+	if len(d.skipped) > 0 {
+		message += "; skipped " + strings.Join(d.skipped, "; ")
+	}
+	return message
+}
+
+// fleetScaledBy names the Fleet whose replicas an autoscaler is setting, if any.
+func fleetScaledBy(object client.Object) string {
+	scaler, ok := object.(*autoscalingv1.FleetAutoscaler)
+	if !ok || !scaler.DeletionTimestamp.IsZero() {
+		return ""
+	}
+	if ready := meta.FindStatusCondition(scaler.Status.Conditions, conditionReady); ready == nil || ready.Reason != reasonScaling {
+		return ""
+	}
+	return scaler.Spec.FleetName
+}

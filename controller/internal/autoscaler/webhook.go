@@ -1,0 +1,152 @@
+package autoscaler
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/uuid"
+
+	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
+)
+
+const (
+	webhookTimeout     = 15 * time.Second
+	defaultWebhookPort = 8000
+	// A reply usually repeats the request, with up to 256 KiB of the Fleet's annotations.
+	maxReplyBytes = 4 << 20
+)
+
+// question is what a webhook is told.
+type question struct {
+	UID         types.UID         `json:"uid"`
+	Name        string            `json:"name"`
+	Namespace   string            `json:"namespace"`
+	Status      fleetStatus       `json:"status"`
+	Labels      map[string]string `json:"labels,omitempty"`
+	Annotations map[string]string `json:"annotations,omitempty"`
+}
+
+// fleetStatus has only the fields that Agones sends, for webhooks that decode strictly.
+type fleetStatus struct {
+	agonesv1.Totals
+	Allocations int64 `json:"allocations"`
+}
+
+// answer is what a webhook replies.
+type answer struct {
+	Scale    bool   `json:"scale"`
+	Replicas *int32 `json:"replicas"`
+}
+
+// target keeps the Fleet as it is unless the webhook said to scale.
+func (a answer) target(fleet *agonesv1.Fleet) target {
+	if a.Scale {
+		return target{replicas: *a.Replicas}
+	}
+	return target{replicas: *cmp.Or(fleet.Spec.Replicas, &fleet.Status.Replicas)}
+}
+
+// trustedRoots returns nil for the system's.
+func trustedRoots(webhook *autoscalingv1.Webhook) (*x509.CertPool, error) {
+	var roots *x509.CertPool
+	if len(webhook.CABundle) > 0 {
+		if roots = x509.NewCertPool(); !roots.AppendCertsFromPEM(bytes.TrimPrefix(webhook.CABundle, byteOrderMark)) {
+			return nil, errors.New("holds no certificate; give the CA's PEM, encoded once as base64")
+		}
+	}
+	return roots, nil
+}
+
+var byteOrderMark = []byte("\ufeff")
+
+func webhookURL(webhook *autoscalingv1.Webhook) string {
+	service := webhook.Service
+	if service == nil {
+		return webhook.URL
+	}
+	scheme := "http"
+	if len(webhook.CABundle) > 0 {
+		scheme = "https"
+	}
+	return fmt.Sprintf("%s://%s.%s.svc:%d/%s", scheme, service.Name, cmp.Or(service.Namespace, "default"),
+		cmp.Or(service.Port, defaultWebhookPort), strings.TrimPrefix(service.Path, "/"))
+}
+
+// endpoint is one webhook and its warm connection.
+type endpoint struct {
+	url    string
+	client *http.Client
+}
+
+func newEndpoint(webhook *autoscalingv1.Webhook) (endpoint, error) {
+	roots, err := trustedRoots(webhook)
+	transport := &http.Transport{
+		Proxy:           http.ProxyFromEnvironment,
+		TLSClientConfig: &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12},
+		IdleConnTimeout: 90 * time.Second,
+	}
+	return endpoint{webhookURL(webhook), &http.Client{Transport: transport, Timeout: webhookTimeout}}, err
+}
+
+func (e endpoint) call(ctx context.Context, fleet *agonesv1.Fleet) (answer, error) {
+	body, err := json.Marshal(struct {
+		Request  question `json:"request"`
+		Response *answer  `json:"response"`
+	}{Request: question{
+		UID: uuid.NewUUID(), Name: fleet.Name, Namespace: fleet.Namespace, Labels: fleet.Labels, Annotations: fleet.Annotations,
+		Status: fleetStatus{fleet.Status.Totals, fleet.Status.Allocations},
+	}})
+	if err != nil {
+		return answer{}, err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, e.url, bytes.NewReader(body))
+	if err != nil {
+		return answer{}, err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	// Never sent. It lets net/http repeat the call when the server has just closed the idle connection.
+	request.Header["Idempotency-Key"] = nil
+	response, err := e.client.Do(request)
+	if err != nil {
+		return answer{}, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return answer{}, fmt.Errorf("the reply has status %d, not 200", response.StatusCode)
+	}
+	return readAnswer(response.Body)
+}
+
+func readAnswer(body io.Reader) (answer, error) {
+	text, err := io.ReadAll(io.LimitReader(body, maxReplyBytes+1))
+	if err != nil {
+		return answer{}, fmt.Errorf("reading the reply: %w", err)
+	}
+	if len(text) > maxReplyBytes {
+		return answer{}, fmt.Errorf("the reply is over %d MiB", maxReplyBytes>>20)
+	}
+	var reply struct {
+		Response *answer `json:"response"`
+	}
+	switch err := json.Unmarshal(bytes.TrimPrefix(text, byteOrderMark), &reply); {
+	case err != nil:
+		return answer{}, fmt.Errorf("the reply is not the expected JSON: %w", err)
+	case reply.Response == nil:
+		return answer{}, errors.New(`the reply has no "response"; send {"response": {"scale": true, "replicas": 5}}`)
+	case reply.Response.Scale && (reply.Response.Replicas == nil || *reply.Response.Replicas < 0):
+		return answer{}, errors.New(`the reply says to scale, so "response.replicas" must be 0 or more`)
+	}
+	return *reply.Response, nil
+}
