@@ -9,7 +9,7 @@ import (
 
 // Games tell these errors apart by the words "not found", "invalid argument", "out of range" and "already exists".
 
-// maxListBytes keeps a list well inside what the API server stores for one object.
+// maxListBytes keeps all the lists together well inside what the API server stores for one object.
 const maxListBytes = 512 << 10
 
 // Counter returns a counter, pending changes included.
@@ -119,8 +119,8 @@ func (k *Keeper) editList(name string, edit func(*agonesv1.List) error) (agonesv
 	if err := edit(&after); err != nil {
 		return before, err
 	}
-	if size := sizeOf(after.Values); size > maxListBytes && size > sizeOf(before.Values) {
-		return before, fmt.Errorf("out of range: list %q would hold %d bytes, over the limit of %d; use shorter values", name, size, maxListBytes)
+	if growth := sizeOf(after.Values) - sizeOf(before.Values); growth > 0 && k.listBytes()+growth > maxListBytes {
+		return before, fmt.Errorf("out of range: list %q would bring the lists over the limit of %d bytes; use shorter values", name, maxListBytes)
 	}
 
 	combined := k.unsent.lists[name]
@@ -167,6 +167,14 @@ func (k *Keeper) list(name string) (agonesv1.List, error) {
 		}
 	}
 	return list, nil
+}
+
+func (k *Keeper) listBytes() (bytes int) {
+	for name := range k.stored.Status.Lists {
+		list, _ := k.list(name) // the name is declared
+		bytes += sizeOf(list.Values)
+	}
+	return bytes
 }
 
 func (k *Keeper) undeclared(kind, name string) error {

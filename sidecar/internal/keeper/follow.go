@@ -2,6 +2,7 @@ package keeper
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"time"
 
@@ -74,7 +75,7 @@ func (k *Keeper) refresh(ctx context.Context) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	switch {
-	case apierrors.ReasonForError(err) == metav1.StatusReasonNotFound, err == nil && server.UID != k.stored.UID:
+	case isMissing(err, before.Name), err == nil && server.UID != k.stored.UID:
 		k.markDeleted() // a namesake belongs to another game
 	case err != nil:
 		return err
@@ -84,6 +85,12 @@ func (k *Keeper) refresh(ctx context.Context) error {
 		k.observe(server)
 	}
 	return nil
+}
+
+// isMissing believes only a 404 that names the server. Any other may be a proxy's, and a game may end its match on a deletion.
+func isMissing(err error, name string) bool {
+	failure, ok := errors.AsType[*apierrors.StatusError](err)
+	return ok && apierrors.IsNotFound(err) && failure.ErrStatus.Details != nil && failure.ErrStatus.Details.Name == name
 }
 
 // observe ignores old news: the watch and the answers to writes overtake each other. It needs k.mu.

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -140,7 +141,7 @@ func (k *Keeper) settle(w *write, server *agonesv1.GameServer, err error) {
 		if w.dropped {
 			k.log.Warn("dropped a call that an allocation overtook", "call", w.call.state, "message", w.next.Status.Message)
 		}
-	case apierrors.IsInvalid(err), apierrors.IsBadRequest(err), apierrors.IsRequestEntityTooLargeError(err):
+	case isRefusal(err):
 		// Data that can never be stored must not hold up the state, or later data.
 		if len(k.sent) > 0 {
 			k.log.Error("the API server refused the game's labels, annotations, counters or lists; dropping those changes", "error", err)
@@ -149,4 +150,10 @@ func (k *Keeper) settle(w *write, server *agonesv1.GameServer, err error) {
 	case !apierrors.IsConflict(err):
 		k.unsure = k.stored == w.base
 	}
+}
+
+// isRefusal reports whether the content was refused. Admission says "denied"; a missing permission does not, and may yet be granted.
+func isRefusal(err error) bool {
+	return apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsRequestEntityTooLargeError(err) ||
+		apierrors.IsForbidden(err) && strings.Contains(err.Error(), " denied ")
 }

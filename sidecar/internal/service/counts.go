@@ -58,6 +58,18 @@ func (c *counts) UpdateList(_ context.Context, request *beta.UpdateListRequest) 
 	}
 	var capacity *int64
 	var values *[]string
+	if len(request.UpdateMask.Paths) == 0 {
+		// An empty mask means the fields that are set. Agones's Node.js SDK sends one to set a capacity.
+		if wanted.Capacity != 0 {
+			capacity = &wanted.Capacity
+		}
+		if len(wanted.Values) > 0 {
+			values = &wanted.Values
+		}
+		if capacity == nil && values == nil {
+			return nil, errors.New("invalid argument: update_mask is empty; name capacity or values")
+		}
+	}
 	for _, path := range request.UpdateMask.Paths {
 		switch fold(path) {
 		case "capacity":
