@@ -38,3 +38,8 @@ generate: generators
 	controller-gen crd:generateEmbeddedObjectMeta=true paths="./api/...;./internal/crdgen/pod" output:stdout | go run ./internal/crdgen api/crds/crds.yaml
 	buf generate api/proto --template api/proto/buf.gen.yaml
 	buf generate --template api/openapi/buf.gen.yaml
+
+.PHONY: test-node
+test-node:
+	cd test/nodesdk && npm ci --no-audit --no-fund
+	go test -count=1 -tags nodesdk ./test/nodesdk

@@ -34,11 +34,11 @@ func TestADeltaIsAppliedOnce(t *testing.T) {
 			g.link.lagging.Store(false)
 			require.Equal(g.t, http.StatusOK, w.deliver())
 			g.Update(addRoom)
-			g.link.server.CloseClientConnections() // the lagging watch has lost events
 			g.sees(func(server *sdk.GameServer) bool { return server.Status.Counters["rooms"].Count == 4 })
 			counter, err := g.beta.GetCounter(g.t.Context(), &beta.GetCounterRequest{Name: "rooms"})
 			require.NoError(g.t, err)
 			assert.EqualValues(g.t, 4, counter.Count)
+			w.answer()
 		},
 		"never stored": func(g *game, w *write) {
 			g.Update(addRoom)
