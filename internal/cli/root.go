@@ -37,5 +37,6 @@ func newRoot() *cobra.Command {
 	root.AddCommand(newAllocator())
 	root.AddCommand(newCRDs())
 	root.AddCommand(newPing())
+	root.AddCommand(newController())
 	return root
 }

@@ -1,0 +1,128 @@
+// Package controller runs one cluster's game servers: it turns Fleets into sets, sets into
+// GameServers and GameServers into Pods, and repairs whatever breaks. It works from what
+// exists, not from events seen, so it may be killed at any moment. It never removes an
+// Allocated or Reserved server whose game still runs.
+package controller
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+
+	"github.com/go-logr/logr"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/config"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	"github.com/billet-project/billet/controller/internal/blueprint"
+	"github.com/billet-project/billet/controller/internal/fleet"
+	"github.com/billet-project/billet/controller/internal/gameserver"
+	"github.com/billet-project/billet/controller/internal/gameserverset"
+	"github.com/billet-project/billet/controller/internal/kube"
+	"github.com/billet-project/billet/controller/internal/leader"
+	"github.com/billet-project/billet/controller/internal/metrics"
+	"github.com/billet-project/billet/controller/internal/ports"
+	"github.com/billet-project/billet/controller/internal/reaper"
+	"github.com/billet-project/billet/controller/internal/roster"
+)
+
+// Controller is one replica. Any number may run; one leads and the rest stand by.
+type Controller struct {
+	config   *rest.Config
+	options  Options
+	election *leader.Election
+}
+
+// New checks the options. It contacts nobody.
+func New(config *rest.Config, options Options) (*Controller, error) {
+	if err := options.check(); err != nil {
+		return nil, err
+	}
+	options.Log = cmp.Or(options.Log, slog.Default())
+	election, err := leader.New(config, leader.Options{
+		Namespace:        options.Namespace,
+		AgonesNamespaces: slices.Compact([]string{options.Namespace, cmp.Or(options.AgonesNamespace, options.Namespace)}),
+		LeaseDuration:    options.LeaseDuration,
+		Log:              options.Log,
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Controller{config: config, options: options, election: election}, nil
+}
+
+// Run works until ctx ends, and then hands the lead to a standby.
+func (c *Controller) Run(ctx context.Context) error { return c.election.Run(ctx, c.lead) }
+
+// Ready returns nil while the controller leads or stands by, and otherwise says why it refuses to act.
+func (c *Controller) Ready() error { return c.election.Obstacle() }
+
+// lead runs the reconcilers for one term. Each term starts from fresh caches and remembers nothing of the last.
+func (c *Controller) lead(ctx context.Context) error {
+	mgr, err := c.newManager()
+	if err == nil {
+		err = c.addReconcilers(ctx, mgr)
+	}
+	if err == nil {
+		err = mgr.Start(ctx)
+	}
+	switch {
+	case ctx.Err() != nil:
+		return nil
+	case meta.IsNoMatchError(err):
+		return fmt.Errorf("%w; install the resources with: billet crds | kubectl apply --server-side -f -", err)
+	default:
+		return err
+	}
+}
+
+func (c *Controller) newManager() (manager.Manager, error) {
+	scheme := runtime.NewScheme()
+	if err := errors.Join(corev1.AddToScheme(scheme), agonesv1.AddToScheme(scheme)); err != nil {
+		return nil, err
+	}
+	return manager.New(c.config, manager.Options{
+		Scheme: scheme,
+		Cache:  cacheOptions(c.options.Namespaces),
+		// The library's progress notes become debug lines. Its errors stay errors.
+		Logger:     logr.FromSlogHandler(c.options.Log.Handler()).V(4),
+		Metrics:    metricsserver.Options{BindAddress: "0"},
+		Controller: config.Controller{SkipNameValidation: new(true), UsePriorityQueue: new(false)},
+	})
+}
+
+func (c *Controller) addReconcilers(ctx context.Context, mgr manager.Manager) error {
+	o, env := c.options, kube.NewEnv(mgr, c.options.Log)
+	servers, err := roster.New(ctx, mgr.GetCache())
+	if err != nil {
+		return err
+	}
+	ranges := ports.Ranges{}
+	for name, span := range o.PortRanges {
+		ranges[name] = ports.Range(span)
+	}
+	pool := ports.NewPool(ranges)
+	servers.Observe(func(change roster.Change) { pool.Observe(change.Old, change.New) })
+
+	return errors.Join(
+		gameserver.Setup(ctx, mgr, env, servers, gameserver.Options{
+			Sidecar:           blueprint.Sidecar(o.Sidecar),
+			Ports:             pool,
+			NodeGrace:         o.NodeGrace,
+			ErrorHold:         o.ErrorHold,
+			TerminationMargin: o.TerminationMargin,
+		}),
+		reaper.Setup(mgr, env, o.TerminationMargin),
+		gameserverset.Setup(mgr, env, servers, gameserverset.Options{Ports: pool, MaxBackoff: o.MaxBackoff}),
+		fleet.Setup(mgr, env, servers, ranges),
+		metrics.Setup(mgr, servers),
+	)
+}

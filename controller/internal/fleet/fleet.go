@@ -1,0 +1,155 @@
+// Package fleet keeps a set for each version of a Fleet's template, moves the Fleet's
+// replicas from old sets to the current one, and sums them in the Fleet's status.
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	"github.com/billet-project/billet/controller/internal/blueprint"
+	"github.com/billet-project/billet/controller/internal/gameserverset"
+	"github.com/billet-project/billet/controller/internal/kube"
+	"github.com/billet-project/billet/controller/internal/ports"
+	"github.com/billet-project/billet/controller/internal/roster"
+)
+
+// However busy a Fleet is, it is rolled and its status written at most this often.
+const (
+	rolloutPace = 100 * time.Millisecond
+	statusPace  = 250 * time.Millisecond
+)
+
+// replicasAnnotation keeps the Fleet's last stated replicas on its current set,
+// so that a manifest applied without them changes nothing.
+const replicasAnnotation = "billet.dev/fleet-replicas"
+
+// fleets is what the two reconcilers share.
+type fleets struct {
+	kube.Env
+	roster *roster.Roster
+	ranges ports.Ranges
+	notes  notes
+	// refusals tells the status reconciler that a note's refusal changed.
+	refusals chan event.GenericEvent
+}
+
+// Setup adds both reconcilers to mgr.
+func Setup(mgr manager.Manager, env kube.Env, servers *roster.Roster, ranges ports.Ranges) error {
+	f := &fleets{Env: env, roster: servers, ranges: ranges, notes: notes{byFleet: map[types.NamespacedName]*note{}}, refusals: make(chan event.GenericEvent)}
+	reconciler := func(name string, pacer *kube.Pacer) *builder.Builder {
+		return builder.ControllerManagedBy(mgr).Named(name).WithOptions(kube.Workers(4)).
+			Watches(&agonesv1.Fleet{}, pacer.Handler(client.Object.GetName)).
+			Watches(&agonesv1.GameServerSet{}, pacer.Handler(func(set client.Object) string {
+				if owner := kube.Owner(set, kube.FleetKind); owner != nil {
+					return owner.Name
+				}
+				return ""
+			}))
+	}
+	servers.Observe(f.notes.observe)
+	statusPacer := kube.NewPacer(statusPace)
+	return errors.Join(
+		reconciler("fleet", kube.NewPacer(rolloutPace)).WatchesRawSource(servers.Source(nil)).Complete(roller{f}),
+		reconciler("fleet-status", statusPacer).WatchesRawSource(servers.Source(func(queue kube.Queue, change roster.Change) {
+			if server := change.Server(); server.Labels[agonesv1.FleetLabel] != "" {
+				statusPacer.Add(queue, server.Namespace, server.Labels[agonesv1.FleetLabel])
+			}
+		})).WatchesRawSource(source.Channel(f.refusals, &handler.EnqueueRequestForObject{})).Complete(reporter{f}),
+	)
+}
+
+// family is a Fleet with its sets.
+type family struct {
+	fleet *agonesv1.Fleet
+	// current is nil until there is a set for the template.
+	current *agonesv1.GameServerSet
+	// old are the other sets, oldest first.
+	old []*agonesv1.GameServerSet
+	// invalid says why the template cannot run. The last one that could then stays current.
+	invalid error
+	// replicas is how many servers the Fleet wants.
+	replicas int32
+}
+
+// read returns a Fleet's family, uncopied, or nil if the Fleet is gone.
+func (f *fleets) read(ctx context.Context, reader client.Reader, key types.NamespacedName) (*family, error) {
+	fleet := &agonesv1.Fleet{}
+	if err := reader.Get(ctx, key, fleet, client.UnsafeDisableDeepCopy); err != nil {
+		return nil, client.IgnoreNotFound(err)
+	}
+	var sets agonesv1.GameServerSetList
+	err := reader.List(ctx, &sets, client.InNamespace(key.Namespace), client.MatchingLabels{agonesv1.FleetLabel: key.Name}, client.UnsafeDisableDeepCopy)
+	if err != nil {
+		return nil, err
+	}
+	return arrange(fleet, sets.Items, f.ranges), nil
+}
+
+func arrange(fleet *agonesv1.Fleet, sets []agonesv1.GameServerSet, ranges ports.Ranges) *family {
+	f := &family{fleet: fleet}
+	_, f.invalid = blueprint.ReadTemplate(&fleet.Spec.Template, ranges)
+	for i := range sets {
+		if metav1.IsControlledBy(&sets[i], fleet) {
+			f.old = append(f.old, &sets[i])
+		}
+	}
+	slices.SortFunc(f.old, func(a, b *agonesv1.GameServerSet) int {
+		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
+	})
+	f.replicas = wantedReplicas(fleet, f.old)
+
+	f.current = largest(f.old, func(set *agonesv1.GameServerSet) bool {
+		return blueprint.SameTemplate(&set.Spec.Template, &fleet.Spec.Template)
+	})
+	if f.current == nil && f.invalid != nil {
+		f.current = largest(f.old, func(set *agonesv1.GameServerSet) bool { return !gameserverset.Superseded(set) })
+	}
+	f.old = slices.DeleteFunc(f.old, func(set *agonesv1.GameServerSet) bool { return set == f.current })
+	return f
+}
+
+// largest returns the eligible set with the most replicas, the newest among equals.
+func largest(sets []*agonesv1.GameServerSet, eligible func(*agonesv1.GameServerSet) bool) *agonesv1.GameServerSet {
+	var best *agonesv1.GameServerSet
+	for _, set := range sets {
+		if set.DeletionTimestamp == nil && (best == nil || set.Spec.Replicas >= best.Spec.Replicas) && eligible(set) {
+			best = set
+		}
+	}
+	return best
+}
+
+func wantedReplicas(fleet *agonesv1.Fleet, sets []*agonesv1.GameServerSet) int32 {
+	if fleet.Spec.Replicas != nil {
+		return *fleet.Spec.Replicas
+	}
+	var sum int32
+	for _, set := range slices.Backward(sets) {
+		if kept, err := strconv.ParseUint(set.Annotations[replicasAnnotation], 10, 31); err == nil {
+			return int32(kept)
+		}
+		sum += set.Spec.Replicas
+	}
+	return sum
+}
+
+func (f *fleets) version(set *agonesv1.GameServerSet) version {
+	if set == nil {
+		return version{}
+	}
+	return version{set.Spec.Replicas, roster.Tally(&set.Spec.Template.Spec, f.roster.Of(set.UID))}
+}

@@ -1,0 +1,157 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"strconv"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	"github.com/billet-project/billet/controller/internal/gameserverset"
+	"github.com/billet-project/billet/controller/internal/kube"
+)
+
+// roller creates, resizes and deletes a Fleet's sets.
+type roller struct{ *fleets }
+
+// edit is one write to a set. before is nil for a creation and after for a deletion.
+type edit struct{ before, after *agonesv1.GameServerSet }
+
+func (r roller) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	var result reconcile.Result
+	var refusal string
+	switch err := r.roll(ctx, request.NamespacedName); {
+	case apierrors.IsConflict(err) || apierrors.IsNotFound(err):
+		result.RequeueAfter = rolloutPace
+	case kube.Refused(err):
+		result.RequeueAfter, refusal = 2*time.Second, err.Error()
+	case err != nil:
+		return result, err
+	}
+	if r.notes.setRefusal(request.NamespacedName, refusal) {
+		fleet := &agonesv1.Fleet{ObjectMeta: metav1.ObjectMeta{Namespace: request.Namespace, Name: request.Name}}
+		select {
+		case r.refusals <- event.GenericEvent{Object: fleet}:
+		case <-ctx.Done():
+		}
+	}
+	return result, nil
+}
+
+func (r roller) roll(ctx context.Context, key types.NamespacedName) error {
+	// The cache may say that there is work, but only the API server says what it is.
+	family, err := r.read(ctx, r.Client, key)
+	if err != nil || len(r.edits(family)) == 0 {
+		return err
+	}
+	if family, err = r.read(ctx, r.Live, key); err != nil {
+		return err
+	}
+	for _, e := range r.edits(family) {
+		if err := r.apply(ctx, family.fleet, e); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// edits returns the writes that take a family one step on. The current set is first, so it grows before others shrink.
+func (r roller) edits(f *family) []edit {
+	if f == nil || f.fleet.DeletionTimestamp != nil || f.current == nil && f.invalid != nil {
+		return nil
+	}
+	versions := make([]version, len(f.old))
+	for i, set := range f.old {
+		versions[i] = r.version(set)
+	}
+	currentSize, oldSizes := sizes(f.replicas, f.fleet.Spec.Strategy, r.version(f.current), versions)
+
+	var edits []edit
+	propose := func(before, after *agonesv1.GameServerSet) {
+		if before == nil || !maps.Equal(before.Annotations, after.Annotations) || !equality.Semantic.DeepEqual(before.Spec, after.Spec) {
+			edits = append(edits, edit{before, after})
+		}
+	}
+	current := cmp.Or(f.current.DeepCopy(), newSet(f.fleet))
+	current.Spec.Replicas = currentSize
+	current.Spec.Scheduling = cmp.Or(f.fleet.Spec.Scheduling, agonesv1.Packed)
+	current.Spec.Priorities, current.Spec.AllocationOverflow = f.fleet.Spec.Priorities, f.fleet.Spec.AllocationOverflow
+	metav1.SetMetaDataAnnotation(&current.ObjectMeta, replicasAnnotation, strconv.Itoa(int(f.replicas)))
+	delete(current.Annotations, gameserverset.SupersededAnnotation)
+	propose(f.current, current)
+
+	for i, set := range f.old {
+		switch {
+		case set.DeletionTimestamp != nil:
+		case set.Spec.Replicas == 0 && len(r.roster.Of(set.UID)) == 0:
+			edits = append(edits, edit{before: set})
+		default:
+			resized := set.DeepCopy()
+			resized.Spec.Replicas = oldSizes[i]
+			metav1.SetMetaDataAnnotation(&resized.ObjectMeta, gameserverset.SupersededAnnotation, "true")
+			delete(resized.Annotations, replicasAnnotation)
+			propose(set, resized)
+		}
+	}
+	return edits
+}
+
+func newSet(fleet *agonesv1.Fleet) *agonesv1.GameServerSet {
+	template := fleet.Spec.Template.DeepCopy()
+	return &agonesv1.GameServerSet{
+		ObjectMeta: metav1.ObjectMeta{
+			Name:            kube.ChildName(fleet.Name),
+			Namespace:       fleet.Namespace,
+			OwnerReferences: kube.OwnedBy(fleet, kube.FleetKind),
+			Labels:          labels.Merge(template.Labels, labels.Set{agonesv1.FleetLabel: fleet.Name}),
+			Annotations:     maps.Clone(template.Annotations),
+		},
+		Spec: agonesv1.GameServerSetSpec{Template: *template},
+	}
+}
+
+func (r roller) apply(ctx context.Context, fleet *agonesv1.Fleet, e edit) error {
+	switch {
+	case e.before == nil:
+		if err := r.Create(ctx, e.after.DeepCopy()); err != nil {
+			return fmt.Errorf("creating a set: %w", err)
+		}
+		r.tell(fleet, "CreatedSet", "created set %s with %d replicas", e.after.Name, e.after.Spec.Replicas)
+	case e.after == nil:
+		// Deleting a set deletes its servers, Allocated or not.
+		if servers, err := r.ListServerMetadata(ctx, e.before); err != nil || len(servers) > 0 {
+			return err
+		}
+		if err := r.Delete(ctx, e.before, kube.IfUnchanged(e.before), client.PropagationPolicy(metav1.DeletePropagationBackground)); err != nil {
+			return fmt.Errorf("deleting set %s: %w", e.before.Name, err)
+		}
+		r.tell(fleet, "DeletedSet", "deleted set %s, which has no servers left", e.before.Name)
+	default:
+		// A patch leaves the immutable template as it is spelt. Only this reconciler sizes a Fleet's sets, so it needs no lock.
+		if err := r.Patch(ctx, e.after.DeepCopy(), client.MergeFrom(e.before)); err != nil {
+			return fmt.Errorf("updating set %s: %w", e.before.Name, err)
+		}
+		if from, to := e.before.Spec.Replicas, e.after.Spec.Replicas; from != to {
+			r.tell(fleet, "ScaledSet", "scaled set %s from %d to %d", e.before.Name, from, to)
+		}
+	}
+	return nil
+}
+
+func (r roller) tell(fleet *agonesv1.Fleet, reason, format string, args ...any) {
+	message := fmt.Sprintf(format, args...)
+	r.Event(fleet, corev1.EventTypeNormal, reason, message)
+	r.Log.Info(message, "namespace", fleet.Namespace, "fleet", fleet.Name)
+}

@@ -1,0 +1,82 @@
+package gameserver
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	"github.com/billet-project/billet/controller/internal/kube"
+	"github.com/billet-project/billet/controller/internal/reaper"
+	"github.com/billet-project/billet/controller/internal/roster"
+)
+
+const (
+	erroredAtAnnotation = "agones.dev/errored-at"
+	legacyFinalizer     = "agones.dev"
+)
+
+// remove deletes a server that has left service. A failed server of no set stays, for its owner to look at.
+func (r *reconciler) remove(ctx context.Context, server *agonesv1.GameServer) (time.Duration, error) {
+	if server.Status.State != agonesv1.StateShutdown && roster.SetOf(server) == "" {
+		return 0, nil
+	}
+	if server.Status.State == agonesv1.StateError {
+		since, err := time.Parse(time.RFC3339, server.Annotations[erroredAtAnnotation])
+		if err != nil {
+			since = server.CreationTimestamp.Time
+		}
+		if hold := time.Until(since.Add(r.ErrorHold)); hold > 0 {
+			return hold, nil
+		}
+	}
+	err := r.Delete(ctx, server.DeepCopy(), kube.IfUnchanged(server), client.PropagationPolicy(metav1.DeletePropagationBackground))
+	if err == nil {
+		r.note(server).outdated = server.ResourceVersion
+	}
+	return 0, r.unlessOutdated(server, err)
+}
+
+// release deletes a deleted server's Pod, and lets the server go once the Pod has.
+func (r *reconciler) release(ctx context.Context, server *agonesv1.GameServer) (time.Duration, error) {
+	ours := func(finalizer string) bool { return finalizer == agonesv1.Finalizer || finalizer == legacyFinalizer }
+	if !slices.ContainsFunc(server.Finalizers, ours) {
+		return 0, nil
+	}
+	var poll time.Duration
+	pod, err := podOf(ctx, r.Client, server)
+	if pod == nil && err == nil {
+		pod, err = podOf(ctx, r.Live, server)
+		poll = unwatchedPoll
+	}
+	switch {
+	case err != nil:
+		return 0, err
+	case pod == nil:
+		released := server.DeepCopy()
+		released.Finalizers = slices.DeleteFunc(released.Finalizers, ours)
+		_, err := r.update(ctx, server, released)
+		return 0, err
+	case slices.Contains(server.Finalizers, metav1.FinalizerOrphanDependents):
+		return poll, nil // whoever deleted the server asked to keep its Pod
+	case pod.DeletionTimestamp == nil:
+		err := r.Delete(ctx, pod.DeepCopy(), client.Preconditions{UID: new(pod.UID)})
+		if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+			return unwatchedPoll, nil
+		}
+		return poll, err
+	}
+	verdict := reaper.Judge(pod, r.TerminationMargin, time.Now())
+	if verdict.WaitsFor == "" {
+		if poll > 0 {
+			return poll, nil
+		}
+		return verdict.Patience, nil
+	}
+	cause := kube.Cause{Reason: reasonPodStuck, Message: "its Pod is past its grace period and waits for " + verdict.WaitsFor}
+	return poll, r.setStatus(ctx, server, with(server.Status, server.Status.State, cause))
+}

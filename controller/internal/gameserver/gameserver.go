@@ -1,0 +1,199 @@
+// Package gameserver carries each GameServer through its life: it makes the Pod, keeps
+// the status true to the Pod and its Node, and clears both away at the end.
+package gameserver
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	"github.com/billet-project/billet/controller/internal/blueprint"
+	"github.com/billet-project/billet/controller/internal/kube"
+	"github.com/billet-project/billet/controller/internal/ports"
+	"github.com/billet-project/billet/controller/internal/roster"
+)
+
+// Options configure the reconciler.
+type Options struct {
+	Sidecar blueprint.Sidecar
+	Ports   *ports.Pool
+	// NodeGrace is how long a Node may be not ready before its unclaimed servers are replaced.
+	NodeGrace time.Duration
+	// ErrorHold is how long a set's server stays in Error, for people to read.
+	ErrorHold time.Duration
+	// TerminationMargin is how far past its grace period a Terminating Pod counts as stuck.
+	TerminationMargin time.Duration
+}
+
+type reconciler struct {
+	kube.Env
+	Options
+
+	mu    sync.Mutex
+	notes map[types.NamespacedName]*note
+}
+
+// note is what the reconciler knows of a server that the cache may not show yet.
+type note struct {
+	uid types.UID
+	// outdated is a resourceVersion known to have a successor. Acting on it could only conflict.
+	outdated string
+	hadPod   bool
+}
+
+const nodeIndex = "spec.nodeName"
+
+// Setup adds the reconciler to mgr.
+func Setup(ctx context.Context, mgr manager.Manager, env kube.Env, servers *roster.Roster, options Options) error {
+	err := mgr.GetFieldIndexer().IndexField(ctx, &corev1.Pod{}, nodeIndex, func(pod client.Object) []string {
+		return []string{pod.(*corev1.Pod).Spec.NodeName}
+	})
+	if err != nil {
+		return err
+	}
+	r := &reconciler{Env: env, Options: options, notes: map[types.NamespacedName]*note{}}
+	nodeChanged := predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
+		return !equality.Semantic.DeepEqual(e.ObjectOld.(*corev1.Node).Status, e.ObjectNew.(*corev1.Node).Status)
+	}}
+	return builder.ControllerManagedBy(mgr).Named("gameserver").WithOptions(kube.Workers(16)).
+		For(&agonesv1.GameServer{}).
+		Watches(&corev1.Pod{}, &handler.EnqueueRequestForObject{}). // a Pod has its server's name
+		Watches(&corev1.Node{}, handler.EnqueueRequestsFromMapFunc(r.serversOn), builder.WithPredicates(nodeChanged)).
+		WatchesRawSource(servers.Source(nil)). // no port is assigned until all those in use are known
+		Complete(r)
+}
+
+func (r *reconciler) serversOn(ctx context.Context, node client.Object) []reconcile.Request {
+	var pods corev1.PodList
+	if err := r.List(ctx, &pods, client.MatchingFields{nodeIndex: node.GetName()}, client.UnsafeDisableDeepCopy); err != nil {
+		return nil // the cache is stopping
+	}
+	requests := make([]reconcile.Request, len(pods.Items))
+	for i := range pods.Items {
+		requests[i].NamespacedName = client.ObjectKeyFromObject(&pods.Items[i])
+	}
+	return requests
+}
+
+func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	// Every allocation comes through here, so the server is copied only to be written.
+	server := &agonesv1.GameServer{}
+	if err := r.Get(ctx, request.NamespacedName, server, client.UnsafeDisableDeepCopy); err != nil {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.notes, request.NamespacedName)
+		return reconcile.Result{}, client.IgnoreNotFound(err)
+	}
+	if r.note(server).outdated == server.ResourceVersion {
+		return reconcile.Result{}, nil
+	}
+	recheck, err := r.step(ctx, server)
+	if err != nil {
+		return reconcile.Result{}, err
+	}
+	return reconcile.Result{RequeueAfter: recheck}, nil
+}
+
+// step takes a server one step on, and says when to look again if nothing happens.
+func (r *reconciler) step(ctx context.Context, server *agonesv1.GameServer) (time.Duration, error) {
+	state := server.Status.State
+	devAddress, dev := server.Annotations[agonesv1.DevAddressAnnotation]
+	switch {
+	case server.DeletionTimestamp != nil:
+		return r.release(ctx, server)
+	case state.Final():
+		return r.remove(ctx, server)
+	case state == "" || state == agonesv1.StatePortAllocation,
+		state == agonesv1.StateCreating && !slices.Contains(server.Finalizers, agonesv1.Finalizer):
+		return 0, r.prepare(ctx, server)
+	case dev:
+		return 0, r.setStatus(ctx, server, developed(server, devAddress))
+	default:
+		return r.follow(ctx, server)
+	}
+}
+
+// note returns the note on a server. Only the worker that holds the server's name uses it.
+func (r *reconciler) note(server *agonesv1.GameServer) *note {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	key := client.ObjectKeyFromObject(server)
+	if n := r.notes[key]; n == nil || n.uid != server.UID {
+		r.notes[key] = &note{uid: server.UID}
+	}
+	return r.notes[key]
+}
+
+func (r *reconciler) setStatus(ctx context.Context, server *agonesv1.GameServer, status agonesv1.GameServerStatus) error {
+	old := &server.Status
+	if status.State == old.State && status.Reason == old.Reason && status.Message == old.Message &&
+		status.Address == old.Address && status.NodeName == old.NodeName &&
+		slices.Equal(status.Ports, old.Ports) && slices.Equal(status.Addresses, old.Addresses) {
+		return nil
+	}
+	changed := server.DeepCopy()
+	status.DeepCopyInto(&changed.Status)
+	_, err := r.update(ctx, server, changed)
+	return err
+}
+
+// update replaces server with changed, and reports whether server was still the latest version.
+func (r *reconciler) update(ctx context.Context, server, changed *agonesv1.GameServer) (bool, error) {
+	status := changed.Status
+	if status.State == agonesv1.StateError && server.Status.State != agonesv1.StateError {
+		metav1.SetMetaDataAnnotation(&changed.ObjectMeta, erroredAtAnnotation, time.Now().UTC().Format(time.RFC3339))
+	}
+	if roster.SetOf(server) != "" {
+		// Tracking field owners nearly doubles the cost of every later write, and nobody applies a set's servers.
+		changed.ManagedFields = []metav1.ManagedFieldsEntry{{}}
+	}
+	if err := r.Update(ctx, changed); err != nil {
+		return false, r.unlessOutdated(server, err)
+	}
+	if changed.ResourceVersion != server.ResourceVersion {
+		r.note(server).outdated = server.ResourceVersion
+	}
+
+	level := slog.LevelDebug
+	if status.Reason != "" && status.Reason != server.Status.Reason && status.State != agonesv1.StateShutdown {
+		level = slog.LevelWarn
+		r.Event(changed, corev1.EventTypeWarning, status.Reason, status.Message)
+	}
+	r.Log.Log(ctx, level, "server changed", "namespace", server.Namespace, "server", server.Name,
+		"state", status.State, "reason", status.Reason, "message", status.Message)
+	return true, nil
+}
+
+// unlessOutdated drops the error of a write that lost to a newer version, whose arrival brings another turn.
+func (r *reconciler) unlessOutdated(server *agonesv1.GameServer, err error) error {
+	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+		r.note(server).outdated = server.ResourceVersion
+		return nil
+	}
+	return err
+}
+
+// podOf returns the Pod with a server's name, or nil if there is none or it is another's.
+func podOf(ctx context.Context, reader client.Reader, server *agonesv1.GameServer) (*corev1.Pod, error) {
+	pod := &corev1.Pod{}
+	if err := reader.Get(ctx, client.ObjectKeyFromObject(server), pod, client.UnsafeDisableDeepCopy); err != nil || !metav1.IsControlledBy(pod, server) {
+		return nil, client.IgnoreNotFound(err)
+	}
+	return pod, nil
+}

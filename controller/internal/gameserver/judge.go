@@ -1,0 +1,194 @@
+package gameserver
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	"github.com/billet-project/billet/controller/internal/blueprint"
+	"github.com/billet-project/billet/controller/internal/kube"
+	"github.com/billet-project/billet/controller/internal/roster"
+)
+
+// Reasons of ours for leaving service. A Pod's own reason, such as Evicted, is passed on as it is.
+const (
+	ReasonGameExited   = "GameExited"
+	reasonPodFailed    = "PodFailed"
+	reasonPodMissing   = "PodMissing"
+	reasonPodDeleted   = "PodDeleted"
+	reasonPodRefused   = "PodRefused"
+	reasonPodStuck     = "PodTerminating"
+	reasonNodeMissing  = "NodeMissing"
+	reasonNodeNotReady = "NodeNotReady"
+	reasonNodeChanged  = "NodeChanged"
+)
+
+const podIPType = "PodIP"
+
+// facts are what is known of a server that has not left service. pod and node are nil when missing.
+type facts struct {
+	server *agonesv1.GameServer
+	pod    *corev1.Pod
+	node   *corev1.Node
+	now    time.Time
+}
+
+// verdict is the status that a server should have.
+type verdict struct {
+	status agonesv1.GameServerStatus
+	// doubtful marks an end that a stale cache could have made up. A Pod that has finished stays finished.
+	doubtful bool
+	// recheck is when the verdict changes with nothing else changing.
+	recheck time.Duration
+}
+
+// judge derives a server's status from its Pod and Node. A claimed server ends only with its game or its Pod.
+func judge(f facts, nodeGrace time.Duration) verdict {
+	status := f.server.Status
+	claimed := roster.Claimed(status.State)
+	unhealthy := func(reason, format string, args ...any) verdict {
+		return verdict{status: with(status, agonesv1.StateUnhealthy, kube.Cause{Reason: reason, Message: fmt.Sprintf(format, args...)}), doubtful: true}
+	}
+
+	if f.pod == nil {
+		return unhealthy(reasonPodMissing, "its Pod no longer exists")
+	}
+	if state, cause := podEnd(f.server, f.pod); state != "" {
+		return verdict{status: with(status, state, cause)}
+	}
+	nodeName := f.pod.Spec.NodeName
+	switch {
+	case f.pod.DeletionTimestamp != nil && !claimed:
+		cause := cmp.Or(podCondition(f.pod, corev1.DisruptionTarget, corev1.ConditionTrue), kube.Cause{Reason: reasonPodDeleted, Message: "its Pod is being deleted"})
+		return verdict{status: with(status, agonesv1.StateUnhealthy, cause)}
+	case nodeName == "":
+		if status.State == agonesv1.StateCreating {
+			status.State = agonesv1.StateStarting
+		}
+		return verdict{status: waiting(status, f.pod)}
+	case f.node == nil && claimed:
+		return verdict{status: status}
+	case f.node == nil:
+		return unhealthy(reasonNodeMissing, "Node %s no longer exists", nodeName)
+	}
+
+	var recheck time.Duration
+	if since, down := notReadySince(f.node); down && !claimed {
+		if recheck = since.Add(nodeGrace).Sub(f.now); recheck <= 0 {
+			return unhealthy(reasonNodeNotReady, "Node %s has not been ready since %s", nodeName, since.UTC().Format(time.RFC3339))
+		}
+	}
+	if status.State == agonesv1.StateReady && moved(status, f.node) {
+		return unhealthy(reasonNodeChanged, "it was at %s on Node %s, but is now at %s on Node %s", status.Address, status.NodeName, preferredAddress(f.node), nodeName)
+	}
+	status = located(status, f)
+	switch {
+	case status.State == agonesv1.StateCreating || status.State == agonesv1.StateStarting:
+		status.State = agonesv1.StateScheduled
+	case status.State == agonesv1.StateRequestReady && status.Address != "":
+		status.State = agonesv1.StateReady
+	}
+	return verdict{status: waiting(status, f.pod), recheck: recheck}
+}
+
+func with(status agonesv1.GameServerStatus, state agonesv1.State, cause kube.Cause) agonesv1.GameServerStatus {
+	status.State, status.Reason, status.Message = state, cause.Reason, kube.Brief(cause.Message)
+	return status
+}
+
+// waiting says why a server has not started, and nothing once it has.
+func waiting(status agonesv1.GameServerStatus, pod *corev1.Pod) agonesv1.GameServerStatus {
+	var cause kube.Cause
+	if !roster.InService(status.State) {
+		cause = podObstacle(pod)
+	}
+	if cause.Reason == status.Reason {
+		return status // the scheduler rewords its message as Nodes come and go, which is not worth a write
+	}
+	return with(status, status.State, cause)
+}
+
+// located fills in where a server is. One in service keeps the address that players were given while it is good.
+func located(status agonesv1.GameServerStatus, f facts) agonesv1.GameServerStatus {
+	if status.Ports == nil && len(f.server.Spec.Ports) > 0 {
+		status.Ports = blueprint.StatusPorts(&f.server.Spec, f.pod)
+	}
+	podIPs := podAddresses(f.pod)
+	settled := roster.InService(status.State) && status.Address != "" && status.NodeName != "" && !moved(status, f.node)
+	hasPodIP := slices.ContainsFunc(status.Addresses, isPodIP)
+	if settled && (hasPodIP || len(podIPs) == 0) {
+		return status
+	}
+	if !settled {
+		status.NodeName, status.Address = f.node.Name, cmp.Or(preferredAddress(f.node), status.Address)
+	}
+	var addresses []agonesv1.Address
+	for _, address := range f.node.Status.Addresses {
+		addresses = append(addresses, agonesv1.Address{Type: string(address.Type), Address: address.Address})
+	}
+	if len(podIPs) == 0 && hasPodIP { // the cached Pod is older than the one these came from
+		podIPs = status.Addresses[slices.IndexFunc(status.Addresses, isPodIP):]
+	}
+	status.Addresses = slices.Concat(addresses, podIPs)
+	return status
+}
+
+func isPodIP(address agonesv1.Address) bool { return address.Type == podIPType }
+
+func podAddresses(pod *corev1.Pod) []agonesv1.Address {
+	var addresses []agonesv1.Address
+	for _, ip := range pod.Status.PodIPs {
+		addresses = append(addresses, agonesv1.Address{Type: podIPType, Address: ip.IP})
+	}
+	return addresses
+}
+
+func preferredAddress(node *corev1.Node) string {
+	for _, kind := range []corev1.NodeAddressType{corev1.NodeExternalDNS, corev1.NodeExternalIP, corev1.NodeInternalDNS, corev1.NodeInternalIP} {
+		for _, address := range node.Status.Addresses {
+			if address.Type == kind && address.Address != "" {
+				return address.Address
+			}
+		}
+	}
+	return ""
+}
+
+// moved reports whether the address in a server's status no longer leads to its Pod.
+func moved(status agonesv1.GameServerStatus, node *corev1.Node) bool {
+	if status.Address == "" || status.NodeName == "" || len(node.Status.Addresses) == 0 {
+		return false
+	}
+	return status.NodeName != node.Name ||
+		!slices.ContainsFunc(node.Status.Addresses, func(a corev1.NodeAddress) bool { return a.Address == status.Address })
+}
+
+func notReadySince(node *corev1.Node) (time.Time, bool) {
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == corev1.NodeReady && condition.Status != corev1.ConditionTrue {
+			if condition.LastTransitionTime.IsZero() {
+				return node.CreationTimestamp.Time, true
+			}
+			return condition.LastTransitionTime.Time, true
+		}
+	}
+	return time.Time{}, false
+}
+
+// developed is the status of a prepared development server, which has neither Pod nor Node.
+func developed(server *agonesv1.GameServer, address string) agonesv1.GameServerStatus {
+	status := server.Status
+	if status.Address != address {
+		status.Address, status.NodeName = address, address
+		status.Addresses = []agonesv1.Address{{Type: string(corev1.NodeInternalIP), Address: address}}
+		status.Ports = blueprint.StatusPorts(&server.Spec, nil)
+	}
+	if !roster.InService(status.State) && status.State != agonesv1.StateScheduled {
+		status.State = agonesv1.StateReady
+	}
+	return status
+}

@@ -1,0 +1,108 @@
+package gameserver
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	"github.com/billet-project/billet/controller/internal/blueprint"
+	"github.com/billet-project/billet/controller/internal/kube"
+)
+
+// unwatchedPoll is how often to look at a Pod that the cache does not show, and so may send no news of.
+const unwatchedPoll = 2 * time.Second
+
+// prepare does for a server made by hand what a set does before it creates one.
+func (r *reconciler) prepare(ctx context.Context, server *agonesv1.GameServer) error {
+	plan, err := blueprint.Read(&server.Spec, server.Annotations, r.Ports.Ranges())
+	if err != nil {
+		return r.fail(ctx, server, kube.ReasonInvalidSpec, err)
+	}
+	prepared := server.DeepCopy()
+	plan.Prepare(prepared, r.Ports)
+	prepared.Status.State = agonesv1.StateCreating
+	written, err := r.update(ctx, server, prepared)
+	if !written {
+		r.Ports.Cancel(server)
+	}
+	return err
+}
+
+func (r *reconciler) fail(ctx context.Context, server *agonesv1.GameServer, reason string, err error) error {
+	return r.setStatus(ctx, server, with(server.Status, agonesv1.StateError, kube.Cause{Reason: reason, Message: err.Error()}))
+}
+
+// follow makes a server's Pod, once, and from then on keeps the status true to it.
+func (r *reconciler) follow(ctx context.Context, server *agonesv1.GameServer) (time.Duration, error) {
+	known, err := gather(ctx, r.Client, server)
+	if err != nil {
+		return 0, err
+	}
+	note, state := r.note(server), server.Status.State
+	if known.pod == nil && !note.hadPod && (state == agonesv1.StateCreating || state == agonesv1.StateStarting) {
+		return unwatchedPoll, r.createPod(ctx, server)
+	}
+	note.hadPod = true
+
+	outcome := judge(known, r.NodeGrace)
+	if outcome.doubtful {
+		if known, err = gather(ctx, r.Live, server); err != nil {
+			return 0, err
+		}
+		outcome = judge(known, r.NodeGrace)
+		outcome.recheck = cmp.Or(min(outcome.recheck, unwatchedPoll), unwatchedPoll)
+	}
+	return outcome.recheck, r.setStatus(ctx, server, outcome.status)
+}
+
+func gather(ctx context.Context, reader client.Reader, server *agonesv1.GameServer) (facts, error) {
+	pod, err := podOf(ctx, reader, server)
+	known := facts{server: server, pod: pod, now: time.Now()}
+	if pod == nil || pod.Spec.NodeName == "" {
+		return known, err
+	}
+	node := &corev1.Node{}
+	if err = reader.Get(ctx, client.ObjectKey{Name: pod.Spec.NodeName}, node, client.UnsafeDisableDeepCopy); err == nil {
+		known.node = node
+	}
+	return known, client.IgnoreNotFound(err)
+}
+
+func (r *reconciler) createPod(ctx context.Context, server *agonesv1.GameServer) error {
+	plan, err := blueprint.Read(&server.Spec, server.Annotations, r.Ports.Ranges())
+	if err != nil {
+		return r.fail(ctx, server, kube.ReasonInvalidSpec, err)
+	}
+	refusal := r.Create(ctx, plan.Pod(server, r.Sidecar))
+	switch {
+	case refusal == nil:
+		r.note(server).hadPod = true
+		return nil
+	case !apierrors.IsAlreadyExists(refusal) && !kube.Refused(refusal):
+		return fmt.Errorf("creating the Pod: %w", refusal)
+	}
+
+	// An earlier try may have made the Pod, and a full quota is reported ahead of a name in use.
+	existing := &corev1.Pod{}
+	switch err := r.Live.Get(ctx, client.ObjectKeyFromObject(server), existing); {
+	case apierrors.IsNotFound(err) && kube.Refused(refusal):
+		return r.fail(ctx, server, reasonPodRefused, refusal)
+	case err != nil:
+		return client.IgnoreNotFound(err)
+	case metav1.IsControlledBy(existing, server):
+		r.note(server).hadPod = true
+		return nil
+	case existing.DeletionTimestamp != nil || kube.Owner(existing, kube.ServerKind) != nil:
+		cause := kube.Cause{Reason: reasonPodStuck, Message: "an earlier Pod of the same name has yet to go"}
+		return r.setStatus(ctx, server, with(server.Status, server.Status.State, cause))
+	default:
+		return r.fail(ctx, server, reasonPodRefused, fmt.Errorf("metadata.name: a Pod named %s already exists; give the GameServer another name", server.Name))
+	}
+}

@@ -1,0 +1,122 @@
+// Package gameserverset keeps each set at its number of servers, and reports on them.
+// Scaling and status are separate reconcilers, so that a long scale-up never delays a count.
+package gameserverset
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/source"
+
+	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	"github.com/billet-project/billet/controller/internal/kube"
+	"github.com/billet-project/billet/controller/internal/ports"
+	"github.com/billet-project/billet/controller/internal/roster"
+)
+
+// However busy a set is, it is scaled and its status written at most this often.
+const (
+	scalePace  = 100 * time.Millisecond
+	statusPace = 250 * time.Millisecond
+)
+
+// Options configure the reconcilers.
+type Options struct {
+	Ports *ports.Pool
+	// MaxBackoff is the longest pause between rounds of servers that keep failing.
+	MaxBackoff time.Duration
+}
+
+// sets is what the two reconcilers share.
+type sets struct {
+	kube.Env
+	Options
+	roster *roster.Roster
+	// refusals tells the status reconciler of a failure that left no server behind to tell it.
+	refusals chan event.GenericEvent
+
+	mu       sync.Mutex
+	memories map[types.NamespacedName]*memory
+}
+
+// memory is what is known of a set beyond the cache. Losing it costs only an audit and the backoff.
+type memory struct {
+	uid     types.UID
+	ledger  ledger
+	backoff backoff
+	audited atomic.Bool
+}
+
+// Setup adds both reconcilers to mgr.
+func Setup(mgr manager.Manager, env kube.Env, servers *roster.Roster, options Options) error {
+	s := &sets{Env: env, Options: options, roster: servers, refusals: make(chan event.GenericEvent), memories: map[types.NamespacedName]*memory{}}
+	servers.Observe(s.observe)
+	reconciler := func(name string, pace time.Duration) *builder.Builder {
+		pacer := kube.NewPacer(pace)
+		return builder.ControllerManagedBy(mgr).Named(name).WithOptions(kube.Workers(4)).
+			Watches(&agonesv1.GameServerSet{}, pacer.Handler(client.Object.GetName)).
+			WatchesRawSource(servers.Source(func(queue kube.Queue, change roster.Change) {
+				after, owned := setKey(change.New)
+				if owned {
+					pacer.Add(queue, after.Namespace, after.Name)
+				}
+				if before, owned := setKey(change.Old); owned && before != after {
+					pacer.Add(queue, before.Namespace, before.Name)
+				}
+			}))
+	}
+	return errors.Join(
+		reconciler("gameserverset", scalePace).Complete(scaler{s, newCreationHistogram()}),
+		reconciler("gameserverset-status", statusPace).
+			WatchesRawSource(source.Channel(s.refusals, &handler.EnqueueRequestForObject{})).
+			Complete(reporter{s}),
+	)
+}
+
+func setKey(server *agonesv1.GameServer) (types.NamespacedName, bool) {
+	if server != nil {
+		if owner := kube.Owner(server, kube.SetKind); owner != nil {
+			return types.NamespacedName{Namespace: server.Namespace, Name: owner.Name}, true
+		}
+	}
+	return types.NamespacedName{}, false
+}
+
+func (s *sets) observe(change roster.Change) {
+	server := change.Server()
+	key, _ := setKey(server)
+	s.mu.Lock()
+	known := s.memories[key]
+	s.mu.Unlock()
+	if known == nil || known.uid != roster.SetOf(server) {
+		return
+	}
+	if change.New == nil {
+		known.ledger.drop(server.Name)
+	}
+	known.backoff.observe(change, time.Now())
+}
+
+// get returns a cached set, uncopied, and the memory of it. Both are nil if it is gone.
+func (s *sets) get(ctx context.Context, key types.NamespacedName) (*agonesv1.GameServerSet, *memory, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	set := &agonesv1.GameServerSet{}
+	if err := s.Get(ctx, key, set, client.UnsafeDisableDeepCopy); err != nil {
+		delete(s.memories, key)
+		return nil, nil, client.IgnoreNotFound(err)
+	}
+	if known := s.memories[key]; known == nil || known.uid != set.UID {
+		s.memories[key] = &memory{uid: set.UID, backoff: backoff{maxDelay: s.MaxBackoff}}
+	}
+	return set, s.memories[key], nil
+}

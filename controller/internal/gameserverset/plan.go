@@ -1,0 +1,93 @@
+package gameserverset
+
+import (
+	"slices"
+
+	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	"github.com/billet-project/billet/controller/internal/roster"
+	"github.com/billet-project/billet/controller/internal/scaledown"
+)
+
+// SupersededAnnotation marks a set that its Fleet is rolling away from. Such a set gives
+// up servers that have not started before any that are Ready, which the rollout counts on.
+const SupersededAnnotation = "billet.dev/superseded"
+
+// Superseded reports whether a set carries SupersededAnnotation.
+func Superseded(set *agonesv1.GameServerSet) bool { return set.Annotations[SupersededAnnotation] != "" }
+
+// plan is what would bring a set to its spec.
+type plan struct {
+	create   int
+	shutDown []*agonesv1.GameServer
+	// overflow are the Allocated servers still to be given the overflow labels and annotations.
+	overflow []*agonesv1.GameServer
+	// starting counts the servers that are kept and not yet in service.
+	starting int
+}
+
+func (p plan) empty() bool { return p.create+len(p.shutDown)+len(p.overflow) == 0 }
+
+// decide never picks an Allocated or Reserved server to shut down. load is called only when servers must be chosen.
+func decide(set *agonesv1.GameServerSet, servers []*agonesv1.GameServer, load func() scaledown.NodeLoad) plan {
+	var p plan
+	var counted, claimed, allocated int
+	for _, server := range servers {
+		if !counts(server) {
+			continue
+		}
+		counted++
+		switch state := server.Status.State; {
+		case state == agonesv1.StateAllocated:
+			claimed, allocated = claimed+1, allocated+1
+		case state == agonesv1.StateReserved:
+			claimed++
+		case state != agonesv1.StateReady:
+			p.starting++
+		}
+	}
+	choose := func(eligible func(*agonesv1.GameServer) bool) []*agonesv1.GameServer {
+		return scaledown.Order(filter(servers, eligible), set.Spec.Scheduling, set.Spec.Priorities, load())
+	}
+
+	desired := int(set.Spec.Replicas)
+	p.create = max(desired-counted, 0)
+	if surplus := counted - max(desired, claimed); surplus > 0 {
+		order := choose(func(s *agonesv1.GameServer) bool { return !roster.Claimed(s.Status.State) })
+		if Superseded(set) {
+			order = slices.Concat(filter(order, func(s *agonesv1.GameServer) bool { return !ready(s) }), filter(order, ready))
+		}
+		p.shutDown = order[:surplus]
+	}
+	if marks := set.Spec.AllocationOverflow; marks != nil && allocated > desired {
+		unmarked := func(s *agonesv1.GameServer) bool {
+			return s.Status.State == agonesv1.StateAllocated && !(holds(s.Labels, marks.Labels) && holds(s.Annotations, marks.Annotations))
+		}
+		// Those already marked count towards the excess, so what may stay unmarked is the desired number.
+		if excess := len(filter(servers, unmarked)) - desired; excess > 0 {
+			p.overflow = choose(unmarked)[:excess]
+		}
+	}
+	return p
+}
+
+// counts reports whether a server fills one of its set's places. One in Error does until it is deleted,
+// which slows the next try.
+func counts(server *agonesv1.GameServer) bool {
+	return !roster.Leaving(server) && server.Status.State != agonesv1.StateUnhealthy
+}
+
+func ready(server *agonesv1.GameServer) bool { return server.Status.State == agonesv1.StateReady }
+
+// filter returns the servers that count and are eligible.
+func filter(servers []*agonesv1.GameServer, eligible func(*agonesv1.GameServer) bool) []*agonesv1.GameServer {
+	return slices.DeleteFunc(slices.Clone(servers), func(s *agonesv1.GameServer) bool { return !counts(s) || !eligible(s) })
+}
+
+func holds(have, want map[string]string) bool {
+	for key, value := range want {
+		if got, ok := have[key]; !ok || got != value {
+			return false
+		}
+	}
+	return true
+}

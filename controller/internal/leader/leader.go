@@ -1,0 +1,130 @@
+// Package leader decides when this process may act: while it holds Billet's lease
+// and no Agones controller holds its own.
+package leader
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-logr/logr"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/leaderelection"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+)
+
+const (
+	// LeaseName names Billet's lease.
+	LeaseName = "billet-controller"
+	// poll is how often a standby looks at the lease, so that a clean stop is followed at once.
+	poll = 200 * time.Millisecond
+)
+
+// Options say where the leases are.
+type Options struct {
+	// Namespace holds Billet's lease.
+	Namespace string
+	// AgonesNamespaces may hold the lease of an Agones controller.
+	AgonesNamespaces []string
+	// LeaseDuration is how long a silent leader keeps its lease.
+	LeaseDuration time.Duration
+	Log           *slog.Logger
+}
+
+// Election is one process's part in choosing a leader.
+type Election struct {
+	Options
+	host   string
+	leases coordination.LeasesGetter
+	// obstacle is why this process stands aside, or nil.
+	obstacle atomic.Pointer[error]
+}
+
+// New prepares an election. It contacts nobody.
+func New(config *rest.Config, options Options) (*Election, error) {
+	config = rest.CopyConfig(config)
+	config.QPS = -1 // a renewal must not queue
+	config.Timeout = options.LeaseDuration / 3
+	leases, err := coordination.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	e := &Election{Options: options, host: config.Host, leases: leases}
+	e.obstacle.Store(new(errStarting))
+	return e, nil
+}
+
+// Obstacle says why this process is neither leading nor standing by, or is nil.
+func (e *Election) Obstacle() error { return *e.obstacle.Load() }
+
+// Run calls lead for each term of office, until ctx ends or lead fails.
+// lead's context ends with the term, and the lease is given up only after lead returns.
+func (e *Election) Run(ctx context.Context, lead func(context.Context) error) error {
+	identity, release := claimIdentity(e.host + "/" + e.Namespace)
+	defer release()
+	for e.awaitAgonesGone(ctx) {
+		if err := e.stand(ctx, identity, lead); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// stand waits for the lease and leads, until ctx ends, the lease is lost or Agones appears.
+func (e *Election) stand(ctx context.Context, identity string, lead func(context.Context) error) error {
+	won := make(chan context.Context, 1)
+	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
+		Lock: &lock{duration: e.LeaseDuration, log: e.Log, Interface: &resourcelock.LeaseLock{
+			LeaseMeta:  metav1.ObjectMeta{Namespace: e.Namespace, Name: LeaseName},
+			Client:     e.leases,
+			LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
+		}},
+		LeaseDuration:   e.LeaseDuration,
+		RenewDeadline:   e.LeaseDuration * 2 / 3,
+		RetryPeriod:     poll,
+		ReleaseOnCancel: true,
+		Callbacks: leaderelection.LeaderCallbacks{
+			OnStartedLeading: func(term context.Context) { won <- term },
+			OnStoppedLeading: func() {},
+			OnNewLeader: func(leader string) {
+				if leader != identity && leader != "" {
+					e.Log.Info("standing by", "leader", leader)
+				}
+			},
+		},
+	})
+	if err != nil {
+		return fmt.Errorf("electing a leader: %w", err)
+	}
+
+	var background sync.WaitGroup
+	defer background.Wait()
+	// The elector would log every failed poll; the lock logs each kind of failure once.
+	electing, resign := context.WithCancel(logr.NewContext(context.WithoutCancel(ctx), logr.Discard()))
+	defer resign()
+	allowed, forbid := context.WithCancel(ctx)
+	defer forbid()
+	background.Go(func() {
+		defer forbid()
+		elector.Run(electing)
+	})
+	background.Go(func() {
+		defer forbid()
+		e.awaitAgones(allowed)
+	})
+
+	select {
+	case <-allowed.Done():
+		return nil
+	case term := <-won:
+		defer context.AfterFunc(term, forbid)()
+		e.Log.Info("leading", "identity", identity)
+		defer e.Log.Info("stopped leading")
+		return lead(allowed)
+	}
+}

@@ -1,0 +1,108 @@
+package controller
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/billet-project/billet/controller/internal/ports"
+)
+
+// Options configure a Controller. Start from DefaultOptions.
+type Options struct {
+	// Namespace is the controller's own, where its lease is kept.
+	Namespace string
+	// Namespaces hold the game servers to run. Empty means all.
+	Namespaces []string
+	// AgonesNamespace is searched, as is Namespace, for the lease of a running Agones controller.
+	AgonesNamespace string
+
+	Sidecar Sidecar
+	// PortRanges are the host ports to hand out, by name. A port that names no range draws from "default".
+	PortRanges map[string]PortRange
+
+	// NodeGrace is how long a Node may be not ready before its unclaimed servers are replaced.
+	NodeGrace time.Duration
+	// TerminationMargin is how long past its grace period a Pod whose containers have ended may stay.
+	TerminationMargin time.Duration
+	// ErrorHold is how long a set's server stays in Error before it is replaced.
+	ErrorHold time.Duration
+	// MaxBackoff is the longest pause between tries for a set whose new servers keep failing.
+	MaxBackoff time.Duration
+	// LeaseDuration is how long a standby waits for a leader that has gone silent. It is a whole number of seconds.
+	LeaseDuration time.Duration
+
+	// Log is slog's default when nil.
+	Log *slog.Logger
+}
+
+// Sidecar describes the SDK server that is added to each game's Pod.
+type Sidecar struct {
+	// Image is required.
+	Image string
+	// PullPolicy is left to Kubernetes when empty.
+	PullPolicy corev1.PullPolicy
+	Resources  corev1.ResourceRequirements
+	RunAsUser  int64
+	// ServiceAccount is given to Pods whose template names none.
+	ServiceAccount string
+}
+
+// PortRange is a span of host ports, both ends included.
+type PortRange struct{ Min, Max int32 }
+
+// DefaultOptions lacks only a Namespace and the sidecar's image.
+func DefaultOptions() Options {
+	return Options{
+		AgonesNamespace:   "agones-system",
+		Sidecar:           Sidecar{PullPolicy: corev1.PullIfNotPresent, RunAsUser: 1000, ServiceAccount: "agones-sdk"},
+		PortRanges:        map[string]PortRange{ports.DefaultRange: {Min: 7000, Max: 8000}},
+		NodeGrace:         time.Minute,
+		TerminationMargin: time.Minute,
+		ErrorHold:         30 * time.Second,
+		MaxBackoff:        30 * time.Second,
+		LeaseDuration:     15 * time.Second,
+	}
+}
+
+func (o Options) check() error {
+	var problems []error
+	require := func(ok bool, format string, args ...any) {
+		if !ok {
+			problems = append(problems, fmt.Errorf(format, args...))
+		}
+	}
+	for _, namespace := range append([]string{o.Namespace, cmp.Or(o.AgonesNamespace, o.Namespace)}, o.Namespaces...) {
+		require(len(validation.IsDNS1123Label(namespace)) == 0, "namespace %q is not a valid name; use lower-case letters, digits and '-'", namespace)
+	}
+	sidecar := o.Sidecar
+	require(sidecar.Image != "" && !strings.ContainsAny(sidecar.Image, " \t\r\n"), "sidecar image %q is not an image's name; give that of billet-sidecar", sidecar.Image)
+	require(slices.Contains([]corev1.PullPolicy{"", corev1.PullAlways, corev1.PullIfNotPresent, corev1.PullNever}, sidecar.PullPolicy),
+		"sidecar pull policy %q is unknown; use Always, IfNotPresent or Never", sidecar.PullPolicy)
+	require(len(validation.IsDNS1123Subdomain(sidecar.ServiceAccount)) == 0, "SDK service account %q is not a valid name", sidecar.ServiceAccount)
+	require(sidecar.RunAsUser > 0 && len(validation.IsValidUserID(sidecar.RunAsUser)) == 0, "sidecar user %d is not a user id other than root's", sidecar.RunAsUser)
+	for name, request := range sidecar.Resources.Requests {
+		limit, limited := sidecar.Resources.Limits[name]
+		require(request.Sign() >= 0, "sidecar %s request %s is negative", name, &request)
+		require(!limited || request.Cmp(limit) <= 0, "sidecar %s request %s is above its limit %s; raise the limit", name, &request, &limit)
+	}
+	for name, limit := range sidecar.Resources.Limits {
+		require(limit.Sign() >= 0, "sidecar %s limit %s is negative", name, &limit)
+	}
+	for _, name := range slices.Sorted(maps.Keys(o.PortRanges)) {
+		span := o.PortRanges[name]
+		require(1 <= span.Min && span.Min <= span.Max && span.Max <= 65535, "port range %q is %d-%d; it must run upwards, within 1-65535", name, span.Min, span.Max)
+	}
+	require(min(o.NodeGrace, o.TerminationMargin, o.ErrorHold) >= 0, "the node grace, termination margin and error hold cannot be negative")
+	require(o.MaxBackoff > 0, "the longest backoff is %s; it must be above zero", o.MaxBackoff)
+	require(o.LeaseDuration >= time.Second && o.LeaseDuration%time.Second == 0, "the lease duration is %s; use a whole number of seconds", o.LeaseDuration)
+	return errors.Join(problems...)
+}
