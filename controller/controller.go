@@ -22,6 +22,8 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
+	"github.com/billet-project/billet/controller/internal/autoscaler"
 	"github.com/billet-project/billet/controller/internal/blueprint"
 	"github.com/billet-project/billet/controller/internal/fleet"
 	"github.com/billet-project/billet/controller/internal/gameserver"
@@ -86,7 +88,7 @@ func (c *Controller) lead(ctx context.Context) error {
 
 func (c *Controller) newManager() (manager.Manager, error) {
 	scheme := runtime.NewScheme()
-	if err := errors.Join(corev1.AddToScheme(scheme), agonesv1.AddToScheme(scheme)); err != nil {
+	if err := errors.Join(corev1.AddToScheme(scheme), agonesv1.AddToScheme(scheme), autoscalingv1.AddToScheme(scheme)); err != nil {
 		return nil, err
 	}
 	return manager.New(c.config, manager.Options{
@@ -123,6 +125,7 @@ func (c *Controller) addReconcilers(ctx context.Context, mgr manager.Manager) er
 		reaper.Setup(mgr, env, o.TerminationMargin),
 		gameserverset.Setup(mgr, env, servers, gameserverset.Options{Ports: pool, MaxBackoff: o.MaxBackoff}),
 		fleet.Setup(mgr, env, servers, ranges),
+		autoscaler.Setup(mgr),
 		metrics.Setup(mgr, servers),
 	)
 }
