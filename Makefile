@@ -11,6 +11,10 @@ build:
 	@echo "Building (the first time takes a few minutes)"
 	go build -o bin/ ./cmd/...
 
+.PHONY: demo
+demo: build
+	bin/billet-sandbox $(ARGS)
+
 .PHONY: test
 test:
 	$(GO_TEST) ./...

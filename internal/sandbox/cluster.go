@@ -15,13 +15,19 @@ import (
 
 	"github.com/cenkalti/backoff/v4"
 	"go.etcd.io/etcd/server/v3/embed"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
 	"github.com/billet-project/billet/api/crds"
+	multiclusterv1 "github.com/billet-project/billet/api/multicluster/v1"
 	"github.com/billet-project/billet/internal/sandbox/apiserver"
 	"github.com/billet-project/billet/internal/sandbox/control"
 	"github.com/billet-project/billet/internal/sandbox/kubeconfig"
@@ -46,7 +52,8 @@ type Cluster struct {
 	Config *rest.Config
 	// Kubeconfig is the path of a file that holds Config, with the namespace "default".
 	Kubeconfig string
-	// Core and Dynamic are clients made from Config.
+	// These clients are made from Config. Client knows Billet's kinds and the built-in ones.
+	Client  client.WithWatch
 	Core    kubernetes.Interface
 	Dynamic dynamic.Interface
 	// APIServer can be frozen and thawed.
@@ -100,6 +107,9 @@ func (c *Cluster) start(ctx context.Context, binary string, moreArgs []string) e
 	if err := c.makeCredentials(port); err != nil {
 		return err
 	}
+	if err := c.makeClients(); err != nil {
+		return err
+	}
 	log := c.logPath("kube-apiserver")
 	c.APIServer, err = proc.Start(proc.Spec{Path: binary, Log: log, Args: append([]string{
 		"--etcd-servers=http://" + ports.Addr(etcdPort),
@@ -146,12 +156,6 @@ func (c *Cluster) makeCredentials(port int) error {
 		QPS:             -1,
 	}
 	c.Kubeconfig = c.path("kubeconfig")
-	if c.Core, err = kubernetes.NewForConfig(c.Config); err != nil {
-		return err
-	}
-	if c.Dynamic, err = dynamic.NewForConfig(c.Config); err != nil {
-		return err
-	}
 	return errors.Join(
 		os.WriteFile(c.path("serving.crt"), servingCert, 0o600),
 		os.WriteFile(c.path("serving.key"), servingKey, 0o600),
@@ -159,6 +163,22 @@ func (c *Cluster) makeCredentials(port int) error {
 		os.WriteFile(c.path("tokens.csv"), []byte(c.Config.BearerToken+",admin,admin,system:masters\n"), 0o600),
 		kubeconfig.Write(c.Kubeconfig, c.Config, "default"),
 	)
+}
+
+func (c *Cluster) makeClients() (err error) {
+	if c.Core, err = kubernetes.NewForConfig(c.Config); err != nil {
+		return err
+	}
+	if c.Dynamic, err = dynamic.NewForConfig(c.Config); err != nil {
+		return err
+	}
+	scheme := runtime.NewScheme()
+	kinds := runtime.NewSchemeBuilder(clientgoscheme.AddToScheme, agonesv1.AddToScheme, autoscalingv1.AddToScheme, multiclusterv1.AddToScheme)
+	if err := kinds.AddToScheme(scheme); err != nil {
+		return err
+	}
+	c.Client, err = client.NewWithWatch(c.Config, client.Options{Scheme: scheme})
+	return err
 }
 
 // StartControl starts, if it has not yet, the stand-in for kube-controller-manager: garbage collection,

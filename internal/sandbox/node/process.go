@@ -23,6 +23,8 @@ type Program struct {
 	// Args come before the container's own. Name here any port that the program opens by default,
 	// as in --health-port=8080, so that it is moved with the others.
 	Args []string
+	// Env holds NAME=value entries, which the container's own override.
+	Env []string
 }
 
 // imageName drops the registry, tag and digest.
@@ -61,7 +63,7 @@ func (p *pod) launch(c *container) (task, error) {
 		return nil, err
 	}
 	spec := proc.Spec{
-		Path: program.Path, Args: args,
+		Path: program.Path, Args: args, Env: slices.Clone(program.Env),
 		Log: filepath.Join(p.pool.options.LogDir, fmt.Sprintf("pod_%s_%s_%s.log", p.object.Namespace, p.object.Name, c.spec.Name)),
 	}
 	for name, value := range env {

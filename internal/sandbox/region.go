@@ -1,0 +1,204 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/billet-project/billet/internal/certs"
+	"github.com/billet-project/billet/internal/sandbox/kubeconfig"
+	"github.com/billet-project/billet/internal/sandbox/link"
+	"github.com/billet-project/billet/internal/sandbox/node"
+	"github.com/billet-project/billet/internal/sandbox/ports"
+	"github.com/billet-project/billet/internal/sandbox/proc"
+)
+
+// systemNamespace is Billet's own, in every region.
+const systemNamespace = "billet-system"
+
+// RegionOptions describe one region.
+type RegionOptions struct {
+	Name string
+	// Priority and Weight go in the region's policy. A zero weight means 100; drain with EditPolicy.
+	Priority int32
+	Weight   int64
+	// Allocators is the number of replicas. Zero means 1.
+	Allocators int
+	// Servers is the size of the Fleet, which is all Ready when the region has started.
+	Servers int32
+	// Simulated gives the Fleet Pods without processes.
+	Simulated bool
+	// NoController leaves out the controller, the Nodes and the Fleet, for a region that will be seeded.
+	NoController bool
+	// StockAgones shows other regions only the Agones service, as a cluster without Billet would.
+	StockAgones bool
+	// Nodes and PodsPerNode are as in node.Options.
+	Nodes, PodsPerNode int
+	// HostPorts is the least size of the controller's port range. Zero means 99.
+	HostPorts int
+	// AllocatorArgs and ControllerArgs follow the sandbox's own flags.
+	AllocatorArgs, ControllerArgs []string
+}
+
+// Region is a cluster with Billet running in it.
+type Region struct {
+	*Cluster
+	Name string
+	// Controller and Nodes are nil with NoController.
+	Controller *Service
+	Nodes      *node.Pool
+	Allocators []*Service
+	// Endpoint is the link from callers to the region's load balancer.
+	Endpoint *link.Link
+	// TLSDir holds the region's identity.
+	TLSDir string
+
+	options   RegionOptions
+	hostPorts *ports.Range
+	// inbound is how other regions' links reach this one.
+	inbound link.Dial
+}
+
+// plan gives the region its identity and addresses, so that others can refer to it before it runs.
+func (f *Federation) plan(options RegionOptions) (*Region, error) {
+	r := &Region{Name: options.Name, options: options}
+	var err error
+	if r.TLSDir, err = f.Issue(certs.Request{Name: r.Name, Role: certs.Region, Hosts: []string{ports.Loopback, "localhost"}}); err != nil {
+		return nil, err
+	}
+	for i := range cmp.Or(options.Allocators, 1) {
+		taken, err := f.ports.Take(2)
+		if err != nil {
+			return nil, err
+		}
+		r.Allocators = append(r.Allocators, &Service{name: fmt.Sprintf("allocator-%d", i), Addr: ports.Addr(taken[0]), HealthAddr: ports.Addr(taken[1])})
+	}
+	r.inbound = (&balancer{replicas: r.Allocators}).dial
+	if r.Endpoint, err = f.listen(r.inbound); err == nil && options.StockAgones {
+		r.inbound, err = f.serveStockAgones(r)
+	}
+	return r, err
+}
+
+func (f *Federation) startRegion(ctx context.Context, r *Region, progress io.Writer) (err error) {
+	if r.Cluster, err = StartCluster(ctx, ClusterOptions{Progress: progress}); err != nil {
+		return err
+	}
+	for _, namespace := range []string{systemNamespace, Namespace} {
+		if err := r.CreateNamespace(ctx, namespace); err != nil {
+			return err
+		}
+	}
+	if err := kubeconfig.Write(r.path("billet.kubeconfig"), r.Config, systemNamespace); err != nil {
+		return err
+	}
+	if err := f.createPolicies(ctx, r); err != nil {
+		return err
+	}
+	fmt.Fprintf(progress, "  %s: the API server is up\n", r.Name)
+	if err := f.configureAllocators(r); err != nil {
+		return err
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	for _, allocator := range r.Allocators {
+		group.Go(func() error { return allocator.Start(ctx) })
+	}
+	if !r.options.NoController {
+		group.Go(func() error { return f.startGames(ctx, r) })
+	}
+	return group.Wait()
+}
+
+func (f *Federation) configureAllocators(r *Region) error {
+	taken, err := f.ports.Take(len(r.Allocators))
+	if err != nil {
+		return err
+	}
+	var gossip []string
+	for _, port := range taken {
+		gossip = append(gossip, ports.Addr(port))
+	}
+	for i, allocator := range r.Allocators {
+		args := []string{
+			"--cluster-name=" + r.Name, "--tls-dir=" + r.TLSDir, "--client-ca-dir=" + f.caDir(),
+			"--bind-address=" + ports.Loopback, "--grpc-port=" + portOf(allocator.Addr), "--http-port=" + portOf(allocator.Addr),
+		}
+		if len(gossip) > 1 {
+			args = append(args, "--gossip-addr="+gossip[i], "--gossip-join="+strings.Join(gossip, ","))
+		}
+		f.configure(r, allocator, "allocator", args, r.options.AllocatorArgs)
+	}
+	return nil
+}
+
+func (f *Federation) configure(r *Region, service *Service, verb string, args, extra []string) {
+	common := []string{verb, "--kubeconfig=" + r.path("billet.kubeconfig"), "--health-port=" + portOf(service.HealthAddr)}
+	service.spec = proc.Spec{Path: f.programs.Billet, Args: slices.Concat(common, args, extra), Log: r.logPath(service.name)}
+}
+
+func portOf(addr string) string { return strings.TrimPrefix(addr, ports.Loopback+":") }
+
+func (f *Federation) startGames(ctx context.Context, r *Region) error {
+	if err := r.StartControl(); err != nil {
+		return err
+	}
+	taken, err := f.ports.Take(1)
+	if err != nil {
+		return err
+	}
+	if r.hostPorts, err = ports.Reserve(r.options.HostPorts); err != nil {
+		return err
+	}
+	r.Nodes, err = node.Start(ctx, r.Config, node.Options{
+		Name: r.Name, Nodes: r.options.Nodes, PodsPerNode: r.options.PodsPerNode, Images: f.programs.Images(), LogDir: r.LogDir(),
+	})
+	if err != nil {
+		return err
+	}
+	r.Controller = &Service{name: "controller", HealthAddr: ports.Addr(taken[0])}
+	f.configure(r, r.Controller, "controller", []string{
+		"--sidecar-image=" + SidecarImage, "--min-port=" + strconv.Itoa(r.hostPorts.Min), "--max-port=" + strconv.Itoa(r.hostPorts.Max),
+	}, r.options.ControllerArgs)
+	if err := r.Controller.Start(ctx); err != nil {
+		return err
+	}
+	image := GameImage
+	if r.options.Simulated {
+		image = node.SimulatedGame
+	}
+	if err := r.Apply(ctx, FleetManifest(Namespace, Fleet, image, r.options.Servers)); err != nil {
+		return err
+	}
+	return r.AwaitReady(ctx, int(r.options.Servers))
+}
+
+func (r *Region) services() []*Service {
+	if r.Controller == nil {
+		return r.Allocators
+	}
+	return append([]*Service{r.Controller}, r.Allocators...)
+}
+
+func (r *Region) close() {
+	for _, service := range r.services() {
+		service.Kill()
+	}
+	if r.Nodes != nil {
+		r.Nodes.Close()
+	}
+	if r.hostPorts != nil {
+		r.hostPorts.Release()
+	}
+	if r.Cluster != nil {
+		r.Close()
+	}
+}
+
+func (f *Federation) caDir() string { return filepath.Join(f.dir.Path, "client-ca") }

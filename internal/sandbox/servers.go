@@ -1,0 +1,139 @@
+package sandbox
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	"github.com/billet-project/billet/api/allocation"
+	"github.com/billet-project/billet/internal/sandbox/ports"
+)
+
+const (
+	// Namespace holds each region's Fleet and policies.
+	Namespace = "default"
+	// Fleet is the name of each region's Fleet, and the fleet label of seeded servers.
+	Fleet = "game"
+)
+
+const fleetManifest = `
+apiVersion: agones.dev/v1
+kind: Fleet
+metadata: {namespace: %q, name: %q}
+spec:
+  replicas: %d
+  template:
+    spec:
+      ports: [{name: default, containerPort: 7654}]
+      template:
+        spec:
+          containers: [{name: game, image: %q}]
+`
+
+// FleetManifest is a Fleet whose servers have one container and one dynamic UDP port.
+func FleetManifest(namespace, name, image string, replicas int32) []byte {
+	return fmt.Appendf(nil, fleetManifest, namespace, name, replicas, image)
+}
+
+// Request asks for one of Fleet's servers, from whichever region the policies choose.
+func Request() *allocation.AllocationRequest {
+	return &allocation.AllocationRequest{
+		Namespace:           Namespace,
+		MultiClusterSetting: &allocation.MultiClusterSetting{Enabled: true},
+		GameServerSelectors: []*allocation.GameServerSelector{{MatchLabels: map[string]string{agonesv1.FleetLabel: Fleet}}},
+	}
+}
+
+// Seed creates Ready development servers, one write each: they need no controller, Pod or Node, and
+// nothing listens at their address. If edit is not nil, it sees each in order before it is created.
+func (c *Cluster) Seed(ctx context.Context, namespace string, count int, edit func(i int, server *agonesv1.GameServer)) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(16)
+	for i := range count {
+		port := int32(1024 + i%60000)
+		server := &agonesv1.GameServer{
+			ObjectMeta: metav1.ObjectMeta{
+				Namespace: namespace, Name: "seed-" + strings.ToLower(rand.Text()[:12]),
+				Labels:      map[string]string{agonesv1.FleetLabel: Fleet},
+				Annotations: map[string]string{agonesv1.DevAddressAnnotation: ports.Loopback},
+			},
+			Spec: agonesv1.GameServerSpec{
+				Ports:    []agonesv1.Port{{Name: "default", PortPolicy: agonesv1.PortStatic, ContainerPort: port, HostPort: port}},
+				Template: runtime.RawExtension{Raw: []byte(`{"spec":{"containers":[{"name":"game","image":"none"}]}}`)},
+			},
+			Status: agonesv1.GameServerStatus{
+				State: agonesv1.StateReady, Address: ports.Loopback, NodeName: ports.Loopback,
+				Addresses: []agonesv1.Address{{Type: "InternalIP", Address: ports.Loopback}},
+				Ports:     []agonesv1.StatusPort{{Name: "default", Port: port}},
+			},
+		}
+		if edit != nil {
+			edit(i, server)
+		}
+		group.Go(func() error { return c.Client.Create(ctx, server) })
+	}
+	return group.Wait()
+}
+
+// Servers reads the region's GameServers from its API server.
+func (r *Region) Servers(ctx context.Context) ([]agonesv1.GameServer, error) {
+	var list agonesv1.GameServerList
+	err := r.Client.List(ctx, &list, client.InNamespace(Namespace))
+	return list.Items, err
+}
+
+// AwaitReady waits until exactly count of the region's servers are Ready.
+func (r *Region) AwaitReady(ctx context.Context, count int) error {
+	return Await(ctx, fmt.Sprintf("%d Ready servers in %s", count, r.Name), func(ctx context.Context) error {
+		servers, err := r.Servers(ctx)
+		states := map[string]int{}
+		for _, server := range servers {
+			state := string(server.Status.State)
+			if server.DeletionTimestamp != nil {
+				state = "being deleted"
+			} else if server.Status.State != agonesv1.StateReady && server.Status.Reason != "" {
+				state += " (" + server.Status.Reason + ")"
+			}
+			states[state]++
+		}
+		if err == nil && states[string(agonesv1.StateReady)] != count {
+			err = fmt.Errorf("there are %v", states)
+		}
+		return err
+	})
+}
+
+// Say sends one packet to an allocated example game, and checks that it is acknowledged.
+func Say(server *allocation.AllocationResponse, text string) error {
+	if len(server.GetPorts()) == 0 {
+		return fmt.Errorf("server %q has no port", server.GetGameServerName())
+	}
+	conn, err := net.Dial("udp", net.JoinHostPort(server.GetAddress(), strconv.Itoa(int(server.GetPorts()[0].GetPort()))))
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	if _, err := conn.Write([]byte(text)); err != nil {
+		return err
+	}
+	_ = conn.SetReadDeadline(time.Now().Add(30 * time.Second)) // an open socket takes any deadline
+	answer := make([]byte, 2048)
+	size, err := conn.Read(answer)
+	if err != nil {
+		return fmt.Errorf("server %s did not answer: %w", server.GetGameServerName(), err)
+	}
+	if got := strings.TrimSpace(string(answer[:size])); got != "ACK: "+text {
+		return fmt.Errorf("server %s answered %q to %q", server.GetGameServerName(), got, text)
+	}
+	return nil
+}
