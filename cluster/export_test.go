@@ -1,0 +1,43 @@
+package cluster
+
+import "time"
+
+// These must be called before Run.
+
+func (p *Pool) LimitWrites(writes, queue int) { p.limits.writes, p.limits.queue = writes, queue }
+
+func (p *Pool) LimitQueueDelay(shortQueue int, delay time.Duration) {
+	p.limits.shortQueue, p.limits.queueDelay = shortQueue, delay
+}
+
+func (p *Pool) LimitClaims(claims int) { p.limits.claims = claims }
+
+func (p *Pool) LimitCalls(timeout time.Duration) { p.limits.callTimeout = timeout }
+
+func (p *Pool) SetCommitGrace(grace time.Duration) { p.limits.commitGrace = grace }
+
+// Load returns how many claims are in progress, and how many of them wait in a lane.
+func (p *Pool) Load() (claims, waiting int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, n := range p.namespaces {
+		for _, l := range n.lanes {
+			waiting += len(l.tickets)
+		}
+	}
+	return len(p.attempts), waiting
+}
+
+// Namespaces returns how many namespaces the pool keeps anything for.
+func (p *Pool) Namespaces() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.namespaces) + len(p.subscriptions)
+}
+
+// Unread returns how many key changes the subscription holds.
+func (s *Subscription) Unread() int {
+	s.pool.mu.Lock()
+	defer s.pool.mu.Unlock()
+	return len(s.unread)
+}

@@ -1,0 +1,215 @@
+package cluster_test
+
+import (
+	"fmt"
+	"net/http"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/proto"
+
+	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
+	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/api/claim"
+)
+
+const (
+	lookup  = peerv1.UseKeyRequest_LOOKUP
+	confirm = peerv1.UseKeyRequest_CONFIRM
+	release = peerv1.UseKeyRequest_RELEASE
+)
+
+func TestOneKeyGivesOneServer(t *testing.T) {
+	y := newYard(t).with("a", "b", "c")
+	// Packing makes both replicas choose alike, so the loser finds the key in the winner's record.
+	replicas := []*replica{y.start(), y.start()}
+	var responses []<-chan *peerv1.ClaimResponse
+	for i := range 10 {
+		responses = append(responses, replicas[i%2].begin(key("match")))
+	}
+	fresh := 0
+	for _, pending := range responses {
+		response := <-pending
+		if y.requireServer("a", response); response.GetReplayed() == nil {
+			fresh++
+		}
+	}
+	require.Equal(t, 1, fresh)
+	y.requireState("b", agonesv1.StateReady)
+}
+
+func TestAReplaySurvivesARestartAndChangesOnlyTheSeal(t *testing.T) {
+	y := newYard(t).with("a", "b")
+	r, request := y.start(), y.request(key("match"), annotating("map", "dust"))
+	first := r.send(request)
+	r.stop()
+	want := y.record("a")
+	require.False(t, want.Sealed)
+
+	r = y.start()
+	for range 2 {
+		again := r.claim(key("match"))
+		require.True(t, proto.Equal(first.GetServer(), again.GetServer()), "%v", again)
+		require.True(t, proto.Equal(&peerv1.KeyHolding{Key: request.Key, Attempt: request.Attempt, SentAt: request.SentAt}, again.GetReplayed()))
+	}
+	want.Sealed = true
+	require.Equal(t, want, y.record("a"))
+	require.EqualValues(t, 1, r.writes.Load())
+}
+
+func TestAReplayThatCannotSealGivesNoServer(t *testing.T) {
+	y := newYard(t).with("a", "b")
+	r := y.start()
+	y.requireServer("a", r.claim(key("match")))
+	r.inject(refuse(http.StatusForbidden, "no"))
+	response := r.claim(key("match"))
+	y.requireRefusal(0, response)
+	require.Nil(t, response.GetServer())
+	require.NotNil(t, response.GetReplayed(), "the sender must learn not to ask another cluster")
+
+	r.inject(loseReply)
+	y.requireServer("a", r.claim(key("match")))
+	require.True(t, y.record("a").Sealed)
+}
+
+// What others do to a server that voids its record.
+var voiding = map[string]string{
+	"the game went back to Ready":  `{"status":{"state":"Ready"}}`,
+	"the game shut down":           `{"status":{"state":"Shutdown"}}`,
+	"another allocator claimed it": `{"metadata":{"annotations":{"agones.dev/last-allocated":"2030-01-01T00:00:00Z"}}}`,
+}
+
+func TestAVoidRecordIsNotReplayedEvenFromAStalePool(t *testing.T) {
+	for name, patch := range voiding {
+		for _, sealed := range []bool{false, true} {
+			t.Run(fmt.Sprintf("%s, sealed=%v", name, sealed), func(t *testing.T) {
+				y := newYard(t).with("a")
+				r := y.start()
+				r.freezeWatch()
+				y.requireServer("a", r.claim(key("match")))
+				if sealed {
+					require.NotNil(t, r.use(lookup, "match").GetServer())
+				}
+				y.patch("a", patch)
+				y.requireOutcome(billetv1.Outcome_FULL, r.claim(key("match"), func(r *peerv1.ClaimRequest) { r.ReplayOnly = true }))
+				require.Equal(t, billetv1.Failure_KEY_NOT_FOUND, r.use(lookup, "match").GetRefusal())
+			})
+		}
+	}
+}
+
+func TestAClaimFromReadyErasesTheRecord(t *testing.T) {
+	y := newYard(t).with("a")
+	r := y.start()
+	y.requireServer("a", r.claim(key("old")))
+	r.use(confirm, "old")
+	y.patch("a", `{"status":{"state":"Ready"}}`)
+	r.catchUp()
+	y.requireServer("a", r.claim(key("new")))
+	require.Len(t, y.record("a").Entries, 1)
+	require.False(t, y.record("a").Sealed)
+	require.Nil(t, r.Holding(y.namespace, claim.ID(digest("old"))))
+}
+
+func TestAKeyWithAnotherRequestIsRefused(t *testing.T) {
+	y := newYard(t).with("a", "b")
+	r := y.start()
+	r.freezeWatch()
+	different := func(r *peerv1.ClaimRequest) { r.Request = digest("another request") }
+	y.requireServer("a", r.claim(key("match")))
+	y.requireRefusal(billetv1.Failure_KEY_MISMATCH, r.claim(key("match"), different))
+	require.False(t, y.record("a").Sealed, "nobody was told of the server")
+
+	y.delete("a")
+	y.requireServer("b", r.claim(key("match"), different))
+}
+
+func TestAnAbandonedAttemptIsNotReplayedAndTheLatestWins(t *testing.T) {
+	y := newYard(t).with("a", "b", "c")
+	r, abandoned := y.start(), y.request(key("match"))
+	y.requireServer("a", r.send(abandoned))
+	duplicates := y.measured("billet_pool_duplicate_keys_total")
+	y.requireServer("b", r.claim(key("match"), func(r *peerv1.ClaimRequest) {
+		r.Abandoned, r.SentAt = [][]byte{abandoned.Attempt}, abandoned.SentAt+1
+	}))
+	require.Greater(t, y.measured("billet_pool_duplicate_keys_total"), duplicates)
+
+	for _, r := range []*replica{r, y.start()} {
+		y.requireServer("b", r.claim(key("match")))
+		require.Equal(t, abandoned.SentAt+1, r.Holding(y.namespace, claim.ID(digest("match"))).GetSentAt())
+	}
+	require.Equal(t, shutDown, r.takeBack(abandoned))
+	y.requireState("b", agonesv1.StateAllocated)
+}
+
+func TestRelease(t *testing.T) {
+	y := newYard(t)
+	y.add("a", room(5))
+	y.with("b")
+	r, stale := y.start(), y.start()
+	y.requireServer("a", r.claim(joining, key("host")))
+	y.requireServer("b", r.claim(key("solo")))
+	stale.catchUp()
+	stale.freezeWatch()
+	y.requireServer("a", r.claim(joining, key("guest")))
+
+	require.Equal(t, billetv1.Failure_SERVER_SHARED, stale.use(release, "host").GetRefusal())
+	require.Equal(t, billetv1.Failure_SERVER_SHARED, r.use(release, "guest").GetRefusal())
+	y.requireState("a", agonesv1.StateAllocated)
+
+	r.use(confirm, "solo")
+	r.inject(loseReply)
+	require.Equal(t, "b", r.use(release, "solo").GetServer().GetGameServerName())
+	y.requireState("b", agonesv1.StateShutdown)
+	require.Equal(t, "Released", y.get("b").Status.Reason)
+	require.Equal(t, billetv1.Failure_KEY_NOT_FOUND, r.use(release, "solo").GetRefusal())
+}
+
+func TestReleaseSparesAServerThatItsKeyOnlyJoined(t *testing.T) {
+	y := newYard(t)
+	y.add("a", room(5), state(agonesv1.StateAllocated))
+	r := y.start()
+	y.requireServer("a", r.claim(joining, key("guest")))
+	require.Equal(t, billetv1.Failure_SERVER_SHARED, r.use(release, "guest").GetRefusal())
+	y.requireState("a", agonesv1.StateAllocated)
+}
+
+func TestSubscription(t *testing.T) {
+	y := newYard(t).with("a", "b", "c", "d")
+	r := y.start()
+	s := r.Subscribe(y.namespace)
+	requireKeys := func(added, removed [][]byte) {
+		t.Helper()
+		holdings, gone := s.Keys()
+		var keys [][]byte
+		for _, holding := range holdings {
+			keys = append(keys, holding.GetKey())
+		}
+		require.Equal(t, added, keys)
+		require.Equal(t, removed, gone)
+	}
+	before := r.Capacity(y.namespace)
+	require.Same(t, before, r.Capacity(y.namespace))
+	r.claim(key("1"))
+	<-s.Changed()
+	require.EqualValues(t, 4, before.GetOffers()[0].GetServers())
+	require.EqualValues(t, 3, r.Capacity(y.namespace).GetOffers()[0].GetServers())
+	requireKeys([][]byte{digest("1")}, nil)
+	requireKeys(nil, nil)
+
+	r.claim(key("brief"))
+	r.use(release, "brief")
+	require.Zero(t, s.Unread(), "a reader that never reads must not hold on to keys that came and went")
+	r.claim(key("2"))
+	r.use(release, "1")
+	requireKeys([][]byte{digest("2")}, [][]byte{digest("1")})
+
+	s.Close()
+	for _, name := range []string{"a", "b", "c", "d"} {
+		y.delete(name)
+	}
+	r.catchUp()
+	y.until("nothing is kept for the empty namespace", func() bool { return r.Namespaces() == 0 })
+	require.Empty(t, r.Capacity(y.namespace).GetOffers())
+}
