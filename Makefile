@@ -46,4 +46,4 @@ generate: generators
 .PHONY: test-node
 test-node:
 	cd test/nodesdk && npm ci --no-audit --no-fund
-	go test -count=1 -tags nodesdk ./test/nodesdk
+	$(GO_TEST) -tags nodesdk ./test/nodesdk

@@ -46,7 +46,7 @@ func TestAFileMeansTheSameHoweverItIsSaved(t *testing.T) {
 func TestABadFileIsRefusedWithItsCause(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                                       "found 0 documents of kind GameServer",
-		"kind: Fleet\nspec: {}":                  "found 0 documents of kind GameServer",
+		"kind: Fleet\nspec: {}":                  `kind is "Fleet"`,
 		manifest + "---\n" + manifest:            "found 2 documents",
 		manifest + "status: {}\n":                `key "status" already set`,
 		"metadata:\n  labels: {version: 1.10}\n": "metadata.labels holds a number",

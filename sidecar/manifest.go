@@ -48,6 +48,7 @@ func readServer(path string, log *slog.Logger) (*agonesv1.GameServer, error) {
 // findServer returns, as JSON, the only document that is a GameServer or names no kind.
 func findServer(text []byte) ([]byte, error) {
 	var found [][]byte
+	var others []string
 	for _, document := range splitDocuments(text) {
 		var err error
 		if !json.Valid(document) {
@@ -65,7 +66,12 @@ func findServer(text []byte) ([]byte, error) {
 		kind := strings.TrimSpace(head.Kind)
 		if strings.EqualFold(kind, "GameServer") || kind == "" && len(head.Metadata)+len(head.Spec)+len(head.Status) > 0 {
 			found = append(found, document)
+		} else if kind != "" {
+			others = append(others, kind)
 		}
+	}
+	if len(found) == 0 && len(others) > 0 {
+		return nil, fmt.Errorf("kind is %.40q; the file must hold a document of kind GameServer", others[0])
 	}
 	if len(found) != 1 {
 		return nil, fmt.Errorf("found %d documents of kind GameServer; the file must hold exactly one", len(found))

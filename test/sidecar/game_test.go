@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
-	"flag"
 	"io"
 	"log/slog"
 	"net/http"
@@ -31,13 +30,7 @@ import (
 	"github.com/billet-project/billet/test/sidecar/rig"
 )
 
-func TestMain(m *testing.M) {
-	// These tests mostly wait, so more run at once than there are cores. -parallel still overrides it.
-	if err := flag.Set("test.parallel", "8"); err != nil {
-		panic(err)
-	}
-	sandboxtest.Main(m)
-}
+func TestMain(m *testing.M) { sandboxtest.Main(m) }
 
 // game is a game's view of its sidecar.
 type game struct {
