@@ -34,6 +34,7 @@ func newRoot() *cobra.Command {
 		SilenceErrors: true,
 	}
 	root.AddCommand(newVersion())
+	root.AddCommand(newTrust())
 	root.AddCommand(newAllocator())
 	root.AddCommand(newCRDs())
 	root.AddCommand(newPing())
