@@ -1,0 +1,105 @@
+package federation
+
+import (
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+)
+
+// replicated starts a region of three replicas, and returns them with the namespace's owner first.
+func (w *world) replicated(servers int) (*region, []*replica) {
+	r := w.region("eu", servers, func(r *region) { r.options.GossipAddr = w.address() })
+	all := []*replica{r.replica}
+	for range 2 {
+		all = append(all, r.start(w.address(), func(o *Options) { o.GossipAddr, o.GossipJoin = w.address(), []string{r.options.GossipAddr} }))
+	}
+	ranked := make([]*replica, len(all))
+	w.eventually("the replicas agree on an order", func() bool {
+		clear(ranked)
+		for _, one := range all {
+			place := len(one.federation.group.Ahead(r.namespace))
+			if len(one.federation.group.Names()) != len(all) || ranked[place] != nil {
+				return false
+			}
+			ranked[place] = one
+		}
+		return true
+	})
+	r.replica = ranked[0]
+	return r, ranked
+}
+
+func TestReplicasHandOutExactlyTheServersThereAre(t *testing.T) {
+	const servers = 150
+	r, replicas := newWorld(t).replicated(servers)
+	var given sync.Map
+	var count atomic.Int32
+	var callers sync.WaitGroup
+	for i := range 64 {
+		callers.Go(func() {
+			for {
+				reply, err := replicas[i%3].api().Allocate(t.Context(), r.request(hereOnly))
+				if err != nil {
+					assert.Equal(t, codes.ResourceExhausted, status.Code(err), "%v", err)
+					return
+				}
+				_, twice := given.LoadOrStore(nameOf(reply), true)
+				assert.False(t, twice)
+				count.Add(1)
+			}
+		})
+	}
+	callers.Wait()
+	assert.EqualValues(t, servers, count.Load())
+	assert.Equal(t, servers, r.count(agonesv1.StateAllocated))
+}
+
+func TestEqualKeysMeetAtTheOwnerAndOutliveIt(t *testing.T) {
+	const keys = 10
+	r, replicas := newWorld(t).replicated(3 * keys)
+	var first sync.Map
+	askAll := func(replicas []*replica) {
+		var calls sync.WaitGroup
+		for i := range keys {
+			for _, one := range replicas {
+				calls.Go(func() {
+					reply, err := one.api().Allocate(t.Context(), r.request(hereOnly, key(fmt.Sprint("match-", i))))
+					assert.NoError(t, err)
+					name, _ := first.LoadOrStore(i, nameOf(reply))
+					assert.Equal(t, name, nameOf(reply))
+				})
+			}
+		}
+		calls.Wait()
+	}
+	askAll(replicas)
+	replicas[0].stop()
+	askAll(replicas[1:])
+	assert.Equal(t, keys, r.count(agonesv1.StateAllocated))
+}
+
+func TestWaitersOutliveTheOwner(t *testing.T) {
+	r, replicas := newWorld(t).replicated(0)
+	var calls sync.WaitGroup
+	for _, one := range replicas {
+		calls.Go(func() {
+			_, err := one.api().Allocate(t.Context(), r.request(hereOnly, waiting(time.Minute)))
+			assert.NoError(t, err)
+		})
+	}
+	r.eventually("the line forms at the owner", func() bool { return replicas[0].federation.waiters.Len() == 3 })
+	replicas[0].federation.Drain()
+	r.eventually("the line moves to the next", func() bool { return replicas[1].federation.waiters.Len() == 3 })
+	r.seed(3, nil)
+	calls.Wait()
+	require.Equal(t, 3, r.count(agonesv1.StateAllocated))
+}
