@@ -17,11 +17,15 @@ import (
 )
 
 const (
-	maxRules     = 1000
-	maxRate      = 1_000_000
+	maxRules = 1000
+	maxRate  = 1_000_000
 )
 
-var namespacePattern = regexp.MustCompile(`^[a-z0-9*-]{1,63}$`)
+var (
+	namespacePattern = regexp.MustCompile(`^[a-z0-9*-]{1,63}$`)
+	// bareStar is what YAML takes for an alias.
+	bareStar = regexp.MustCompile(`[:\[,-]\s*\*`)
+)
 
 // Parse reads the text of a rules file. Several YAML documents add up, in order.
 func Parse(data []byte) (*Rules, error) {
@@ -30,6 +34,8 @@ func Parse(data []byte) (*Rules, error) {
 		var document yaml.Node
 		if err := documents.Decode(&document); errors.Is(err, io.EOF) {
 			break
+		} else if err != nil && bareStar.Match(data) {
+			return nil, fmt.Errorf("%w; put * in quotes", err)
 		} else if err != nil {
 			return nil, err
 		}

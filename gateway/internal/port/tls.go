@@ -23,6 +23,8 @@ func (p *Port) tlsConfig() *tls.Config {
 	config := &tls.Config{
 		MinVersion: tls.VersionTLS12,
 		NextProtos: []string{"h2", "http/1.1"},
+		// A resumed session would bring back a client certificate that has since been replaced.
+		SessionTicketsDisabled: true,
 		GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 			if raw, ours := hello.Conn.(*conn); ours {
 				raw.saidHello, raw.onlyGRPC = true, slices.Contains(hello.SupportedProtos, certs.OnlyGRPC)
@@ -37,7 +39,7 @@ func (p *Port) tlsConfig() *tls.Config {
 		},
 	}
 	if p.ClientCAs != nil {
-		// Verifying here, and not by ClientCAs, follows changes, covers resumed sessions, and lets a client certificate be trusted by itself.
+		// Verifying here, and not by ClientCAs, follows changes and lets a client certificate be trusted by itself.
 		config.ClientAuth = tls.RequireAnyClientCert
 		config.VerifyConnection = func(state tls.ConnectionState) error { return p.verify(state.PeerCertificates, time.Now()) }
 	}
@@ -86,7 +88,9 @@ func (p *Port) refuse(ctx context.Context, raw *conn, cause error) {
 		return
 	}
 	p.Refused.Add(ctx, 1)
-	p.refusalLogs.Do(func() { p.Log.Warn("refused a connection", "address", raw.RemoteAddr().String(), "error", cause.Error()) })
+	p.refusalLogs.Do(func() {
+		p.Log.Warn("refused a connection", "address", raw.RemoteAddr().String(), "error", cause.Error())
+	})
 
 	// Closing with bytes unread would reset the connection, and the client would never see the alert that says why.
 	if tcp, ok := raw.Conn.(*net.TCPConn); ok {

@@ -1,0 +1,226 @@
+package gateway_test
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/connectivity"
+
+	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
+	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/internal/certs"
+)
+
+// load calls without pause until the test ends, and fails it if any call fails.
+func load(t *testing.T, c caller) {
+	var done atomic.Bool
+	var callers sync.WaitGroup
+	for range 4 {
+		callers.Go(func() {
+			for !done.Load() && assert.NoError(t, c.try()) {
+				time.Sleep(2 * time.Millisecond)
+			}
+		})
+	}
+	t.Cleanup(func() {
+		done.Store(true)
+		callers.Wait()
+	})
+}
+
+func TestCallerWithoutATrustedCertificateGetsNothing(t *testing.T) {
+	each(t, transports, func(t *testing.T, way transport) {
+		d := open(t, way)
+		brief, err := d.ca.Issue(certs.Request{Name: "brief", Role: certs.Matchmaker, Lifetime: time.Nanosecond})
+		require.NoError(t, err)
+		expired, err := tls.X509KeyPair(brief.CertPEM, brief.KeyPEM)
+		require.NoError(t, err)
+		for logged, identity := range map[string]*tls.Certificate{
+			"didn't provide a certificate": {},
+			"which is not trusted":         issue(t, newCA(t, "federation"), "lobby", certs.Matchmaker),
+			"certificate has expired":      &expired,
+		} {
+			require.Error(t, d.as(identity).try(), logged)
+			eventually(t, "the log says: "+logged, func() bool { return strings.Contains(d.logs.String(), logged) })
+		}
+		assert.Zero(t, d.back.calls.Load())
+	})
+}
+
+func TestClientCertificateCanBeTrustedByItself(t *testing.T) {
+	t.Parallel()
+	d := open(t, http1)
+	other := newCA(t, "other")
+	listed, err := other.Issue(certs.Request{Name: "listed", Role: certs.Matchmaker})
+	require.NoError(t, err)
+	require.NoError(t, d.options.ClientCAs.Set(nil, nil, listed.CertPEM))
+	pair, err := tls.X509KeyPair(listed.CertPEM, listed.KeyPEM)
+	require.NoError(t, err)
+	require.NoError(t, d.as(&pair).try())
+	require.Error(t, d.as(issue(t, other, "sibling", certs.Matchmaker)).try())
+}
+
+func TestTLSCanBeLoosened(t *testing.T) {
+	each(t, transports, func(t *testing.T, way transport) {
+		require.NoError(t, open(t, way, func(d *door) { d.options.DisableMTLS = true }).as(&tls.Certificate{}).try())
+		require.NoError(t, open(t, way, func(d *door) { d.options.DisableTLS = true }).as(&tls.Certificate{}).try())
+	})
+}
+
+func TestProbesAndHealthyCallsAreNotLogged(t *testing.T) {
+	each(t, []transport{sharedGRPC, ownGRPC, http1}, func(t *testing.T, way transport) {
+		d := open(t, way)
+		for i := range 20 {
+			probe, err := net.Dial("tcp", d.options.GRPC.Addr().String())
+			require.NoError(t, err)
+			require.NoError(t, probe.(*net.TCPConn).SetLinger(i%2)) // some balancers close with a reset
+			require.NoError(t, probe.Close())
+		}
+		c := d.matchmaker()
+		require.NoError(t, c.try())
+		d.stop()
+		<-d.stopped
+		for line := range strings.Lines(d.logs.String()) {
+			assert.Regexp(t, `msg=(serving|"certificates loaded")`, line)
+		}
+	})
+}
+
+func TestCleartextCallerIsToldToUseTLS(t *testing.T) {
+	t.Parallel()
+	c := open(t, http1).matchmaker()
+	c.url = strings.Replace(c.url, "https", "http", 1)
+	reply := c.post("/gameserverallocation", "{}")
+	assert.Equal(t, http.StatusBadRequest, reply.code)
+	assert.Contains(t, reply.body, "use https")
+}
+
+func TestConnectionsAgeOutWithoutFailingACall(t *testing.T) {
+	each(t, transports, func(t *testing.T, way transport) {
+		d := open(t, way, func(d *door) { d.options.MaxConnectionAge = 300 * time.Millisecond })
+		c := d.matchmaker()
+		require.NoError(t, c.try())
+		load(t, c)
+		// HTTP/1 has a connection for each of the four callers.
+		enough := map[bool]int64{true: 12, false: 4}[way == http1]
+		eventually(t, "the client reconnects again and again", func() bool { return d.accepted.Load() >= enough })
+	})
+}
+
+func TestWatchOutlivesItsConnectionsAge(t *testing.T) {
+	each(t, grpcTransports, func(t *testing.T, way transport) {
+		c := open(t, way, func(d *door) { d.options.MaxConnectionAge = 500 * time.Millisecond }).region()
+		old, err := watch(t.Context(), c, "games")
+		require.NoError(t, err)
+		require.True(t, c.conn.WaitForStateChange(t.Context(), connectivity.Ready), "GOAWAY comes though the stream is the only call")
+		_, err = watch(t.Context(), c, "games")
+		require.NoError(t, err)
+		assert.GreaterOrEqual(t, c.accepted.Load(), int64(2))
+		require.NoError(t, ping(old))
+	})
+}
+
+func watch(ctx context.Context, c caller, namespace string) (peerv1.Peer_WatchClient, error) {
+	stream, err := c.peer().Watch(ctx)
+	if err != nil {
+		return nil, err
+	}
+	_ = stream.Send(&peerv1.Ping{Namespace: namespace}) // Recv has the cause
+	_, err = stream.Recv()
+	return stream, err
+}
+
+func ping(stream peerv1.Peer_WatchClient) error {
+	_ = stream.Send(&peerv1.Ping{}) // Recv has the cause
+	_, err := stream.Recv()
+	return err
+}
+
+func TestRemovedCALosesItsOpenConnections(t *testing.T) {
+	each(t, transports, func(t *testing.T, way transport) {
+		d := open(t, way)
+		departing := newCA(t, "departing")
+		d.trust(d.ca, departing)
+		stays, goes := d.matchmaker(), d.as(issue(t, departing, "asia", certs.Region))
+		require.NoError(t, goes.try())
+		stream, err := watch(t.Context(), goes, "games")
+		require.NoError(t, err)
+		load(t, stays)
+
+		d.trust(d.ca)
+		_, err = stream.Recv()
+		require.Error(t, err, "a stream that ignores GOAWAY is cut")
+		eventually(t, "its calls are refused", func() bool { return goes.try() != nil })
+	})
+}
+
+func TestWholeTrustRotatesUnderLoad(t *testing.T) {
+	each(t, transports, func(t *testing.T, way transport) {
+		d := open(t, way)
+		next := newCA(t, "next")
+		var identity atomic.Pointer[tls.Certificate]
+		var served atomic.Value
+		identity.Store(issue(t, d.ca, "lobby", certs.Matchmaker))
+		config := d.clientTLS(identity.Load)
+		config.VerifyConnection = func(state tls.ConnectionState) error {
+			served.Store(state.PeerCertificates[0].Subject.CommonName)
+			return nil
+		}
+		c := d.with(config)
+		require.NoError(t, c.try())
+		if way != http1 { // whose pool may be dialling with the old certificate at the very moment
+			load(t, c)
+		}
+
+		d.trust(d.ca, next)
+		identity.Store(issue(t, next, "lobby", certs.Matchmaker))
+		d.serveAs("eu-renewed")
+		d.trust(next)
+		eventually(t, "the client moves to a new connection", func() bool { return assert.NoError(t, c.try()) && served.Load() == "eu-renewed" })
+	})
+}
+
+func TestStopAnswersEveryCallInFlight(t *testing.T) {
+	each(t, transports, func(t *testing.T, way transport) {
+		entered, finish := make(chan struct{}), make(chan struct{})
+		d := open(t, way, func(d *door) {
+			d.back.onAllocate = func(ctx context.Context, _ *billetv1.AllocateRequest) (*billetv1.AllocateResponse, error) {
+				close(entered)
+				select {
+				case <-finish:
+					return allocated(), nil
+				case <-ctx.Done():
+					return nil, ctx.Err()
+				}
+			}
+		})
+		stream, err := watch(t.Context(), d.region(), "games")
+		require.NoError(t, err)
+		silent, err := net.Dial("tcp", d.options.GRPC.Addr().String())
+		require.NoError(t, err)
+		defer silent.Close()
+		answer, c := make(chan error), d.matchmaker()
+		go func() { answer <- c.try() }()
+		<-entered
+
+		d.stop()
+		select {
+		case <-d.stopped:
+			t.Fatal("Run returned with a call in flight")
+		case <-time.After(1300 * time.Millisecond): // past the point at which idle connections are cut
+		}
+		require.NoError(t, ping(stream), "heartbeats go on while a call is in flight")
+		close(finish)
+		require.NoError(t, <-answer)
+		<-d.stopped // neither the open stream nor the silent socket holds it up
+	})
+}

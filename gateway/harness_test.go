@@ -1,0 +1,412 @@
+package gateway_test
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	rpcstatus "google.golang.org/genproto/googleapis/rpc/status"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/billet-project/billet/api/allocation"
+	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
+	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/gateway"
+	"github.com/billet-project/billet/internal/certs"
+)
+
+// backEnd records what reaches it, and gives a server unless onAllocate says otherwise.
+type backEnd struct {
+	billetv1.UnimplementedAllocatorServer
+	peerv1.UnimplementedPeerServer
+	onAllocate func(context.Context, *billetv1.AllocateRequest) (*billetv1.AllocateResponse, error)
+
+	calls atomic.Int64
+	last  atomic.Pointer[proto.Message]
+}
+
+func (b *backEnd) saw(request proto.Message) {
+	b.calls.Add(1)
+	b.last.Store(&request)
+}
+
+func (b *backEnd) lastRequest() proto.Message { return *b.last.Load() }
+
+func allocated() *billetv1.AllocateResponse {
+	return &billetv1.AllocateResponse{
+		Cluster:  "eu",
+		Attempts: []*billetv1.Attempt{{Cluster: "us", Outcome: billetv1.Outcome_FULL}, {Cluster: "eu", Outcome: billetv1.Outcome_ALLOCATED}},
+		Server: &allocation.AllocationResponse{
+			GameServerName: "arena-1", Address: "127.0.0.1", Source: "local",
+			Ports: []*allocation.AllocationResponse_GameServerStatusPort{{Name: "default", Port: 7000}},
+		},
+	}
+}
+
+func (b *backEnd) Allocate(ctx context.Context, r *billetv1.AllocateRequest) (*billetv1.AllocateResponse, error) {
+	b.saw(r)
+	if b.onAllocate != nil {
+		return b.onAllocate(ctx, r)
+	}
+	return allocated(), nil
+}
+
+func (b *backEnd) usedKey(use string, r *billetv1.KeyRequest) (*billetv1.KeyResponse, error) {
+	b.saw(r)
+	return &billetv1.KeyResponse{Cluster: use}, nil
+}
+
+func (b *backEnd) Lookup(_ context.Context, r *billetv1.KeyRequest) (*billetv1.KeyResponse, error) {
+	return b.usedKey("lookup", r)
+}
+
+func (b *backEnd) Confirm(_ context.Context, r *billetv1.KeyRequest) (*billetv1.KeyResponse, error) {
+	return b.usedKey("confirm", r)
+}
+
+func (b *backEnd) Release(_ context.Context, r *billetv1.KeyRequest) (*billetv1.KeyResponse, error) {
+	return b.usedKey("release", r)
+}
+
+func (b *backEnd) Explain(_ context.Context, r *billetv1.AllocateRequest) (*billetv1.ExplainResponse, error) {
+	b.saw(r)
+	return &billetv1.ExplainResponse{KeyCluster: "explain"}, nil
+}
+
+func (b *backEnd) Status(_ context.Context, r *billetv1.StatusRequest) (*billetv1.StatusResponse, error) {
+	b.saw(r)
+	return &billetv1.StatusResponse{Cluster: "status"}, nil
+}
+
+func (b *backEnd) Claim(_ context.Context, r *peerv1.ClaimRequest) (*peerv1.ClaimResponse, error) {
+	b.saw(r)
+	return &peerv1.ClaimResponse{Outcome: billetv1.Outcome_ALLOCATED}, nil
+}
+
+func (b *backEnd) Check(_ context.Context, r *peerv1.CheckRequest) (*peerv1.CheckResponse, error) {
+	b.saw(r)
+	return &peerv1.CheckResponse{}, nil
+}
+
+func (b *backEnd) UseKey(_ context.Context, r *peerv1.UseKeyRequest) (*peerv1.UseKeyResponse, error) {
+	b.saw(r)
+	return &peerv1.UseKeyResponse{}, nil
+}
+
+func (b *backEnd) TakeBack(_ context.Context, r *peerv1.TakeBackRequest) (*peerv1.TakeBackResponse, error) {
+	b.saw(r)
+	return &peerv1.TakeBackResponse{}, nil
+}
+
+// Watch echoes each ping, with its namespace as the cluster.
+func (b *backEnd) Watch(stream peerv1.Peer_WatchServer) error {
+	for {
+		ping, err := stream.Recv()
+		if err != nil {
+			return err
+		}
+		b.saw(ping)
+		if err := stream.Send(&peerv1.Update{Sequence: ping.GetSequence(), Cluster: ping.GetNamespace()}); err != nil {
+			return err
+		}
+	}
+}
+
+// transport is one of the ways by which a call can arrive.
+type transport struct {
+	name               string
+	ownPorts, onlyGRPC bool
+	rest, http2        bool
+}
+
+var (
+	sharedGRPC = transport{name: "gRPC on a shared port"}
+	nativeGRPC = transport{name: "gRPC alone on a shared port", onlyGRPC: true}
+	ownGRPC    = transport{name: "gRPC on its own port", ownPorts: true}
+	http1      = transport{name: "REST over HTTP1", rest: true}
+	http2      = transport{name: "REST over HTTP2", rest: true, http2: true}
+
+	grpcTransports = []transport{sharedGRPC, nativeGRPC, ownGRPC}
+	transports     = []transport{sharedGRPC, nativeGRPC, ownGRPC, http1, http2}
+)
+
+func each(t *testing.T, ways []transport, test func(*testing.T, transport)) {
+	t.Parallel()
+	// These mostly wait, so they run together however few cores there are.
+	var all sync.WaitGroup
+	for _, way := range ways {
+		all.Go(func() { t.Run(way.name, func(t *testing.T) { test(t, way) }) })
+	}
+	all.Wait()
+}
+
+// countingListener counts the connections that it accepts.
+type countingListener struct {
+	net.Listener
+	accepted *atomic.Int64
+}
+
+func (l countingListener) Accept() (net.Conn, error) {
+	conn, err := l.Listener.Accept()
+	if err == nil {
+		l.accepted.Add(1)
+	}
+	return conn, err
+}
+
+type logBuffer struct {
+	mu   sync.Mutex
+	text bytes.Buffer
+}
+
+func (l *logBuffer) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.Write(p)
+}
+
+func (l *logBuffer) String() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.String()
+}
+
+// door is a running gateway with its own CA.
+type door struct {
+	*gateway.Gateway
+	t        testing.TB
+	way      transport
+	back     *backEnd
+	options  gateway.Options
+	ca       *certs.Authority
+	logs     logBuffer
+	accepted atomic.Int64
+	// stop begins the shutdown, and stopped closes when Run has returned.
+	stop    context.CancelFunc
+	stopped chan struct{}
+}
+
+func open(t testing.TB, way transport, adjust ...func(*door)) *door {
+	d := &door{t: t, way: way, back: &backEnd{}, ca: newCA(t, "federation"), stopped: make(chan struct{})}
+	log := slog.New(slog.NewTextHandler(&d.logs, nil))
+	d.options = gateway.Options{GRPC: d.listen(), Identity: certs.NewSource("identity", log), ClientCAs: certs.NewSource("CAs", log), Logger: log}
+	if d.options.REST = d.options.GRPC; way.ownPorts {
+		d.options.REST = d.listen()
+	}
+	d.serveAs("eu")
+	d.trust(d.ca)
+	for _, change := range adjust {
+		change(d)
+	}
+	var err error
+	d.Gateway, err = gateway.New(d.back, d.back, d.options)
+	require.NoError(t, err)
+	var ctx context.Context
+	ctx, d.stop = context.WithCancel(context.Background())
+	go func() {
+		defer close(d.stopped)
+		assert.NoError(t, d.Run(ctx))
+	}()
+	t.Cleanup(func() {
+		d.stop()
+		<-d.stopped
+	})
+	return d
+}
+
+func newCA(t testing.TB, name string) *certs.Authority {
+	ca, err := certs.NewAuthority(name)
+	require.NoError(t, err)
+	return ca
+}
+
+func issue(t testing.TB, ca *certs.Authority, name string, role certs.Role) *tls.Certificate {
+	bundle, err := ca.Issue(certs.Request{Name: name, Role: role})
+	require.NoError(t, err)
+	pair, err := tls.X509KeyPair(bundle.CertPEM, bundle.KeyPEM)
+	require.NoError(t, err)
+	return &pair
+}
+
+func (d *door) listen() net.Listener {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(d.t, err)
+	return countingListener{listener, &d.accepted}
+}
+
+func (d *door) serveAs(name string) {
+	bundle, err := d.ca.Issue(certs.Request{Name: name, Role: certs.Region, Hosts: []string{"127.0.0.1"}})
+	require.NoError(d.t, err)
+	require.NoError(d.t, d.options.Identity.Set(bundle.CertPEM, bundle.KeyPEM, bundle.CAPEM))
+}
+
+func (d *door) trust(cas ...*certs.Authority) {
+	var pem []byte
+	for _, ca := range cas {
+		pem = append(pem, ca.CertPEM()...)
+	}
+	require.NoError(d.t, d.options.ClientCAs.Set(nil, nil, pem))
+}
+
+func (d *door) clientTLS(identity func() *tls.Certificate) *tls.Config {
+	return &tls.Config{
+		RootCAs:              d.options.Identity.Current().Pool(),
+		ClientSessionCache:   tls.NewLRUClientSessionCache(1),
+		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return identity(), nil },
+	}
+}
+
+// caller has a gRPC connection and an HTTP client, both lazy.
+type caller struct {
+	*door
+	conn *grpc.ClientConn
+	http *http.Client
+	url  string
+}
+
+func (d *door) matchmaker() caller { return d.as(issue(d.t, d.ca, "lobby", certs.Matchmaker)) }
+func (d *door) region() caller     { return d.as(issue(d.t, d.ca, "us", certs.Region)) }
+
+func (d *door) as(identity *tls.Certificate) caller {
+	return d.with(d.clientTLS(func() *tls.Certificate { return identity }))
+}
+
+func (d *door) with(config *tls.Config) caller {
+	web := &http.Transport{TLSClientConfig: config.Clone(), ForceAttemptHTTP2: d.way.http2, MaxIdleConnsPerHost: 16}
+	if d.way.onlyGRPC {
+		config.NextProtos = []string{"h2", certs.OnlyGRPC}
+	}
+	creds, scheme := credentials.NewTLS(config), "https://"
+	if d.options.DisableTLS {
+		creds, scheme = insecure.NewCredentials(), "http://"
+	}
+	conn, err := grpc.NewClient("passthrough:///"+d.options.GRPC.Addr().String(), grpc.WithTransportCredentials(creds))
+	require.NoError(d.t, err)
+	d.t.Cleanup(func() {
+		_ = conn.Close()
+		web.CloseIdleConnections()
+	})
+	return caller{door: d, conn: conn, http: &http.Client{Transport: web}, url: scheme + d.options.REST.Addr().String()}
+}
+
+func (c caller) billet() billetv1.AllocatorClient { return billetv1.NewAllocatorClient(c.conn) }
+func (c caller) peer() peerv1.PeerClient          { return peerv1.NewPeerClient(c.conn) }
+
+type restReply struct {
+	code   int
+	header http.Header
+	body   string
+}
+
+func (c caller) send(ctx context.Context, method, path, body string, headers ...string) (restReply, error) {
+	request, err := http.NewRequestWithContext(ctx, method, c.url+path, strings.NewReader(body))
+	if err != nil {
+		return restReply{}, err
+	}
+	for i := 0; i < len(headers); i += 2 {
+		request.Header.Add(headers[i], headers[i+1])
+	}
+	response, err := c.http.Do(request)
+	if err != nil {
+		return restReply{}, err
+	}
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	return restReply{response.StatusCode, response.Header, string(text)}, err
+}
+
+func (c caller) post(path, body string, headers ...string) restReply {
+	reply, err := c.send(c.t.Context(), http.MethodPost, path, body, headers...)
+	require.NoError(c.t, err)
+	return reply
+}
+
+// err reads a REST error back into the status that gRPC would have given.
+func (r restReply) err() error {
+	if r.code == http.StatusOK {
+		return nil
+	}
+	var failed rpcstatus.Status
+	if err := protojson.Unmarshal([]byte(r.body), &failed); err != nil {
+		return errors.New(r.body)
+	}
+	return status.ErrorProto(&failed)
+}
+
+// allocate calls the Agones API over the door's transport, and returns the response's headers too.
+func (c caller) allocate(ctx context.Context, r *allocation.AllocationRequest, headers ...string) (*allocation.AllocationResponse, metadata.MD, error) {
+	if !c.way.rest {
+		var header, trailer metadata.MD
+		reply, err := allocation.NewAllocationServiceClient(c.conn).Allocate(metadata.AppendToOutgoingContext(ctx, headers...), r, grpc.Header(&header), grpc.Trailer(&trailer))
+		return reply, metadata.Join(header, trailer), err
+	}
+	raw, err := c.send(ctx, http.MethodPost, "/gameserverallocation", protojson.Format(r), headers...)
+	seen := metadata.MD{}
+	for name, values := range raw.header {
+		seen.Set(name, values...)
+	}
+	if err == nil {
+		err = raw.err()
+	}
+	if err != nil {
+		return nil, seen, err
+	}
+	reply := &allocation.AllocationResponse{}
+	return reply, seen, protojson.Unmarshal([]byte(raw.body), reply)
+}
+
+func (c caller) try() error {
+	_, _, err := c.allocate(context.Background(), anyServer())
+	return err
+}
+
+func anyServer() *allocation.AllocationRequest {
+	return &allocation.AllocationRequest{Namespace: "games"}
+}
+
+func failing(code codes.Code, failure *billetv1.Failure) func(*door) {
+	return func(d *door) {
+		failed, err := status.New(code, "as the back end says").WithDetails(failure)
+		require.NoError(d.t, err)
+		d.back.onAllocate = func(context.Context, *billetv1.AllocateRequest) (*billetv1.AllocateResponse, error) {
+			return nil, failed.Err()
+		}
+	}
+}
+
+func requireFailure(t testing.TB, err error, code codes.Code, reason billetv1.Failure_Reason, text string) {
+	t.Helper()
+	require.Equal(t, code, status.Code(err), "%v", err)
+	require.ErrorContains(t, err, text)
+	require.NotEmpty(t, status.Convert(err).Details())
+	require.Equal(t, reason, status.Convert(err).Details()[0].(*billetv1.Failure).GetReason())
+}
+
+func requireProto(t testing.TB, want, got proto.Message) {
+	t.Helper()
+	require.JSONEq(t, protojson.Format(want), protojson.Format(got))
+}
+
+func eventually(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	require.Eventually(t, holds, time.Minute, 5*time.Millisecond, what)
+}
