@@ -69,9 +69,9 @@ func TestASavedFileIsReadAgain(t *testing.T) {
 			return strings.Contains(string(lines), text)
 		}
 	}
-	path := newFile(t, manifest+"  adress: here\n")
+	path := newFile(t, manifest+"  hostName: here\n")
 	d := newDesk(t, sidecar.Options{File: path, Log: slog.New(slog.NewTextHandler(log, nil))})
-	assert.Condition(t, logged("adress"))
+	assert.Condition(t, logged("hostName"))
 	awaitName := func(name string) {
 		require.Eventually(t, func() bool { return strings.Contains(d.server(), `"name":"`+name+`"`) }, time.Minute, 10*time.Millisecond)
 	}

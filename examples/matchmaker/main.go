@@ -1,6 +1,6 @@
 // Command matchmaker asks Billet for one server of the example game, and says hello to it.
 //
-//	matchmaker --endpoints eu.example.com:443,us.example.com:443 --tls-dir ./matchmaker --fleet udp-game
+//	matchmaker --endpoints eu.example.com:443,us.example.com:443 --tls-dir ./matchmaker --fleet game
 package main
 
 import (
@@ -27,7 +27,7 @@ func main() {
 	endpoints := flag.String("endpoints", "", "entry regions as host:port, nearest first, with commas between")
 	tlsDir := flag.String("tls-dir", "", "directory with tls.crt, tls.key and ca.crt")
 	flag.StringVar(&m.namespace, "namespace", "default", "namespace of the Fleet")
-	flag.StringVar(&m.fleet, "fleet", "udp-game", "Fleet to take a server from")
+	flag.StringVar(&m.fleet, "fleet", "game", "Fleet to take a server from")
 	flag.StringVar(&m.id, "match", "", "the match's id: the same id gets the same server (default: a random one)")
 	flag.Parse()
 	if *endpoints == "" || *tlsDir == "" {

@@ -29,9 +29,8 @@ func TestAGameServersLife(t *testing.T) {
 	})
 	free, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	binary := rig.Build(t)
 	require.NoError(t, free.Close())
-	sidecar := binary.Start(t, r.Env(), "--health-port="+portOf(t, free.Addr().String()))
+	sidecar := rig.Start(t, r.Env(), "--health-port="+portOf(t, free.Addr().String()))
 
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()

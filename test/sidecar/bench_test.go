@@ -15,7 +15,7 @@ import (
 
 // BenchmarkReady times the SDK's Ready call until another process's watch shows Ready, beside one bare update.
 func BenchmarkReady(b *testing.B) {
-	g, _ := startProcess(b, rig.Build(b))
+	g, _ := startProcess(b)
 	server := g.Get()
 	watch, err := g.Admin.Watch(b.Context(), &agonesv1.GameServerList{}, client.InNamespace(g.Namespace),
 		&client.ListOptions{Raw: &metav1.ListOptions{ResourceVersion: server.ResourceVersion}})
@@ -54,7 +54,7 @@ func medianMillis(samples []time.Duration) float64 {
 
 // BenchmarkMemory reports the real process's resident memory: idle, and at its peak over the matches played.
 func BenchmarkMemory(b *testing.B) {
-	g, process := startProcess(b, rig.Build(b))
+	g, process := startProcess(b)
 	idle := process.MiB("VmRSS")
 	for match := 0; b.Loop(); match++ {
 		playMatch(g, process, match)

@@ -12,12 +12,13 @@ import (
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/api/sdk"
+	"github.com/billet-project/billet/internal/sandbox/sandboxtest"
 	"github.com/billet-project/billet/test/sidecar/rig"
 )
 
-func startProcess(t testing.TB, binary rig.Binary, env ...string) (*game, *rig.Process) {
+func startProcess(t testing.TB, env ...string) (*game, *rig.Process) {
 	r := rig.New(t)
-	process := binary.Start(t, append(r.Env(), env...))
+	process := rig.Start(t, append(r.Env(), env...))
 	return connect(t, r, process.GRPC), process
 }
 
@@ -43,11 +44,10 @@ func playMatch(g *game, process *rig.Process, number int) {
 
 func TestProcess(t *testing.T) {
 	t.Parallel()
-	binary := rig.Build(t)
 
 	t.Run("stores what is pending before it exits", func(t *testing.T) {
 		t.Parallel()
-		g, process := startProcess(t, binary, "REQUESTS_RATE_LIMIT=1h")
+		g, process := startProcess(t, "REQUESTS_RATE_LIMIT=1h")
 		for burst := range 10 {
 			g.label("score", strconv.Itoa(burst))
 			g.sees(func(s *sdk.GameServer) bool {
@@ -63,7 +63,7 @@ func TestProcess(t *testing.T) {
 
 	t.Run("outlives the game when it is an ordinary container", func(t *testing.T) {
 		t.Parallel()
-		g, process := startProcess(t, binary, "FEATURE_GATES=Example=true&SidecarContainers=false")
+		g, process := startProcess(t, "FEATURE_GATES=Example=true&SidecarContainers=false")
 		g.ready()
 		require.NoError(t, process.Process.Signal(syscall.SIGTERM))
 		process.AwaitLog("until the game calls Shutdown")
@@ -75,7 +75,7 @@ func TestProcess(t *testing.T) {
 
 	t.Run("stays within 25 MiB", func(t *testing.T) {
 		t.Parallel()
-		g, process := startProcess(t, binary)
+		g, process := startProcess(t)
 		for match := range 20 {
 			playMatch(g, process, match)
 		}
@@ -85,7 +85,7 @@ func TestProcess(t *testing.T) {
 	t.Run("checks an SDK's calls", func(t *testing.T) {
 		t.Parallel()
 		for expected, code := range map[string]int{"Ready, setlabel": 0, "ready": 1, "ready,setlabel,watch": 1} {
-			process := binary.Start(t, nil, "--test", expected)
+			process := rig.Start(t, nil, "--test", expected)
 			g := connect(t, nil, process.GRPC)
 			g.ready()
 			g.label("a", "b")
@@ -97,7 +97,7 @@ func TestProcess(t *testing.T) {
 
 	t.Run("ends at its timeout", func(t *testing.T) {
 		t.Parallel()
-		require.NoError(t, binary.Start(t, []string{"LOCAL=true", "TIMEOUT=1"}).Wait())
+		require.NoError(t, rig.Start(t, []string{"LOCAL=true", "TIMEOUT=1"}).Wait())
 	})
 
 	t.Run("names a bad setting", func(t *testing.T) {
@@ -109,7 +109,7 @@ func TestProcess(t *testing.T) {
 			"REQUEST_RATE_LIMIT=0s":  "above zero",
 			"REQUESTS_RATE_LIMIT=50": "REQUESTS_RATE_LIMIT",
 		} {
-			command := exec.CommandContext(t.Context(), string(binary))
+			command := exec.CommandContext(t.Context(), sandboxtest.Build(t, "cmd/billet-sidecar"))
 			command.Env = []string{variable}
 			output, err := command.CombinedOutput()
 			assert.Error(t, err, variable)

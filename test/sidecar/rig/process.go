@@ -16,17 +16,6 @@ import (
 	"github.com/billet-project/billet/internal/sandbox/sandboxtest"
 )
 
-// Binary is the path of a built billet-sidecar.
-type Binary string
-
-// Build builds billet-sidecar for one test and its subtests.
-func Build(t testing.TB) Binary {
-	path := filepath.Join(t.TempDir(), "billet-sidecar")
-	output, err := exec.CommandContext(t.Context(), "go", "build", "-o", path, "github.com/billet-project/billet/cmd/billet-sidecar").CombinedOutput()
-	require.NoError(t, err, "%s", output)
-	return Binary(path)
-}
-
 // Process is a running billet-sidecar.
 type Process struct {
 	*exec.Cmd
@@ -44,8 +33,8 @@ func (r *Rig) Env() []string {
 }
 
 // Start runs the sidecar on free ports, with only these variables, and waits until it serves.
-func (b Binary) Start(t testing.TB, env []string, args ...string) *Process {
-	p := &Process{Cmd: exec.Command(string(b), args...), t: t, logPath: filepath.Join(t.TempDir(), "log")}
+func Start(t testing.TB, env []string, args ...string) *Process {
+	p := &Process{Cmd: exec.Command(sandboxtest.Build(t, "cmd/billet-sidecar"), args...), t: t, logPath: filepath.Join(t.TempDir(), "log")}
 	log, err := os.Create(p.logPath)
 	require.NoError(t, err)
 	defer log.Close()
