@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -78,6 +79,19 @@ func TestClaimIsOneWriteAndReturnsTheResult(t *testing.T) {
 		}
 		return kinds["Allocated"] == "Normal" && kinds["ListActionError"] == "Warning"
 	})
+}
+
+func TestTheWriteIsInTheCallersTrace(t *testing.T) {
+	y := newYard(t).with("a")
+	caller := trace.NewSpanContext(trace.SpanContextConfig{TraceID: trace.TraceID(digest(y.namespace)), SpanID: trace.SpanID{1}, TraceFlags: trace.FlagsSampled})
+	y.requireServer("a", y.start().Claim(trace.ContextWithSpanContext(t.Context(), caller), y.request()))
+	var children []string
+	for _, span := range spans.Ended() {
+		if span.Parent().Equal(caller) {
+			children = append(children, span.Name())
+		}
+	}
+	require.Equal(t, []string{"cluster.write"}, children)
 }
 
 func TestManagedFieldsAreDroppedOnlyInSets(t *testing.T) {

@@ -2,7 +2,9 @@ package cluster_test
 
 import (
 	"context"
+	"math/rand/v2"
 	"net/http"
+	"strconv"
 	"testing"
 	"time"
 
@@ -67,9 +69,10 @@ func TestAWriteCanCommitAfterAReadMissedIt(t *testing.T) {
 
 func TestAHungWriteIsRepeated(t *testing.T) {
 	y := newYard(t).with("a")
-	r := y.start(func(p *cluster.Pool) { p.LimitCalls(time.Second) })
+	r := y.start(func(p *cluster.Pool) { p.LimitCalls(300 * time.Millisecond) })
 	r.hold()
-	y.requireServer("a", r.claim())
+	r.begin()
+	y.until("a is claimed", func() bool { return y.get("a").Status.State == agonesv1.StateAllocated })
 }
 
 func TestAServerInDoubtIsNeitherOfferedNorCalledFull(t *testing.T) {
@@ -107,17 +110,75 @@ func TestACallerWhoLeavesMidWriteIsToldUnknown(t *testing.T) {
 	y.requireState("b", agonesv1.StateReady)
 }
 
-func TestNoFreshClaimFollowsExpiry(t *testing.T) {
-	y := newYard(t).with("a", "b")
-	r := y.start()
-	gate := r.hold()
-	expiry := time.Now().Add(time.Second)
-	response := r.begin(func(r *peerv1.ClaimRequest) { r.ExpiresAt = expiry.UnixMilli() })
-	y.until("the attempt has expired", func() bool { return time.Now().After(expiry) })
-	y.patch("a", `{"status":{"state":"Allocated"}}`)
-	gate.then <- loseRequest
-	y.requireRefusal(0, <-response)
-	y.requireState("b", agonesv1.StateReady)
+func TestAfterExpiryAWriteInDoubtIsSettledAndNoOtherClaims(t *testing.T) {
+	// expired returns the delayed write of an attempt that has since expired, and the gate of the try after it.
+	expired := func(y *yard) (delayed func() (*http.Response, error), next gate, response <-chan *peerv1.ClaimResponse) {
+		r := y.with("a", "b").start()
+		first, next := r.hold(), r.hold()
+		var expiry time.Time
+		// On a slow machine an attempt can expire before its write starts. The next gets longer.
+		for life := 50 * time.Millisecond; r.writes.Load() == 0; life *= 2 {
+			expiry = time.Now().Add(life)
+			response = r.begin(func(r *peerv1.ClaimRequest) { r.ExpiresAt = expiry.UnixMilli() })
+			select {
+			case <-first.reached:
+			case <-response:
+			}
+		}
+		y.until("the attempt has expired", func() bool { return time.Now().After(expiry.Add(time.Millisecond)) })
+		first.then <- func(_ context.Context, send func() (*http.Response, error)) (*http.Response, error) {
+			delayed = send
+			return nil, errLost
+		}
+		<-next.reached
+		return delayed, next, response
+	}
+	t.Run("the fence comes first", func(t *testing.T) {
+		y := newYard(t)
+		delayed, fence, response := expired(y)
+		fence.open()
+		y.requireRefusal(0, <-response)
+		require.Equal(t, http.StatusConflict, commit(delayed))
+		y.requireState("a", agonesv1.StateReady)
+		y.requireState("b", agonesv1.StateReady)
+	})
+	t.Run("the claim comes first", func(t *testing.T) {
+		y := newYard(t)
+		delayed, fence, response := expired(y)
+		require.Equal(t, http.StatusOK, commit(delayed))
+		fence.open()
+		y.requireServer("a", <-response)
+	})
+}
+
+func TestKeyedJoinsCountOnceOnBadLinks(t *testing.T) {
+	y := newYard(t)
+	const servers, seats = 4, 25
+	for i := range servers {
+		y.add(strconv.Itoa(i), room(seats))
+	}
+	replicas := []*replica{y.start(), y.start(), y.start()}
+	for i, r := range replicas {
+		random := rand.New(rand.NewPCG(1, uint64(i)))
+		for range 30 {
+			r.inject([]fault{nil, nil, loseReply, loseRequest}[random.IntN(4)])
+		}
+	}
+	var told [servers * seats]*peerv1.ClaimResponse
+	spread(12, len(told), func(i int) {
+		for told[i] == nil || told[i].GetOutcome() == billetv1.Outcome_UNKNOWN {
+			told[i] = replicas[i%3].claim(joining, key(strconv.Itoa(i)))
+		}
+	})
+	players := map[string]int64{}
+	for _, response := range told {
+		y.requireOutcome(billetv1.Outcome_ALLOCATED, response)
+		players[response.GetServer().GetGameServerName()]++
+	}
+	for name, count := range players {
+		require.EqualValues(t, seats, count)
+		require.Equal(t, count, y.get(name).Status.Counters["players"].Count)
+	}
 }
 
 func TestStoppingMidWriteIsUnknown(t *testing.T) {

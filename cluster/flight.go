@@ -3,6 +3,7 @@ package cluster
 import (
 	"maps"
 	"slices"
+	"strconv"
 	"time"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
@@ -94,6 +95,20 @@ func (f *flight) patch(now time.Time) *kube.Patch {
 			patch.Status.Lists[list.Key] = list.List
 		}
 	}
+	return patch
+}
+
+func (f *flight) expired(now time.Time) bool {
+	return !slices.ContainsFunc(f.tickets, func(t *ticket) bool {
+		return t.request.GetExpiresAt() == 0 || now.UnixMilli() <= t.request.GetExpiresAt()
+	})
+}
+
+// fence builds a write that can succeed only if the flight's has not, and after which that never can.
+func (f *flight) fence() *kube.Patch {
+	patch := f.base.patch()
+	// A write that changed nothing would leave the version as it is.
+	patch.Meta.Annotations = map[string]string{claim.FenceAnnotation: strconv.FormatUint(uint64(f.base.version), 10)}
 	return patch
 }
 

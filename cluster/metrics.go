@@ -22,6 +22,7 @@ type writeKind string
 
 const (
 	writeClaim    writeKind = "claim"
+	writeFence    writeKind = "fence"
 	writeSeal     writeKind = "seal"
 	writeTakeBack writeKind = "take_back"
 	writeRelease  writeKind = "release"

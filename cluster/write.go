@@ -47,19 +47,25 @@ func (n *namespace) writeQueue() {
 // A try with no clear answer can still commit, even after a read that missed it. So the same
 // conditional write is repeated until it succeeds or the version has moved on; only then does a
 // read settle whether the flight's attempts are in the record.
+//
+// Once the attempts have expired, their senders may have been told that they hold nothing. From
+// then on the write repeated is a fence, which moves the version and claims nothing.
 func (l *lane) write(f *flight) (result, *server) {
 	p, name := l.namespace.pool, l.namespace.nameOf(l.name)
 	ctx, span := p.metrics.tracer.Start(trace.ContextWithSpan(p.life, trace.SpanFromContext(f.tickets[0].wanted)), "cluster.write",
 		trace.WithAttributes(attribute.String("gameserver", l.name), attribute.Int("requests", len(f.tickets))))
 	defer span.End()
 
-	patch, pauses := f.patch(time.Now()), kube.Backoff()
+	kind, patch, pauses := writeClaim, f.patch(time.Now()), kube.Backoff()
 	for try := 1; ; try++ {
-		written, err := p.patch(ctx, writeClaim, name, patch)
+		if try > 1 && f.expired(time.Now()) {
+			kind, patch = writeFence, f.fence()
+		}
+		written, err := p.patch(ctx, kind, name, patch)
+		if err == nil && kind == writeFence {
+			return result{}, newServer(written)
+		}
 		if err == nil {
-			if try > 1 {
-				p.log.Info("A write in doubt took effect", "namespace", name.Namespace, "name", name.Name)
-			}
 			return result{written: written}, newServer(written)
 		}
 		span.RecordError(err)
@@ -106,6 +112,9 @@ func (l *lane) land(outcome result, latest *server) {
 	l.flight = nil
 	if latest != nil {
 		n.learn(latest)
+		if f.inDoubt {
+			n.pool.log.Info("A write in doubt is settled", "namespace", n.name, "name", l.name, "claimed", outcome.written != nil)
+		}
 	}
 	n.offer(l.name)
 	badContent := []int{http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity}

@@ -14,6 +14,8 @@ const (
 	Prefix = "billet.dev/"
 	// Annotation holds the Record as JSON.
 	Annotation = Prefix + "claim"
+	// FenceAnnotation is written only to change a server's resourceVersion, so that a claim in doubt can no longer land.
+	FenceAnnotation = Prefix + "fence"
 
 	version = 1
 )
@@ -27,24 +29,32 @@ type Record struct {
 	Sealed bool `json:"sealed,omitempty"`
 	// ConfirmBy is when an unsealed server is shut down. Zero means never.
 	ConfirmBy time.Time `json:"confirmBy,omitzero"`
-	Entries   []Entry   `json:"entries"`
+	// Entries are oldest first. Only the first can have claimed the server from Ready.
+	Entries []Entry `json:"entries,omitempty"`
+}
+
+// stored is a Record whose joins are packed.
+type stored struct {
+	Record
+	Joins []byte `json:"joins,omitempty"`
 }
 
 // Entry is one attempt that claimed or joined the server.
 type Entry struct {
-	Attempt ID     `json:"attempt"`
-	Sender  string `json:"sender,omitempty"`
+	Attempt ID `json:"attempt"`
+	// Sender is the cluster that may take the attempt back. It is not stored for a join, which nobody may.
+	Sender string `json:"sender,omitempty"`
 	// SentAt is in Unix milliseconds, on the sender's clock.
 	SentAt  int64 `json:"sentAt,omitempty"`
 	Key     ID    `json:"key,omitzero"`
 	Request ID    `json:"request,omitzero"`
 	// Joined means that the server was already Allocated.
-	Joined bool `json:"joined,omitempty"`
+	Joined bool `json:"-"`
 }
 
 // Read returns the record in a server's annotations, unless it is absent, unreadable or void.
 func Read(state agonesv1.State, annotations map[string]string) (Record, bool) {
-	var record Record
+	var record stored
 	text := annotations[Annotation]
 	if state != agonesv1.StateAllocated || text == "" || json.Unmarshal([]byte(text), &record) != nil {
 		return Record{}, false
@@ -52,12 +62,26 @@ func Read(state agonesv1.State, annotations map[string]string) (Record, bool) {
 	if record.Version != version || record.LastAllocated != annotations[agonesv1.LastAllocatedAnnotation] {
 		return Record{}, false
 	}
-	return record, true
+	entries, ok := unpackJoins(record.Entries, record.Joins)
+	if !ok {
+		return Record{}, false
+	}
+	record.Entries = entries
+	return record.Record, true
 }
 
 // Write stores the record in annotations, tied to the last-allocated value now there.
 func (r Record) Write(annotations map[string]string) {
 	r.Version, r.LastAllocated = version, annotations[agonesv1.LastAllocatedAnnotation]
-	text, _ := json.Marshal(r) // no field can fail to encode
+	record := stored{Record: r}
+	record.Entries = nil
+	for _, entry := range r.Entries {
+		if entry.Joined {
+			record.Joins = packJoin(record.Joins, entry)
+		} else {
+			record.Entries = append(record.Entries, entry)
+		}
+	}
+	text, _ := json.Marshal(record) // no field can fail to encode
 	annotations[Annotation] = string(text)
 }

@@ -15,8 +15,8 @@ const at = "2030-01-02T03:04:05.000000006Z"
 
 // stored is on live GameServers, so every later version must read and write it alike.
 const stored = `{"v":1,"at":"` + at + `","sealed":true,"confirmBy":"2030-01-02T03:05:00Z","entries":[` +
-	`{"attempt":"AQAAAAAAAAAAAAAAAAAAAA","sender":"eu","sentAt":1893553445000,"key":"AgAAAAAAAAAAAAAAAAAAAA","request":"AwAAAAAAAAAAAAAAAAAAAA"},` +
-	`{"attempt":"BAAAAAAAAAAAAAAAAAAAAA","joined":true}]}`
+	`{"attempt":"AQAAAAAAAAAAAAAAAAAAAA","sender":"eu","sentAt":1893553445000,"key":"AgAAAAAAAAAAAAAAAAAAAA","request":"AwAAAAAAAAAAAAAAAAAAAA"}],` +
+	`"joins":"AAQAAAAAAAAAAAAAAAAAAAABBQAAAAAAAAAAAAAAAAAAAAYAAAAAAAAAAAAAAAAAAAAHAAAAAAAAAAAAAAAAAAAAAbjglJxw"}`
 
 func TestStoredFormat(t *testing.T) {
 	record := claim.Record{
@@ -24,6 +24,7 @@ func TestStoredFormat(t *testing.T) {
 		Entries: []claim.Entry{
 			{Attempt: claim.ID{1}, Sender: "eu", SentAt: 1893553445000, Key: claim.ID{2}, Request: claim.ID{3}},
 			{Attempt: claim.ID{4}, Joined: true},
+			{Attempt: claim.ID{5}, SentAt: 1893553446000, Key: claim.ID{6}, Request: claim.ID{7}, Joined: true},
 		},
 	}
 	annotations := map[string]string{"agones.dev/last-allocated": at}
@@ -46,6 +47,7 @@ func TestVoidRecords(t *testing.T) {
 		"absent":            {agonesv1.StateAllocated, at, ""},
 		"cut short":         {agonesv1.StateAllocated, at, stored[:80]},
 		"a later version":   {agonesv1.StateAllocated, at, strings.Replace(stored, `"v":1`, `"v":2`, 1)},
+		"a join cut short":  {agonesv1.StateAllocated, at, stored[:len(stored)-6] + `"}`},
 		"an id of 15 bytes": {agonesv1.StateAllocated, at, strings.Replace(stored, "AQAA", "AQ", 1)},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -1,6 +1,7 @@
 package claim
 
 import (
+	"encoding/binary"
 	"slices"
 	"time"
 )
@@ -30,7 +31,6 @@ func (r Record) Add(now time.Time, entries ...Entry) Record {
 			if unkeyed++; unkeyed > maxUnkeyedJoins {
 				continue
 			}
-			entry = Entry{Attempt: entry.Attempt, Joined: true}
 		default:
 			if keyed++; keyed > MaxJoinKeys || (i < len(r.Entries) && entry.SentAt < oldest) {
 				continue
@@ -57,4 +57,39 @@ func (r Record) Find(attempt ID) (Entry, bool) {
 		}
 	}
 	return Entry{}, false
+}
+
+// Every write to a shared server carries its whole record, and costs the API server in proportion.
+// So a join is stored in binary: a tag, the attempt and, if keyed, the key, the request and 48 bits of SentAt.
+const (
+	tagUnkeyed, unkeyedSize = 0, 1 + 16
+	tagKeyed, keyedSize     = 1, unkeyedSize + 16 + 16 + 6
+)
+
+func packJoin(packed []byte, join Entry) []byte {
+	if join.Key == (ID{}) {
+		return append(append(packed, tagUnkeyed), join.Attempt[:]...)
+	}
+	packed = append(append(packed, tagKeyed), join.Attempt[:]...)
+	packed = append(append(packed, join.Key[:]...), join.Request[:]...)
+	packed = binary.BigEndian.AppendUint16(packed, uint16(join.SentAt>>32))
+	return binary.BigEndian.AppendUint32(packed, uint32(join.SentAt))
+}
+
+func unpackJoins(entries []Entry, packed []byte) ([]Entry, bool) {
+	entries = slices.Grow(entries, len(packed)/keyedSize)
+	for len(packed) > 0 {
+		switch {
+		case packed[0] == tagUnkeyed && len(packed) >= unkeyedSize:
+			entries = append(entries, Entry{Attempt: ID(packed[1:]), Joined: true})
+			packed = packed[unkeyedSize:]
+		case packed[0] == tagKeyed && len(packed) >= keyedSize:
+			sentAt := int64(binary.BigEndian.Uint16(packed[49:]))<<32 | int64(binary.BigEndian.Uint32(packed[51:]))
+			entries = append(entries, Entry{Attempt: ID(packed[1:]), Key: ID(packed[17:]), Request: ID(packed[33:]), SentAt: sentAt, Joined: true})
+			packed = packed[keyedSize:]
+		default:
+			return nil, false
+		}
+	}
+	return entries, true
 }
