@@ -24,7 +24,7 @@ import (
 var allocations = schema.GroupVersionResource{Group: "allocation.agones.dev", Version: "v1", Resource: "gameserverallocations"}
 
 func testAggregatedAPI(t *testing.T, s site) {
-	namespace, other := s.servers(t, 1), s.servers(t, 1)
+	namespace, other := s.oneServer(t), s.oneServer(t)
 	require.NoError(t, s.Apply(t.Context(), fmt.Appendf(nil, `
 apiVersion: multicluster.agones.dev/v1
 kind: GameServerAllocationPolicy

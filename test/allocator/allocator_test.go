@@ -5,8 +5,10 @@ import (
 	"encoding/hex"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -61,7 +63,7 @@ func testDropIn(t *testing.T, s site) {
 		}
 	}))
 	t.Cleanup(receiver.Close)
-	namespace := s.servers(t, 1)
+	namespace := s.oneServer(t)
 	a := s.startReady(t, []string{
 		"API_SERVER_QPS=400", "API_SERVER_QPS_BURST=500", "PROMETHEUS_EXPORTER=true", "STACKDRIVER_EXPORTER=false", "GCP_PROJECT_ID=", "DISABLE_MTLS=false",
 		"REMOTE_ALLOCATION_TIMEOUT=10s", "TOTAL_REMOTE_ALLOCATION_TIMEOUT=30s", "LOG_LEVEL=Debug", "FEATURE_GATES=CountsAndLists=true&Example=false",
@@ -120,7 +122,7 @@ func tlsOf(client *http.Client) *tls.Config {
 }
 
 func testSecrets(t *testing.T, s site) {
-	body := joining(s.servers(t, 1))
+	body := joining(s.oneServer(t))
 	a := s.start(t, nil, "--tls-secret", "identity", "--client-ca-secret", "callers")
 	a.awaitPage("/ready", "secrets/identity in namespace default: it does not exist")
 
@@ -152,7 +154,7 @@ func testSecrets(t *testing.T, s site) {
 }
 
 func testCleanStop(t *testing.T, s site) {
-	namespace := s.servers(t, 1)
+	namespace := s.oneServer(t)
 	client := s.client(t, issue(t, s.ca, "lobby", certs.Matchmaker))
 
 	lingering := s.startReady(t, []string{"READINESS_SHUTDOWN_DURATION=1h"})
@@ -161,17 +163,25 @@ func testCleanStop(t *testing.T, s site) {
 	_, err := lingering.allocate(client, joining(namespace))
 	require.NoError(t, err, "serving goes on while readiness fails")
 
-	// This request waits for a server until the process has stopped accepting connections.
+	// This request is waiting when the signal comes, and its server appears only afterwards.
 	a := s.startReady(t, nil)
-	answer := make(chan string)
+	answer := make(chan string, 1)
 	go func() {
-		_, reply, err := fetch(client, http.MethodPost, "https://"+ports.Addr(a.port)+"/v1/allocate", `{"allocation":{"namespace":"`+namespace+`"},"wait":"2s"}`)
+		_, reply, err := fetch(client, http.MethodPost, "https://"+ports.Addr(a.port)+"/v1/allocate", `{"allocation":{"namespace":"`+namespace+`"},"wait":"60s"}`)
 		assert.NoError(t, err)
 		answer <- reply
 	}()
-	a.awaitPage("/metrics", "\nbillet_gateway_connections 1\n")
+	a.awaitPage("/metrics", "\nbillet_requests_waiting 1\n")
 	require.NoError(t, a.cmd.Process.Signal(syscall.SIGTERM))
-	assert.Contains(t, <-answer, "billet.v1.Failure")
+	sandboxtest.Eventually(t, "the port to close", func() error {
+		conn, err := net.Dial("tcp", ports.Addr(a.port))
+		if err != nil {
+			return nil
+		}
+		return errors.Join(errors.New("it still accepts"), conn.Close())
+	})
+	s.addServer(t, namespace, "late")
+	assert.Contains(t, <-answer, `"gameServerName":"late"`)
 	require.NoError(t, a.cmd.Wait(), "it exits with status 0")
 }
 
@@ -180,7 +190,7 @@ func testBadFlags(t *testing.T, s site) {
 	defer pool.Release()
 	taken, err := pool.Take(1)
 	require.NoError(t, err)
-	serve := "--health-port=0 --grpc-port=" + strings.TrimPrefix(ports.Addr(taken[0]), ports.Loopback+":")
+	serve := "--health-port=0 --grpc-port=" + strconv.Itoa(taken[0])
 	bare := issue(t, s.ca, "eu", certs.Region)
 	bare.CAPEM = nil
 	for flags, want := range map[string]string{

@@ -84,13 +84,17 @@ func write(t *testing.T, bundle certs.Bundle) string {
 	return dir
 }
 
-// servers returns a namespace with that many Ready development servers, which need no Pod.
-func (s site) servers(t *testing.T, count int) string {
+// oneServer returns a new namespace with the Ready server arena-0.
+func (s site) oneServer(t *testing.T) string {
 	namespace := sandboxtest.Namespace(t, s.Cluster)
+	s.addServer(t, namespace, "arena-0")
+	return namespace
+}
+
+// addServer adds a Ready development server, which needs no Pod.
+func (s site) addServer(t *testing.T, namespace, name string) {
 	client := s.Dynamic.Resource(schema.GroupVersionResource{Group: "agones.dev", Version: "v1", Resource: "gameservers"}).Namespace(namespace)
-	for i := range count {
-		name := fmt.Sprint("arena-", i)
-		_, err := client.Patch(t.Context(), name, types.ApplyPatchType, fmt.Appendf(nil, `
+	_, err := client.Patch(t.Context(), name, types.ApplyPatchType, fmt.Appendf(nil, `
 apiVersion: agones.dev/v1
 kind: GameServer
 metadata: {name: %s, labels: {mode: duel, agones.dev/fleet: arena}, annotations: {agones.dev/dev-address: 127.0.0.1}}
@@ -99,9 +103,7 @@ spec:
   template: {spec: {containers: [{name: game, image: game}]}}
 status: {state: Ready, address: 127.0.0.1, ports: [{name: default, port: 7000}], counters: {players: {count: 0, capacity: 100000}}}
 `, name), metav1.PatchOptions{FieldManager: "test"})
-		require.NoError(t, err)
-	}
-	return namespace
+	require.NoError(t, err)
 }
 
 // allocator is a running process.

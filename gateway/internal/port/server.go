@@ -79,7 +79,7 @@ func (s *grpcServer) serve(l net.Listener) { _ = s.server.Serve(l) }
 func (s *grpcServer) closeWhenIdle()       { s.retired.Do(func() { go s.server.GracefulStop() }) }
 func (s *grpcServer) stop()                { s.server.Stop() }
 
-// retire waits, since a server that is stopped before it has read the client's preface says no goodbye.
+// retire waits, since a server that has yet to take up its connection would close it without a GOAWAY.
 func (s *grpcServer) retire() { time.AfterFunc(notice, s.closeWhenIdle) }
 
 // httpServer also carries gRPC, on a shared port. net/http then owns pings and GOAWAY.
