@@ -3,7 +3,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -24,7 +23,7 @@ func main() {
 	klog.SetLogger(logr.Discard())
 	if err := newRoot().ExecuteContext(ctx); err != nil {
 		if ctx.Err() != nil {
-			err = errors.New("interrupted")
+			err = fmt.Errorf("interrupted: %w", err)
 		}
 		fmt.Fprintln(os.Stderr, "billet-sandbox:", err)
 		os.Exit(1)

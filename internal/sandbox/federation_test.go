@@ -18,12 +18,9 @@ func TestFederationFaults(t *testing.T) {
 	t.Parallel()
 	f := sandboxtest.Federation(t,
 		sandbox.RegionOptions{Name: "near", Priority: 1, Allocators: 2, NoController: true},
-		sandbox.RegionOptions{Name: "stock", Priority: 2, NoController: true, StockAgones: true})
+		sandbox.RegionOptions{Name: "stock", Priority: 2, Servers: 20, Simulated: true, StockAgones: true})
 	near := f.Region("near")
-	for _, region := range f.Regions {
-		require.NoError(t, region.Seed(t.Context(), sandbox.Namespace, 20, nil))
-		require.NoError(t, region.AwaitReady(t.Context(), 20))
-	}
+	require.NoError(t, near.Seed(t.Context(), sandbox.Namespace, 100, nil))
 	billet := billetv1.NewAllocatorClient(sandboxtest.Dial(t, f, near.Endpoint.Addr()))
 	allocate := func(patience time.Duration) (*billetv1.AllocateResponse, error) {
 		ctx, cancel := context.WithTimeout(t.Context(), patience)

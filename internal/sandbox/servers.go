@@ -3,12 +3,14 @@ package sandbox
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"net"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/cenkalti/backoff/v4"
 	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -108,6 +110,24 @@ func (r *Region) AwaitReady(ctx context.Context, count int) error {
 		}
 		if err == nil && states[string(agonesv1.StateReady)] != count {
 			err = fmt.Errorf("there are %v", states)
+		}
+		return err
+	})
+}
+
+// Rematch has an allocated example game return to Ready, and waits until it has. It asks again if need be,
+// since a sidecar drops a Ready that comes before it has heard of the allocation. Nobody else may be allocating.
+func (r *Region) Rematch(ctx context.Context, allocated *allocation.AllocationResponse) error {
+	name := allocated.GetGameServerName()
+	return Await(ctx, name+" to return to Ready", func(ctx context.Context) error {
+		// The game answers the second packet only once its call has returned.
+		if err := errors.Join(Say(allocated, "READY"), Say(allocated, "goodbye")); err != nil {
+			return backoff.Permanent(err)
+		}
+		var server agonesv1.GameServer
+		err := r.Client.Get(ctx, client.ObjectKey{Namespace: Namespace, Name: name}, &server)
+		if err == nil && server.Status.State != agonesv1.StateReady {
+			err = fmt.Errorf("it is %s", server.Status.State)
 		}
 		return err
 	})

@@ -69,12 +69,7 @@ func (s *story) play(ctx context.Context, request *billetv1.AllocateRequest, dea
 // finishMatches has every game in play return to Ready.
 func (s *story) finishMatches(ctx context.Context) error {
 	for _, m := range s.playing {
-		if err := sandbox.Say(m.GetServer(), "READY"); err != nil {
-			return err
-		}
-	}
-	for _, m := range s.playing {
-		if err := s.federation.Region(m.GetCluster()).AwaitReady(ctx, serversPerRegion); err != nil {
+		if err := s.federation.Region(m.GetCluster()).Rematch(ctx, m.GetServer()); err != nil {
 			return err
 		}
 	}
