@@ -39,9 +39,10 @@ type RegionOptions struct {
 	NoController bool
 	// StockAgones shows other regions only the Agones service, as a cluster without Billet would.
 	StockAgones bool
-	// Nodes and PodsPerNode are as in node.Options.
+	// Nodes and PodsPerNode are as in node.Options, but zero Nodes means enough for twice the Fleet.
 	Nodes, PodsPerNode int
-	// HostPorts is the least size of the controller's port range. Zero means 99.
+	// HostPorts is the least size of the controller's port range. Zero means 99, which simulated
+	// servers reuse from Node to Node, but real ones cannot.
 	HostPorts int
 	// AllocatorArgs and ControllerArgs follow the sandbox's own flags.
 	AllocatorArgs, ControllerArgs []string
@@ -157,7 +158,8 @@ func (f *Federation) startGames(ctx context.Context, r *Region) error {
 		return err
 	}
 	r.Nodes, err = node.Start(ctx, r.Config, node.Options{
-		Name: r.Name, Nodes: r.options.Nodes, PodsPerNode: r.options.PodsPerNode, Images: f.programs.Images(), LogDir: r.LogDir(),
+		Name: r.Name, Nodes: cmp.Or(r.options.Nodes, 3+int(r.options.Servers)/50), PodsPerNode: r.options.PodsPerNode,
+		Images: f.programs.Images(), LogDir: r.LogDir(),
 	})
 	if err != nil {
 		return err

@@ -96,7 +96,7 @@ func (c *collector) dependents(owner *object) map[ref]*object {
 
 func (c *collector) cached(r ref) *object {
 	if indexer, ok := c.caches[r.kind]; ok {
-		if o, ok, _ := indexer.GetByKey(r.ObjectName.String()); ok {
+		if o, ok, _ := indexer.GetByKey(r.String()); ok {
 			return o.(*object)
 		}
 	}
