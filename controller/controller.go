@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"time"
 
 	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
@@ -81,9 +82,14 @@ func (c *Controller) lead(ctx context.Context) error {
 		return nil
 	case meta.IsNoMatchError(err):
 		return fmt.Errorf("%w; install the resources with: billet crds | kubectl apply --server-side -f -", err)
-	default:
-		return err
 	}
+	// The API server may have been away just then. The term ends, so a standby can try too.
+	c.options.Log.Error("could not start the reconcilers; trying again", "error", err)
+	select {
+	case <-time.After(time.Second):
+	case <-ctx.Done():
+	}
+	return nil
 }
 
 func (c *Controller) newManager() (manager.Manager, error) {

@@ -38,7 +38,7 @@ func (r roller) Reconcile(ctx context.Context, request reconcile.Request) (recon
 	case kube.Refused(err):
 		result.RequeueAfter, refusal = 2*time.Second, err.Error()
 	case err != nil:
-		return result, err
+		return kube.Result(0, err)
 	}
 	if r.notes.setRefusal(request.NamespacedName, refusal) {
 		fleet := &agonesv1.Fleet{ObjectMeta: metav1.ObjectMeta{Namespace: request.Namespace, Name: request.Name}}

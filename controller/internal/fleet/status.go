@@ -46,7 +46,7 @@ func (r reporter) Reconcile(ctx context.Context, request reconcile.Request) (rec
 	if equality.Semantic.DeepEqual(status, f.fleet.Status) {
 		return reconcile.Result{}, nil
 	}
-	return reconcile.Result{}, kube.ReplaceStatus(ctx, r.Client, f.fleet.DeepCopy(), status)
+	return kube.Result(0, kube.ReplaceStatus(ctx, r.Client, f.fleet.DeepCopy(), status))
 }
 
 // obstacle says what keeps a Fleet from Ready: all its replicas in service, and no old set still wanted.

@@ -103,11 +103,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if r.note(server).outdated == server.ResourceVersion {
 		return reconcile.Result{}, nil
 	}
-	recheck, err := r.step(ctx, server)
-	if err != nil {
-		return reconcile.Result{}, err
-	}
-	return reconcile.Result{RequeueAfter: recheck}, nil
+	return kube.Result(r.step(ctx, server))
 }
 
 // step takes a server one step on, and says when to look again if nothing happens.

@@ -47,11 +47,7 @@ func (s scaler) Reconcile(ctx context.Context, request reconcile.Request) (recon
 	if set == nil || set.DeletionTimestamp != nil {
 		return reconcile.Result{}, err
 	}
-	recheck, err := s.scale(ctx, set, known)
-	if err != nil {
-		return reconcile.Result{}, err
-	}
-	return reconcile.Result{RequeueAfter: recheck}, nil
+	return kube.Result(s.scale(ctx, set, known))
 }
 
 func (s scaler) scale(ctx context.Context, set *agonesv1.GameServerSet, known *memory) (time.Duration, error) {

@@ -36,7 +36,7 @@ func (r reporter) Reconcile(ctx context.Context, request reconcile.Request) (rec
 	if equality.Semantic.DeepEqual(status, set.Status) {
 		return reconcile.Result{}, nil
 	}
-	return reconcile.Result{}, kube.ReplaceStatus(ctx, r.Client, set.DeepCopy(), status)
+	return kube.Result(0, kube.ReplaceStatus(ctx, r.Client, set.DeepCopy(), status))
 }
 
 // shortfall says why a set has too few servers in service: the commonest reason among

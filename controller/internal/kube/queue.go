@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"sync"
 	"time"
@@ -25,6 +26,15 @@ func Workers(count int) controller.Options {
 		ReconciliationTimeout:   30 * time.Second,
 		RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](20*time.Millisecond, 5*time.Second),
 	}
+}
+
+// Result is a reconciler's answer: an error to retry after, or else when to look again (zero for never).
+// A call cut short because the controller is stopping is no error.
+func Result(recheck time.Duration, err error) (reconcile.Result, error) {
+	if err != nil && !errors.Is(err, context.Canceled) {
+		return reconcile.Result{}, err
+	}
+	return reconcile.Result{RequeueAfter: recheck}, nil
 }
 
 // Pacer turns a burst of changes into one reconcile per interval. After a quiet spell there is no delay.

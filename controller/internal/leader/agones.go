@@ -29,9 +29,7 @@ func (e *Election) awaitAgonesGone(ctx context.Context) bool {
 		if ctx.Err() != nil {
 			return false, nil
 		}
-		if last := *e.obstacle.Swap(&obstacle); obstacle != nil && (last == nil || last.Error() != obstacle.Error()) {
-			e.Log.Error("refusing to act", "reason", obstacle)
-		}
+		e.report(obstacle)
 		return obstacle == nil, nil
 	})
 	return ctx.Err() == nil

@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	// LeaseName names Billet's lease.
-	LeaseName = "billet-controller"
+	// leaseName names Billet's lease.
+	leaseName = "billet-controller"
 	// poll is how often a standby looks at the lease, so that a clean stop is followed at once.
 	poll = 200 * time.Millisecond
 )
@@ -62,6 +62,13 @@ func New(config *rest.Config, options Options) (*Election, error) {
 // Obstacle says why this process is neither leading nor standing by, or is nil.
 func (e *Election) Obstacle() error { return *e.obstacle.Load() }
 
+// report records the current obstacle, or nil, and logs a new one.
+func (e *Election) report(obstacle error) {
+	if last := *e.obstacle.Swap(&obstacle); obstacle != nil && (last == nil || last.Error() != obstacle.Error()) {
+		e.Log.Error("cannot act", "reason", obstacle)
+	}
+}
+
 // Run calls lead for each term of office, until ctx ends or lead fails.
 // lead's context ends with the term, and the lease is given up only after lead returns.
 func (e *Election) Run(ctx context.Context, lead func(context.Context) error) error {
@@ -78,16 +85,18 @@ func (e *Election) Run(ctx context.Context, lead func(context.Context) error) er
 // stand waits for the lease and leads, until ctx ends, the lease is lost or Agones appears.
 func (e *Election) stand(ctx context.Context, identity string, lead func(context.Context) error) error {
 	won := make(chan context.Context, 1)
+	lease := &lock{duration: e.LeaseDuration, report: e.report, Interface: &resourcelock.LeaseLock{
+		LeaseMeta:  metav1.ObjectMeta{Namespace: e.Namespace, Name: leaseName},
+		Client:     e.leases,
+		LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
+	}}
+	// The elector's own release would come before the reconcilers have stopped.
+	defer lease.release(context.WithoutCancel(ctx))
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Lock: &lock{duration: e.LeaseDuration, log: e.Log, Interface: &resourcelock.LeaseLock{
-			LeaseMeta:  metav1.ObjectMeta{Namespace: e.Namespace, Name: LeaseName},
-			Client:     e.leases,
-			LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
-		}},
-		LeaseDuration:   e.LeaseDuration,
-		RenewDeadline:   e.LeaseDuration * 2 / 3,
-		RetryPeriod:     poll,
-		ReleaseOnCancel: true,
+		Lock:          lease,
+		LeaseDuration: e.LeaseDuration,
+		RenewDeadline: e.LeaseDuration * 2 / 3,
+		RetryPeriod:   poll,
 		Callbacks: leaderelection.LeaderCallbacks{
 			OnStartedLeading: func(term context.Context) { won <- term },
 			OnStoppedLeading: func() {},
@@ -104,7 +113,7 @@ func (e *Election) stand(ctx context.Context, identity string, lead func(context
 
 	var background sync.WaitGroup
 	defer background.Wait()
-	// The elector would log every failed poll; the lock logs each kind of failure once.
+	// The elector would log every failed poll; report logs each failure once.
 	electing, resign := context.WithCancel(logr.NewContext(context.WithoutCancel(ctx), logr.Discard()))
 	defer resign()
 	allowed, forbid := context.WithCancel(ctx)

@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"os"
 	"time"
@@ -19,12 +18,12 @@ import (
 type lock struct {
 	resourcelock.Interface
 	duration time.Duration
-	log      *slog.Logger
+	// report is told whether the lease can be used.
+	report func(error)
 
-	renewed     time.Time
-	seen        string
-	seenSince   time.Time
-	lastFailure string
+	renewed   time.Time
+	seen      string
+	seenSince time.Time
 }
 
 // renewal is how often the leader really writes the lease.
@@ -36,6 +35,9 @@ func (l *lock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []b
 	record, raw, err := l.Interface.Get(ctx)
 	if err != nil {
 		return nil, nil, l.noted(err)
+	}
+	if record.HolderIdentity != "" && record.HolderIdentity != l.Identity() {
+		l.report(nil) // a standby needs only to read
 	}
 	now := time.Now()
 	if string(raw) != l.seen {
@@ -55,21 +57,31 @@ func (l *lock) Create(ctx context.Context, record resourcelock.LeaderElectionRec
 // Update skips a renewal that follows closely on the last.
 func (l *lock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
 	now := time.Now()
-	if record.HolderIdentity == l.Identity() && now.Sub(l.renewed) < l.renewal() {
+	if now.Sub(l.renewed) < l.renewal() {
 		return nil
 	}
 	err := l.Interface.Update(ctx, record)
 	if err == nil {
-		l.renewed, l.lastFailure = now, ""
+		l.renewed = now
 	}
 	return l.noted(err)
 }
 
+// release lets a standby in at once. If it fails, the lease runs out instead.
+func (l *lock) release(ctx context.Context) {
+	if record, _, err := l.Interface.Get(ctx); err == nil && record.HolderIdentity == l.Identity() {
+		record.HolderIdentity = ""
+		_ = l.Interface.Update(ctx, *record)
+	}
+}
+
 func (l *lock) noted(err error) error {
-	routine := err == nil || errors.Is(err, context.Canceled) || apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || isMissingLease(err)
-	if !routine && err.Error() != l.lastFailure {
-		l.lastFailure = err.Error()
-		l.log.Warn("cannot use the leader's lease", "lease", l.Describe(), "error", err)
+	switch {
+	case err == nil:
+		l.report(nil)
+	case errors.Is(err, context.Canceled), apierrors.IsConflict(err), apierrors.IsAlreadyExists(err), isMissingLease(err):
+	default:
+		l.report(fmt.Errorf("cannot use the lease %s: %w", l.Describe(), err))
 	}
 	return err
 }
@@ -77,7 +89,7 @@ func (l *lock) noted(err error) error {
 // isMissingLease tells a lease yet to be made from a namespace that does not exist.
 func isMissingLease(err error) bool {
 	var status *apierrors.StatusError
-	return apierrors.IsNotFound(err) && errors.As(err, &status) && status.ErrStatus.Details != nil && status.ErrStatus.Details.Name == LeaseName
+	return apierrors.IsNotFound(err) && errors.As(err, &status) && status.ErrStatus.Details != nil && status.ErrStatus.Details.Name == leaseName
 }
 
 // claimIdentity returns a name that no living process shares. On Linux a restarted process gets the name
@@ -91,7 +103,7 @@ func claimIdentity(election string) (identity string, release func()) {
 		place := sha256.Sum256(fmt.Append(boot, network, election))
 		for seat := range 16 {
 			name := fmt.Sprintf("%x-%d", place[:6], seat)
-			if socket, err := net.ListenPacket("unixgram", "@"+LeaseName+"-"+name); err == nil {
+			if socket, err := net.ListenPacket("unixgram", "@"+leaseName+"-"+name); err == nil {
 				return host + "_" + name, func() { _ = socket.Close() }
 			}
 		}
