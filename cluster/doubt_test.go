@@ -112,7 +112,7 @@ func TestACallerWhoLeavesMidWriteIsToldUnknown(t *testing.T) {
 
 func TestAfterExpiryAWriteInDoubtIsSettledAndNoOtherClaims(t *testing.T) {
 	// expired returns the delayed write of an attempt that has since expired, and the gate of the try after it.
-	expired := func(y *yard) (delayed func() (*http.Response, error), next gate, response <-chan *peerv1.ClaimResponse) {
+	expired := func(y *yard) (commitDelayed func() int, next gate, response <-chan *peerv1.ClaimResponse) {
 		r := y.with("a", "b").start()
 		first, next := r.hold(), r.hold()
 		var expiry time.Time
@@ -127,25 +127,25 @@ func TestAfterExpiryAWriteInDoubtIsSettledAndNoOtherClaims(t *testing.T) {
 		}
 		y.until("the attempt has expired", func() bool { return time.Now().After(expiry.Add(time.Millisecond)) })
 		first.then <- func(_ context.Context, send func() (*http.Response, error)) (*http.Response, error) {
-			delayed = send
+			commitDelayed = func() int { return commit(send) }
 			return nil, errLost
 		}
 		<-next.reached
-		return delayed, next, response
+		return commitDelayed, next, response
 	}
 	t.Run("the fence comes first", func(t *testing.T) {
 		y := newYard(t)
-		delayed, fence, response := expired(y)
+		commitDelayed, fence, response := expired(y)
 		fence.open()
 		y.requireRefusal(0, <-response)
-		require.Equal(t, http.StatusConflict, commit(delayed))
+		require.Equal(t, http.StatusConflict, commitDelayed())
 		y.requireState("a", agonesv1.StateReady)
 		y.requireState("b", agonesv1.StateReady)
 	})
 	t.Run("the claim comes first", func(t *testing.T) {
 		y := newYard(t)
-		delayed, fence, response := expired(y)
-		require.Equal(t, http.StatusOK, commit(delayed))
+		commitDelayed, fence, response := expired(y)
+		require.Equal(t, http.StatusOK, commitDelayed())
 		fence.open()
 		y.requireServer("a", <-response)
 	})

@@ -18,6 +18,9 @@ type lane struct {
 	tickets   []*ticket
 	queuedAt  time.Time
 	moved     chan struct{} // nil unless somebody waits
+	// gathered, unless it is nil, is closed when there are expected tickets.
+	gathered chan struct{}
+	expected int
 }
 
 // A ticket is one attempt's place in a lane.
@@ -79,6 +82,10 @@ func (n *namespace) board(a *attempt, chosen *index.Server, selector *index.Sele
 	t.follow(chosen)
 	l.tickets = append(l.tickets, t)
 	n.index.Set(l.name, t.after)
+	if l.gathered != nil && len(l.tickets) >= l.expected {
+		close(l.gathered)
+		l.gathered = nil
+	}
 	return t
 }
 

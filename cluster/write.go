@@ -13,8 +13,13 @@ import (
 	"github.com/billet-project/billet/cluster/internal/kube"
 )
 
-// patientTries is how many tries a caller waits through before it is told UNKNOWN.
-const patientTries = 4
+const (
+	// patientTries is how many tries a caller waits through before it is told UNKNOWN.
+	patientTries = 4
+	// crowd is how many joins must have shared a write for the next to wait, up to maxGather, for as many.
+	crowd     = 8
+	maxGather = 10 * time.Millisecond
+)
 
 // writeQueue is one writer. It serves the waiting lanes in turn, and ends when there are none.
 func (n *namespace) writeQueue() {
@@ -26,9 +31,13 @@ func (n *namespace) writeQueue() {
 		n.queue[0], n.queue = nil, n.queue[1:]
 		if f := l.takeOff(); f != nil {
 			p.mu.Unlock()
+			started := time.Now()
 			outcome, latest := l.write(f)
 			p.mu.Lock()
 			l.land(outcome, latest)
+			if outcome.written != nil && len(f.tickets) >= crowd {
+				l.gather(len(f.tickets), min(time.Since(started), maxGather))
+			}
 		}
 		if len(l.tickets) == 0 {
 			delete(n.lanes, l.name)
@@ -39,6 +48,20 @@ func (n *namespace) writeQueue() {
 	}
 	n.writers--
 	n.forgetIfEmpty()
+}
+
+// gather releases the lock until more tickets have come. Callers who were just answered tend to
+// come straight back, and without the wait they would form two groups that take turns to write.
+func (l *lane) gather(more int, patience time.Duration) {
+	gathered := make(chan struct{})
+	l.gathered, l.expected = gathered, len(l.tickets)+more
+	l.namespace.pool.mu.Unlock()
+	select {
+	case <-gathered:
+	case <-time.After(patience):
+	}
+	l.namespace.pool.mu.Lock()
+	l.gathered = nil
 }
 
 // write carries a flight to a definite end, unless the pool stops. It also returns the newest
