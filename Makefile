@@ -47,3 +47,8 @@ generate: generators
 test-node:
 	cd test/nodesdk && npm ci --no-audit --no-fund
 	$(GO_TEST) -tags nodesdk ./test/nodesdk
+
+# A longer fault run than the one in `make test`. For example: make test-faults ARGS="-seed 7 -faults 30 -allocations 0"
+.PHONY: test-faults
+test-faults:
+	go test -count=1 -timeout 60m -v ./test/faults -faults 200 -allocations 20000 $(ARGS)
