@@ -20,6 +20,10 @@ func Apply(flags *pflag.FlagSet) error {
 		if flag.Changed || value == "" || flag.Name == "help" || flag.Name == "kubeconfig" {
 			return
 		}
+		// Kubernetes gives every Pod HTTP_PORT=tcp://… if its namespace has a Service named "http".
+		if strings.HasSuffix(name, "_PORT") && strings.Contains(value, "://") {
+			return
+		}
 		if err := flags.Set(flag.Name, value); err != nil {
 			problems = append(problems, fmt.Errorf("environment variable %s: %w", name, err))
 		}
