@@ -66,7 +66,7 @@ func (f *allocatorFlags) register(flags *pflag.FlagSet) {
 	flags.IntVar(&f.federation.MaxInFlight, "max-in-flight", 0, "most requests served at once (0: 1024)")
 	flags.BoolVar(&f.takeBack, "take-back", true, "shut down a server that nobody was told about")
 	flags.DurationVar(&f.federation.RetryGrace, "take-back-grace", 30*time.Second, "how long a take-back waits for a retry with the key")
-	flags.DurationVar(&f.federation.LongAllocated, "long-allocated", 0, "when a server counts as Allocated for unusually long (0: the built-in threshold)")
+	flags.DurationVar(&f.federation.LongAllocated, "long-allocated", 0, "when a server counts as Allocated for unusually long (0: 6h)")
 
 	for _, flag := range agonesOnlyFlags {
 		flags.String(flag.name, "", "accepted for Agones's sake, and ignored: "+flag.why)
