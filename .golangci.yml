@@ -79,6 +79,7 @@ linters:
             - github.com/billet-project/billet/internal/telemetry
             - github.com/billet-project/billet/internal/version
             - github.com/billet-project/billet/internal/textfile
+            - github.com/billet-project/billet/internal/spelling
           deny:
             - pkg: github.com/billet-project/billet
               desc: gateway/ may not import this; see docs/architecture.md

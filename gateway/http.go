@@ -13,7 +13,7 @@ import (
 
 	"github.com/billet-project/billet/gateway/internal/field"
 	"github.com/billet-project/billet/gateway/internal/request"
-	"github.com/billet-project/billet/gateway/internal/spelling"
+	"github.com/billet-project/billet/internal/spelling"
 )
 
 const (

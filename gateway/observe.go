@@ -12,7 +12,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/grpc/metadata"
 
-	"github.com/billet-project/billet/gateway/internal/spelling"
+	"github.com/billet-project/billet/internal/spelling"
 )
 
 const instrumentation = "billet/gateway"

@@ -20,8 +20,8 @@ import (
 	"github.com/billet-project/billet/api/allocation"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/gateway/internal/field"
-	"github.com/billet-project/billet/gateway/internal/spelling"
 	"github.com/billet-project/billet/gateway/internal/strictjson"
+	"github.com/billet-project/billet/internal/spelling"
 )
 
 // route serves one gRPC method over REST. api/openapi/http.yaml lists the same routes.

@@ -12,8 +12,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/billet-project/billet/gateway/internal/spelling"
 	"github.com/billet-project/billet/internal/certs"
+	"github.com/billet-project/billet/internal/spelling"
 )
 
 const (

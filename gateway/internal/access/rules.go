@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/billet-project/billet/gateway/internal/spelling"
 	"github.com/billet-project/billet/internal/certs"
+	"github.com/billet-project/billet/internal/spelling"
 )
 
 // Verb is a kind of call.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strconv"
 
-	"github.com/billet-project/billet/gateway/internal/spelling"
+	"github.com/billet-project/billet/internal/spelling"
 )
 
 // Path is a place in a request, such as gameServerSelectors[0].matchLabels["mode"]. The empty Path is the whole request.

@@ -15,8 +15,8 @@ import (
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/gateway/internal/field"
 	"github.com/billet-project/billet/gateway/internal/request"
-	"github.com/billet-project/billet/gateway/internal/spelling"
 	"github.com/billet-project/billet/gateway/internal/strictjson"
+	"github.com/billet-project/billet/internal/spelling"
 	"github.com/billet-project/billet/internal/textfile"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/gateway/internal/field"
-	"github.com/billet-project/billet/gateway/internal/spelling"
+	"github.com/billet-project/billet/internal/spelling"
 )
 
 // KeyHeader carries a request's key, on both APIs.

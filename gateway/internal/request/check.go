@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/billet-project/billet/gateway/internal/field"
-	"github.com/billet-project/billet/gateway/internal/spelling"
+	"github.com/billet-project/billet/internal/spelling"
 )
 
 // checker keeps the first mistake, so that a list of checks reads as a list.

@@ -14,7 +14,7 @@ import (
 
 	"github.com/billet-project/billet/api/allocation"
 	"github.com/billet-project/billet/gateway/internal/field"
-	"github.com/billet-project/billet/gateway/internal/spelling"
+	"github.com/billet-project/billet/internal/spelling"
 	"github.com/billet-project/billet/internal/textfile"
 )
 

@@ -13,7 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/billet-project/billet/gateway/internal/field"
-	"github.com/billet-project/billet/gateway/internal/spelling"
+	"github.com/billet-project/billet/internal/spelling"
 )
 
 // decimal bounds the digits and the exponent, so that exact arithmetic stays cheap.
