@@ -12,7 +12,8 @@ import (
 // kubeFlags are kubectl's, for the verbs that a person runs.
 type kubeFlags struct {
 	kube.Config
-	context string
+	context, system string
+	all             bool
 }
 
 func (f *kubeFlags) registerConfig(cmd *cobra.Command) {
@@ -39,3 +40,46 @@ func say(cmd *cobra.Command, format string, args ...any) {
 	page.Linef(format, args...)
 	_ = page.Print(cmd.OutOrStdout()) // the work is done, whether or not anyone reads of it
 }
+
+func (f *kubeFlags) registerNamespace(cmd *cobra.Command) {
+	cmd.Flags().StringVarP(&f.Namespace, "namespace", "n", "", "namespace (default: the context's)")
+}
+
+// register adds --kubeconfig, --context and --namespace.
+func (f *kubeFlags) register(cmd *cobra.Command) {
+	f.registerConfig(cmd)
+	f.registerNamespace(cmd)
+	cmd.Flags().StringVar(&f.context, "context", "", "kubeconfig context (default: the current one)")
+	complete(cmd, "context", f.completeContexts)
+}
+
+func (f *kubeFlags) registerAll(cmd *cobra.Command) {
+	cmd.Flags().BoolVarP(&f.all, "all-namespaces", "A", false, "every namespace")
+	cmd.MarkFlagsMutuallyExclusive("namespace", "all-namespaces")
+}
+
+func (f *kubeFlags) registerSystem(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.system, "system-namespace", kube.SystemNamespace, "the namespace that Billet is installed in")
+}
+
+// withCluster runs a verb on the cluster that the flags name.
+func (f *kubeFlags) withCluster(run func(*cobra.Command, *kube.Cluster) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, _ []string) error {
+		cluster, err := f.Open(f.context)
+		if err != nil {
+			return err
+		}
+		return run(cmd, cluster)
+	}
+}
+
+// scope is the namespace to act in, which is empty for all.
+func (f *kubeFlags) scope(cluster *kube.Cluster) string {
+	if f.all {
+		return ""
+	}
+	return cluster.Namespace
+}
+
+// named reports whether the command line itself names a cluster.
+func (f *kubeFlags) named() bool { return f.Kubeconfig != "" || f.context != "" }

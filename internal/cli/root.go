@@ -3,7 +3,6 @@ package cli
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
@@ -19,11 +18,7 @@ func Main() int {
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	defer telemetry.Flush()
-	if err := newRoot().ExecuteContext(ctx); err != nil {
-		fmt.Fprintln(os.Stderr, "billet:", err)
-		return 1
-	}
-	return 0
+	return execute(ctx, newRoot())
 }
 
 func newRoot() *cobra.Command {
@@ -34,7 +29,7 @@ func newRoot() *cobra.Command {
 		SilenceErrors: true,
 	}
 	root.AddCommand(newVersion())
-	root.AddCommand(newTrust())
+	addOperatorVerbs(root)
 	root.AddCommand(newAllocator())
 	root.AddCommand(newCRDs())
 	root.AddCommand(newPing())

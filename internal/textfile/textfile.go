@@ -22,6 +22,10 @@ func Read(path string) ([]byte, error) {
 		return nil, err
 	}
 	defer file.Close()
+	return readFrom(file, path)
+}
+
+func readFrom(file io.Reader, path string) ([]byte, error) {
 	raw, err := io.ReadAll(io.LimitReader(file, MaxSize+1))
 	if err != nil {
 		return nil, err

@@ -67,6 +67,14 @@ func Percent(share float64) string {
 	return strings.TrimSuffix(strconv.FormatFloat(100*share, 'f', 1, 64), ".0") + "%"
 }
 
+// Count writes a number with its noun, which takes an s.
+func Count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return strconv.Itoa(n) + " " + noun + "s"
+}
+
 // Page collects text for a terminal.
 type Page struct {
 	text strings.Builder
@@ -155,6 +163,20 @@ func (f Format) Print(out io.Writer, value any, describe func(*Page)) error {
 	}
 	_, err = out.Write(encoded)
 	return err
+}
+
+// WithField returns a message's JSON fields, and one more.
+func WithField(message proto.Message, name, value string) (map[string]json.RawMessage, error) {
+	encoded, err := protojson.Marshal(message)
+	if err != nil {
+		return nil, err
+	}
+	var fields map[string]json.RawMessage
+	if err := json.Unmarshal(encoded, &fields); err != nil {
+		return nil, err
+	}
+	fields[name], err = json.Marshal(value)
+	return fields, err
 }
 
 // escapeJSON escapes the control characters that JSON allows in a string. Only strings can hold them.

@@ -21,6 +21,7 @@ import (
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	multiclusterv1 "github.com/billet-project/billet/api/multicluster/v1"
+	"github.com/billet-project/billet/internal/cli/display"
 	"github.com/billet-project/billet/internal/version"
 )
 
@@ -43,6 +44,8 @@ type Config struct {
 type Cluster struct {
 	client.Client
 	Context, Namespace string
+	// Flags make a suggested billet or kubectl command reach the same cluster. Each begins with a space.
+	Flags string
 }
 
 func (c Config) loader(context string) clientcmd.ClientConfig {
@@ -97,6 +100,12 @@ func (c Config) Open(context string) (*Cluster, error) {
 	if cluster.Namespace, err = c.NamespaceOf(context); err != nil {
 		return nil, err
 	}
+	if c.Kubeconfig != "" {
+		cluster.Flags = " --kubeconfig " + display.Word(c.Kubeconfig)
+	}
+	if context != "" {
+		cluster.Flags += " --context " + display.Word(context)
+	}
 	scheme := runtime.NewScheme()
 	if err := errors.Join(clientgoscheme.AddToScheme(scheme), agonesv1.AddToScheme(scheme), multiclusterv1.AddToScheme(scheme)); err != nil {
 		return nil, err
@@ -118,10 +127,41 @@ func (c *Cluster) Policies(ctx context.Context, namespace string) ([]*multiclust
 	return policies, nil
 }
 
+// Servers lists a namespace's GameServers, or every namespace's, without their specs.
+func (c *Cluster) Servers(ctx context.Context, namespace string) ([]agonesv1.GameServer, error) {
+	const pageSize = 500
+	var servers []agonesv1.GameServer
+	for next := ""; ; {
+		var page agonesv1.GameServerList
+		if err := c.List(ctx, &page, client.InNamespace(namespace), client.Limit(pageSize), client.Continue(next)); err != nil {
+			return nil, c.Failed("listing servers", err)
+		}
+		for _, server := range page.Items {
+			server.Spec, server.ManagedFields = agonesv1.GameServerSpec{}, nil
+			servers = append(servers, server)
+		}
+		if next = page.Continue; next == "" {
+			return servers, nil
+		}
+	}
+}
+
 // Failed says what was being done, and where.
 func (c *Cluster) Failed(doing string, err error) error {
 	if meta.IsNoMatchError(err) {
 		return fmt.Errorf("context %s: %s: %w; install Billet there, or choose another --context", c.Context, doing, err)
 	}
 	return fmt.Errorf("context %s: %s: %w", c.Context, doing, err)
+}
+
+// ByNamespace groups policies as allocators do, in order of namespace.
+func ByNamespace(policies []*multiclusterv1.GameServerAllocationPolicy) (groups [][]*multiclusterv1.GameServerAllocationPolicy) {
+	named := map[string][]*multiclusterv1.GameServerAllocationPolicy{}
+	for _, p := range policies {
+		named[p.Namespace] = append(named[p.Namespace], p)
+	}
+	for _, namespace := range slices.Sorted(maps.Keys(named)) {
+		groups = append(groups, named[namespace])
+	}
+	return groups
 }
