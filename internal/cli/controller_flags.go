@@ -36,7 +36,7 @@ func (f *controllerFlags) register(flags *pflag.FlagSet) {
 
 	flags.StringVar(&sidecar.Image, "sidecar-image", "billet-sidecar:"+strings.ReplaceAll(version.String(), "+", "_"), "image of the SDK sidecar")
 	flags.StringVar(&f.pullPolicy, "sidecar-pull-policy", string(sidecar.PullPolicy), "Always, IfNotPresent or Never")
-	flags.StringVar(&sidecar.ServiceAccount, "sdk-service-account", sidecar.ServiceAccount, "service account of game Pods that name none")
+	flags.StringVar(&sidecar.ServiceAccount, "sdk-service-account", sidecar.ServiceAccount, "service account of game Pods that name none; only one named agones-sdk is confined to its own GameServer")
 	flags.Int64Var(&sidecar.RunAsUser, "sidecar-run-as-user", sidecar.RunAsUser, "the sidecar's user id")
 	requests, limits := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("30m")}, corev1.ResourceList{}
 	sidecar.Resources = corev1.ResourceRequirements{Requests: requests, Limits: limits}

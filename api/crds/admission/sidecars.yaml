@@ -28,7 +28,7 @@ spec:
           'metadata.ownerReferences': dyn(v.metadata.?ownerReferences.orValue([])),
           'metadata.labels': dyn(v.metadata.?labels.orValue({}).transformMap(k, x, !k.startsWith('agones.dev/sdk-'), x)),
           'metadata.annotations': dyn(v.metadata.?annotations.orValue({}).transformMap(k, x, !k.startsWith('agones.dev/sdk-') &&
-            !(k in ['agones.dev/last-allocated', 'agones.dev/ready-container-id', 'billet.dev/claim']), x)),
+            !(k in ['agones.dev/last-allocated', 'agones.dev/ready-container-id', 'billet.dev/claim', 'billet.dev/sdk-write']), x)),
           'status': dyn(v.?status.orValue({}).transformMap(k, x,
             !(k in ['state', 'reservedUntil', 'counters', 'lists', 'reason', 'message', 'players', 'immutableReplicas']), x))
         })

@@ -167,7 +167,7 @@ func (k *Keeper) store(server *agonesv1.GameServer) {
 		k.log.Info("state changed", "from", from, "to", to)
 	}
 	k.stored, k.unsure = server, false
-	landed := slices.IndexFunc(k.sent, func(b batch) bool { return b.id == server.Annotations[WriteAnnotation] })
+	landed := slices.IndexFunc(k.sent, func(b batch) bool { return b.id == server.Annotations[writeAnnotation] })
 	k.sent = slices.Delete(k.sent, 0, landed+1)
 	k.noticeOwnAllocation()
 

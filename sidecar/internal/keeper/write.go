@@ -11,11 +11,12 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	"github.com/billet-project/billet/api/claim"
 )
 
-// WriteAnnotation names the last batch stored. Every write is conditional on a version that lacks
-// its batches, so however often one is sent, it lands once. No key that a game may set starts with "-".
-const WriteAnnotation = agonesv1.SDKPrefix + "-write"
+// writeAnnotation names the last batch stored. Every write is conditional on a version that lacks
+// its batches, so however often one is sent, it lands once.
+const writeAnnotation = claim.Prefix + "sdk-write"
 
 const (
 	// maxBatches bounds what an outage can pile up. Further changes combine in unsent.
@@ -118,7 +119,7 @@ func (k *Keeper) compose(call *stateCall) *write {
 		b.applyTo(w.next)
 	}
 	if k.unsure || slices.ContainsFunc(k.sent, func(b batch) bool { return !b.repeatable() }) {
-		put(&w.next.Annotations, WriteAnnotation, k.sent[len(k.sent)-1].id)
+		put(&w.next.Annotations, writeAnnotation, k.sent[len(k.sent)-1].id)
 	}
 	if call != nil {
 		w.dropped = k.applyState(call, w.next)

@@ -7,7 +7,6 @@ import (
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/api/claim"
 	"github.com/billet-project/billet/api/sdk"
-	"github.com/billet-project/billet/sidecar/internal/keeper"
 )
 
 // toMessage returns the server as its game sees it, without Billet's bookkeeping.
@@ -22,7 +21,7 @@ func toMessage(server *agonesv1.GameServer) *sdk.GameServer {
 		Labels:          server.Labels,
 	}
 	maps.DeleteFunc(meta.Annotations, func(key, _ string) bool {
-		return strings.HasPrefix(key, claim.Prefix) || key == keeper.WriteAnnotation
+		return strings.HasPrefix(key, claim.Prefix)
 	})
 	if !server.CreationTimestamp.IsZero() {
 		meta.CreationTimestamp = server.CreationTimestamp.Unix()
