@@ -72,7 +72,7 @@ func (c *Controller) Ready() error { return c.election.Obstacle() }
 func (c *Controller) lead(ctx context.Context) error {
 	mgr, err := c.newManager()
 	if err == nil {
-		err = c.addReconcilers(ctx, mgr)
+		err = c.addReconcilers(mgr)
 	}
 	if err == nil {
 		err = mgr.Start(ctx)
@@ -107,9 +107,9 @@ func (c *Controller) newManager() (manager.Manager, error) {
 	})
 }
 
-func (c *Controller) addReconcilers(ctx context.Context, mgr manager.Manager) error {
+func (c *Controller) addReconcilers(mgr manager.Manager) error {
 	o, env := c.options, kube.NewEnv(mgr, c.options.Log)
-	servers, err := roster.New(ctx, mgr.GetCache())
+	servers, err := roster.New(mgr)
 	if err != nil {
 		return err
 	}
@@ -121,7 +121,7 @@ func (c *Controller) addReconcilers(ctx context.Context, mgr manager.Manager) er
 	servers.Observe(func(change roster.Change) { pool.Observe(change.Old, change.New) })
 
 	return errors.Join(
-		gameserver.Setup(ctx, mgr, env, servers, gameserver.Options{
+		gameserver.Setup(mgr, env, servers, gameserver.Options{
 			Sidecar:           blueprint.Sidecar(o.Sidecar),
 			Ports:             pool,
 			NodeGrace:         o.NodeGrace,

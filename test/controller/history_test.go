@@ -3,6 +3,7 @@ package controller_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -29,6 +30,10 @@ type moment struct {
 	kind   watch.EventType
 	name   string
 	status agonesv1.GameServerStatus
+}
+
+func (m moment) String() string {
+	return fmt.Sprint(m.kind, " ", m.status.State, " ", m.status.Reason, ";")
 }
 
 func (h *history) follow(w *world) {

@@ -84,6 +84,15 @@ func TestLeaderThatLostTouchStopsAndComesBack(t *testing.T) {
 	w.awaitSettled(0, 0)
 }
 
+func TestStopsWhileItsCachesAreStillFilling(t *testing.T) {
+	w := newWorld(t)
+	w.wire.lag.Store(int64(time.Hour))
+	leader := w.start()
+	w.await("a watch", func() error { return expect(w.wire.watches.Load() > 0, true) })
+	leader.stop()
+	assert.Empty(t, *get[coordinationv1.Lease](w, "billet-controller").Spec.HolderIdentity)
+}
+
 func TestRefusesToActBesideAgones(t *testing.T) {
 	w := newWorld(t)
 	lease := w.create(`{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: agones-controller-lock},

@@ -121,8 +121,9 @@ func (m *model) breakOnePod() {
 func (m *model) replaceOneNode() {
 	names := m.nodes.Nodes()
 	lost := names[m.random.IntN(len(names))]
+	before := m.servers()
 	require.NoError(m, m.nodes.DeleteNode(m.Context(), lost))
-	for _, server := range m.servers() {
+	for _, server := range slices.Concat(before, m.servers()) {
 		if server.Status.NodeName == lost {
 			m.harm(server.Name)
 		}

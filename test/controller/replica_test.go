@@ -97,6 +97,7 @@ type wire struct {
 	lag atomic.Int64
 	// loseReplies is how many of the next creations succeed without the controller hearing so.
 	loseReplies atomic.Int64
+	watches     atomic.Int64
 
 	mu     sync.Mutex
 	writes map[string]int
@@ -118,7 +119,8 @@ func (w *wire) carry(next http.RoundTripper, request *http.Request) (*http.Respo
 		return nil, err
 	}
 	if request.URL.Query().Get("watch") == "true" {
-		response.Body = w.delayed(response.Body)
+		w.watches.Add(1)
+		response.Body = w.delayed(request.Context(), response.Body)
 	}
 	_, path, namespaced := strings.Cut(request.URL.Path, "/namespaces/")
 	if request.Method == http.MethodGet || !namespaced {
@@ -141,7 +143,7 @@ func (w *wire) carry(next http.RoundTripper, request *http.Request) (*http.Respo
 	return response, nil
 }
 
-func (w *wire) delayed(body io.ReadCloser) io.ReadCloser {
+func (w *wire) delayed(ctx context.Context, body io.ReadCloser) io.ReadCloser {
 	type chunk struct {
 		data []byte
 		due  time.Time
@@ -161,7 +163,10 @@ func (w *wire) delayed(body io.ReadCloser) io.ReadCloser {
 	go func() {
 		defer writer.Close()
 		for c := range chunks {
-			time.Sleep(time.Until(c.due))
+			select {
+			case <-time.After(time.Until(c.due)):
+			case <-ctx.Done():
+			}
 			if _, err := writer.Write(c.data); err != nil {
 				_ = body.Close() // the watcher has left
 			}

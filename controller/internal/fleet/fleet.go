@@ -5,6 +5,9 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
 	"errors"
 	"slices"
 	"strconv"
@@ -36,6 +39,16 @@ const (
 // replicasAnnotation keeps the Fleet's last stated replicas on its current set,
 // so that a manifest applied without them changes nothing.
 const replicasAnnotation = "billet.dev/fleet-replicas"
+
+// templateAnnotation holds the digest of the template that a set was made from. Without it, a policy
+// engine that edits templates on admission would leave no set ever matching, and each try would add one.
+const templateAnnotation = "billet.dev/template"
+
+func digest(template *agonesv1.GameServerTemplate) string {
+	text, _ := json.Marshal(template) // it was decoded from JSON
+	sum := sha256.Sum256(text)
+	return hex.EncodeToString(sum[:16])
+}
 
 // fleets is what the two reconcilers share.
 type fleets struct {
@@ -112,8 +125,9 @@ func arrange(fleet *agonesv1.Fleet, sets []agonesv1.GameServerSet, ranges ports.
 	})
 	f.replicas = wantedReplicas(fleet, f.old)
 
+	wanted := digest(&fleet.Spec.Template)
 	f.current = largest(f.old, func(set *agonesv1.GameServerSet) bool {
-		return blueprint.SameTemplate(&set.Spec.Template, &fleet.Spec.Template)
+		return set.Annotations[templateAnnotation] == wanted || blueprint.SameTemplate(&set.Spec.Template, &fleet.Spec.Template)
 	})
 	if f.current == nil && f.invalid != nil {
 		f.current = largest(f.old, func(set *agonesv1.GameServerSet) bool { return !gameserverset.Superseded(set) })

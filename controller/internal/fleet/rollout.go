@@ -84,7 +84,10 @@ func (r roller) edits(f *family) []edit {
 			edits = append(edits, edit{before, after})
 		}
 	}
-	current := cmp.Or(f.current.DeepCopy(), newSet(f.fleet))
+	current := f.current.DeepCopy()
+	if current == nil {
+		current = newSet(f.fleet)
+	}
 	current.Spec.Replicas = currentSize
 	current.Spec.Scheduling = cmp.Or(f.fleet.Spec.Scheduling, agonesv1.Packed)
 	current.Spec.Priorities, current.Spec.AllocationOverflow = f.fleet.Spec.Priorities, f.fleet.Spec.AllocationOverflow
@@ -116,7 +119,7 @@ func newSet(fleet *agonesv1.Fleet) *agonesv1.GameServerSet {
 			Namespace:       fleet.Namespace,
 			OwnerReferences: kube.OwnedBy(fleet, kube.FleetKind),
 			Labels:          labels.Merge(template.Labels, labels.Set{agonesv1.FleetLabel: fleet.Name}),
-			Annotations:     maps.Clone(template.Annotations),
+			Annotations:     labels.Merge(template.Annotations, labels.Set{templateAnnotation: digest(template)}),
 		},
 		Spec: agonesv1.GameServerSetSpec{Template: *template},
 	}

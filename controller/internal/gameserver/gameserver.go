@@ -57,38 +57,30 @@ type note struct {
 	hadPod   bool
 }
 
-const nodeIndex = "spec.nodeName"
-
 // Setup adds the reconciler to mgr.
-func Setup(ctx context.Context, mgr manager.Manager, env kube.Env, servers *roster.Roster, options Options) error {
-	err := mgr.GetFieldIndexer().IndexField(ctx, &corev1.Pod{}, nodeIndex, func(pod client.Object) []string {
-		return []string{pod.(*corev1.Pod).Spec.NodeName}
-	})
-	if err != nil {
-		return err
+func Setup(mgr manager.Manager, env kube.Env, servers *roster.Roster, options Options) error {
+	request := func(server *agonesv1.GameServer) reconcile.Request {
+		return reconcile.Request{NamespacedName: client.ObjectKeyFromObject(server)}
 	}
-	r := &reconciler{Env: env, Options: options, notes: map[types.NamespacedName]*note{}}
-	nodeChanged := predicate.Funcs{UpdateFunc: func(e event.UpdateEvent) bool {
-		return !equality.Semantic.DeepEqual(e.ObjectOld.(*corev1.Node).Status, e.ObjectNew.(*corev1.Node).Status)
-	}}
+	serversOn := func(_ context.Context, node client.Object) (requests []reconcile.Request) {
+		servers.Each(func(server *agonesv1.GameServer) {
+			if server.Status.NodeName == node.GetName() {
+				requests = append(requests, request(server))
+			}
+		})
+		return requests
+	}
+	nodeChanged := predicate.Funcs{
+		CreateFunc: func(e event.CreateEvent) bool { return !e.IsInInitialList },
+		UpdateFunc: func(e event.UpdateEvent) bool {
+			return !equality.Semantic.DeepEqual(e.ObjectOld.(*corev1.Node).Status, e.ObjectNew.(*corev1.Node).Status)
+		},
+	}
 	return builder.ControllerManagedBy(mgr).Named("gameserver").WithOptions(kube.Workers(16)).
-		For(&agonesv1.GameServer{}).
+		WatchesRawSource(servers.Source(func(queue kube.Queue, change roster.Change) { queue.Add(request(change.Server())) })).
 		Watches(&corev1.Pod{}, &handler.EnqueueRequestForObject{}). // a Pod has its server's name
-		Watches(&corev1.Node{}, handler.EnqueueRequestsFromMapFunc(r.serversOn), builder.WithPredicates(nodeChanged)).
-		WatchesRawSource(servers.Source(nil)). // no port is assigned until all those in use are known
-		Complete(r)
-}
-
-func (r *reconciler) serversOn(ctx context.Context, node client.Object) []reconcile.Request {
-	var pods corev1.PodList
-	if err := r.List(ctx, &pods, client.MatchingFields{nodeIndex: node.GetName()}, client.UnsafeDisableDeepCopy); err != nil {
-		return nil // the cache is stopping
-	}
-	requests := make([]reconcile.Request, len(pods.Items))
-	for i := range pods.Items {
-		requests[i].NamespacedName = client.ObjectKeyFromObject(&pods.Items[i])
-	}
-	return requests
+		Watches(&corev1.Node{}, handler.EnqueueRequestsFromMapFunc(serversOn), builder.WithPredicates(nodeChanged)).
+		Complete(&reconciler{Env: env, Options: options, notes: map[types.NamespacedName]*note{}})
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
@@ -42,20 +43,27 @@ func (c Change) Entered() bool {
 
 // Roster follows every GameServer.
 type Roster struct {
-	synced toolscache.InformerSynced
+	complete chan struct{}
 
 	mu        sync.RWMutex
 	bySet     map[types.UID]map[types.UID]*agonesv1.GameServer // servers of no set are under ""
 	observers []func(Change)
 }
 
-// New starts following the cache's GameServers.
-func New(ctx context.Context, informers cache.Informers) (*Roster, error) {
-	informer, err := informers.GetInformer(ctx, &agonesv1.GameServer{})
+// New returns a roster that follows mgr's GameServers while mgr runs.
+//
+// It asks for its informer only then. A manager that starts with an informer, and is
+// stopped before that has synced, spins for ever.
+func New(mgr manager.Manager) (*Roster, error) {
+	r := &Roster{complete: make(chan struct{}), bySet: map[types.UID]map[types.UID]*agonesv1.GameServer{}}
+	return r, mgr.Add(manager.RunnableFunc(func(ctx context.Context) error { return r.follow(ctx, mgr.GetCache()) }))
+}
+
+func (r *Roster) follow(ctx context.Context, informers cache.Informers) error {
+	informer, err := informers.GetInformer(ctx, &agonesv1.GameServer{}, cache.BlockUntilSynced(false))
 	if err != nil {
-		return nil, fmt.Errorf("watching GameServers: %w", err)
+		return fmt.Errorf("watching GameServers: %w", err)
 	}
-	r := &Roster{bySet: map[types.UID]map[types.UID]*agonesv1.GameServer{}}
 	registration, err := informer.AddEventHandler(toolscache.ResourceEventHandlerDetailedFuncs{
 		AddFunc: func(object any, initial bool) { r.apply(Change{New: asServer(object), Initial: initial}) },
 		UpdateFunc: func(before, after any) {
@@ -69,10 +77,12 @@ func New(ctx context.Context, informers cache.Informers) (*Roster, error) {
 		DeleteFunc: func(object any) { r.apply(Change{Old: asServer(object)}) },
 	})
 	if err != nil {
-		return nil, fmt.Errorf("watching GameServers: %w", err)
+		return fmt.Errorf("watching GameServers: %w", err)
 	}
-	r.synced = registration.HasSynced
-	return r, nil
+	if toolscache.WaitForCacheSync(ctx.Done(), registration.HasSynced) {
+		close(r.complete)
+	}
+	return nil
 }
 
 func asServer(object any) *agonesv1.GameServer {
@@ -146,7 +156,7 @@ func (r *Roster) NodeLoad() scaledown.NodeLoad {
 	return load
 }
 
-// Source feeds changes to a reconciler, and holds it back until the roster is complete.
+// Source feeds the servers and their changes to a reconciler, and holds it back until the roster is complete.
 // With a nil enqueue it only holds it back.
 func (r *Roster) Source(enqueue func(kube.Queue, Change)) source.SyncingSource {
 	return feed{r, enqueue}
@@ -160,15 +170,18 @@ type feed struct {
 func (f feed) Start(_ context.Context, queue kube.Queue) error {
 	if f.enqueue != nil {
 		f.roster.Observe(func(change Change) { f.enqueue(queue, change) })
+		f.roster.Each(func(server *agonesv1.GameServer) { f.enqueue(queue, Change{New: server, Initial: true}) })
 	}
 	return nil
 }
 
 func (f feed) WaitForSync(ctx context.Context) error {
-	if !toolscache.WaitForCacheSync(ctx.Done(), f.roster.synced) {
+	select {
+	case <-f.roster.complete:
+		return nil
+	case <-ctx.Done():
 		return ctx.Err()
 	}
-	return nil
 }
 
 func (feed) String() string { return "roster of GameServers" }
