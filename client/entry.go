@@ -74,7 +74,7 @@ func parseEndpoint(endpoint string) (string, error) {
 
 func (e *entry) dial() (*link, error) {
 	material := e.identity.Current()
-	config := &tls.Config{ServerName: e.serverName, MinVersion: tls.VersionTLS12}
+	config := &tls.Config{ServerName: e.serverName, MinVersion: tls.VersionTLS12, NextProtos: []string{"h2", certs.OnlyGRPC}}
 	if material.Certificate != nil {
 		// Always present it, so that a region that distrusts it says so.
 		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return material.Certificate, nil }

@@ -44,7 +44,7 @@ func (c credentials) fingerprint() fingerprint {
 
 // config trusts the system's roots only if the policy brings none.
 func (c credentials) config() *tls.Config {
-	config := &tls.Config{MinVersion: tls.VersionTLS12}
+	config := &tls.Config{MinVersion: tls.VersionTLS12, NextProtos: []string{"h2", certs.OnlyGRPC}}
 	if len(c.roots) > 0 {
 		config.RootCAs = (&certs.Material{Roots: c.roots}).Pool()
 	}
