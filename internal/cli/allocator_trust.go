@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,12 +21,14 @@ type trustFlags struct {
 	flags                          *pflag.FlagSet
 	tlsDir, tlsSecret, clientCADir string
 	clientCASecrets                []string
+	readyWithoutIdentity           bool
 }
 
 func (f *trustFlags) register(flags *pflag.FlagSet) {
 	f.flags = flags
 	flags.StringVar(&f.tlsDir, "tls-dir", "/home/allocator/tls", "directory of this allocator's tls.crt, tls.key and ca.crt")
 	flags.StringVar(&f.tlsSecret, "tls-secret", "", "Secret to read through the API, in place of --tls-dir")
+	flags.BoolVar(&f.readyWithoutIdentity, "ready-without-identity", false, "pass /ready while --tls-secret does not exist, so that an install can finish before the identity is issued")
 	flags.StringVar(&f.clientCADir, "client-ca-dir", "/home/allocator/client-ca", "directory whose *.crt and *.pem files sign trusted callers; if the default is absent, the identity's ca.crt does")
 	flags.StringSliceVar(&f.clientCASecrets, "client-ca-secret", nil, "Secrets to read through the API, whose *.crt and *.pem entries sign trusted callers")
 }
@@ -36,6 +39,8 @@ type trust struct {
 	process process
 	watcher kubecerts.Watcher
 	feeds   []*kubecerts.Feed
+	// identityFeed is nil unless the identity comes through the API.
+	identityFeed *kubecerts.Feed
 }
 
 // follow fills in the options' certificates, and keeps them current until ctx ends.
@@ -66,7 +71,8 @@ func (t *trust) identity(ctx context.Context, required bool) (*certs.Source, err
 		if t.flags.Changed("tls-dir") {
 			return nil, errors.New("--tls-dir and --tls-secret both give the identity; keep one")
 		}
-		return t.await(t.watcher.Identity(ctx, t.process.namespace, t.tlsSecret)), nil
+		t.identityFeed = t.watcher.Identity(ctx, t.process.namespace, t.tlsSecret)
+		return t.await(t.identityFeed), nil
 	}
 	source, err := certs.WatchDir(ctx, t.tlsDir, t.process.log)
 	switch {
@@ -114,9 +120,27 @@ func (t *trust) loaded() error {
 	return errors.Join(missing...)
 }
 
+// unissued reports whether the identity has yet to be created. A broken or unreadable one is a fault instead.
+func (t *trust) unissued() bool {
+	return t.identityFeed != nil && errors.Is(t.identityFeed.Loaded(), kubecerts.ErrMissing)
+}
+
+// ready is the readiness probe, given the front door's.
+func (t *trust) ready(door func() error) error {
+	if t.readyWithoutIdentity && t.unissued() {
+		return nil
+	}
+	return cmp.Or(t.loaded(), door())
+}
+
 // wait reports whether everything loaded before ctx ended.
 func (t *trust) wait(ctx context.Context) bool {
-	for t.loaded() != nil {
+	for told := false; t.loaded() != nil; {
+		if !told && t.unissued() {
+			told = true
+			t.process.log.Warn("serving nothing until this region has an identity; issue one with: billet trust region NAME=HOST --install",
+				"secret", t.tlsSecret, "namespace", t.process.namespace)
+		}
 		select {
 		case <-ctx.Done():
 			return false

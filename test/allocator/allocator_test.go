@@ -35,6 +35,7 @@ func TestAllocator(t *testing.T) {
 	for name, test := range map[string]func(*testing.T, site){
 		"Agones settings, metrics and traces": testDropIn,
 		"certificates from Secrets":           testSecrets,
+		"installed before its identity":       testReadyWithoutIdentity,
 		"clean stop":                          testCleanStop,
 		"bad flags":                           testBadFlags,
 		"aggregated API":                      testAggregatedAPI,
@@ -151,6 +152,24 @@ func testSecrets(t *testing.T, s site) {
 	a.awaitPage("/metrics", `billet_certificate_update_broken{source="secrets/identity in namespace default"} 1`)
 	sandboxtest.Eventually(t, "the new CA, served with the last good identity", func() error { return try(second) })
 	require.Error(t, try(first))
+}
+
+func testReadyWithoutIdentity(t *testing.T, s site) {
+	a := s.start(t, nil, "--tls-secret", "later", "--ready-without-identity")
+	a.awaitPage("/ready", "ok\n")
+
+	secrets := s.Core.CoreV1().Secrets(metav1.NamespaceDefault)
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "later"}}
+	_, err := secrets.Create(t.Context(), secret, metav1.CreateOptions{})
+	require.NoError(t, err)
+	a.awaitPage("/ready", "it has no tls.crt") // a broken identity must still stop a rollout
+
+	secret.Data = issue(t, s.ca, "eu", certs.Region).Files()
+	_, err = secrets.Update(t.Context(), secret, metav1.UpdateOptions{})
+	require.NoError(t, err)
+	a.awaitPage("/ready", "ok\n")
+	_, err = a.allocate(s.client(t, issue(t, s.ca, "lobby", certs.Matchmaker)), joining(s.oneServer(t)))
+	require.NoError(t, err)
 }
 
 func testCleanStop(t *testing.T, s site) {

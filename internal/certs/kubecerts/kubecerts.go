@@ -20,6 +20,9 @@ import (
 	"github.com/billet-project/billet/internal/certs"
 )
 
+// ErrMissing is why a Feed is not loaded when the API server has said that its object does not exist.
+var ErrMissing = errors.New("it does not exist; create it")
+
 // Watcher follows objects until its context ends.
 type Watcher struct {
 	// Core is the client of the core API group.
@@ -102,7 +105,7 @@ func follow[T runtime.Object](ctx context.Context, w Watcher, resource, namespac
 			feed.loaded.Store(true)
 		}
 	}
-	missing := func(any) { feed.fail(errors.New("it does not exist; create it")) }
+	missing := func(any) { feed.fail(ErrMissing) }
 
 	informer := cache.NewSharedInformer(cache.NewListWatchFromClient(w.Core, resource, namespace, fields.OneTermEqualSelector("metadata.name", name)), kind, 0)
 	// These fail only on an informer that has been started.
