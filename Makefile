@@ -42,6 +42,7 @@ generate: generators
 	controller-gen crd:generateEmbeddedObjectMeta=true paths="./api/...;./internal/crdgen/pod" output:stdout | go run ./internal/crdgen api/crds/crds.yaml
 	buf generate api/proto --template api/proto/buf.gen.yaml
 	buf generate --template api/openapi/buf.gen.yaml
+	go run ./cmd/billet crds >charts/billet/files/crds.yaml
 
 .PHONY: test-node
 test-node:
@@ -52,3 +53,32 @@ test-node:
 .PHONY: test-faults
 test-faults:
 	go test -count=1 -timeout 60m -v ./test/faults -faults 200 -allocations 20000 $(ARGS)
+
+# Packaging. See docs/install.md.
+VERSION ?= $(shell sed -n 's/^appVersion: //p' charts/billet/Chart.yaml)
+REGISTRY ?= localhost
+ARCHES ?= $(shell go env GOARCH)
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
+PACKAGE = VERSION='$(VERSION)' REGISTRY='$(REGISTRY)' hack/package
+
+.PHONY: images
+images:
+	PUSH='$(PUSH)' $(PACKAGE) images $(ARCHES)
+
+.PHONY: dist
+dist:
+	$(PACKAGE) dist $(PLATFORMS)
+
+.PHONY: test-chart
+test-chart:
+	go -C tools test -count=1 ./pack
+	$(GO_TEST) -tags chart ./test/chart
+
+# These two start real clusters, and so need Linux and root. See test/realcluster/run.
+.PHONY: test-cluster
+test-cluster:
+	test/realcluster/run all $(ARGS)
+
+.PHONY: test-cluster-core
+test-cluster-core:
+	test/realcluster/run core

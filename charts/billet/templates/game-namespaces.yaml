@@ -1,0 +1,40 @@
+{{- /* These keep Agones's names, which users' manifests and running Pods refer to. */}}
+{{- if eq .Values.mode "full" }}
+# An admission policy confines each sidecar to its own GameServer.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "billet.metadata" (list . "agones-sdk") }}
+rules:
+  - {apiGroups: [agones.dev], resources: [gameservers], verbs: [get, list, watch, patch]}
+{{- range .Values.gameNamespaces }}
+---
+apiVersion: v1
+kind: ServiceAccount
+{{ include "billet.metadata" (list $ "agones-sdk" .) }}
+  {{- with $.Values.gameServers.accountAnnotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+{{- with $.Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+{{ include "billet.metadata" (list $ "agones-sdk-access" .) }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: agones-sdk}
+subjects:
+  - {kind: ServiceAccount, name: agones-sdk, namespace: {{ quote . }}}
+---
+# Draining a node must not end a match.
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+{{ include "billet.metadata" (list $ "agones-gameserver-safe-to-evict-false" .) }}
+spec:
+  maxUnavailable: 0%
+  selector:
+    matchLabels: {agones.dev/safe-to-evict: "false"}
+{{- end }}
+{{- end }}

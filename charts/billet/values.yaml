@@ -1,0 +1,122 @@
+# This cluster's name in policies and in its identity, such as eu-west. The only required value.
+clusterName: ""
+
+# full:          controller, allocator and ping
+# beside-agones: the allocator alone, on Agones's resources and controller
+# entry-point:   the allocator alone, in a cluster with no game servers
+mode: full
+
+# Where Fleets and policies live. Each must exist. No other namespace is served.
+gameNamespaces: [default]
+
+image:
+  # Where `make images` pushed billet and billet-sidecar. "localhost" suits images loaded onto the nodes.
+  registry: localhost
+  # Empty: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets, which must be in the release's namespace and in each game namespace.
+  pullSecrets: []
+
+# debug, info, warn or error
+logLevel: info
+
+tls:
+  # mutual: callers need a certificate. server: anyone may call, over TLS. none: anyone, in cleartext.
+  mode: mutual
+  # The Secret with this region's tls.crt, tls.key and ca.crt. Empty: allocator-tls, which may be created later.
+  secret: ""
+  # Secrets whose *.crt and *.pem entries sign trusted callers. Empty: the identity's ca.crt does.
+  clientCASecrets: []
+  # Mount the Secrets instead of reading them through the API. A change then waits for the kubelet, a minute or so.
+  mount: false
+
+# For the Pods of every component. The same key under a component's own `pod` replaces the one here.
+pod:
+  hostNetwork: false
+  # Empty: ClusterFirstWithHostNet on the host's network, else ClusterFirst.
+  dnsPolicy: ""
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations:
+    - {key: agones.dev/agones-system, operator: Equal, value: "true", effect: NoExecute}
+  # Empty: prefer nodes labelled agones.dev/agones-system=true.
+  affinity: {}
+  # Empty: prefer different nodes and zones.
+  topologySpreadConstraints: []
+  labels: {}
+  annotations: {}
+  # Such as OTEL_EXPORTER_OTLP_ENDPOINT.
+  env: []
+
+allocator:
+  replicas: 3
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+  # gRPC and REST share `api`. Only replicas call `gossip` and `replica`.
+  ports: {api: 8443, aggregated: 8444, health: 8445, gossip: 8446, replica: 8447}
+  # A Service also takes nodePort, loadBalancerClass, loadBalancerIP, loadBalancerSourceRanges and externalTrafficPolicy.
+  service: {name: billet-allocator, type: LoadBalancer, port: 443, annotations: {}}
+  # How long a stopping replica goes on serving, so that load balancers see it leave.
+  shutdownSeconds: 15
+  # Who may do what. Empty: any trusted caller may do anything, though a matchmaker never acts as a region.
+  #   - {identities: [lobby-*], role: matchmaker, namespaces: [default], verbs: [allocate], rate: 200}
+  #   - {identities: ["*"], role: region, namespaces: ["*"], verbs: ["*"]}
+  accessRules: []
+  # See `billet allocator --help`.
+  extraArgs: []
+  pod: {}
+
+controller:
+  replicas: 2
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+  ports: {health: 8448}
+  # See `billet controller --help`.
+  extraArgs: []
+  pod: {}
+
+ping:
+  # 0 leaves ping out, with its Services.
+  replicas: 2
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+  ports: {http: 8449, udp: 8450, health: 8451}
+  httpService: {name: billet-ping-http, type: LoadBalancer, port: 80, annotations: {}}
+  udpService: {name: billet-ping-udp, type: LoadBalancer, port: 50000, annotations: {}}
+  # See `billet ping --help`.
+  extraArgs: []
+  pod: {}
+
+gameServers:
+  # The host ports to hand out. Open them in the nodes' firewall.
+  minPort: 7000
+  maxPort: 8000
+  # By name, such as voice: [9000, 9100].
+  additionalPortRanges: {}
+  sidecarResources:
+    requests: {cpu: 30m, memory: 32Mi}
+  # For the agones-sdk service account, such as a cloud's workload identity.
+  accountAnnotations: {}
+
+# GameServerAllocation through the Kubernetes API. The API server must be able to reach the allocator's Pods.
+aggregatedAPI:
+  enabled: false
+  # The identity's CA, in PEM. The identity must name billet-aggregated-api.<namespace>.svc.
+  caBundle: ""
+  # Instead of caBundle: the API server does not check who answers.
+  insecureSkipTLSVerify: false
+  # Instead of caBundle: cert-manager.io/inject-ca-from.
+  annotations: {}
+
+# Closes every port but the public ones and /metrics to all except the allocator's replicas.
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers that may read /metrics. Empty: anyone.
+  metricsFrom: []
+
+# Needs the Prometheus operator.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
