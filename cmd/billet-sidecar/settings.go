@@ -23,7 +23,7 @@ import (
 // settings are Agones's flags. Each may also come from its variable: --grpc-port from GRPC_PORT.
 type settings struct {
 	name, namespace, kubeconfig    string
-	address                        string
+	address, healthAddress         string
 	grpcPort, httpPort, healthPort uint16
 	local, graceful, version       bool
 	file, gates, logLevel          string
@@ -42,6 +42,7 @@ func parseSettings(args []string) (*settings, error) {
 	flags.Uint16Var(&s.grpcPort, "grpc-port", 9357, "port for gRPC (0: any)")
 	flags.Uint16Var(&s.httpPort, "http-port", 9358, "port for REST and WebSocket (0: any)")
 	flags.Uint16Var(&s.healthPort, "health-port", 8080, "port for /healthz and /gshealthz (0: off)")
+	flags.StringVar(&s.healthAddress, "health-address", "", "address for that port (default all)")
 	flags.BoolVar(&s.local, "local", false, "keep a GameServer in memory, with no cluster")
 	flags.StringVarP(&s.file, "file", "f", "", "with --local, the GameServer as YAML or JSON; read again when saved")
 	flags.BoolVar(&s.graceful, "graceful-termination", true, "with SidecarContainers=false, outlast SIGTERM until the game calls Shutdown")
@@ -115,7 +116,7 @@ func (s *settings) options() (sidecar.Options, error) {
 	options.Log = log.With("gameserver", options.Namespace+"/"+options.Name)
 	options.OutliveGame = s.graceful && !gates["sidecarcontainers"]
 	if s.healthPort != 0 {
-		options.ProbeAddr = hostPort("", s.healthPort)
+		options.ProbeAddr = hostPort(s.healthAddress, s.healthPort)
 	}
 	return options, nil
 }

@@ -66,7 +66,7 @@ func (f *allocatorFlags) run(signalled context.Context, p process) error {
 	defer stop()
 	defer context.AfterFunc(signalled, stop)()
 	tasks.Go(func() error {
-		return telemetry.ServeHealth(alive, f.process.healthPort, func() error { return trust.ready(door.Ready) })
+		return telemetry.ServeHealth(alive, f.process.healthAddress, f.process.healthPort, func() error { return trust.ready(door.Ready) })
 	})
 	tasks.Go(func() error {
 		defer exit()

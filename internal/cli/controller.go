@@ -37,7 +37,9 @@ func newController() *cobra.Command {
 			ctrllog.SetLogger(logr.FromSlogHandler(p.log.Handler()).V(4)) // its progress notes become debug lines
 
 			tasks, ctx := errgroup.WithContext(cmd.Context())
-			tasks.Go(func() error { return telemetry.ServeHealth(ctx, f.process.healthPort, replica.Ready) })
+			tasks.Go(func() error {
+				return telemetry.ServeHealth(ctx, f.process.healthAddress, f.process.healthPort, replica.Ready)
+			})
 			tasks.Go(func() error { return replica.Run(ctx) })
 			return tasks.Wait()
 		},

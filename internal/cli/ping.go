@@ -60,6 +60,8 @@ func (f *pingFlags) run(cmd *cobra.Command) error {
 	log.Info("answering pings", "http", server.HTTPAddr(), "udp", server.UDPAddr())
 	group, ctx := errgroup.WithContext(cmd.Context())
 	group.Go(func() error { return server.Serve(ctx) })
-	group.Go(func() error { return telemetry.ServeHealth(ctx, int(f.healthPort), func() error { return nil }) })
+	group.Go(func() error {
+		return telemetry.ServeHealth(ctx, f.address, int(f.healthPort), func() error { return nil })
+	})
 	return group.Wait()
 }

@@ -17,11 +17,12 @@ import (
 
 // processFlags are shared by the long-running verbs that talk to an API server.
 type processFlags struct {
-	kubeconfig string
-	logLevel   string
-	healthPort int
-	qps        float32
-	burst      int
+	kubeconfig    string
+	logLevel      string
+	healthPort    int
+	healthAddress string
+	qps           float32
+	burst         int
 }
 
 // process is what such a verb starts from.
@@ -36,6 +37,7 @@ func (f *processFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "kubeconfig file, when running outside a cluster")
 	flags.StringVar(&f.logLevel, "log-level", "info", "debug, info, warn or error")
 	flags.IntVar(&f.healthPort, "health-port", 8080, "port for /live, /ready and /metrics (0: off)")
+	flags.StringVar(&f.healthAddress, "health-address", "", "address for that port (default all)")
 	flags.Float32Var(&f.qps, "api-server-qps", 0, "most API-server requests a second (0: only the API server's own fairness limits them)")
 	flags.IntVar(&f.burst, "api-server-qps-burst", 500, "burst above --api-server-qps")
 }

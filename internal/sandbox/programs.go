@@ -21,7 +21,7 @@ type Programs struct {
 // Images lets a node.Pool run the sidecar and the example game.
 func (p Programs) Images() map[string]node.Program {
 	return map[string]node.Program{
-		SidecarImage: {Path: p.Sidecar, Args: []string{"--health-port=8080"}},
+		SidecarImage: {Path: p.Sidecar, Args: []string{"--health-address=" + ports.Loopback, "--health-port=8080"}},
 		GameImage:    {Path: p.Game, Args: p.GameArgs, Env: []string{"HOST=" + ports.Loopback}},
 	}
 }

@@ -6,7 +6,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
+	"strconv"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
@@ -17,7 +19,7 @@ import (
 
 // ServeHealth serves /live, /ready and /metrics until ctx ends. Port 0 serves nothing.
 // /ready fails with ready's error as its text.
-func ServeHealth(ctx context.Context, port int, ready func() error) error {
+func ServeHealth(ctx context.Context, host string, port int, ready func() error) error {
 	if port == 0 {
 		return nil
 	}
@@ -28,7 +30,7 @@ func ServeHealth(ctx context.Context, port int, ready func() error) error {
 	mux.Handle("/metrics", promhttp.Handler())
 	mux.Handle("/live", probe(func() error { return nil }))
 	mux.Handle("/ready", probe(ready))
-	server := &http.Server{Addr: fmt.Sprintf(":%d", port), Handler: mux, ReadHeaderTimeout: 10 * time.Second}
+	server := &http.Server{Addr: net.JoinHostPort(host, strconv.Itoa(port)), Handler: mux, ReadHeaderTimeout: 10 * time.Second}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	if err := server.ListenAndServe(); !errors.Is(err, http.ErrServerClosed) {
 		return fmt.Errorf("serving probes: %w; choose another --health-port, or 0 for none", err)

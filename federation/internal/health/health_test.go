@@ -91,8 +91,8 @@ func TestAStallDivertsNewCallsUntilAnyAnswer(t *testing.T) {
 func TestPeriodsGrowAreCappedAndForgiven(t *testing.T) {
 	s := newScript()
 	s.call(time.Second, TimedOut)
-	for _, seconds := range []time.Duration{1, 2, 4, 8, 16, 30} {
-		require.Equal(t, seconds*time.Second, s.period())
+	for _, seconds := range []int{1, 2, 4, 8, 16, 30} {
+		require.Equal(t, time.Duration(seconds)*time.Second, s.period())
 		require.False(t, s.ProbeDue(s.now), "one probe at a time")
 		s.Probed(s.now, false)
 	}

@@ -12,10 +12,11 @@ import (
 	"sync"
 	"time"
 
-	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
-	"github.com/billet-project/billet/api/claim"
 	"k8s.io/client-go/dynamic"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
+	"github.com/billet-project/billet/api/claim"
 )
 
 const (
