@@ -127,7 +127,7 @@ func (c *Client) try(ctx context.Context, e *entry, call call, fallback bool) (s
 	}
 
 	var reached peer.Peer // gRPC fills it in only once the request has a stream
-	err = call.send(ctx, billetv1.NewAllocatorClient(conn), grpc.Peer(&reached))
+	err = call.send(withTrace(ctx), billetv1.NewAllocatorClient(conn), grpc.Peer(&reached))
 	if status.Code(err) == codes.Canceled && errors.Is(context.Cause(ctx), errSilent) {
 		err = status.Error(codes.DeadlineExceeded, errSilent.Error())
 	}

@@ -58,6 +58,9 @@ func newMetrics() (*metrics, error) {
 	m.servers = gauge("billet_pool_servers", "Ready and Allocated servers, by whether they are offered. Those with a lost Node or Pod are not.")
 	m.longAllocated = gauge("billet_pool_long_allocated_servers", "Allocated servers whose last allocation was unusually long ago.")
 	m.inDoubt = gauge("billet_pool_writes_in_doubt", "Claiming writes that the API server has yet to settle.")
+	// A series that first appears at 1 would show no increase, and so raise no alert.
+	m.duplicateKeys.Add(context.Background(), 0)
+	m.eventsShed.Add(context.Background(), 0)
 	var err error
 	m.tries, err = m.meter.Int64Histogram("agones_gameserver_allocations_retry_total",
 		metric.WithDescription("Servers tried for each successful allocation."), metric.WithExplicitBucketBoundaries(1, 2, 3, 4, 5))

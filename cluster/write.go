@@ -105,7 +105,7 @@ func (l *lane) write(f *flight) (result, *server) {
 				return result{}, latest
 			}
 		}
-		l.doubt(f, err, try)
+		l.doubt(ctx, f, err, try)
 		if !kube.Pause(ctx, pauses) {
 			return result{doubt: err}, nil
 		}
@@ -113,14 +113,14 @@ func (l *lane) write(f *flight) (result, *server) {
 }
 
 // doubt stops offering the server, and in time lets the callers go.
-func (l *lane) doubt(f *flight, err error, tries int) {
+func (l *lane) doubt(ctx context.Context, f *flight, err error, tries int) {
 	n := l.namespace
 	n.pool.mu.Lock()
 	defer n.pool.mu.Unlock()
 	if !f.inDoubt {
 		f.inDoubt = true
 		n.offer(l.name)
-		n.pool.log.Warn("A write is in doubt; its server is not offered until the API server settles it", "namespace", n.name, "name", l.name, "error", err)
+		n.pool.log.WarnContext(ctx, "A write is in doubt; its server is not offered until the API server settles it", "namespace", n.name, "name", l.name, "error", err)
 	}
 	if tries == patientTries {
 		for _, t := range f.tickets {

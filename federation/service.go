@@ -6,10 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"go.opentelemetry.io/otel"
-	"go.opentelemetry.io/otel/propagation"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -44,7 +41,7 @@ func (s service) Allocate(ctx context.Context, request *billetv1.AllocateRequest
 		return nil, err
 	}
 	if s.forwarded {
-		reply, err := s.allocate(continueTrace(ctx), request, false)
+		reply, err := s.allocate(ctx, request, false)
 		if errors.Is(err, errHandOver) {
 			return nil, refuse(codes.Unavailable, billetv1.Failure_NOT_READY, "%v", err)
 		}
@@ -122,14 +119,4 @@ func within(ctx context.Context, limit time.Duration) (context.Context, context.
 		limit = min(limit, left-min(left/20, mostReplyTime))
 	}
 	return context.WithTimeout(ctx, limit)
-}
-
-func continueTrace(ctx context.Context) context.Context {
-	propagator, headers := otel.GetTextMapPropagator(), propagation.MapCarrier{}
-	for _, field := range propagator.Fields() {
-		if values := metadata.ValueFromIncomingContext(ctx, field); len(values) > 0 {
-			headers[field] = values[0]
-		}
-	}
-	return propagator.Extract(ctx, headers)
 }

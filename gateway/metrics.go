@@ -26,36 +26,33 @@ const (
 const none = "none"
 
 type metrics struct {
-	allocationSeconds  metric.Float64Histogram
-	allocationAttempts metric.Int64Histogram
-	rpcs               metric.Int64Counter
-	rpcMilliseconds    metric.Float64Histogram
-	calls              metric.Int64Counter
-	connections        metric.Int64UpDownCounter
-	refusedHandshakes  metric.Int64Counter
+	allocationSeconds metric.Float64Histogram
+	rpcs              metric.Int64Counter
+	rpcMilliseconds   metric.Float64Histogram
+	calls             metric.Int64Counter
+	connections       metric.Int64UpDownCounter
+	refusedHandshakes metric.Int64Counter
 }
 
 func newMetrics() (*metrics, error) {
 	meter := otel.Meter(instrumentation)
 	var m metrics
-	var errs [7]error
+	var errs [6]error
 	m.allocationSeconds, errs[0] = meter.Float64Histogram("agones_gameserver_allocations_duration_seconds",
 		metric.WithDescription("How long allocation requests took."),
 		metric.WithExplicitBucketBoundaries(0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2, 3))
-	m.allocationAttempts, errs[1] = meter.Int64Histogram("agones_gameserver_allocations_retry_total",
-		metric.WithDescription("Attempts for each successful allocation."),
-		metric.WithExplicitBucketBoundaries(1, 2, 3, 4, 5))
-	m.rpcs, errs[2] = meter.Int64Counter("agones_grpc_io_server_completed_rpcs",
+	m.rpcs, errs[1] = meter.Int64Counter("agones_grpc_io_server_completed_rpcs",
 		metric.WithDescription("Unary gRPC calls answered."))
-	m.rpcMilliseconds, errs[3] = meter.Float64Histogram("agones_grpc_io_server_server_latency",
+	m.rpcMilliseconds, errs[2] = meter.Float64Histogram("agones_grpc_io_server_server_latency",
 		metric.WithDescription("Milliseconds taken by unary gRPC calls."),
 		metric.WithExplicitBucketBoundaries(1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10000, 20000))
-	m.calls, errs[4] = meter.Int64Counter("billet_gateway_calls_total",
+	m.calls, errs[3] = meter.Int64Counter("billet_gateway_calls_total",
 		metric.WithDescription("Calls answered, by protocol, method and result."))
-	m.connections, errs[5] = meter.Int64UpDownCounter("billet_gateway_connections",
+	m.connections, errs[4] = meter.Int64UpDownCounter("billet_gateway_connections",
 		metric.WithDescription("Open client connections."))
-	m.refusedHandshakes, errs[6] = meter.Int64Counter("billet_gateway_refused_handshakes_total",
+	m.refusedHandshakes, errs[5] = meter.Int64Counter("billet_gateway_refused_handshakes_total",
 		metric.WithDescription("Connections refused during the TLS handshake."))
+	m.refusedHandshakes.Add(context.Background(), 0) // so that the first refusal shows as an increase
 	return &m, errors.Join(errs[:]...)
 }
 
@@ -67,7 +64,6 @@ func (m *metrics) recordAllocation(ctx context.Context, r *allocation.Allocation
 		if server := reply.GetServer(); server.GetSource() == "local" {
 			fleet = cmp.Or(server.GetMetadata().GetLabels()[agonesv1.FleetLabel], none)
 		}
-		m.allocationAttempts.Record(ctx, int64(max(1, len(reply.GetAttempts()))), allocationLabels(none, none, none, "Success"))
 	case reason == billetv1.Failure_NO_SERVER:
 		state = stateUnallocated
 	case reason == billetv1.Failure_INVALID_REQUEST:

@@ -52,9 +52,9 @@ func Setup(mgr manager.Manager, servers *roster.Roster) error {
 			return err
 		}
 		for tick := time.Tick(nodeSampling); ; {
+			r.sampleNodes(ctx)
 			select {
 			case <-tick:
-				r.sampleNodes(ctx)
 			case <-ctx.Done():
 				return scrapes.Unregister()
 			}

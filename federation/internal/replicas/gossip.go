@@ -14,8 +14,11 @@ import (
 
 	"github.com/cenkalti/backoff/v4"
 	"github.com/hashicorp/memberlist"
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/propagation"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/metadata"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -68,7 +71,8 @@ func (g *Group) Run(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("listening for other replicas: %w; choose another --replica-port", err)
 	}
-	server := grpc.NewServer(grpc.Creds(credentials.NewTLS(g.tls)), grpc.StaticStreamWindowSize(1<<20), grpc.StaticConnWindowSize(1<<20))
+	server := grpc.NewServer(grpc.Creds(credentials.NewTLS(g.tls)), grpc.UnaryInterceptor(continueTrace),
+		grpc.StaticStreamWindowSize(1<<20), grpc.StaticConnWindowSize(1<<20))
 	g.config.Register(server)
 	go func() { _ = server.Serve(listener) }()
 	defer func() {
@@ -196,3 +200,14 @@ func (delegate) NotifyMsg([]byte)                     {}
 func (delegate) GetBroadcasts(int, int) [][]byte      { return nil }
 func (delegate) LocalState(bool) []byte               { return nil }
 func (delegate) MergeRemoteState([]byte, bool)        {}
+
+// continueTrace keeps a forwarded call in the trace of the replica that sent it.
+func continueTrace(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+	propagator, headers := otel.GetTextMapPropagator(), propagation.MapCarrier{}
+	for _, field := range propagator.Fields() {
+		if values := metadata.ValueFromIncomingContext(ctx, field); len(values) > 0 {
+			headers[field] = values[0]
+		}
+	}
+	return handle(propagator.Extract(ctx, headers), request)
+}

@@ -135,7 +135,7 @@ func (d *Door) Claim(ctx context.Context, request *peerv1.ClaimRequest) (reply *
 		d.mu.Lock()
 		d.namespace = request.GetAllocation().GetNamespace()
 		d.mu.Unlock()
-		d.log.Warn("setting a cluster aside, because its calls fail", "cause", reply.GetMessage())
+		d.log.WarnContext(ctx, "setting a cluster aside, because its calls fail", "cause", reply.GetMessage())
 	}
 	return reply, notSent == nil
 }
