@@ -74,6 +74,9 @@ func (g *Gateway) allocate(ctx context.Context, r *billetv1.AllocateRequest, adm
 		reply, err = g.allocator.Allocate(ctx, r)
 	}
 	g.metrics.recordAllocation(ctx, r.GetAllocation(), reply, err, time.Since(start))
+	if g.options.Console != nil {
+		g.remember(ctx, r, reply, err, start)
+	}
 	return reply, err
 }
 

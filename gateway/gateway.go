@@ -22,6 +22,7 @@ import (
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/gateway/internal/access"
+	"github.com/billet-project/billet/gateway/internal/console"
 	"github.com/billet-project/billet/gateway/internal/port"
 	"github.com/billet-project/billet/internal/certs"
 )
@@ -48,6 +49,8 @@ type Options struct {
 	MaxConnectionAge time.Duration
 	// Aggregated serves GameServerAllocation to the Kubernetes API server. Unset, it is off.
 	Aggregated *Aggregated
+	// Console serves the read-only page. Unset, it is off.
+	Console *Console
 	// Ready says why the back ends cannot serve yet. Unset, they always can.
 	Ready func() error
 	// Logger is the default one when unset.
@@ -74,6 +77,7 @@ type Gateway struct {
 	health      *health.Server
 	metrics     *metrics
 	activity    activity
+	traffic     console.Traffic
 	draining    atomic.Bool
 }
 
@@ -107,6 +111,8 @@ func (o Options) check() error {
 		return errors.New("mTLS needs client CAs")
 	case o.Aggregated != nil && (o.Aggregated.Listener == nil || o.Aggregated.ProxyCAs == nil || o.Aggregated.ProxyNames == nil):
 		return errors.New("the aggregated API needs a listener, and the front proxy's CAs and names")
+	case o.Console != nil && !o.Console.onLoopback():
+		return errors.New("the console has no login, so it needs a listener on a loopback address")
 	case o.MaxConnectionAge < 0:
 		return errors.New("the maximum connection age is negative")
 	}
@@ -122,6 +128,9 @@ func (g *Gateway) Run(ctx context.Context) error {
 	for _, p := range g.ports() {
 		g.log.Info("serving", "address", p.Listener.Addr().String(), "grpc", p.GRPC != nil, "http", p.HTTP != nil, "tls", p.Identity != nil, "mtls", p.ClientCAs != nil)
 		group.Go(func() error { return p.Serve(ctx) })
+	}
+	if g.options.Console != nil {
+		group.Go(func() error { return g.serveConsole(ctx) })
 	}
 	for ctx.Err() == nil {
 		g.refreshHealth()

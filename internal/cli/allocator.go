@@ -97,9 +97,9 @@ func (f *allocatorFlags) run(signalled context.Context, p process) error {
 // listen opens the ports first, so that a clash is reported before any slow work. They close when ctx ends.
 func (f *allocatorFlags) listen(ctx context.Context) (err error) {
 	listeners := map[int]net.Listener{}
-	open := func(flag string, port int) net.Listener {
+	open := func(flag, host string, port int) net.Listener {
 		if port > 0 && err == nil && listeners[port] == nil {
-			listener, cause := net.Listen("tcp", net.JoinHostPort(f.bindAddress, strconv.Itoa(port)))
+			listener, cause := net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(port)))
 			if cause != nil {
 				err = fmt.Errorf("%s: %w; choose another port", flag, cause)
 				return nil
@@ -109,9 +109,12 @@ func (f *allocatorFlags) listen(ctx context.Context) (err error) {
 		}
 		return listeners[port]
 	}
-	f.gateway.GRPC, f.gateway.REST = open("--grpc-port", f.grpcPort), open("--http-port", f.httpPort)
-	if listener := open("--aggregated-api-port", f.aggregatedPort); listener != nil {
+	f.gateway.GRPC, f.gateway.REST = open("--grpc-port", f.bindAddress, f.grpcPort), open("--http-port", f.bindAddress, f.httpPort)
+	if listener := open("--aggregated-api-port", f.bindAddress, f.aggregatedPort); listener != nil {
 		f.gateway.Aggregated = &gateway.Aggregated{Listener: listener}
+	}
+	if listener := open("--console-port", "127.0.0.1", f.consolePort); listener != nil {
+		f.gateway.Console = &gateway.Console{Listener: listener, Namespaces: f.federation.Namespaces}
 	}
 	return err
 }

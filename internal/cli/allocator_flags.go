@@ -24,6 +24,7 @@ type allocatorFlags struct {
 
 	bindAddress                        string
 	grpcPort, httpPort, aggregatedPort int
+	consolePort                        int
 	takeBack                           bool
 	shutdownDelay                      time.Duration
 }
@@ -49,6 +50,7 @@ func (f *allocatorFlags) register(flags *pflag.FlagSet) {
 	flags.IntVar(&f.grpcPort, "grpc-port", -1, "port for gRPC (-1: off)")
 	flags.IntVar(&f.httpPort, "http-port", -1, "port for REST, which may be the gRPC one (-1: off)")
 	flags.IntVar(&f.aggregatedPort, "aggregated-api-port", -1, "port for GameServerAllocation through the Kubernetes API (-1: off)")
+	flags.IntVar(&f.consolePort, "console-port", -1, "port for the read-only console, on 127.0.0.1 only (-1: off)")
 	flags.BoolVar(&f.gateway.DisableTLS, "disable-tls", false, "serve in cleartext, to anyone")
 	flags.BoolVar(&f.gateway.DisableMTLS, "disable-mtls", false, "serve TLS, to anyone")
 	flags.StringVar(&f.gateway.AccessRules, "access-rules", "", "YAML file of who may do what (default: any trusted caller may do anything)")
@@ -98,6 +100,9 @@ func (f *allocatorFlags) check(flags *pflag.FlagSet, log *slog.Logger) error {
 	}
 	if f.aggregatedPort > 0 && (f.aggregatedPort == f.grpcPort || f.aggregatedPort == f.httpPort) {
 		refuse("--aggregated-api-port needs a port of its own, since it trusts a different caller")
+	}
+	if f.consolePort > 0 && slices.Contains([]int{f.grpcPort, f.httpPort, f.aggregatedPort, f.process.healthPort}, f.consolePort) {
+		refuse("--console-port needs a port of its own, since it has no login")
 	}
 	if f.federation.MaxInFlight < 0 {
 		refuse("--max-in-flight is negative")

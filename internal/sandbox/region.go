@@ -46,6 +46,8 @@ type RegionOptions struct {
 	HostPorts int
 	// AllocatorArgs and ControllerArgs follow the sandbox's own flags.
 	AllocatorArgs, ControllerArgs []string
+	// AllocatorEnv is the allocators' whole environment, as NAME=value.
+	AllocatorEnv []string
 }
 
 // Region is a cluster with Billet running in it.
@@ -75,11 +77,13 @@ func (f *Federation) plan(options RegionOptions) (*Region, error) {
 		return nil, err
 	}
 	for i := range cmp.Or(options.Allocators, 1) {
-		taken, err := f.ports.Take(2)
+		taken, err := f.ports.Take(3)
 		if err != nil {
 			return nil, err
 		}
-		r.Allocators = append(r.Allocators, &Service{name: fmt.Sprintf("allocator-%d", i), Addr: ports.Addr(taken[0]), HealthAddr: ports.Addr(taken[1])})
+		r.Allocators = append(r.Allocators, &Service{
+			name: fmt.Sprintf("allocator-%d", i), Addr: ports.Addr(taken[0]), HealthAddr: ports.Addr(taken[1]), ConsoleAddr: ports.Addr(taken[2]),
+		})
 	}
 	r.inbound = (&balancer{replicas: r.Allocators}).dial
 	if r.Endpoint, err = f.listen(r.inbound); err == nil && options.StockAgones {
@@ -130,11 +134,13 @@ func (f *Federation) configureAllocators(r *Region) error {
 		args := []string{
 			"--cluster-name=" + r.Name, "--tls-dir=" + r.TLSDir, "--client-ca-dir=" + f.caDir(),
 			"--bind-address=" + ports.Loopback, "--grpc-port=" + portOf(allocator.Addr), "--http-port=" + portOf(allocator.Addr),
+			"--console-port=" + portOf(allocator.ConsoleAddr),
 		}
 		if len(gossip) > 1 {
 			args = append(args, "--gossip-addr="+gossip[i], "--gossip-join="+strings.Join(gossip, ","))
 		}
 		f.configure(r, allocator, "allocator", args, r.options.AllocatorArgs)
+		allocator.spec.Env = r.options.AllocatorEnv
 	}
 	return nil
 }

@@ -22,6 +22,8 @@ type Service struct {
 	Addr string
 	// HealthAddr serves /live, /ready and /metrics.
 	HealthAddr string
+	// ConsoleAddr serves an allocator's console.
+	ConsoleAddr string
 
 	name    string
 	spec    proc.Spec

@@ -23,7 +23,8 @@ const (
 	serversPerRegion = 3
 )
 
-var regions = []sandbox.RegionOptions{
+// Regions are the demo's. Its matchmaker calls the first.
+var Regions = []sandbox.RegionOptions{
 	{Name: entry, Priority: 1, Weight: 25, Servers: serversPerRegion},
 	{Name: favorite, Priority: 1, Weight: 75, Servers: serversPerRegion},
 	{Name: overflow, Priority: 2, Weight: 100, Servers: serversPerRegion},
@@ -42,7 +43,7 @@ type Options struct {
 func Run(ctx context.Context, options Options) error {
 	out, started := options.Out, time.Now()
 	fmt.Fprintln(out, "Starting three regions, each with a Kubernetes API server, a controller, an allocator and a Fleet")
-	federation, err := sandbox.StartFederation(ctx, sandbox.FederationOptions{Programs: options.Programs, Regions: regions, Progress: out})
+	federation, err := sandbox.StartFederation(ctx, sandbox.FederationOptions{Programs: options.Programs, Regions: Regions, Progress: out})
 	if err != nil {
 		return err
 	}
@@ -51,9 +52,10 @@ func Run(ctx context.Context, options Options) error {
 	federation.Delay(entry, overflow, 80*time.Millisecond, 0)
 	federation.Delay(favorite, overflow, 100*time.Millisecond, 0)
 	fmt.Fprintf(out, "The regions are up after %.0f s. Each has the same policies:\n", time.Since(started).Seconds())
-	for _, region := range regions {
+	for _, region := range Regions {
 		fmt.Fprintf(out, "  %-8s  priority %d  weight %d\n", region.Name, region.Priority, region.Weight)
 	}
+	fmt.Fprintf(out, "Watch in %s's console: http://%s\n", entry, federation.Region(entry).Allocators[0].ConsoleAddr)
 
 	if !options.SkipStory {
 		conn, err := federation.Dial(federation.Region(entry).Endpoint.Addr())
@@ -77,7 +79,8 @@ func Run(ctx context.Context, options Options) error {
 func invite(out io.Writer, federation *sandbox.Federation) {
 	fmt.Fprintln(out, "\nThe regions stay up for you to try.")
 	for _, region := range federation.Regions {
-		fmt.Fprintf(out, "  %s\n    endpoint    %s\n    kubeconfig  %s\n    logs        %s\n", region.Name, region.Endpoint.Addr(), region.Kubeconfig, region.LogDir())
+		fmt.Fprintf(out, "  %s\n    endpoint    %s\n    console     http://%s\n    kubeconfig  %s\n    logs        %s\n",
+			region.Name, region.Endpoint.Addr(), region.Allocators[0].ConsoleAddr, region.Kubeconfig, region.LogDir())
 	}
 	region := federation.Region(entry)
 	file := func(name string) string { return quote(filepath.Join(federation.MatchmakerDir, name)) }

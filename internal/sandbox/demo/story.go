@@ -71,7 +71,7 @@ func (s *story) weights(ctx context.Context) error {
 		}
 	}
 	s.say("Of %d matches, %s got %d, %s %d and %s %d.", total, entry, got[entry], favorite, got[favorite], overflow, got[overflow])
-	if want := int(regions[1].Weight); got[favorite] < want-leeway || got[favorite] > want+leeway || got[overflow] > 0 {
+	if want := int(Regions[1].Weight); got[favorite] < want-leeway || got[favorite] > want+leeway || got[overflow] > 0 {
 		return fmt.Errorf("%s should get about %d, and %s none", favorite, want, overflow)
 	}
 	return nil

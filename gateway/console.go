@@ -1,0 +1,128 @@
+package gateway
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"go.opentelemetry.io/otel/trace"
+	"google.golang.org/protobuf/proto"
+
+	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/gateway/internal/console"
+	"github.com/billet-project/billet/gateway/internal/request"
+	"github.com/billet-project/billet/gateway/internal/strictjson"
+	"github.com/billet-project/billet/internal/spelling"
+)
+
+// Console configures the read-only page. It has no login, and the access rules do not apply to it.
+type Console struct {
+	// Listener must be on a loopback address. Run closes it.
+	Listener net.Listener
+	// Namespaces are offered on the page. Unset, those that have had traffic are.
+	Namespaces []string
+}
+
+func (c *Console) onLoopback() bool {
+	if c.Listener == nil {
+		return false
+	}
+	address, isTCP := c.Listener.Addr().(*net.TCPAddr)
+	return isTCP && address.IP.IsLoopback()
+}
+
+// serveConsole bypasses sessions, so that an open page adds nothing to the metrics and never holds up a shutdown.
+func (g *Gateway) serveConsole(ctx context.Context) error {
+	options := g.options.Console
+	g.log.Info("serving the console", "address", options.Listener.Addr().String())
+	return console.Console{
+		Traffic: &g.traffic, Namespaces: options.Namespaces,
+		Status: func(w http.ResponseWriter, r *http.Request) {
+			body, err := queryAsJSON(r)
+			answerConsole(w, r, body, err, new(billetv1.StatusRequest), request.Status, g.allocator.Status)
+		},
+		Explain: func(w http.ResponseWriter, r *http.Request) {
+			body, err := readBody(w, r)
+			validate := func(r *billetv1.AllocateRequest) error { return request.Allocate(r, "allocation", nil) }
+			answerConsole(w, r, body, err, new(billetv1.AllocateRequest), validate, g.allocator.Explain)
+		},
+	}.Serve(ctx, options.Listener)
+}
+
+func answerConsole[Request, Reply proto.Message](w http.ResponseWriter, r *http.Request, body []byte, err error,
+	message Request, validate func(Request) error, call func(context.Context, Request) (Reply, error),
+) {
+	if err == nil {
+		err = strictjson.Decode(body, "", message)
+	}
+	if err == nil {
+		err = validate(message)
+	}
+	if err != nil {
+		writeReply(w, nil, invalid(err))
+		return
+	}
+	reply, err := call(r.Context(), message)
+	writeReply(w, reply, err)
+}
+
+// remember leaves out the error's text, which may quote the request.
+func (g *Gateway) remember(ctx context.Context, r *billetv1.AllocateRequest, reply *billetv1.AllocateResponse, err error, began time.Time) {
+	a := console.Allocation{
+		Namespace: spelling.Clip(request.Namespace(r.GetAllocation().GetNamespace())), Ended: time.Now(), Took: time.Since(began),
+		Kind: console.Allocated, Result: "OK", Cluster: reply.GetCluster(), Server: reply.GetServer().GetGameServerName(),
+		Routed: r.GetAllocation().GetMultiClusterSetting().GetEnabled(), Replayed: reply.GetReplayed(),
+		Attempts: reply.GetAttempts(), Trace: trace.SpanContextFromContext(ctx).TraceID(),
+	}
+	if err != nil {
+		failure := failureOf(err)
+		a.Kind, a.Result, a.Attempts = kindOf(failure.GetReason()), resultOf(err), failure.GetAttempts()
+	} else if len(a.Attempts) > 1 {
+		a.Kind = console.FailedOver
+	}
+	a.Attempts = withoutSecrets(a.Attempts, r)
+	g.traffic.Record(a)
+}
+
+func kindOf(reason billetv1.Failure_Reason) console.Kind {
+	switch reason {
+	case billetv1.Failure_NO_SERVER:
+		return console.NoServer
+	case billetv1.Failure_INVALID_REQUEST, billetv1.Failure_NOT_ALLOWED, billetv1.Failure_RATE_LIMITED, billetv1.Failure_KEY_MISMATCH:
+		return console.Refused
+	}
+	return console.Failed
+}
+
+// withoutSecrets withholds each message in which a cluster quotes the request's key or metadata back.
+func withoutSecrets(attempts []*billetv1.Attempt, r *billetv1.AllocateRequest) []*billetv1.Attempt {
+	kept := attempts
+	for i, attempt := range attempts {
+		if attempt.GetMessage() != "" && quotesRequest(attempt.GetMessage(), r) {
+			kept = slices.Clone(kept) // the reply still holds the original
+			kept[i] = proto.CloneOf(attempt)
+			kept[i].Message = "withheld, since it quotes the request"
+		}
+	}
+	return kept
+}
+
+func quotesRequest(message string, r *billetv1.AllocateRequest) bool {
+	// Shorter values occur in any sentence. Longer ones may have been cut, so their start must do.
+	const least, most = 4, 12
+	quoted := func(value string) bool {
+		return len(value) >= least && strings.Contains(message, value[:min(len(value), most)])
+	}
+	patch := r.GetAllocation().GetMetadata()
+	for _, values := range []map[string]string{patch.GetLabels(), patch.GetAnnotations()} {
+		for _, value := range values {
+			if quoted(value) {
+				return true
+			}
+		}
+	}
+	return quoted(r.GetKey())
+}

@@ -1,0 +1,63 @@
+import { html, svg } from "./dom.js";
+import { command, count, duration, percent, plural, words } from "./format.js";
+
+const expiryWarningDays = 14;
+const worstFirst = ["bad", "warn", "idle", "ok"];
+
+function health(policy) {
+  if (policy.reason === "Drained" || policy.reason === "DuplicateClusterName") return { tone: "idle", word: words(policy.reason) };
+  if (!policy.ready) return { tone: policy.reason === "Connecting" ? "warn" : "bad", word: words(policy.reason) };
+  if (policy.available === 0) return { tone: "warn", word: "No Ready servers" };
+  return { tone: "ok", word: "Healthy" };
+}
+
+// verdict is the one line to read first.
+export function verdict({ policies }, namespace) {
+  const having = (tone) => policies.filter((policy) => health(policy).tone === tone);
+  const name = (policy) => `${policy.cluster || policy.policy}: ${health(policy).word.toLowerCase()}`;
+  const [bad, warn, idle, ok] = worstFirst.map(having);
+  const details = [...bad, ...warn, ...idle].map(name).join(" · ");
+  const need = (some) => `${some.length} of ${plural(policies.length, "region")} ${some.length === 1 ? "needs" : "need"} attention`;
+  if (!policies.length) return { tone: "idle", headline: `No policies in ${namespace}`, details: "Only this cluster can be asked for servers." };
+  if (!policies.some((policy) => policy.ready)) return { tone: "bad", headline: "No region is usable", details };
+  if (bad.length || warn.length) return { tone: bad.length ? "bad" : "warn", headline: need([...bad, ...warn]), details };
+  return { tone: "ok", headline: `${plural(ok.length, "region")} healthy`, details };
+}
+
+export function regions({ policies }, namespace) {
+  const rank = (policy) => worstFirst.indexOf(health(policy).tone);
+  return policies
+    .toSorted((a, b) => rank(a) - rank(b) || a.priority - b.priority || a.policy.localeCompare(b.policy))
+    .map((policy) => region(policy, namespace));
+}
+
+function region(policy, namespace) {
+  const { tone, word } = health(policy);
+  const figure = (label, value) => html("div", html("dt", label), html("dd", value ?? "–"));
+  const facts = [
+    policy.policy !== policy.cluster && `policy ${policy.policy}`,
+    policy.region !== policy.cluster && policy.region,
+    `priority ${policy.priority}`,
+    `weight ${policy.weight}`,
+  ];
+  const roundTrip = policy.reason === "Local" ? "local" : policy.roundTrip && duration(parseFloat(policy.roundTrip) * 1000);
+  const daysLeft = policy.certificateExpiry ? Math.floor((new Date(policy.certificateExpiry) - Date.now()) / 864e5) : Infinity;
+  const verb = policy.reason === "Drained" ? "undrain" : tone === "bad" && "drain";
+  return html(`li.card.region.${tone}`,
+    html("div.name", html("h3", policy.cluster || policy.policy), html("span.pill", word)),
+    html("p.quiet", facts.filter(Boolean).join(" · ")),
+    html("dl", figure("Ready", policy.available === undefined ? null : count(policy.available)), figure("Round trip", roundTrip), figure("Share now", percent(policy.share))),
+    policy.fleets.map(fleet),
+    html(policy.ready ? "p.quiet" : "p.why", policy.message),
+    daysLeft >= 0 && daysLeft < expiryWarningDays && html("p.why.warn", `A certificate on this connection expires within ${plural(daysLeft + 1, "day")}.`),
+    verb && policy.cluster && html("code.command", command(verb, namespace, policy.cluster)),
+  );
+}
+
+function fleet({ fleet, ready, allocated }) {
+  return html("div.fleet",
+    html("span", fleet || "no fleet"),
+    html("span.quiet", `${count(ready)} ready · ${count(allocated)} allocated`),
+    svg("svg", { class: "bar", "aria-hidden": "true" }, svg("rect", { class: "ok", height: "100%", width: `${(100 * ready) / (ready + allocated || 1)}%` })),
+  );
+}
