@@ -1,6 +1,8 @@
 package controller_test
 
 import (
+	"regexp"
+	"strconv"
 	"testing"
 	"time"
 
@@ -27,7 +29,7 @@ func BenchmarkZeroTo500Ready(b *testing.B) {
 		w.createFleet(0, game(node.SimulatedGame))
 		w.awaitSettled(0, 0)
 
-		start := time.Now()
+		conflicts, start := w.conflicts(), time.Now()
 		w.scale(size)
 		w.await("500 Ready", func() error { return expect(w.fleet().Status.ReadyReplicas, size) })
 		report(b, time.Since(start), "ms")
@@ -35,13 +37,27 @@ func BenchmarkZeroTo500Ready(b *testing.B) {
 		leader.stop()
 		for unit, count := range map[string]int{
 			"writes/server":        len(w.history.all()), // by anyone, the game's Ready included
-			"conflicts/server":     w.wire.count("conflict gameservers", "conflict pods"),
+			"conflicts/server":     w.conflicts() - conflicts,
 			"events/server":        w.wire.count("POST events", "PATCH events"),
 			"status-writes/server": w.wire.count("PATCH fleets/status", "PATCH gameserversets/status"),
 		} {
 			b.ReportMetric(float64(count)/size, unit)
 		}
 	}
+}
+
+var conflictSeries = regexp.MustCompile(`(?m)^apiserver_request_total\{code="409",.*resource="gameservers".*\} (\d+)$`)
+
+// conflicts is how many writes to GameServers, by anyone, the API server has refused as conflicts.
+func (w *world) conflicts() (sum int) {
+	text, err := w.cluster.Core.Discovery().RESTClient().Get().AbsPath("/metrics").DoRaw(w.Context())
+	require.NoError(w, err)
+	for _, series := range conflictSeries.FindAllSubmatch(text, -1) {
+		count, err := strconv.Atoi(string(series[1]))
+		require.NoError(w, err)
+		sum += count
+	}
+	return sum
 }
 
 // timed reports the mean of what measure returns.

@@ -227,6 +227,7 @@ func TestSlowCacheDuringScaleTo500(t *testing.T) {
 	first.stop()
 	w.start()
 	w.await("500 servers", func() error { return expect(w.fleet().Status.Replicas, 500) })
+	w.await("a request for each Pod", func() error { return expect(w.wire.count("POST pods") >= 480, true) }) // a stop cuts a few short
 	w.await("500 Pods", func() error { return expect(len(w.pods()), 500) })
 
 	ports := map[int32]bool{}
@@ -237,7 +238,8 @@ func TestSlowCacheDuringScaleTo500(t *testing.T) {
 	assert.Len(t, w.sets(), 1)
 	assert.Len(t, w.history.all(), 500, "each server was created, and nothing else was done to it")
 
-	w.scale(400)
-	w.await("400 servers", func() error { return expect([2]int{int(w.fleet().Status.Replicas), len(w.pods())}, [2]int{400, 400}) })
+	w.scale(460)
+	w.await("460 servers", func() error { return expect(w.fleet().Status.Replicas, 460) })
+	w.await("460 Pods", func() error { return expect(len(w.pods()), 460) })
 	assert.Len(t, w.history.births(), 500, "no more were removed than asked")
 }

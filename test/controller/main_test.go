@@ -3,6 +3,7 @@ package controller_test
 
 import (
 	"flag"
+	"log/slog"
 	"testing"
 
 	"github.com/go-logr/logr"
@@ -15,6 +16,7 @@ import (
 func TestMain(m *testing.M) {
 	ctrllog.SetLogger(logr.Discard())
 	klog.SetLogger(logr.Discard())
+	slog.SetDefault(slog.New(slog.DiscardHandler))
 	// These tests mostly wait, so more of them can run at once than there are cores.
 	if err := flag.Set("test.parallel", "8"); err != nil {
 		panic(err)

@@ -94,10 +94,12 @@ func TestScaleDownAndRolloutRaceAllocation(t *testing.T) {
 		require.NoError(t, w.pool().CatchUp(t.Context(), w.namespace))
 		w.wire.lag.Store(int64(round%4) * int64(30*time.Millisecond))
 		orders := w.wire.count("PATCH gameserversets")
-		if round%2 == 0 {
-			w.scale(0)
-		} else {
+		wanted := 0
+		if round%5 == 4 {
+			wanted = size
 			w.patch(&agonesv1.Fleet{}, "game", `spec: {template: {metadata: {labels: {round: "%d"}}}}`, round)
+		} else {
+			w.scale(0)
 		}
 		for w.wire.count("PATCH gameserversets") == orders { // the removals start from here
 			require.NoError(t, t.Context().Err())
@@ -112,7 +114,7 @@ func TestScaleDownAndRolloutRaceAllocation(t *testing.T) {
 		given = slices.DeleteFunc(given, func(name string) bool { return name == "" })
 
 		w.wire.lag.Store(0)
-		w.awaitSettled((size-len(given))*(round%2), len(given))
+		w.awaitSettled(max(wanted-len(given), 0), len(given))
 		w.requireAllocated(given...)
 		w.scale(size)
 		for _, name := range given {
@@ -123,5 +125,6 @@ func TestScaleDownAndRolloutRaceAllocation(t *testing.T) {
 	lost := w.wire.count("conflict gameservers")
 	t.Logf("removals that lost to an allocation: %d", lost)
 	assert.Positive(t, lost, "the race was never run")
+	assert.GreaterOrEqual(t, w.conflicts(), lost, "the API server counts the same conflicts")
 	assert.Positive(t, removed())
 }

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"flag"
 	"fmt"
-	"log/slog"
 	"slices"
 	"sync"
 	"testing"
@@ -253,7 +252,7 @@ func (w *world) requireAllocated(names ...string) {
 }
 
 func (w *world) startPool() *cluster.Pool {
-	pool, err := cluster.New(cluster.Options{Config: w.cluster.Config, Namespaces: []string{w.namespace}, Logger: slog.New(slog.DiscardHandler)})
+	pool, err := cluster.New(cluster.Options{Config: w.cluster.Config, Namespaces: []string{w.namespace}})
 	require.NoError(w, err)
 	var run sync.WaitGroup
 	run.Go(func() { _ = pool.Run(w.Context()) }) // a failure shows as a pool that never syncs

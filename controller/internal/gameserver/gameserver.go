@@ -55,6 +55,7 @@ type note struct {
 	// outdated is a resourceVersion known to have a successor. Acting on it could only conflict.
 	outdated string
 	hadPod   bool
+	bound    time.Time
 }
 
 // Setup adds the reconciler to mgr.

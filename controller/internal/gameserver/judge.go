@@ -27,7 +27,12 @@ const (
 	reasonNodeChanged  = "NodeChanged"
 )
 
-const podIPType = "PodIP"
+const (
+	podIPType = "PodIP"
+	// podIPPatience is how long Scheduled waits for the Pod's IP. Telling both at once saves
+	// a write, and the one saved would race the game's own Ready.
+	podIPPatience = 3 * time.Second
+)
 
 // facts are what is known of a server that has not left service. pod and node are nil when missing.
 type facts struct {
@@ -35,6 +40,8 @@ type facts struct {
 	pod    *corev1.Pod
 	node   *corev1.Node
 	now    time.Time
+	// bound is when the Pod was first seen on a Node.
+	bound time.Time
 }
 
 // verdict is the status that a server should have.
@@ -85,9 +92,13 @@ func judge(f facts, nodeGrace time.Duration) verdict {
 	if status.State == agonesv1.StateReady && moved(status, f.node) {
 		return unhealthy(reasonNodeChanged, "it was at %s on Node %s, but is now at %s on Node %s", status.Address, status.NodeName, preferredAddress(f.node), nodeName)
 	}
+	starting := status.State == agonesv1.StateCreating || status.State == agonesv1.StateStarting
+	if patience := f.bound.Add(podIPPatience).Sub(f.now); starting && patience > 0 && len(f.pod.Status.PodIPs) == 0 {
+		return verdict{status: status, recheck: patience}
+	}
 	status = located(status, f)
 	switch {
-	case status.State == agonesv1.StateCreating || status.State == agonesv1.StateStarting:
+	case starting:
 		status.State = agonesv1.StateScheduled
 	case status.State == agonesv1.StateRequestReady && status.Address != "":
 		status.State = agonesv1.StateReady

@@ -106,6 +106,16 @@ func TestGraceIsWaitedOut(t *testing.T) {
 	assert.Equal(t, 40*time.Second, judge(f, grace).recheck)
 }
 
+func TestScheduledWaitsBrieflyForThePodsIP(t *testing.T) {
+	f := healthy(agonesv1.StateStarting)
+	f.bound = f.now
+	assert.Equal(t, verdict{status: f.server.Status, recheck: podIPPatience}, judge(f, grace))
+	f.bound = f.now.Add(-podIPPatience)
+	assert.Equal(t, agonesv1.StateScheduled, judge(f, grace).status.State)
+	f.bound, f.pod.Status.PodIPs = f.now, []corev1.PodIP{{IP: "192.0.2.9"}}
+	assert.Equal(t, agonesv1.StateScheduled, judge(f, grace).status.State)
+}
+
 func TestAddressChoice(t *testing.T) {
 	f := healthy(agonesv1.StateScheduled)
 	f.node.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeHostName, Address: "host"}}

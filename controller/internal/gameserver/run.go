@@ -41,7 +41,7 @@ func (r *reconciler) fail(ctx context.Context, server *agonesv1.GameServer, reas
 
 // follow makes a server's Pod, once, and from then on keeps the status true to it.
 func (r *reconciler) follow(ctx context.Context, server *agonesv1.GameServer) (time.Duration, error) {
-	known, err := gather(ctx, r.Client, server)
+	known, err := r.gather(ctx, r.Client, server)
 	if err != nil {
 		return 0, err
 	}
@@ -53,7 +53,7 @@ func (r *reconciler) follow(ctx context.Context, server *agonesv1.GameServer) (t
 
 	outcome := judge(known, r.NodeGrace)
 	if outcome.doubtful {
-		if known, err = gather(ctx, r.Live, server); err != nil {
+		if known, err = r.gather(ctx, r.Live, server); err != nil {
 			return 0, err
 		}
 		outcome = judge(known, r.NodeGrace)
@@ -62,12 +62,15 @@ func (r *reconciler) follow(ctx context.Context, server *agonesv1.GameServer) (t
 	return outcome.recheck, r.setStatus(ctx, server, outcome.status)
 }
 
-func gather(ctx context.Context, reader client.Reader, server *agonesv1.GameServer) (facts, error) {
+func (r *reconciler) gather(ctx context.Context, reader client.Reader, server *agonesv1.GameServer) (facts, error) {
 	pod, err := podOf(ctx, reader, server)
 	known := facts{server: server, pod: pod, now: time.Now()}
 	if pod == nil || pod.Spec.NodeName == "" {
 		return known, err
 	}
+	note := r.note(server)
+	note.bound = cmp.Or(note.bound, known.now)
+	known.bound = note.bound
 	node := &corev1.Node{}
 	if err = reader.Get(ctx, client.ObjectKey{Name: pod.Spec.NodeName}, node, client.UnsafeDisableDeepCopy); err == nil {
 		known.node = node

@@ -60,7 +60,8 @@ func decide(set *agonesv1.GameServerSet, servers []*agonesv1.GameServer, load fu
 	}
 	if marks := set.Spec.AllocationOverflow; marks != nil && allocated > desired {
 		unmarked := func(s *agonesv1.GameServer) bool {
-			return s.Status.State == agonesv1.StateAllocated && !(holds(s.Labels, marks.Labels) && holds(s.Annotations, marks.Annotations))
+			marked := holds(s.Labels, marks.Labels) && holds(s.Annotations, marks.Annotations)
+			return s.Status.State == agonesv1.StateAllocated && !marked
 		}
 		// Those already marked count towards the excess, so what may stay unmarked is the desired number.
 		if excess := len(filter(servers, unmarked)) - desired; excess > 0 {

@@ -14,8 +14,8 @@ import (
 func TestPacerRunsAtOnceAndThenOncePerInterval(t *testing.T) {
 	pacer, start := NewPacer(100*time.Millisecond), time.Now()
 	var runs []int64
-	for _, ms := range []time.Duration{0, 10, 90, 110, 500, 1e6} {
-		at := ms * time.Millisecond
+	for _, ms := range []int{0, 10, 90, 110, 500, 1e6} {
+		at := time.Duration(ms) * time.Millisecond
 		runs = append(runs, (at + pacer.wait(reconcile.Request{}, start.Add(at))).Milliseconds())
 	}
 	assert.Equal(t, []int64{0, 100, 100, 200, 500, 1e6}, runs)
