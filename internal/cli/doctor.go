@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -41,10 +42,15 @@ func newDoctor() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if err := format.Print(cmd.OutOrStdout(), report, report.Describe); err != nil || report.Count(doctor.Problem) == 0 {
+			switch err := format.Print(cmd.OutOrStdout(), report, report.Describe); {
+			case err != nil:
 				return err
+			case report.Count(doctor.Problem) > 0:
+				return errUnwell
+			case report.Blind():
+				return errors.New("nothing could be checked; use an account that may read more")
 			}
-			return errUnwell
+			return nil
 		}),
 	}
 	f.register(cmd)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -103,6 +104,9 @@ func (v *trustVerb) newRenew() *cobra.Command {
 			identities, err := dir.Named(tidyList(names))
 			if err != nil {
 				return err
+			}
+			if len(identities) == 0 {
+				return errors.New("there is nothing to renew; issue an identity with `billet trust region` or `billet trust matchmaker`")
 			}
 			return v.issue(cmd, dir, identities, true)
 		}),

@@ -157,8 +157,13 @@ func (f Format) Print(out io.Writer, value any, describe func(*Page)) error {
 	}
 	encoded = append(escapeJSON(encoded), '\n')
 	if f == YAML {
-		if encoded, err = yaml.JSONToYAML(encoded); err != nil {
+		block, err := yaml.JSONToYAML(encoded)
+		if err != nil {
 			return err
+		}
+		// The encoder leaves a few control characters bare. JSON is YAML too, and has them escaped.
+		if Lines(string(block)) == string(block) {
+			encoded = block
 		}
 	}
 	_, err = out.Write(encoded)

@@ -142,6 +142,11 @@ func (r Report) Count(severity Severity) (count int) {
 	return count
 }
 
+// Blind reports whether no check could be made.
+func (r Report) Blind() bool {
+	return !slices.ContainsFunc(r.Checks, func(c Check) bool { return len(c.Findings) == 0 }) && r.Count(Problem)+r.Count(Warning) == 0
+}
+
 // Describe writes the report for people.
 func (r Report) Describe(page *display.Page) {
 	for _, check := range r.Checks {

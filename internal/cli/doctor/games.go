@@ -26,8 +26,11 @@ func (e *exam) checkFleets(_ context.Context, c *Check) error {
 	c.Examined = fmt.Sprintf("%d found", len(fleets))
 	for _, fleet := range fleets {
 		status, describe := fleet.Status, e.run("kubectl describe fleet %s -n %s", fleet.Name, fleet.Namespace)
-		if ready := meta.FindStatusCondition(status.Conditions, "Ready"); ready != nil && ready.Status == metav1.ConditionFalse && e.overdue(ready.LastTransitionTime.Time) {
-			severity := map[bool]Severity{true: Problem, false: Warning}[status.ReadyReplicas == 0]
+		if ready := meta.FindStatusCondition(status.Conditions, "Ready"); ready != nil && ready.Status == metav1.ConditionFalse {
+			severity := Warning
+			if status.ReadyReplicas == 0 && e.overdue(ready.LastTransitionTime.Time) {
+				severity = Problem
+			}
 			c.find(severity, "mend what that names; see Servers, and "+describe, "Fleet %s/%s is not Ready (%s): %s", fleet.Namespace, fleet.Name, ready.Reason, ready.Message)
 		} else if status.ReadyReplicas == 0 && status.AllocatedReplicas > 0 && status.AllocatedReplicas >= ptr.Deref(fleet.Spec.Replicas, 0) {
 			c.find(Warning, "raise its replicas, or its autoscaler's maxReplicas", "Fleet %s/%s is full: every server is Allocated", fleet.Namespace, fleet.Name)

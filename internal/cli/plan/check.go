@@ -22,7 +22,7 @@ const connection = "spec.connectionInfo"
 func (f *Files) readPolicy(d *decoder, node *yaml.Node) {
 	before, p := len(f.problems), &resource{}
 	d.lines = map[string]int{}
-	if d.decode(node, "", reflect.ValueOf(p)); len(f.problems) > before {
+	if d.decode(node, "", reflect.ValueOf(p).Elem()); len(f.problems) > before {
 		return
 	}
 	if p.Namespace == "" {

@@ -15,8 +15,11 @@ import (
 	"github.com/billet-project/billet/internal/spelling"
 )
 
-// maxNodes bounds one document's work, which aliases could otherwise multiply without end.
-const maxNodes = 200_000
+// These bound one document's work, which aliases could otherwise multiply without end.
+const (
+	maxNodes = 200_000
+	maxDepth = 10
+)
 
 var (
 	// kubectl reads YAML 1.1, in which these words are booleans.
@@ -30,7 +33,8 @@ var (
 type decoder struct {
 	file     string
 	problems *[]error
-	nodes    int
+	// nodes counts the values visited, and merging how deep in merges the decoder is.
+	nodes, merging int
 	// lines has the path of each field that was given.
 	lines map[string]int
 }
@@ -93,6 +97,11 @@ func (d *decoder) members(node *yaml.Node, path string) []member {
 			own, lines[key.Value] = append(own, member{key.Value, key.Line, pair[1]}), key.Line
 		}
 	}
+	if d.merging++; d.merging > maxDepth {
+		d.fail(node.Line, path, "merges are nested more than %d deep, or merge themselves; write the fields out", maxDepth)
+		merged = nil
+	}
+	defer func() { d.merging-- }()
 	for _, source := range merged {
 		if source = d.resolve(source); source == nil {
 			continue

@@ -4,6 +4,7 @@ package plan
 import (
 	"bytes"
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +13,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -122,6 +124,9 @@ func (f *Files) readFile(path string) {
 	}
 	// Joining files leaves their byte-order marks at the starts of lines.
 	text = bytes.ReplaceAll(text, []byte("\n\ufeff"), []byte("\n"))
+	if json.Valid(text) {
+		text = jsonString.ReplaceAllFunc(text, requote)
+	}
 	for documents := yaml.NewDecoder(bytes.NewReader(text)); len(f.problems) <= maxProblems; {
 		var document yaml.Node
 		if err := documents.Decode(&document); errors.Is(err, io.EOF) {
@@ -132,6 +137,15 @@ func (f *Files) readFile(path string) {
 		}
 		f.readObject(&decoder{file: path, problems: &f.problems}, document.Content[0], 0)
 	}
+}
+
+var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+
+// requote rewrites a JSON string without the escapes that the YAML parser lacks: \/ and surrogate pairs.
+func requote(quoted []byte) []byte {
+	var text string
+	_ = json.Unmarshal(quoted, &text) // the file is valid JSON
+	return strconv.AppendQuote(nil, text)
 }
 
 func syntaxError(path string, text []byte, err error) error {
@@ -148,7 +162,6 @@ func syntaxError(path string, text []byte, err error) error {
 
 // readObject reads a policy or a list of them, and passes over other kinds.
 func (f *Files) readObject(d *decoder, node *yaml.Node, depth int) {
-	const maxDepth = 4
 	if node = d.resolve(node); node == nil {
 		return
 	}

@@ -56,6 +56,10 @@ func (i Identity) check() error {
 		return fmt.Errorf("%q cannot be a %s's name; use up to 63 lower-case letters, digits, dashes and dots", i.Name, i.Role)
 	case i.Days < 0 || i.Days > maxDays:
 		return fmt.Errorf("--days is %d; use 1 to %d", i.Days, maxDays)
+	case i.Namespace != "" && len(validation.IsDNS1123Label(i.Namespace)) > 0:
+		return fmt.Errorf("--namespace: %q cannot be a namespace; use letters, digits and dashes", i.Namespace)
+	case i.Secret != "" && len(validation.IsDNS1123Subdomain(i.Secret)) > 0:
+		return fmt.Errorf("--secret: %q cannot be a Secret's name; use lower-case letters, digits, dashes and dots", i.Secret)
 	case i.Role == certs.Region && len(i.Endpoints) == 0:
 		return fmt.Errorf("region %s has no endpoint; write it like %[1]s=%[1]s.example.com:443", i.Name)
 	}
