@@ -85,15 +85,9 @@ func describeAttempt(a *billetv1.Attempt) string {
 
 // ask makes a call that changes nothing, once at each endpoint until one answers.
 func (f *callFlags) ask(ctx context.Context, call func(context.Context, billetv1.AllocatorClient) error) (answered string, err error) {
-	identity, err := readIdentity(ctx, f.tlsDir)
-	if err != nil {
-		return "", err
-	}
-	config := peer.Config(identity)
-	config.ServerName = f.serverName
 	var failures []error
 	for _, endpoint := range f.endpoints {
-		conn, err := grpc.NewClient("dns:///"+endpoint, grpc.WithTransportCredentials(credentials.NewTLS(config)), grpc.WithDisableServiceConfig())
+		conn, err := f.dial(ctx, endpoint)
 		if err != nil {
 			return "", err
 		}
@@ -107,6 +101,16 @@ func (f *callFlags) ask(ctx context.Context, call func(context.Context, billetv1
 		failures = append(failures, fmt.Errorf("%s: %s: %s", endpoint, status.Code(err), display.Text(status.Convert(err).Message())))
 	}
 	return "", errors.Join(failures...)
+}
+
+func (f *callFlags) dial(ctx context.Context, endpoint string) (*grpc.ClientConn, error) {
+	identity, err := readIdentity(ctx, f.tlsDir)
+	if err != nil {
+		return nil, err
+	}
+	config := peer.Config(identity)
+	config.ServerName = f.serverName
+	return grpc.NewClient("dns:///"+endpoint, grpc.WithTransportCredentials(credentials.NewTLS(config)), grpc.WithDisableServiceConfig())
 }
 
 func readIdentity(ctx context.Context, dir string) (*certs.Material, error) {

@@ -12,7 +12,7 @@ func addOperatorVerbs(root *cobra.Command) {
 		}
 	}
 	add("See and steer the federation:", newStatus(), newDrain(), newUndrain(), newDoctor(), newAllocated())
-	add("Call an allocator:", newAllocate(), newExplain(), newLookup(), newConfirm(), newRelease())
+	add("Call an allocator:", newAllocate(), newExplain(), newLookup(), newConfirm(), newRelease(), newBench())
 	add("Set up and remove:", newTrust(), newPlan(), newReleaseFinalizers())
 	root.Example = `  billet status       # which region is unwell, and why
   billet drain us     # send it no new matches
