@@ -34,7 +34,7 @@ type metrics struct {
 	tracer trace.Tracer
 
 	writes, takeBacks, duplicateKeys, eventsShed metric.Int64Counter
-	servers, longAllocated, inDoubt              metric.Int64ObservableGauge
+	servers, longAllocated, inDoubt, keys        metric.Int64ObservableGauge
 	tries                                        metric.Int64Histogram
 }
 
@@ -58,6 +58,7 @@ func newMetrics() (*metrics, error) {
 	m.servers = gauge("billet_pool_servers", "Ready and Allocated servers, by whether they are offered. Those with a lost Node or Pod are not.")
 	m.longAllocated = gauge("billet_pool_long_allocated_servers", "Allocated servers whose last allocation was unusually long ago.")
 	m.inDoubt = gauge("billet_pool_writes_in_doubt", "Claiming writes that the API server has yet to settle.")
+	m.keys = gauge("billet_pool_keys", "Keys that hold a server in this cluster.")
 	// A series that first appears at 1 would show no increase, and so raise no alert.
 	m.duplicateKeys.Add(context.Background(), 0)
 	m.eventsShed.Add(context.Background(), 0)
@@ -99,7 +100,7 @@ func (m *metrics) observe(p *Pool) (metric.Registration, error) {
 			m.observeNamespace(observer, n, longAgo)
 		}
 		return nil
-	}, m.servers, m.longAllocated, m.inDoubt)
+	}, m.servers, m.longAllocated, m.inDoubt, m.keys)
 }
 
 func (m *metrics) observeNamespace(observer metric.Observer, n *namespace, longAgo int64) {
@@ -139,4 +140,5 @@ func (m *metrics) observeNamespace(observer metric.Observer, n *namespace, longA
 	servers(all.allocated-offered.allocated, "Allocated", false)
 	observer.ObserveInt64(m.longAllocated, long, metric.WithAttributes(namespace))
 	observer.ObserveInt64(m.inDoubt, inDoubt, metric.WithAttributes(namespace))
+	observer.ObserveInt64(m.keys, int64(len(n.keys)), metric.WithAttributes(namespace))
 }

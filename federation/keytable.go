@@ -84,6 +84,12 @@ func (t *keyTable) forget(key claim.ID) {
 	delete(t.old, key)
 }
 
+func (t *keyTable) size() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return len(t.inUse) + len(t.young) + len(t.old)
+}
+
 func (t *keyTable) age() {
 	now := time.Now()
 	if now.Before(t.generationEnd) && len(t.young) < generationSize {

@@ -74,6 +74,7 @@ func (f *Federation) reportGauges(ctx context.Context) error {
 		inFlight  = gauge("billet_requests_in_flight", "Requests being served, not counting those that wait.")
 		waiting   = gauge("billet_requests_waiting", "Requests waiting for a server.")
 		pending   = gauge("billet_take_backs_pending", "Attempts that their cluster has yet to take back.")
+		keys      = gauge("billet_keys", "Keys remembered: those that peers hold, and those answered here in the last minutes.")
 		replicas  = gauge("billet_replicas", "Allocator replicas that this one can see, itself included.")
 	)
 	if err := errors.Join(problems...); err != nil {
@@ -83,6 +84,8 @@ func (f *Federation) reportGauges(ctx context.Context) error {
 		o.ObserveFloat64(inFlight, float64(f.inFlight.Load()))
 		o.ObserveFloat64(waiting, float64(f.waiters.Len()))
 		o.ObserveFloat64(replicas, float64(len(f.group.Names())))
+		o.ObserveFloat64(keys, float64(f.directory.PeerKeys()), metric.WithAttributes(attribute.String("table", "peers")))
+		o.ObserveFloat64(keys, float64(f.keys.size()), metric.WithAttributes(attribute.String("table", "recent")))
 		duties := 0
 		for _, count := range f.ledger.Pending() {
 			duties += count

@@ -126,6 +126,13 @@ func (l *Link) Holding(key claim.ID) *peerv1.KeyHolding {
 	return &peerv1.KeyHolding{Key: key.Bytes(), Attempt: held.attempt.Bytes(), SentAt: held.sentAt}
 }
 
+// Keys counts the keys that the other side is known to hold.
+func (l *Link) Keys() int {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return len(l.keys)
+}
+
 // CertificateExpiry is when the first certificate used on the link expires. It is zero if none is known.
 func (l *Link) CertificateExpiry() time.Time { return l.shake.expiry(l.config.TLS) }
 

@@ -92,6 +92,16 @@ func (d *Directory) Tables() (map[string]*Table, error) {
 	return current.tables, current.unreadable
 }
 
+// PeerKeys counts the keys remembered for all links.
+func (d *Directory) PeerKeys() (count int) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, door := range d.doors {
+		count += door.link.Keys()
+	}
+	return count
+}
+
 // Local returns the Table of a request that uses no policies: this cluster, under the given name.
 func (d *Directory) Local(name, namespace string) *Table {
 	table := policy.NewTable([]*resource{{
