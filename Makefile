@@ -82,3 +82,8 @@ test-cluster:
 .PHONY: test-cluster-core
 test-cluster-core:
 	test/realcluster/run core
+
+# Both print Markdown, and need Linux. For example: make bench ARGS="-repeats 3 latency joins", make soak ARGS="-for 2m"
+.PHONY: bench soak
+bench soak: build
+	go run ./test/$@ $(ARGS)
