@@ -1,0 +1,75 @@
+package gateway_test
+
+import (
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
+
+	"github.com/billet-project/billet/api/allocation"
+	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/gateway"
+)
+
+func withConsole(d *door) { d.options.Console = &gateway.Console{Listener: d.listen()} }
+
+func (d *door) askConsole(method, path, body string) string {
+	request, err := http.NewRequest(method, "http://"+d.options.Console.Listener.Addr().String()+path, strings.NewReader(body))
+	require.NoError(d.t, err)
+	response, err := http.DefaultClient.Do(request)
+	require.NoError(d.t, err)
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	require.NoError(d.t, err)
+	return response.Status + " " + string(text)
+}
+
+func TestConsoleShowsNoKeyOrMetadata(t *testing.T) {
+	t.Parallel()
+	const password = "hunter2-hunter2-hunter2"
+	d := open(t, ownGRPC, withConsole, failing(codes.Unavailable, &billetv1.Failure{
+		Reason: billetv1.Failure_CLUSTERS_UNAVAILABLE,
+		Attempts: []*billetv1.Attempt{
+			{Cluster: "us", Message: "connection refused"},
+			{Cluster: "asia", Message: "invalid value " + password[:15] + "…"},
+		},
+	}))
+	request := anyServer()
+	request.Metadata = &allocation.MetaPatch{Annotations: map[string]string{"password": password}}
+	_, _, err := d.matchmaker().allocate(t.Context(), request, "idempotency-key", "key-one")
+	require.Error(t, err)
+	_, _, err = d.matchmaker().allocate(t.Context(), request, "idempotency-key", "key-one", "idempotency-key", "key-two")
+	require.ErrorContains(t, err, "key-one")
+
+	traffic := d.askConsole(http.MethodGet, "/api/traffic?namespace="+request.GetNamespace(), "")
+	for _, shown := range []string{"CLUSTERS_UNAVAILABLE", "connection refused", "withheld", `"kind":"refused"`} {
+		assert.Contains(t, traffic, shown)
+	}
+	assert.NotRegexp(t, "hunter2|password|key-one|key-two", traffic)
+}
+
+func TestConsoleValidatesAsTheAPIDoesAndCannotAllocate(t *testing.T) {
+	t.Parallel()
+	d := open(t, ownGRPC, withConsole)
+	assert.Regexp(t, `^400 .*namespac.*namespace`, d.askConsole(http.MethodPost, "/api/explain", `{"allocation": {"namespac": "games"}}`))
+	assert.Regexp(t, `^400 .*confirmWithin.*needs a key`, d.askConsole(http.MethodPost, "/api/explain", `{"allocation": {"namespace": "games"}, "confirmWithin": "5s"}`))
+	assert.Regexp(t, `^400 .*cannot be a namespace`, d.askConsole(http.MethodGet, "/api/status?namespace=a_b", ""))
+	for _, path := range []string{"/api/allocate", "/v1/allocate", "/v1/release", "/gameserverallocation"} {
+		assert.Regexp(t, `^405 `, d.askConsole(http.MethodPost, path, `{}`))
+	}
+}
+
+// everywhere claims to listen on every address.
+type everywhere struct{ net.Listener }
+
+func (everywhere) Addr() net.Addr { return &net.TCPAddr{IP: net.IPv4zero} }
+
+func TestConsoleRefusesAPublicListener(t *testing.T) {
+	_, err := gateway.New(nil, nil, gateway.Options{REST: everywhere{}, DisableTLS: true, Console: &gateway.Console{Listener: everywhere{}}})
+	require.ErrorContains(t, err, "loopback")
+}

@@ -1,0 +1,230 @@
+//go:build browser
+
+// Package console_test drives the console in headless Chromium, against the demo's regions.
+// Its screenshots are left in bin/screenshots.
+package console_test
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"net/url"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/chromedp/chromedp"
+	"github.com/chromedp/chromedp/kb"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/billet-project/billet/api/allocation"
+	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	multiclusterv1 "github.com/billet-project/billet/api/multicluster/v1"
+	"github.com/billet-project/billet/internal/sandbox"
+	"github.com/billet-project/billet/internal/sandbox/demo"
+	"github.com/billet-project/billet/internal/sandbox/sandboxtest"
+)
+
+var portrait = flag.String("portrait", "", "play a minute of matches, and save the page to this PNG file")
+
+const (
+	shots          = "../../bin/screenshots/"
+	desktop, phone = 1360, 360
+	secret         = "s3cret-of-the-match"
+)
+
+type world struct {
+	*sandbox.Federation
+	browser context.Context
+	billet  billetv1.AllocatorClient
+	address string
+}
+
+func TestConsole(t *testing.T) {
+	regions := slices.Clone(demo.Regions)
+	for i := range regions {
+		regions[i].NoController, regions[i].Servers = true, 0
+	}
+	w := world{Federation: sandboxtest.Federation(t, regions...), browser: startBrowser(t)}
+	entry := w.Regions[0].Allocators[0]
+	w.billet, w.address = billetv1.NewAllocatorClient(sandboxtest.Dial(t, w.Federation, entry.Addr)), "http://"+entry.ConsoleAddr+"/"
+	w.Delay("eu-west", "eu-north", 20*time.Millisecond, 0)
+	w.Delay("eu-west", "us-east", 80*time.Millisecond, 0)
+	servers := 30
+	if *portrait != "" {
+		servers = 240
+	}
+	for _, region := range w.Regions {
+		require.NoError(t, region.Seed(t.Context(), sandbox.Namespace, servers, nil))
+	}
+
+	t.Run("an outage shows up live, with its cause and its cure", func(t *testing.T) {
+		p := openTab(t, w.browser, w.address, desktop, "dark")
+		p.await("#verdict", "3 regions healthy")
+		p.await("#regions", "eu-west", "local", "eu-north", "75%", fmt.Sprintf("%d ready · 0 allocated", servers), " ms")
+		p.await("#traffic-note", "only requests that entered through")
+		p.await("#recent", "Nothing yet")
+		w.play(t)
+		p.await("#verdict", "1 of 3 regions needs attention", "eu-north: unreachable")
+		p.await(".region", "eu-north", "Unreachable", "check that its allocator runs", "billet drain -n default eu-north")
+		p.await("#share", "of 75% intended", "of 25% intended", "of 0% intended")
+		p.await("#outcomes", "Allocated", "No server")
+		p.await("#recent", "No server", "eu-west allocated", "seed-")
+		assert.NotContains(t, p.text("body"), secret)
+		assert.Positive(t, evaluate[float64](p, `document.querySelector("#outcomes rect.ok").getBoundingClientRect().height`))
+		assert.Regexp(t, `^M[\d.]+ [\d.]+h0`, evaluate[string](p, `document.querySelector("#latency path").getAttribute("d")`))
+		if *portrait != "" {
+			p.do(chromedp.Click("#ask"))
+			p.await("#plan", "us-east")
+			p.capture(*portrait)
+		}
+	})
+	t.Run("light and dark, wide and narrow", w.looks)
+	t.Run("by keyboard alone", w.keyboard)
+	t.Run("hostile names stay text", w.hostileNames)
+	t.Run("old news is marked as old", func(t *testing.T) {
+		p := openTab(t, w.browser, w.address, desktop, "light")
+		p.await("#regions", "eu-west")
+		require.NoError(t, entry.Stop(), "an open page holds up no shutdown")
+		p.await("#verdict", "No news since", "port-forward")
+		assert.True(t, evaluate[bool](p, `getComputedStyle(document.querySelector(".live")).opacity < 1`))
+		require.NoError(t, entry.Start(t.Context()))
+		p.await("#verdict", "attention")
+	})
+}
+
+// play asks for matches, and cuts eu-north off meanwhile.
+func (w world) play(t *testing.T) {
+	matches, pause := 24, 20*time.Millisecond
+	if *portrait != "" {
+		matches, pause = 280, 190*time.Millisecond
+	}
+	allocate := func(i int, fleet string) error {
+		request := sandbox.Request()
+		request.GameServerSelectors[0].MatchLabels["agones.dev/fleet"] = fleet
+		request.Metadata = &allocation.MetaPatch{Annotations: map[string]string{"password": secret}}
+		_, err := w.billet.Allocate(t.Context(), &billetv1.AllocateRequest{Allocation: request, Key: fmt.Sprint(secret, i)})
+		return err
+	}
+	require.ErrorContains(t, allocate(-1, "no-such-fleet"), "no available GameServer")
+	var playing sync.WaitGroup
+	for i := range matches {
+		if i == matches-8 {
+			w.Isolate("eu-north")
+		}
+		playing.Go(func() { assert.NoError(t, allocate(i, sandbox.Fleet)) })
+		time.Sleep(pause)
+	}
+	playing.Wait()
+}
+
+func (w world) looks(t *testing.T) {
+	backgrounds := map[string]bool{}
+	for _, scheme := range []string{"light", "dark"} {
+		for _, width := range []int64{desktop, phone} {
+			name := fmt.Sprintf("%s-%d", scheme, width)
+			t.Run(name, func(t *testing.T) {
+				p := openTab(t, w.browser, w.address, width, scheme)
+				p.await("#recent", "allocated")
+				p.do(chromedp.Click("#ask"))
+				p.await("#plan", "eu-west")
+				p.capture(shots + name + ".png")
+				p.requireFits()
+				assert.Empty(t, evaluate[[]string](p, faintText))
+				backgrounds[evaluate[string](p, `getComputedStyle(document.body).backgroundColor`)] = true
+			})
+		}
+	}
+	assert.Len(t, backgrounds, 2)
+}
+
+func (w world) keyboard(t *testing.T) {
+	p := openTab(t, w.browser, w.address, desktop, "dark")
+	p.await("#recent", "Allocated")
+	next := func(want string) {
+		t.Helper()
+		p.press(kb.Tab)
+		require.Equal(t, want, evaluate[string](p, `document.activeElement.id || document.activeElement.localName`))
+		require.Equal(t, "solid", evaluate[string](p, `getComputedStyle(document.activeElement).outlineStyle`))
+	}
+	next("namespace")
+	next("pause")
+	p.press(kb.Enter)
+	p.await("#pause", "Resume")
+	p.press(kb.Enter)
+	p.await("#pause", "Pause")
+	next("troubled")
+	p.press(" ")
+	p.await("#recent", "No server")
+	assert.NotContains(t, p.text("#recent"), "Allocated")
+	next("recent")
+	next("fleet")
+	p.press("game")
+	next("order")
+	p.press("us-east, eu-west" + kb.Enter)
+	p.await("#plan li", "us-east")
+	next("ask")
+	next("summary")
+	p.press(kb.Enter)
+	next("request")
+
+	// A refresh must leave alone what the operator is about to copy.
+	evaluate[bool](p, `getSelection().selectAllChildren(document.querySelector(".command")), true`)
+	before := p.text("#regions-note")
+	sandboxtest.Eventually(t, "a refresh", func() error {
+		if p.text("#regions-note") == before {
+			return fmt.Errorf("it still says %q", before)
+		}
+		return nil
+	})
+	assert.Equal(t, "billet drain -n default eu-north", strings.TrimSpace(evaluate[string](p, `getSelection().toString()`)))
+}
+
+func (w world) hostileNames(t *testing.T) {
+	const markup = `<img src=/x onerror=alert(1)>'"><b id=injected>`
+	name := "-" + markup + "$(echo x)" + strings.Repeat("w", 120)
+	require.NoError(t, w.Regions[0].Client.Create(t.Context(), &multiclusterv1.GameServerAllocationPolicy{
+		ObjectMeta: metav1.ObjectMeta{Namespace: sandbox.Namespace, Name: "hostile", Labels: map[string]string{"hostile": "yes"}},
+		Spec: multiclusterv1.PolicySpec{Priority: 1, Weight: 1, ConnectionInfo: multiclusterv1.ConnectionInfo{
+			ClusterName: name, Namespace: sandbox.Namespace, SecretName: "missing", AllocationEndpoints: []string{w.Regions[0].Endpoint.Addr()},
+		}},
+	}))
+	requireClean := func(p tab) {
+		assert.Zero(t, evaluate[int](p, `document.querySelectorAll("#injected, main img").length`))
+		p.requireFits()
+	}
+
+	p := openTab(t, w.browser, w.address, phone, "light")
+	for _, part := range []string{"#verdict", "#regions", "#share"} {
+		p.await(part, name)
+	}
+	request := sandbox.Request()
+	request.GameServerSelectors[0].MatchLabels["map"] = "none"
+	_, err := w.billet.Allocate(t.Context(), &billetv1.AllocateRequest{Allocation: request})
+	require.Error(t, err)
+	p.await("#recent", name)
+	p.do(chromedp.Click("#ask"))
+	p.await("#plan", name)
+	requireClean(p)
+	p.capture(shots + "hostile.png")
+
+	command := evaluate[string](p, `[...document.querySelectorAll(".command")].map((e) => e.textContent).find((text) => text.includes("img"))`)
+	shell := exec.Command("sh", "-c", `billet() { printf '%s\n' "$@"; }; `+command)
+	shell.Dir = t.TempDir()
+	words, err := shell.Output()
+	require.NoError(t, err)
+	assert.Equal(t, "drain\n-n\ndefault\n--\n"+name+"\n", string(words))
+
+	p.do(chromedp.SendKeys("#fleet", "<b id=injected>"+kb.Enter))
+	p.await("#plan", "matchLabels", "<b id=injected>")
+	requireClean(p)
+
+	p = openTab(t, w.browser, w.address+"?namespace="+url.QueryEscape(markup), phone, "dark")
+	p.await("#verdict", "<img src=/x", "cannot be a namespace")
+	requireClean(p)
+}
