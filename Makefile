@@ -87,3 +87,12 @@ test-cluster-core:
 .PHONY: bench soak
 bench soak: build
 	go run ./test/$@ $(ARGS)
+
+# Needs chromium on PATH. To redraw the manual's picture: make test-console ARGS="-portrait $PWD/docs/console.png"
+.PHONY: test-console
+test-console:
+	$(GO_TEST) -tags browser ./test/console $(ARGS)
+
+.PHONY: test-alerts
+test-alerts:
+	$(GO_TEST) -tags promtool -run TestPromtool ./test/observability

@@ -54,7 +54,9 @@ allocator:
   resources:
     requests: {cpu: 100m, memory: 128Mi}
   # gRPC and REST share `api`. Only replicas call `gossip` and `replica`.
-  ports: {api: 8443, aggregated: 8444, health: 8445, gossip: 8446, replica: 8447}
+  ports: {api: 8443, aggregated: 8444, health: 8445, gossip: 8446, replica: 8447, console: 8452}
+  # The read-only page. It listens on loopback, so reach it with kubectl port-forward.
+  console: true
   # A Service also takes nodePort, loadBalancerClass, loadBalancerIP, loadBalancerSourceRanges and externalTrafficPolicy.
   service: {name: billet-allocator, type: LoadBalancer, port: 443, annotations: {}}
   # How long a stopping replica goes on serving, so that load balancers see it leave.
@@ -120,3 +122,13 @@ serviceMonitor:
   enabled: false
   interval: 30s
   labels: {}
+
+# The alerts in files/alerts.yaml. Needs the Prometheus operator.
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# A ConfigMap that holds files/dashboard.json. Grafana's sidecar finds it by the label.
+grafanaDashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}

@@ -14,6 +14,9 @@ args:
   - --gossip-join=service/billet-replicas
   - --replica-port={{ $ports.replica }}
   - --readiness-shutdown-duration={{ .Values.allocator.shutdownSeconds }}s
+  {{- if .Values.allocator.console }}
+  - --console-port={{ $ports.console }}
+  {{- end }}
   {{- if .Values.aggregatedAPI.enabled }}
   - --aggregated-api-port={{ $ports.aggregated }}
   {{- end }}

@@ -1,0 +1,90 @@
+rule_files: [../../../charts/billet/files/alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: a healthy installation with a drained region is silent
+    interval: 1m
+    input_series:
+      - {series: 'billet_policy_ready{namespace="games",cluster="eu",reason="Local"}', values: 1+0x30}
+      - {series: 'billet_policy_ready{namespace="games",cluster="us",reason="Drained"}', values: 0+0x30}
+      - {series: 'billet_replicas{instance="a"}', values: 2+0x30}
+      - {series: 'billet_replicas{instance="b"}', values: 2+0x30}
+      - {series: 'agones_gameserver_allocations_duration_seconds_count{status="Allocated"}', values: 0+100x30}
+      - {series: 'agones_gameserver_allocations_duration_seconds_count{status="error"}', values: 0+2x30}
+      - {series: 'agones_gameserver_allocations_duration_seconds_count{status="UnAllocated"}', values: 0+2x30}
+      - {series: 'agones_fleets_replicas_count{namespace="games",name="arena",type="desired"}', values: 10+0x30}
+      - {series: 'agones_fleets_replicas_count{namespace="games",name="arena",type="allocated"}', values: 9+0x30}
+      - {series: 'billet_certificate_expiry_timestamp_seconds{source="tls",kind="identity"}', values: 1300000+0x30}
+      - {series: billet_split_keys_total, values: 3+0x30}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 30m, exp_samples: []}
+
+  - name: an outage is named with its reason, even when the reason changes
+    interval: 1m
+    input_series:
+      - {series: 'billet_policy_ready{namespace="games",cluster="eu",reason="Local"}', values: 1+0x5}
+      - {series: 'billet_policy_ready{namespace="games",cluster="us",reason="Failing"}', values: 0 0 stale}
+      - {series: 'billet_policy_ready{namespace="games",cluster="us",reason="Unreachable"}', values: _ _ 0 0}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: BilletRegionUnusable}
+      - {eval_time: 3m, alertname: BilletNoUsableRegion}
+      - eval_time: 2m
+        alertname: BilletRegionUnusable
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: games, cluster: us}
+            exp_annotations:
+              summary: "us is unusable: Unreachable"
+              description: Its matches go to other regions. Run `billet status -n games` for the cure, or `billet drain` it.
+
+  - name: every other alert fires on its own trouble
+    interval: 1m
+    input_series:
+      - {series: 'billet_policy_ready{namespace="games",cluster="us",reason="Drained"}', values: 0+0x30}
+      - {series: 'billet_attempt_duration_seconds_bucket{cluster="us",le="1"}', values: 0+5x30}
+      - {series: 'billet_attempt_duration_seconds_bucket{cluster="us",le="2.5"}', values: 0+10x30}
+      - {series: 'billet_attempt_duration_seconds_bucket{cluster="us",le="+Inf"}', values: 0+10x30}
+      - {series: 'agones_gameserver_allocations_duration_seconds_count{status="Allocated"}', values: 0+80x30}
+      - {series: 'agones_gameserver_allocations_duration_seconds_count{status="error"}', values: 0+10x30}
+      - {series: 'agones_gameserver_allocations_duration_seconds_count{status="UnAllocated"}', values: 0+10x30}
+      - {series: billet_take_backs_pending, values: 1+0x30}
+      - {series: 'billet_pool_writes_in_doubt{namespace="games"}', values: 1+0x30}
+      - {series: billet_split_keys_total, values: 0+0x30}
+      - {series: billet_pool_duplicate_keys_total, values: 0+0x25 1+0x5}
+      - {series: 'agones_healthcheck_status{check="ready"}', values: 1+0x30}
+      - {series: 'billet_replicas{instance="a"}', values: 1+0x30}
+      - {series: 'billet_replicas{instance="b"}', values: 1+0x30}
+      - {series: 'billet_certificate_expiry_timestamp_seconds{source="tls",kind="identity"}', values: 86400+0x30}
+      - {series: 'billet_policy_certificate_expiry_timestamp_seconds{cluster="us"}', values: 86400+0x30}
+      - {series: 'billet_certificate_update_broken{source="tls"}', values: 1+0x30}
+      - {series: 'agones_fleets_replicas_count{namespace="games",name="arena",type="desired"}', values: 10+0x30}
+      - {series: 'agones_fleets_replicas_count{namespace="games",name="arena",type="ready",instance="a"}', values: 7+0x30}
+      - {series: 'agones_fleets_replicas_count{namespace="games",name="arena",type="ready",instance="b"}', values: 7+0x30}
+      - {series: 'agones_fleet_autoscalers_able_to_scale{namespace="games",name="arena"}', values: 0+0x30}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="BilletNoUsableRegion"}', value: 1}
+          - {labels: '{alertname="BilletRegionSlow"}', value: 1}
+          - {labels: '{alertname="BilletAllocationsFailing"}', value: 1}
+          - {labels: '{alertname="BilletOutOfServers"}', value: 1}
+          - {labels: '{alertname="BilletTakeBacksStuck"}', value: 1}
+          - {labels: '{alertname="BilletWritesInDoubt"}', value: 1}
+          - {labels: '{alertname="BilletKeyHeldTwoServers"}', value: 1}
+          - {labels: '{alertname="BilletNotReady"}', value: 1}
+          - {labels: '{alertname="BilletReplicasApart"}', value: 1}
+          - {labels: '{alertname="BilletCertificateExpiring"}', value: 2}
+          - {labels: '{alertname="BilletCertificateUpdateBroken"}', value: 1}
+          - {labels: '{alertname="BilletFleetShort"}', value: 1}
+          - {labels: '{alertname="BilletAutoscalerCannotScale"}', value: 1}
+
+  - name: no allocator at all
+    interval: 1m
+    input_series:
+      - {series: billet_replicas, values: 1 1 stale}
+    alert_rule_test:
+      - {eval_time: 6m, alertname: BilletAllocatorAbsent}
+      - eval_time: 7m
+        alertname: BilletAllocatorAbsent
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "No allocator is running, or none is scraped", description: Run `billet doctor`.}
