@@ -8,7 +8,7 @@ import "time"
 // MaxBytes is the size of the largest request, as JSON or as protobuf.
 const MaxBytes = 1 << 20
 
-// The limits that docs/api.md states.
+// The limits that docs/limits.md states.
 const (
 	maxKeyBytes  = 256
 	maxNameBytes = 253 // of a counter, a list, a region or a sending cluster
