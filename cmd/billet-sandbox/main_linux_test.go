@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -93,6 +94,11 @@ func TestPrintedCommandWorksAndCtrlCLeavesNothing(t *testing.T) {
 			require.Contains(t, string(answer), want)
 		})
 	}
+
+	console, err := http.Get(regexp.MustCompile(`http://\S+`).FindString(output))
+	require.NoError(t, err)
+	require.NoError(t, console.Body.Close())
+	require.Contains(t, console.Header.Get("Content-Type"), "text/html")
 
 	require.NoError(t, syscall.Kill(-r.PID(), syscall.SIGINT)) // a terminal signals the whole group
 	require.Zero(t, r.ExitCode())

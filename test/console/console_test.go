@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"net/url"
 	"os/exec"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -27,6 +26,7 @@ import (
 	multiclusterv1 "github.com/billet-project/billet/api/multicluster/v1"
 	"github.com/billet-project/billet/internal/sandbox"
 	"github.com/billet-project/billet/internal/sandbox/demo"
+	"github.com/billet-project/billet/internal/sandbox/link"
 	"github.com/billet-project/billet/internal/sandbox/sandboxtest"
 )
 
@@ -43,36 +43,34 @@ type world struct {
 	browser context.Context
 	billet  billetv1.AllocatorClient
 	address string
+	north   *link.Link
 }
 
 func TestConsole(t *testing.T) {
-	regions := slices.Clone(demo.Regions)
-	for i := range regions {
-		regions[i].NoController, regions[i].Servers = true, 0
-	}
-	w := world{Federation: sandboxtest.Federation(t, regions...), browser: startBrowser(t)}
+	home := demo.Regions[0]
+	home.NoController, home.Servers = true, 0
+	w := world{Federation: sandboxtest.Federation(t, home), browser: startBrowser(t)}
 	entry := w.Regions[0].Allocators[0]
 	w.billet, w.address = billetv1.NewAllocatorClient(sandboxtest.Dial(t, w.Federation, entry.Addr)), "http://"+entry.ConsoleAddr+"/"
-	w.Delay("eu-west", "eu-north", 20*time.Millisecond, 0)
-	w.Delay("eu-west", "us-east", 80*time.Millisecond, 0)
 	servers := 30
 	if *portrait != "" {
-		servers = 240
+		servers = 140
 	}
-	for _, region := range w.Regions {
-		require.NoError(t, region.Seed(t.Context(), sandbox.Namespace, servers, nil))
-	}
+	w.north = w.addRegion(t, demo.Regions[1], 20*time.Millisecond, servers)
+	w.addRegion(t, demo.Regions[2], 80*time.Millisecond, servers/2)
+	require.NoError(t, w.Regions[0].Seed(t.Context(), sandbox.Namespace, servers, nil))
 
 	t.Run("an outage shows up live, with its cause and its cure", func(t *testing.T) {
 		p := openTab(t, w.browser, w.address, desktop, "dark")
 		p.await("#verdict", "3 regions healthy")
+		p.await(".region:last-child", "us-east", " ms")
 		p.await("#regions", "eu-west", "local", "eu-north", "75%", fmt.Sprintf("%d ready · 0 allocated", servers), " ms")
 		p.await("#traffic-note", "only requests that entered through")
 		p.await("#recent", "Nothing yet")
 		w.play(t)
 		p.await("#verdict", "1 of 3 regions needs attention", "eu-north: unreachable")
 		p.await(".region", "eu-north", "Unreachable", "check that its allocator runs", "billet drain -n default eu-north")
-		p.await("#share", "of 75% intended", "of 25% intended", "of 0% intended")
+		p.await("#share", "% actual · 75% intended", "% actual · 25% intended", "· 0% intended")
 		p.await("#outcomes", "Allocated", "No server")
 		p.await("#recent", "No server", "eu-west allocated", "seed-")
 		assert.NotContains(t, p.text("body"), secret)
@@ -102,7 +100,7 @@ func TestConsole(t *testing.T) {
 func (w world) play(t *testing.T) {
 	matches, pause := 24, 20*time.Millisecond
 	if *portrait != "" {
-		matches, pause = 280, 190*time.Millisecond
+		matches, pause = 150, 330*time.Millisecond
 	}
 	allocate := func(i int, fleet string) error {
 		request := sandbox.Request()
@@ -111,11 +109,11 @@ func (w world) play(t *testing.T) {
 		_, err := w.billet.Allocate(t.Context(), &billetv1.AllocateRequest{Allocation: request, Key: fmt.Sprint(secret, i)})
 		return err
 	}
-	require.ErrorContains(t, allocate(-1, "no-such-fleet"), "no available GameServer")
 	var playing sync.WaitGroup
 	for i := range matches {
 		if i == matches-8 {
-			w.Isolate("eu-north")
+			assert.ErrorContains(t, allocate(-1, "no-such-fleet"), "no available GameServer")
+			w.north.Cut()
 		}
 		playing.Go(func() { assert.NoError(t, allocate(i, sandbox.Fleet)) })
 		time.Sleep(pause)

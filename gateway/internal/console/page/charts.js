@@ -33,7 +33,7 @@ export function share({ points, stepSeconds }, policies) {
     const [actual, goal] = [n / (total || 1), wanted.get(cluster) ?? 0];
     return html("div.fleet",
       html("span", cluster),
-      html("span.quiet", html("b", total ? percent(actual) : "–"), ` of ${percent(goal)} intended`),
+      html("span.quiet", html("b", total ? percent(actual) : "–"), ` actual · ${percent(goal)} intended`),
       svg("svg", { class: "bar tall", "aria-hidden": "true" },
         svg("rect", { class: "info", height: "100%", width: `${actual * 100}%` }),
         svg("line", { class: "goal", x1: `${goal * 100}%`, x2: `${goal * 100}%`, y1: "-25%", y2: "125%" })));
