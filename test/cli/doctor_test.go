@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"fmt"
 	"net/http/httptest"
+	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
@@ -225,7 +226,7 @@ webhooks:
   - {name: validations.agones.dev, sideEffects: None, admissionReviewVersions: [v1], clientConfig: {service: {namespace: agones-system, name: gone}}}
 `
 
-func TestDoctorBeforeBilletAndBesideAgones(t *testing.T) {
+func TestDoctorThroughAMigration(t *testing.T) {
 	t.Parallel()
 	cluster := sandboxtest.OwnCluster(t, sandbox.ClusterOptions{Manifest: []byte{}})
 	sh := offline(t).with("KUBECONFIG=" + cluster.Kubeconfig)
@@ -247,6 +248,17 @@ func TestDoctorBeforeBilletAndBesideAgones(t *testing.T) {
 	sh.until(3, "doctor", "ok Resources: 5 definitions, which are Agones's", "SKIPPED Policies: Agones's policies have no status")
 	sh.exits(3, "status").says("Beside Agones")
 	sh.ok("drain us").says("2 -> 0")
+
+	t.Log("The chart, as it is, gives everything that doctor asks for")
+	helm, err := exec.Command("../../hack/tool", "helm").Output()
+	require.NoError(t, err)
+	chart, err := exec.Command(strings.TrimSpace(string(helm)), "template", "billet", "../../charts/billet", "--no-hooks", "-n", "billet-system", "--set", "clusterName=eu", "--set", "tls.mount=true", "--set", "tls.secret=mounted").Output()
+	require.NoError(t, err)
+	sh.ok("trust init")
+	sh.ok("trust region eu=localhost --context sandbox --secret mounted --install")
+	require.NoError(t, cluster.Apply(t.Context(), chart))
+	seed(t, cluster, "default", "game", agonesv1.StateReady, heldBy())
+	sh.until(3, "doctor", "ok Resources:", "ok Permissions: 1 game namespace", "ok Identity: eu", "billet-allocator has 0 of", "billet-controller has 0 of").omits("Agones's")
 
 	require.NoError(t, cluster.Apply(t.Context(), []byte(leftovers)))
 	sh.until(3, "doctor", "kubectl delete apiservice v1.allocation.agones.dev", "kubectl delete validatingwebhookconfiguration/agones-validation-webhook")

@@ -51,11 +51,15 @@ func (e *exam) allocator() kube.Component {
 	return append(components.Running(kube.Allocator), kube.Component{})[0]
 }
 
-// identity reads the Secret that the allocator names or mounts.
 func (e *exam) identity(ctx context.Context) (*certs.Material, error) {
 	if e.Identity != nil {
 		return e.Identity, nil
 	}
+	return e.readSecret(ctx, client.ObjectKey{Namespace: e.System, Name: e.identitySecret()})
+}
+
+// identitySecret is the Secret that the allocator names or mounts.
+func (e *exam) identitySecret() string {
 	allocator := e.allocator()
 	name := cmp.Or(allocator.Flag("tls-secret"), kube.IdentitySecret)
 	for _, mount := range allocator.Container.VolumeMounts {
@@ -65,7 +69,7 @@ func (e *exam) identity(ctx context.Context) (*certs.Material, error) {
 			}
 		}
 	}
-	return e.readSecret(ctx, client.ObjectKey{Namespace: e.System, Name: name})
+	return name
 }
 
 func (e *exam) checkIdentity(ctx context.Context, c *Check) error {
@@ -75,7 +79,8 @@ func (e *exam) checkIdentity(ctx context.Context, c *Check) error {
 		return nil
 	}
 	name := cmp.Or(allocator.Flag("cluster-name"), "NAME")
-	issue := fmt.Sprintf("run `billet trust region %s=ENDPOINT --install --context %s`", display.Word(name), display.Word(e.cluster.Context))
+	issue := fmt.Sprintf("run `billet trust region %s=ENDPOINT --install --context %s -n %s --secret %s`",
+		display.Word(name), display.Word(e.cluster.Context), e.System, display.Word(e.identitySecret()))
 	material, err := e.identity(ctx)
 	if errors.As(err, new(unusable)) {
 		c.find(Problem, issue+"; if the identity is kept in files, pass --tls-dir", "the allocator has no identity: %v", err)
@@ -86,8 +91,8 @@ func (e *exam) checkIdentity(ctx context.Context, c *Check) error {
 	own := material.Certificate.Leaf
 	c.Examined = fmt.Sprintf("%s, until %s", own.Subject.CommonName, own.NotAfter.Format(time.DateOnly))
 	e.checkDates(c, "the allocator's certificate", own, renewCure)
-	if !certs.Region.In(own) {
-		c.find(Warning, issue, "the allocator's certificate lacks OU=region, so by default other regions keep no keys for it and take nothing back")
+	if certs.Matchmaker.In(own) {
+		c.find(Problem, "delete that Secret, and "+issue, "the allocator's identity is a matchmaker's, which cannot serve or act as a region")
 	}
 	// While a CA is being replaced, only the one that lasts longest matters.
 	if len(material.Roots) > 0 {

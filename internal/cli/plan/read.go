@@ -148,14 +148,28 @@ func requote(quoted []byte) []byte {
 	return strconv.AppendQuote(nil, text)
 }
 
+// slips are what pasting leaves in a file. The parser notices them late, and does not name them.
+var slips = []struct {
+	pattern *regexp.Regexp
+	cure    string
+}{
+	{regexp.MustCompile("(?m)^```"), "a Markdown fence; remove it"},
+	{regexp.MustCompile(`(?m)^[^#\n]*\x{a0}`), "a no-break space; type a plain one"},
+	{regexp.MustCompile(`(?m)^[ \t]*(//|/\*)`), "a comment that JSON and YAML lack; remove it"},
+	{regexp.MustCompile(`(?m)^ *\t+ *[\w-]`), "a tab; indent with spaces, not tabs"},
+}
+
 func syntaxError(path string, text []byte, err error) error {
 	cause, line := err.Error(), "1"
 	if match := syntaxLine.FindStringSubmatch(cause); match != nil {
 		cause, line = cause[len(match[0]):], cmp.Or(match[1], line)
 	}
-	cure := "check the indentation, quotes and brackets from there on"
-	if bytes.Contains(text, []byte("\n\t")) && !bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) {
-		cure = "indent with spaces, not tabs"
+	cure := "check the indentation, quotes and brackets around there"
+	for _, slip := range slips {
+		if at := slip.pattern.FindIndex(text); at != nil {
+			cure = fmt.Sprintf("line %d has %s", 1+bytes.Count(text[:at[0]], []byte("\n")), slip.cure)
+			break
+		}
 	}
 	return fmt.Errorf("%s:%s: not YAML or JSON: %s; %s", path, line, cause, cure)
 }
