@@ -66,7 +66,7 @@ func TestEachPolicySaysWhy(t *testing.T) {
 		"untrusted":   {"UntrustedCertificate", "add that cluster's CA"},
 		"misnamed":    {"WrongHostName", "reissue"},
 		"expired":     {"ExpiredCertificate", "renew"},
-		"unreachable": {"Unreachable", "network path"},
+		"unreachable": {"Unreachable", "connection refused; check that its allocator runs"},
 		"drained":     {"Drained", "raise the weight"},
 		"us-again":    {"DuplicateClusterName", "its own name"},
 	} {

@@ -92,7 +92,18 @@ func (h *handshakes) diagnose(err error) Fault {
 	case strings.Contains(cause, "remote error: tls:") || status.Code(err) == codes.Unauthenticated:
 		return Fault{Rejected, "it refuses our client certificate: " + cause, "add our CA to that cluster's client CAs"}
 	}
-	return Fault{Unreachable, cause, "check that its allocator runs, and the network path to it"}
+	return Fault{Unreachable, plainly(cause), "check that its allocator runs, and the network path to it"}
+}
+
+// plainly takes gRPC's wrapping off the cause of a failed connection.
+func plainly(cause string) string {
+	if strings.Contains(cause, "deadline exceeded") || strings.Contains(cause, "i/o timeout") {
+		return "it does not answer a new connection"
+	}
+	if _, inner, wrapped := strings.Cut(cause, "Error while dialing: "); wrapped {
+		return strings.TrimSuffix(inner, `"`)
+	}
+	return cause
 }
 
 // lostAlert reports whether err could be a TLS refusal whose alert was overtaken by the connection's end.
