@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -59,10 +58,9 @@ type Step struct {
 	// Room is about how many servers match. It is 1 for an open cluster that does not say.
 	Room int
 
-	priority int32
 	weight   int64
-	draw     float64
 	distance distance
+	priority int32
 	// band is shared by neighbouring steps whose distances count as equal.
 	band int32
 }
@@ -118,12 +116,8 @@ func (t *Table) Plan(request Request, seen []Observation) Plan {
 		}
 	}
 	t.keepOnePerCluster(&plan)
-	for i := range plan.Steps {
-		step := &plan.Steps[i]
-		step.draw = draw(request.Seed, t.Policies[step.Index].hash, step.weight)
-	}
 	ruler.band(plan.Steps)
-	sortSteps(plan.Steps)
+	plan.Steps = t.sorted(plan.Steps, request.Seed)
 	return plan
 }
 
@@ -181,37 +175,48 @@ func (t *Table) meanWeight(steps []Step, of Step) int64 {
 	return max(whole+rest/n, 1)
 }
 
-func sortSteps(steps []Step) {
-	slices.SortFunc(steps, func(a, b Step) int {
-		if rank := compareRank(&a, &b); rank != 0 {
-			return rank
+// sorted orders the steps by rank and then by draw. It sorts small keys, since moving and
+// comparing whole steps would take most of a plan's time.
+func (t *Table) sorted(steps []Step, seed uint64) []Step {
+	type key struct {
+		rank uint64
+		draw float64
+		step int
+	}
+	keys := make([]key, len(steps))
+	for i := range steps {
+		step := &steps[i]
+		keys[i] = key{step.rank(), draw(seed, t.Policies[step.Index].hash, step.weight), i}
+	}
+	slices.SortFunc(keys, func(a, b key) int {
+		switch {
+		case a.rank < b.rank, a.rank == b.rank && a.draw < b.draw:
+			return -1
+		case a.rank == b.rank && a.draw == b.draw:
+			return steps[a.step].Index - steps[b.step].Index
 		}
-		if a.draw != b.draw {
-			return cmp.Compare(a.draw, b.draw)
-		}
-		return a.Index - b.Index
+		return 1
 	})
+	ordered := make([]Step, len(steps))
+	for i, k := range keys {
+		ordered[i] = steps[k.step]
+	}
+	return ordered
 }
 
-// compareRank is 0 for steps that only their weights tell apart.
-func compareRank(a, b *Step) int {
-	switch {
-	case a.Outlook != b.Outlook:
-		return int(a.Outlook) - int(b.Outlook)
-	case a.band != b.band:
-		return int(a.band - b.band)
-	}
-	return int(a.priority) - int(b.priority)
+// rank is outlook, then band, then priority. It is equal for steps that only their weights tell apart.
+func (s *Step) rank() uint64 {
+	return uint64(s.Outlook)<<60 | uint64(s.band)<<32 | uint64(int64(s.priority)-math.MinInt32)
 }
 
 // Share is the part of all such requests that would ask the given step first, from 0 to 1.
 func (p Plan) Share(step Step) float64 {
-	if step.Outlook >= Down || compareRank(&step, &p.Steps[0]) != 0 {
+	if step.Outlook >= Down || step.rank() != p.Steps[0].rank() {
 		return 0
 	}
 	var total float64
 	for i := range p.Steps {
-		if compareRank(&step, &p.Steps[i]) == 0 {
+		if step.rank() == p.Steps[i].rank() {
 			total += float64(p.Steps[i].weight)
 		}
 	}
