@@ -115,16 +115,20 @@ func joins(l *lab) {
 		Counters: map[string]*allocation.CounterSelector{"players": {MinAvailable: 1}},
 	}}, join.GetGameServerSelectors()...)
 	join.Counters = map[string]*allocation.CounterAction{"players": {Action: wrapperspb.String("Increment"), Amount: wrapperspb.Int64(1)}}
-	var bare, plain, keyed runs
+	ourClient := home.askingLikeOurClient(join)
+	var bare, plain, keyed, native runs
 	for range l.repeats {
 		plain.add(l.rush(5*l.batch(), home.asking(join, false).Call, home))
 		bare.add(l.rush(l.batch()/2, floor.write))
 		keyed.add(l.rush(5*l.batch(), home.asking(join, true).Call, home))
+		native.add(l.rush(5*l.batch(), ourClient.Call, home))
 	}
 	l.report.add(allocating, row{"64 callers joining a shared server", "/s", plain.rates, bare.rates, atLeast(10)})
 	l.report.add(allocating, row{"The same, with keys", "/s", keyed.rates, bare.rates, atLeast(10)})
+	l.report.add(allocating, row{"The same, with keys, on gRPC's own transport", "/s", native.rates, bare.rates, atLeast(10)})
 	l.reportCPU("Join", plain)
 	l.reportCPU("Join, with a key", keyed)
+	l.reportCPU("Join, with a key, on gRPC's own transport", native)
 }
 
 // overload offers twice the peak rate for as long as the servers last.

@@ -104,9 +104,16 @@ func (a *allocator) asking(request *allocation.AllocationRequest, keyed bool) be
 	return bench.Target{Conns: []*grpc.ClientConn{a.conn}, Request: request, Keyed: keyed}
 }
 
+// askingLikeOurClient sends keys and promises to speak only gRPC, as package client does. A stock
+// client does not promise that, so on a port shared with REST it is served through net/http.
+func (a *allocator) askingLikeOurClient(request *allocation.AllocationRequest) bench.Target {
+	return bench.Target{Conns: []*grpc.ClientConn{a.lab.dial(a.addr, "h2", certs.OnlyGRPC)}, Request: request, Keyed: true}
+}
+
 // dial connects as a matchmaker until the group ends.
-func (l *lab) dial(addr string) *grpc.ClientConn {
+func (l *lab) dial(addr string, protocols ...string) *grpc.ClientConn {
 	identity := must(sandbox.LoadTLS(l.identity("matchmaker", certs.Matchmaker)))
+	identity.NextProtos = protocols
 	conn := must(grpc.NewClient("passthrough:///"+addr, grpc.WithTransportCredentials(credentials.NewTLS(identity))))
 	l.atEnd(func() { _ = conn.Close() })
 	check(bench.Target{Conns: []*grpc.ClientConn{conn}}.Connect(l.ctx))

@@ -72,17 +72,19 @@ func (l *lab) startEntryAlone(regions, fleets int) *allocator {
 }
 
 func entryAlone(l *lab) {
-	for _, regions := range []int{1, 10, 50, 200} {
+	for _, regions := range []int{10, 50, 200} {
 		entry := l.startEntryAlone(regions, 3)
-		var plain, keyed runs
+		ourClient := entry.askingLikeOurClient(request(entry.namespace, true))
+		var plain, keyed, native runs
 		for range l.fewRepeats() {
-			plain.add(l.rush(4*l.batch(), entry.asking(request(entry.namespace, true), false).Call, entry))
-			keyed.add(l.rush(4*l.batch(), entry.asking(request(entry.namespace, true), true).Call, entry))
+			plain.add(l.rush(3*l.batch(), entry.asking(request(entry.namespace, true), false).Call, entry))
+			keyed.add(l.rush(3*l.batch(), entry.asking(request(entry.namespace, true), true).Call, entry))
+			native.add(l.rush(3*l.batch(), ourClient.Call, entry))
 		}
 		const rest = 2 * time.Second
 		idle := cpuSince(entry.PID())
 		time.Sleep(rest)
-		l.report.addCells(entryPoint, fmt.Sprint(regions), perCore(plain).In(""), perCore(keyed).In(""),
+		l.report.addCells(entryPoint, fmt.Sprint(regions), perCore(plain).In(""), perCore(keyed).In(""), perCore(native).In(""),
 			gauge.Number(idle().Seconds()/rest.Seconds()), series{must(gauge.PeakResident.MB(entry.PID()))}.In("MB"))
 		entry.Kill()
 	}
