@@ -181,10 +181,13 @@ func (c *call) search(ctx context.Context) *win {
 
 // askInOrder asks each cluster of the plan that has not yet given its last word.
 func (c *call) askInOrder(ctx context.Context, table *routes.Table, plan policy.Plan) *win {
-	steps := slices.DeleteFunc(slices.Clone(plan.Steps), func(step policy.Step) bool {
-		v := c.verdicts[table.Routes[step.Index].Cluster]
-		return v.reached && !v.again
-	})
+	steps := plan.Steps
+	if len(c.verdicts) > 0 {
+		steps = slices.DeleteFunc(slices.Clone(steps), func(step policy.Step) bool {
+			v := c.verdicts[table.Routes[step.Index].Cluster]
+			return v.reached && !v.again
+		})
+	}
 	var checks *survey
 	defer func() { checks.stop() }()
 	for i, step := range steps {

@@ -98,7 +98,7 @@ func (l *lab) theFloor() *writer {
 	for range l.fewRepeats() {
 		for i := range ways {
 			w.way = ways[i]
-			runs[i].add(l.rush(l.batch()/3, w.write))
+			runs[i].add(l.rush(l.batch()/2, w.write))
 		}
 	}
 	fastest := 0

@@ -23,6 +23,7 @@ func (l *lab) batch() int { return min(1000, l.servers) }
 // each runs numbered jobs, many at a time. All must succeed.
 func (l *lab) each(count int, job bench.Call) bench.Result {
 	result := bench.Load{Callers: crowd, Count: count, Duration: patience, Timeout: patience}.Run(l.ctx, job)
+	check(l.ctx.Err())
 	if len(result.Latencies) != count {
 		check(fmt.Errorf("%d of %d requests succeeded: %v", len(result.Latencies), count, result.Failures))
 	}

@@ -58,6 +58,7 @@ func (l *Link) dial() (*grpc.ClientConn, error) {
 		}),
 		grpc.WithIdleTimeout(0),
 		grpc.WithDisableRetry(),
+		grpc.WithReadBufferSize(0), // TLS has a buffer already, and there can be hundreds of links
 		// Fixed windows also stop gRPC's own pings, which Agones limits to one a minute.
 		grpc.WithStaticStreamWindowSize(flowWindow),
 		grpc.WithStaticConnWindowSize(flowWindow),
