@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"time"
+	"unicode"
 
 	"google.golang.org/grpc"
 	grpcbackoff "google.golang.org/grpc/backoff"
@@ -66,7 +67,7 @@ func parseEndpoint(endpoint string) (string, error) {
 		host, port = strings.Trim(text, "[]"), "443"
 	}
 	number, err := strconv.ParseUint(port, 10, 16)
-	if err != nil || number == 0 || host == "" || strings.ContainsAny(host, "/, ") || strings.Contains(host, ":") && net.ParseIP(host) == nil {
+	if err != nil || number == 0 || host == "" || strings.ContainsAny(host, "/,[]") || strings.ContainsFunc(host, unicode.IsSpace) || strings.Contains(host, ":") && net.ParseIP(host) == nil {
 		return "", fmt.Errorf("endpoint %q is not a host and port, such as eu.example.com:443", endpoint)
 	}
 	return net.JoinHostPort(host, port), nil

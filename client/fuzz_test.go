@@ -7,7 +7,7 @@ import (
 )
 
 func FuzzParseEndpoint(f *testing.F) {
-	for _, seed := range []string{" EU.example.com", "[::1]:8443", "::1", "https://eu/", "eu:0", "eu,us"} {
+	for _, seed := range []string{" EU.example.com", "[::1]:8443", "::1", "https://eu/", "eu:0", "eu,us", "0[0", "[\teu]"} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

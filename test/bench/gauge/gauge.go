@@ -22,11 +22,11 @@ func CPU(pids ...int) (total time.Duration, err error) {
 			return 0, err
 		}
 		afterName := strings.Fields(string(stat)[strings.LastIndexByte(string(stat), ')')+1:])
-		var user, system time.Duration
+		var user, system int64
 		if _, err := fmt.Sscan(afterName[11]+" "+afterName[12], &user, &system); err != nil {
 			return 0, err
 		}
-		total += (user + system) * tick
+		total += time.Duration(user+system) * tick
 	}
 	return total, nil
 }
