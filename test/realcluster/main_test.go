@@ -164,7 +164,7 @@ func federate(t *testing.T) {
 
 func (r region) describe(t testing.TB) {
 	output, _ := r.try(`set +e; kubectl get pods,fleets,gameservers,gsap -A -o wide
-		kubectl get events -A --field-selector type=Warning | tail -n 20
+		kubectl get events -A --field-selector type=Warning,reason!=MissingClusterDNS | tail -n 20
 		kubectl logs -n billet-system -l app.kubernetes.io/name=billet --prefix --tail 15`)
 	t.Logf("%s:\n%s", r, output)
 }
@@ -179,6 +179,13 @@ func addNode(t *testing.T, node, cluster region, maxPods int) {
 		}
 	})
 	eu.run(t, "MAX_PODS=%d cluster.sh up %s %s; cluster.sh load %[2]s $STATE/images/*.tar", maxPods, node, cluster)
+	node.tagNextVersion(t) // its cluster may have been upgraded
+}
+
+// tagNextVersion gives a node the images that the manual upgrades to. They are the same build under a new name.
+func (r region) tagNextVersion(t testing.TB) {
+	t.Helper()
+	eu.run(t, "for image in billet billet-sidecar; do cluster.sh tag %s localhost/$image:0.1.0 localhost/$image:0.2.0; done", r)
 }
 
 // bounded ends with the test, or after a time that no healthy step takes.

@@ -22,7 +22,7 @@ func TestUpgradeUnderLoad(t *testing.T) {
 	const images = `kubectl get pods -n billet-system -l app.kubernetes.io/component -o jsonpath='{range .items[*]}{.spec.containers[0].image}{"\n"}{end}' | sort -u`
 	for _, r := range []region{eu, us} {
 		require.Equal(t, "localhost/billet:0.1.0", r.run(t, "%s", images))
-		r.run(t, "for image in billet billet-sidecar; do cluster.sh tag %s localhost/$image:0.1.0 localhost/$image:0.2.0; done", r)
+		r.tagNextVersion(t)
 		shell := r.shell()
 		shell.Examples = strings.NewReplacer("--kube-context eu", "--kube-context "+string(r))
 		shell.Follow(t, "install.md", "upgrade")

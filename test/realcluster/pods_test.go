@@ -64,5 +64,5 @@ func TestOutOfPods(t *testing.T) {
 	games.allocate(t, eu).say(t, "hello")
 	us.await(t, "Running Running", "kubectl get pods --field-selector spec.nodeName=%s -o jsonpath={.items[*].status.phase}", small)
 
-	us.run(t, "kubectl delete fleet crowded --cascade foreground --timeout 2m")
+	us.run(t, "kubectl delete fleet crowded --cascade=foreground --timeout 2m")
 }

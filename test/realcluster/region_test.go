@@ -66,7 +66,7 @@ func TestThirdRegion(t *testing.T) {
 		// Every node has its ports taken, which is where a rollout can wait for ever.
 		reconfigure(t, "--set logLevel=warn")
 
-		asia.run(t, "kubectl delete fleet hosted --cascade foreground --timeout 2m; kubectl cordon %s", second)
+		asia.run(t, "kubectl delete fleet hosted --cascade=foreground --timeout 2m; kubectl cordon %s", second)
 		reconfigure(t, "--set pod.hostNetwork=false")
 	})
 
