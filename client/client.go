@@ -34,8 +34,8 @@ type Options struct {
 	// Patience is how long an entry region may give no sign of life before a call moves on.
 	// One that is alive may take longer. Unset, it is a second; a short deadline cuts it.
 	Patience time.Duration
-	// Log hears of entry regions set aside and back, and of new certificates. It is slog.Default() if nil.
-	Log *slog.Logger
+	// Logger hears of entry regions set aside and back, and of new certificates. It is slog.Default() if nil.
+	Logger *slog.Logger
 }
 
 // Client is safe for concurrent use. Keep one for the life of the process.
@@ -56,7 +56,7 @@ func New(options Options) (*Client, error) {
 	if options.TLSDir == "" {
 		return nil, errors.New("no identity: set TLSDir to a directory with tls.crt, tls.key and ca.crt")
 	}
-	log := cmp.Or(options.Log, slog.Default())
+	log := cmp.Or(options.Logger, slog.Default())
 	c := &Client{patience: cmp.Or(max(options.Patience, 0), time.Second)}
 	c.life, c.stop = context.WithCancel(context.Background())
 	identity, err := certs.WatchDir(c.life, options.TLSDir, log)

@@ -54,7 +54,7 @@ func issue(t *testing.T, ca *certs.Authority, name string, role certs.Role) cert
 }
 
 func (f *federation) client(options client.Options, regions ...*region) *client.Client {
-	options.TLSDir, options.Log = f.dir, slog.New(slog.DiscardHandler)
+	options.TLSDir, options.Logger = f.dir, slog.New(slog.DiscardHandler)
 	for _, r := range regions {
 		options.Endpoints = append(options.Endpoints, r.Addr().String())
 	}

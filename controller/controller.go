@@ -49,12 +49,12 @@ func New(config *rest.Config, options Options) (*Controller, error) {
 	if err := options.check(); err != nil {
 		return nil, err
 	}
-	options.Log = cmp.Or(options.Log, slog.Default())
+	options.Logger = cmp.Or(options.Logger, slog.Default())
 	election, err := leader.New(config, leader.Options{
 		Namespace:        options.Namespace,
 		AgonesNamespaces: slices.Compact([]string{options.Namespace, cmp.Or(options.AgonesNamespace, options.Namespace)}),
 		LeaseDuration:    options.LeaseDuration,
-		Log:              options.Log,
+		Log:              options.Logger,
 	})
 	if err != nil {
 		return nil, err
@@ -84,7 +84,7 @@ func (c *Controller) lead(ctx context.Context) error {
 		return fmt.Errorf("%w; install the resources with: billet crds | kubectl apply --server-side -f -", err)
 	}
 	// The API server may have been away just then. The term ends, so a standby can try too.
-	c.options.Log.Error("could not start the reconcilers; trying again", "error", err)
+	c.options.Logger.Error("could not start the reconcilers; trying again", "error", err)
 	select {
 	case <-time.After(time.Second):
 	case <-ctx.Done():
@@ -101,14 +101,14 @@ func (c *Controller) newManager() (manager.Manager, error) {
 		Scheme: scheme,
 		Cache:  cacheOptions(c.options.Namespaces),
 		// The library's progress notes become debug lines. Its errors stay errors.
-		Logger:     logr.FromSlogHandler(c.options.Log.Handler()).V(4),
+		Logger:     logr.FromSlogHandler(c.options.Logger.Handler()).V(4),
 		Metrics:    metricsserver.Options{BindAddress: "0"},
 		Controller: config.Controller{SkipNameValidation: new(true), UsePriorityQueue: new(false)},
 	})
 }
 
 func (c *Controller) addReconcilers(mgr manager.Manager) error {
-	o, env := c.options, kube.NewEnv(mgr, c.options.Log)
+	o, env := c.options, kube.NewEnv(mgr, c.options.Logger)
 	servers, err := roster.New(mgr)
 	if err != nil {
 		return err

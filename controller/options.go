@@ -40,8 +40,8 @@ type Options struct {
 	// LeaseDuration is how long a standby waits for a leader that has gone silent. It is a whole number of seconds.
 	LeaseDuration time.Duration
 
-	// Log is slog's default when nil.
-	Log *slog.Logger
+	// Logger is slog's default when nil.
+	Logger *slog.Logger
 }
 
 // Sidecar describes the SDK server that is added to each game's Pod.

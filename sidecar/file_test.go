@@ -70,7 +70,7 @@ func TestASavedFileIsReadAgain(t *testing.T) {
 		}
 	}
 	path := newFile(t, manifest+"  hostName: here\n")
-	d := newDesk(t, sidecar.Options{File: path, Log: slog.New(slog.NewTextHandler(log, nil))})
+	d := newDesk(t, sidecar.Options{File: path, Logger: slog.New(slog.NewTextHandler(log, nil))})
 	assert.Condition(t, logged("hostName"))
 	awaitName := func(name string) {
 		require.Eventually(t, func() bool { return strings.Contains(d.server(), `"name":"`+name+`"`) }, time.Minute, 10*time.Millisecond)

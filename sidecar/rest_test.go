@@ -29,8 +29,8 @@ type desk struct {
 
 func openDesk(t *testing.T, options sidecar.Options) (desk, error) {
 	options.GRPCAddr, options.HTTPAddr = "127.0.0.1:0", "127.0.0.1:0"
-	if options.Log == nil {
-		options.Log = slog.New(slog.DiscardHandler)
+	if options.Logger == nil {
+		options.Logger = slog.New(slog.DiscardHandler)
 	}
 	running, err := sidecar.Start(t.Context(), options)
 	if err != nil {

@@ -44,8 +44,8 @@ type Options struct {
 	OutliveGame bool
 	// OnCall, if set, is given the lower-case name of each call. It must not block.
 	OnCall func(name string)
-	// Log is slog.Default() if nil.
-	Log *slog.Logger
+	// Logger is slog.Default() if nil.
+	Logger *slog.Logger
 }
 
 // Sidecar is a running SDK server.
@@ -61,7 +61,7 @@ type Sidecar struct {
 // Start returns once the game can call, which in a cluster is after the API server has answered.
 // The sidecar then runs until ctx ends.
 func Start(ctx context.Context, options Options) (*Sidecar, error) {
-	options.Log = cmp.Or(options.Log, slog.Default())
+	options.Logger = cmp.Or(options.Logger, slog.Default())
 	if options.OnCall == nil {
 		options.OnCall = func(string) {}
 	}
@@ -72,7 +72,7 @@ func Start(ctx context.Context, options Options) (*Sidecar, error) {
 		s.tasks.Wait()
 		return nil, err
 	}
-	options.Log.Info("serving the SDK", "grpc", s.grpcAddr, "http", s.httpAddr, "probes", s.probeAddr)
+	options.Logger.Info("serving the SDK", "grpc", s.grpcAddr, "http", s.httpAddr, "probes", s.probeAddr)
 	return s, nil
 }
 
@@ -135,7 +135,7 @@ func (s *Sidecar) start(ctx context.Context, options Options) (err error) {
 
 func (s *Sidecar) open(ctx context.Context, options Options) (*keeper.Keeper, error) {
 	if options.Config == nil {
-		return s.openLocal(options.File, options.Log)
+		return s.openLocal(options.File, options.Logger)
 	}
 	if options.Namespace == "" || options.Name == "" {
 		return nil, errors.New("a GameServer's namespace and name are required in a cluster")
@@ -144,13 +144,13 @@ func (s *Sidecar) open(ctx context.Context, options Options) (*keeper.Keeper, er
 	if err != nil {
 		return nil, fmt.Errorf("setting up the API server's client: %w", err)
 	}
-	return keeper.Connect(ctx, api, cmp.Or(options.WriteInterval, 500*time.Millisecond), options.Log)
+	return keeper.Connect(ctx, api, cmp.Or(options.WriteInterval, 500*time.Millisecond), options.Logger)
 }
 
 // finish stores what is pending: a game often calls Shutdown and exits in the same instant.
 func (s *Sidecar) finish(k *keeper.Keeper, options Options) error {
 	if options.OutliveGame {
-		options.Log.Info("asked to stop; serving until the game calls Shutdown")
+		options.Logger.Info("asked to stop; serving until the game calls Shutdown")
 		if err := k.AwaitShutdown(s.life); err != nil {
 			return err
 		}

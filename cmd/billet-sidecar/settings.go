@@ -98,7 +98,7 @@ func (s *settings) options() (sidecar.Options, error) {
 	}
 	options := sidecar.Options{
 		GRPCAddr: hostPort(s.address, s.grpcPort), HTTPAddr: hostPort(s.address, s.httpPort),
-		File: s.file, WriteInterval: s.writeInterval, Log: log,
+		File: s.file, WriteInterval: s.writeInterval, Logger: log,
 	}
 	if s.local {
 		return options, nil
@@ -113,7 +113,7 @@ func (s *settings) options() (sidecar.Options, error) {
 	options.Config.UserAgent = "billet-sidecar/" + version.String()
 	ownNamespace, _, _ := kubeconfig.Namespace() // the same files have just loaded
 	options.Name, options.Namespace = s.name, cmp.Or(s.namespace, ownNamespace)
-	options.Log = log.With("gameserver", options.Namespace+"/"+options.Name)
+	options.Logger = log.With("gameserver", options.Namespace+"/"+options.Name)
 	options.OutliveGame = s.graceful && !gates["sidecarcontainers"]
 	if s.healthPort != 0 {
 		options.ProbeAddr = hostPort(s.healthAddress, s.healthPort)

@@ -54,7 +54,7 @@ func (f *controllerFlags) register(flags *pflag.FlagSet) {
 
 func (f *controllerFlags) resolve(p process) (controller.Options, error) {
 	options := f.options
-	options.Namespace, options.Log = p.namespace, p.log
+	options.Namespace, options.Logger = p.namespace, p.log
 	options.Namespaces = nil
 	for _, namespace := range f.options.Namespaces {
 		options.Namespaces = append(options.Namespaces, strings.TrimSpace(namespace))

@@ -71,7 +71,7 @@ func (w *world) start() *replica {
 		})
 	})
 	options := w.options
-	options.Log = slog.New(slog.NewTextHandler(&w.log, nil))
+	options.Logger = slog.New(slog.NewTextHandler(&w.log, nil))
 	var err error
 	r.Controller, err = controller.New(config, options)
 	require.NoError(w, err)

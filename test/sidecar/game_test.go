@@ -51,7 +51,7 @@ func newGame(t *testing.T, edits ...func(*agonesv1.GameServer)) *game {
 	running, err := sidecar.Start(ctx, sidecar.Options{
 		Config: &rest.Config{Host: l.server.URL}, Namespace: r.Namespace, Name: rig.Name,
 		GRPCAddr: "127.0.0.1:0", HTTPAddr: "127.0.0.1:0", ProbeAddr: "127.0.0.1:0",
-		WriteInterval: 100 * time.Millisecond, Log: slog.New(slog.NewTextHandler(t.Output(), nil)),
+		WriteInterval: 100 * time.Millisecond, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
 	})
 	require.NoError(t, err)
 	t.Cleanup(func() {
