@@ -6,11 +6,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/billet-project/billet/api/allocation"
+	"github.com/billet-project/billet/api/claim"
 	"github.com/billet-project/billet/gateway/internal/field"
 	"github.com/billet-project/billet/internal/spelling"
 )
-
-const reservedPrefix = "billet.dev/"
 
 var counterActions = []string{"Increment", "Decrement"}
 
@@ -90,8 +89,8 @@ func (c *checker) foldMetadata(at field.Path, r *allocation.AllocationRequest) {
 }
 
 func (c *checker) writableKey(at field.Path, key string) {
-	if strings.HasPrefix(key, reservedPrefix) {
-		c.fail(at, "keys under %s are Billet's own; choose another prefix", reservedPrefix)
+	if strings.HasPrefix(key, claim.Prefix) {
+		c.fail(at, "keys under %s are Billet's own; choose another prefix", claim.Prefix)
 	}
 	c.labelKey(at, key)
 }

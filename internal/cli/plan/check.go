@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
+	"github.com/billet-project/billet/api/claim"
 	multiclusterv1 "github.com/billet-project/billet/api/multicluster/v1"
 	"github.com/billet-project/billet/internal/certs"
 	"github.com/billet-project/billet/internal/cli/drain"
@@ -43,7 +44,7 @@ func (f *Files) readPolicy(d *decoder, node *yaml.Node) {
 	}
 	f.Policies, f.places[key] = append(f.Policies, p), place
 	for _, name := range slices.Sorted(maps.Keys(p.Annotations)) {
-		if strings.HasPrefix(strings.ToLower(name), "billet.dev/") && name != multiclusterv1.TimeoutAnnotation && name != drain.WeightAnnotation {
+		if strings.HasPrefix(strings.ToLower(name), claim.Prefix) && name != multiclusterv1.TimeoutAnnotation && name != drain.WeightAnnotation {
 			f.warnf("%s: annotation %s means nothing to Billet; did you mean %s?", place, name, multiclusterv1.TimeoutAnnotation)
 		}
 	}
