@@ -74,7 +74,6 @@ linters:
           files: ["${base-path}/gateway/**", "!$test"]
           allow:
             - github.com/billet-project/billet/api
-            - github.com/billet-project/billet/federation
             - github.com/billet-project/billet/gateway
             - github.com/billet-project/billet/internal/certs
             - github.com/billet-project/billet/internal/telemetry
