@@ -159,24 +159,33 @@ func (f *Federation) assemble() error {
 // Run keeps the Federation current until ctx ends. Stop the servers that call it first.
 func (f *Federation) Run(ctx context.Context) error {
 	tasks, ctx := errgroup.WithContext(ctx)
-	start := func(task func(context.Context)) { tasks.Go(func() error { task(ctx); return nil }) }
-	tasks.Go(func() error { return f.pool.Run(ctx) })
+	// What serves requests must outlast the calls that other replicas have forwarded.
+	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
+	start := func(task func(context.Context)) { tasks.Go(func() error { task(serving); return nil }) }
+	tasks.Go(func() error { return f.pool.Run(serving) })
 	start(f.directory.Run)
 	start(f.waiters.Run)
-	if closed(ctx, f.pool.Synced()) && closed(ctx, f.directory.Loaded()) {
+	tasks.Go(func() error {
+		defer stopServing()
+		if !await(ctx, f.pool.Synced()) || !await(ctx, f.directory.Loaded()) {
+			return nil
+		}
 		// A replica joins, and so takes on namespaces, only once it knows what the others know.
 		tables, _ := f.directory.Tables()
 		for _, table := range tables {
 			settle(ctx, table)
 		}
-		tasks.Go(func() error { return f.group.Run(ctx) })
 		start(f.ledger.Run)
 		tasks.Go(func() error { return f.reportGauges(ctx) })
-		if closed(ctx, f.group.Joined()) {
-			close(f.ready)
-			start(f.writeStatuses)
-		}
-	}
+		tasks.Go(func() error {
+			if await(ctx, f.group.Joined()) {
+				close(f.ready)
+				f.writeStatuses(ctx)
+			}
+			return nil
+		})
+		return f.group.Run(ctx)
+	})
 	return tasks.Wait()
 }
 
@@ -214,8 +223,8 @@ func settle(ctx context.Context, table *routes.Table) {
 	}
 }
 
-// closed waits for c, and reports whether it closed before ctx ended.
-func closed(ctx context.Context, c <-chan struct{}) bool {
+// await waits for c, and reports whether it closed before ctx ended.
+func await(ctx context.Context, c <-chan struct{}) bool {
 	select {
 	case <-c:
 		return true

@@ -28,10 +28,8 @@ func (f *Federation) holders(key claim.ID, all []routes.Route) []holder {
 	recent, isRecent := f.keys.recall(key)
 	for i := range all {
 		route := &all[i]
-		for _, door := range route.Doors {
-			if holding := door.Holding(route.Namespace, key); holding != nil {
-				found = append(found, holder{route, claim.IDFrom(holding.GetAttempt()), holding.GetSentAt()})
-			}
+		if holding := route.Holding(key); holding != nil {
+			found = append(found, holder{route, claim.IDFrom(holding.GetAttempt()), holding.GetSentAt()})
 		}
 		if isRecent && recent.place == place(route) {
 			found = append(found, holder{route, recent.attempt, recent.sentAt})
@@ -66,6 +64,7 @@ func (c *call) replay(ctx context.Context, table *routes.Table) (won *win, held 
 		c.metrics.splitKeys.Add(ctx, 1)
 	}
 	for _, h := range holders {
+		delete(c.verdicts, h.route.Cluster) // an earlier "full" says nothing about the key
 		if won = c.ask(ctx, h.route, replayOnly, false); c.verdicts[h.route.Cluster].outcome != billetv1.Outcome_FULL {
 			c.keyCluster = h.route.Cluster
 			return won, true
@@ -152,7 +151,7 @@ func (f *Federation) locate(ctx context.Context, namespace string, key claim.ID,
 	for _, route := range to {
 		asked := checks.checks[route]
 		if asked == nil {
-			if door, fault := route.Best(time.Now()); fault != nil && (door == nil || !door.View().Stock) {
+			if _, fault := route.Best(time.Now()); fault != nil && route.MayHoldKeys() {
 				unreachable = keyUnreachable(ctx, route.Cluster, fault.String())
 			}
 			continue

@@ -212,3 +212,32 @@ func TestTakingBackCanBeSwitchedOff(t *testing.T) {
 	eu.awaitCount(agonesv1.StateAllocated, 1)
 	assert.Zero(t, eu.status().GetPendingTakeBacks())
 }
+
+func TestKeysOutlastTheirLink(t *testing.T) {
+	w := newWorld(t)
+	entry, eu := w.region("entry", 1), w.region("eu", 1)
+	secret := entry.secret("client", w.issue(w.ca, "client", "127.0.0.1").Files())
+	path := entry.use(eu, 1, withSecret("client"))
+	entry.use(entry, 2)
+	entry.policy("never-worked", "x", eu.addr, 3, withSecret("absent"))
+	entry.awaitReason("never-worked", "MissingSecret")
+	_, err := entry.api().Lookup(t.Context(), entry.keyRequest("match"))
+	w.failure(err, codes.NotFound, billetv1.Failure_KEY_NOT_FOUND)
+
+	entry.mustAllocate(key("match"))
+	entry.restart() // now only the stream has told of the key
+	entry.awaitReason("eu", "Connected")
+	path.Refuse()
+	before := entry.federation.table(entry.namespace).Routes[0].Doors[0]
+	secret.Data = w.issue(w.ca, "client", "127.0.0.1").Files()
+	require.NoError(t, w.cluster.Client.Update(t.Context(), secret))
+	w.eventually("the link is a new one", func() bool { return entry.federation.table(entry.namespace).Routes[0].Doors[0] != before })
+	_, err = entry.allocate(key("match"))
+	w.failure(err, codes.Unavailable, billetv1.Failure_KEY_UNREACHABLE)
+
+	require.NoError(t, w.cluster.Client.Delete(t.Context(), secret))
+	entry.awaitReason("eu", "MissingSecret")
+	_, err = entry.allocate(key("match"))
+	w.failure(err, codes.Unavailable, billetv1.Failure_KEY_UNREACHABLE)
+	assert.Equal(t, 1, entry.count(agonesv1.StateReady))
+}

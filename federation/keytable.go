@@ -40,7 +40,7 @@ func (t *keyTable) lock(ctx context.Context, key claim.ID) (unlock func(), locke
 	for t.inUse[key] != nil {
 		free := t.inUse[key]
 		t.mu.Unlock()
-		if !closed(ctx, free) {
+		if !await(ctx, free) {
 			return nil, false
 		}
 		t.mu.Lock()

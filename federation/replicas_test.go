@@ -103,3 +103,19 @@ func TestWaitersOutliveTheOwner(t *testing.T) {
 	calls.Wait()
 	require.Equal(t, 3, r.count(agonesv1.StateAllocated))
 }
+
+func TestAStoppingOwnerFinishesTheCallsForwardedToIt(t *testing.T) {
+	r, replicas := newWorld(t).replicated(1)
+	held, release := r.holdWrites()
+	var calls sync.WaitGroup
+	defer calls.Wait()
+	calls.Go(func() {
+		reply, err := replicas[1].api().Allocate(t.Context(), r.request(hereOnly, key("match")))
+		assert.NoError(t, err)
+		assert.Equal(t, []string{"eu allocated"}, story(reply.GetAttempts()))
+	})
+	<-held
+	calls.Go(replicas[0].stop)
+	r.eventually("the owner has left", func() bool { return len(replicas[1].federation.group.Names()) == 2 })
+	release()
+}

@@ -3,6 +3,7 @@ package federation
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -207,7 +208,7 @@ func TestAFailingAPIServerIsSetAsideAndProbedBack(t *testing.T) {
 	entry, eu := w.region("entry", 40), w.region("eu", 5)
 	entry.use(eu, 1)
 	entry.use(entry, 2)
-	eu.refuseWrites()
+	eu.refuseWrites(http.StatusForbidden)
 	w.eventually("requests stop asking it", func() bool { return len(entry.mustAllocate().GetAttempts()) == 1 })
 	assert.GreaterOrEqual(t, eu.claims.Load(), int32(3))
 
@@ -221,7 +222,7 @@ func TestWhenEverythingLooksDownItIsTriedAnyway(t *testing.T) {
 	w := newWorld(t)
 	entry, eu := w.region("entry", 0), w.region("eu", 1)
 	entry.use(eu, 1)
-	eu.refuseWrites()
+	eu.refuseWrites(http.StatusForbidden)
 	const requests = 100
 	for range requests {
 		_, err := entry.allocate()

@@ -22,9 +22,6 @@ const (
 	mostReplyTime = 100 * time.Millisecond
 )
 
-// errHandOver ends a wait so that it can go on at another replica.
-var errHandOver = errors.New("this replica is stopping")
-
 // service is the Federation as billet.v1 callers see it.
 type service struct {
 	billetv1.UnimplementedAllocatorServer
@@ -40,17 +37,10 @@ func (s service) Allocate(ctx context.Context, request *billetv1.AllocateRequest
 	if err := s.admit(ctx, namespace); err != nil {
 		return nil, err
 	}
-	if s.forwarded {
-		reply, err := s.allocate(ctx, request, false)
-		if errors.Is(err, errHandOver) {
-			return nil, refuse(codes.Unavailable, billetv1.Failure_NOT_READY, "%v", err)
-		}
-		return reply, err
-	}
-	began, unknown := time.Now(), false
-	if request.GetKey() == "" && request.GetWait() == nil {
+	if s.forwarded || request.GetKey() == "" && request.GetWait() == nil {
 		return s.allocate(ctx, request, false)
 	}
+	began, unknown := time.Now(), false
 	for {
 		for _, owner := range s.group.Ahead(namespace) {
 			reply, err := billetv1.NewAllocatorClient(owner).Allocate(ctx, request)
@@ -59,6 +49,7 @@ func (s service) Allocate(ctx context.Context, request *billetv1.AllocateRequest
 			case err == nil:
 				return reply, nil
 			case errors.Is(err, link.ErrNotSent), failure.GetReason() == billetv1.Failure_NOT_READY:
+				unknown = unknown || failure.GetMayHaveAllocated()
 			case failure != nil:
 				failure.MayHaveAllocated = failure.GetMayHaveAllocated() || unknown
 				return nil, fail(status.Code(err), failure, status.Convert(err).Message())
@@ -71,9 +62,11 @@ func (s service) Allocate(ctx context.Context, request *billetv1.AllocateRequest
 			request, began = afterWaiting(request, time.Since(began)), time.Now()
 		}
 		reply, err := s.allocate(ctx, request, unknown)
-		if !errors.Is(err, errHandOver) {
+		handedOver := link.FailureOf(err)
+		if handedOver.GetReason() != billetv1.Failure_NOT_READY {
 			return reply, err
 		}
+		unknown = handedOver.GetMayHaveAllocated()
 		request, began = afterWaiting(request, time.Since(began)), time.Now()
 	}
 }
@@ -105,7 +98,7 @@ func (s service) admit(ctx context.Context, namespace string) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, startupWait)
 	defer cancel()
-	closed(ctx, s.ready)
+	await(ctx, s.ready)
 	if err := s.Ready(); err != nil {
 		return refuse(codes.Unavailable, billetv1.Failure_NOT_READY, "the allocator is starting: %v", err)
 	}

@@ -70,7 +70,7 @@ func (s *survey) foundFull(ctx context.Context, c *call, route *routes.Route, ou
 	}
 	asked := s.checks[route]
 	if outlook == policy.LooksFull {
-		closed(ctx, asked.done)
+		await(ctx, asked.done)
 	}
 	if !isClosed(asked.done) || asked.err != nil || asked.reply.GetMatches() || asked.reply.GetHolding() != nil {
 		return false

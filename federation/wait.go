@@ -3,12 +3,14 @@ package federation
 import (
 	"context"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
 
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/api/claim"
 	"github.com/billet-project/billet/federation/internal/queue"
 	"github.com/billet-project/billet/federation/internal/routes"
 	"github.com/billet-project/billet/policy"
@@ -40,8 +42,8 @@ func (c *call) wait(ctx context.Context) *win {
 	}
 	c.inFlight.Add(-1) // the queue has its own limit
 	defer c.inFlight.Add(1)
-	// "Full" goes out of date. This runs after Leave, when the queue no longer reads the verdicts.
-	defer maps.DeleteFunc(c.verdicts, func(_ string, v verdict) bool { return v.outcome == billetv1.Outcome_FULL })
+	// Answers go out of date. This runs after Leave, when the queue no longer reads the verdicts.
+	defer maps.DeleteFunc(c.verdicts, func(_ string, v verdict) bool { return !v.closesDoor() })
 	defer ticket.Leave()
 	for _, route := range table.Routes {
 		if len(route.Endpoints) == 0 {
@@ -55,9 +57,14 @@ func (c *call) wait(ctx context.Context) *win {
 		case <-waiting.Done():
 			return nil
 		case <-draining:
-			if draining = nil; len(c.group.Ahead(c.namespace)) > 0 {
-				c.refusal = errHandOver
+			if draining = nil; len(c.group.Ahead(c.namespace)) == 0 {
+				continue
 			}
+			// Another replica would not know which clusters must not be asked again.
+			if !c.any(verdict.closesDoor) {
+				c.refusal = c.fail(codes.Unavailable, billetv1.Failure_NOT_READY, "this replica is stopping, so another must take over the wait")
+			}
+			return nil
 		case at := <-ticket.Turns():
 			won, faulted := c.takeTurn(ctx, at)
 			if won != nil {
@@ -88,16 +95,27 @@ func (c *call) waitEnd(ctx context.Context, table *routes.Table) time.Time {
 }
 
 // openings lists the clusters that look to have room, but for those that must not be asked again.
+// Any that has failed this call goes last. If the key has come to hold a server, that is the only opening.
 func (c *call) openings() []queue.Opening {
-	var openings []queue.Opening
 	table, plan := c.plan()
-	for _, step := range plan.Steps {
-		route := &table.Routes[step.Index]
-		if step.Outlook == policy.Open && !c.verdicts[route.Cluster].closesDoor() {
-			openings = append(openings, queue.Opening{Place: place(route), Room: step.Room})
+	if c.key != (claim.ID{}) {
+		if holders := c.holders(c.key, table.Routes); len(holders) > 0 {
+			return []queue.Opening{{Place: place(holders[0].route), Room: math.MaxInt}}
 		}
 	}
-	return openings
+	var openings, doubtful []queue.Opening
+	for _, step := range plan.Steps {
+		route := &table.Routes[step.Index]
+		opening := queue.Opening{Place: place(route), Room: step.Room}
+		switch v, asked := c.verdicts[route.Cluster]; {
+		case step.Outlook != policy.Open || v.closesDoor():
+		case asked && v.outcome != billetv1.Outcome_FULL:
+			doubtful = append(doubtful, opening)
+		default:
+			openings = append(openings, opening)
+		}
+	}
+	return append(openings, doubtful...)
 }
 
 func (v verdict) closesDoor() bool {
@@ -112,13 +130,13 @@ func (c *call) takeTurn(ctx context.Context, at queue.Place) (won *win, faulted 
 		return won, true
 	}
 	for i, step := range plan.Steps {
-		if route := &table.Routes[step.Index]; place(route) == at {
+		if route := &table.Routes[step.Index]; place(route) == at && !c.verdicts[route.Cluster].closesDoor() {
 			others := i+1 < len(plan.Steps) && plan.Steps[i+1].Outlook == policy.Open
 			won = c.ask(ctx, route, fresh, others)
 			return won, c.verdicts[route.Cluster].outcome != billetv1.Outcome_FULL
 		}
 	}
-	return nil, false
+	return nil, true // the plan has changed under the turn
 }
 
 func place(route *routes.Route) queue.Place {

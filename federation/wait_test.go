@@ -2,6 +2,7 @@ package federation
 
 import (
 	"context"
+	"net/http"
 	"testing"
 	"time"
 
@@ -27,7 +28,7 @@ type outcome struct {
 func (r *region) queueUp(ctx context.Context, edits ...func(*billetv1.AllocateRequest)) <-chan outcome {
 	done, before := make(chan outcome, 1), r.federation.waiters.Len()
 	go func() {
-		reply, err := r.api().Allocate(ctx, r.request(append(edits, waiting(time.Minute))...))
+		reply, err := r.api().Allocate(ctx, r.request(append([]func(*billetv1.AllocateRequest){waiting(time.Minute)}, edits...)...))
 		done <- outcome{reply, err}
 	}()
 	r.eventually("the request waits", func() bool { return r.federation.waiters.Len() > before })
@@ -101,4 +102,31 @@ func TestTheLineIsBounded(t *testing.T) {
 		require.NoError(t, (<-waiter).err)
 	}
 	assert.Equal(t, 4, eu.count(agonesv1.StateAllocated))
+}
+
+func TestAWaiterGetsPastAClusterThatRefuses(t *testing.T) {
+	w := newWorld(t)
+	entry, eu := w.region("entry", 1), w.region("eu", 1)
+	entry.use(eu, 1)
+	entry.use(entry, 2)
+	eu.refuseWrites(http.StatusTooManyRequests)
+	assert.Equal(t, []string{"eu not done", "entry allocated"}, story(entry.mustAllocate(waiting(time.Minute)).GetAttempts()))
+}
+
+func TestAWaiterWhoseAnswerWasLostGetsItsServer(t *testing.T) {
+	w := newWorld(t)
+	entry, eu := w.region("entry", 0), w.region("eu", 0)
+	path := entry.use(eu, 1)
+	waiter := entry.queueUp(t.Context(), key("match"), waiting(time.Hour))
+	eu.loseNextAnswer(path)
+	eu.seed(1, nil)
+	entry.awaitReason("eu", "Unreachable")
+	require.NoError(t, path.Heal())
+	select {
+	case got := <-waiter:
+		require.NoError(t, got.err)
+		assert.True(t, got.reply.GetReplayed())
+	case <-time.After(time.Minute):
+		t.Fatal("it still waits, though its key holds the last server")
+	}
 }

@@ -185,9 +185,9 @@ func (r *region) holdWrites() (held <-chan struct{}, release func()) {
 	return arrived, release
 }
 
-func (r *region) refuseWrites() {
+func (r *region) refuseWrites(code int) {
 	r.onWrite(func(*http.Request, http.RoundTripper) (*http.Response, error) {
-		return &http.Response{StatusCode: http.StatusForbidden, Body: io.NopCloser(strings.NewReader("no writes today"))}, nil
+		return &http.Response{StatusCode: code, Body: io.NopCloser(strings.NewReader("no writes today"))}, nil
 	})
 }
 

@@ -3,12 +3,12 @@
 package link
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -21,7 +21,6 @@ import (
 	"google.golang.org/grpc/status"
 
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
-	"github.com/billet-project/billet/api/claim"
 )
 
 // ErrNotSent marks a call that certainly did not reach the other side.
@@ -33,6 +32,8 @@ type Config struct {
 	TLS      *tls.Config
 	// Namespace is the one to watch. Empty asks for heartbeats alone.
 	Namespace string
+	// Keys is kept current with those of Namespace. It may be nil.
+	Keys *Keys
 	// OnChange is called when the phase or the capacity changes. It must not block.
 	OnChange func()
 	Logger   *slog.Logger
@@ -77,13 +78,11 @@ type Link struct {
 	settled chan struct{}
 	stop    context.CancelFunc
 	stopped chan struct{}
-
-	mu   sync.RWMutex
-	keys keySet
 }
 
 // Open starts connecting, and keeps at it until Close.
 func Open(config Config) *Link {
+	config.Keys = cmp.Or(config.Keys, &Keys{})
 	ctx, stop := context.WithCancel(context.Background())
 	l := &Link{config: config, settled: make(chan struct{}), stop: stop, stopped: make(chan struct{})}
 	l.view.Store(&View{Since: time.Now()})
@@ -113,24 +112,6 @@ func (l *Link) Settled(ctx context.Context) *View {
 	case <-ctx.Done():
 	}
 	return l.View()
-}
-
-// Holding returns the other side's hold on a key, as last heard. It outlasts an outage.
-func (l *Link) Holding(key claim.ID) *peerv1.KeyHolding {
-	l.mu.RLock()
-	defer l.mu.RUnlock()
-	held, ok := l.keys[key]
-	if !ok {
-		return nil
-	}
-	return &peerv1.KeyHolding{Key: key.Bytes(), Attempt: held.attempt.Bytes(), SentAt: held.sentAt}
-}
-
-// Keys counts the keys that the other side is known to hold.
-func (l *Link) Keys() int {
-	l.mu.RLock()
-	defer l.mu.RUnlock()
-	return len(l.keys)
 }
 
 // CertificateExpiry is when the first certificate used on the link expires. It is zero if none is known.

@@ -8,18 +8,7 @@ import (
 	"google.golang.org/grpc/connectivity"
 
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
-	"github.com/billet-project/billet/api/claim"
 )
-
-// maxKeys bounds what one peer can make us remember. Keys past it are still found by asking.
-const maxKeys = 1_000_000
-
-type keySet map[claim.ID]hold
-
-type hold struct {
-	attempt claim.ID
-	sentAt  int64
-}
 
 // event is an update, the stream's end (err), or with neither, notice that its connection is ageing out.
 type event struct {
@@ -127,13 +116,5 @@ func (s *stream) apply(update *peerv1.Update) {
 	}
 	if update.GetCapacity() != nil {
 		s.capacity = update.GetCapacity()
-	}
-	for _, key := range update.GetKeysRemoved() {
-		delete(s.keys, claim.IDFrom(key))
-	}
-	for _, added := range update.GetKeysAdded() {
-		if len(s.keys) < maxKeys {
-			s.keys[claim.IDFrom(added.GetKey())] = hold{attempt: claim.IDFrom(added.GetAttempt()), sentAt: added.GetSentAt()}
-		}
 	}
 }

@@ -160,7 +160,6 @@ func (s *supervisor) refused(err error) {
 	if code == codes.PermissionDenied {
 		view.PeerRefusal = status.Convert(err).Message()
 	}
-	s.link.setKeys(nil)
 	s.link.publish(view)
 }
 
@@ -179,27 +178,20 @@ func (s *supervisor) hear(from *stream, update *peerv1.Update) {
 		}
 		view.ClockAhead = ahead
 	}
-	s.link.mu.Lock()
 	from.apply(update)
-	s.link.mu.Unlock()
+	s.link.config.Keys.apply(from.keys, update, from == s.current || update.GetKeysComplete())
 	if from == s.next {
 		if !update.GetKeysComplete() {
+			s.missed = 0 // a long first list of keys can hold up the answers to pings
 			return
 		}
 		s.current.close()
 		s.current, s.next = from, nil
-		s.link.setKeys(from.keys)
 		go from.reportAgeing(s.conn)
 	}
 	view.Phase, view.Fault, view.Stock, view.PeerRefusal = Up, Fault{}, false, ""
 	view.Cluster, view.Capacity = from.cluster, from.capacity
 	s.link.publish(view)
-}
-
-func (l *Link) setKeys(keys keySet) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.keys = keys
 }
 
 func smooth(last, sample time.Duration) time.Duration {

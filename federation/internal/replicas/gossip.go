@@ -18,6 +18,7 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -57,6 +58,8 @@ func (g *Group) Run(ctx context.Context) error {
 	joined := sync.OnceFunc(func() { close(g.joined) })
 	defer joined()
 	if g.addr == nil {
+		joined()
+		<-ctx.Done()
 		return nil
 	}
 	secret, err := g.awaitSecret(ctx, joined)
@@ -72,6 +75,8 @@ func (g *Group) Run(ctx context.Context) error {
 		return fmt.Errorf("listening for other replicas: %w; choose another --replica-port", err)
 	}
 	server := grpc.NewServer(grpc.Creds(credentials.NewTLS(g.tls)), grpc.UnaryInterceptor(continueTrace),
+		// A forwarded wait must end soon after its caller has gone silent, or it would win a server for nobody.
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Second, Timeout: 2 * time.Second}),
 		grpc.StaticStreamWindowSize(1<<20), grpc.StaticConnWindowSize(1<<20))
 	g.config.Register(server)
 	go func() { _ = server.Serve(listener) }()

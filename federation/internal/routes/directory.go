@@ -59,6 +59,7 @@ type Directory struct {
 	mu      sync.Mutex
 	secrets secrets
 	doors   map[doorKey]*Door
+	keys    map[clusterKey]*link.Keys
 }
 
 type snapshot struct {
@@ -69,14 +70,23 @@ type snapshot struct {
 
 // doorKey makes new credentials a new door, so that rotation never disturbs a call in flight.
 type doorKey struct {
-	endpoint, namespace string
-	credentials         fingerprint
+	clusterKey
+	endpoint    string
+	credentials fingerprint
+}
+
+// clusterKey is where a policy leads, whatever its endpoints and credentials.
+type clusterKey struct{ policyNamespace, cluster, namespace string }
+
+func clusterOf(policyNamespace string, p *policy.Policy) clusterKey {
+	return clusterKey{policyNamespace: policyNamespace, cluster: p.Cluster, namespace: p.Namespace}
 }
 
 // NewDirectory returns a Directory that is empty until Run has loaded it.
 func NewDirectory(config Config) *Directory {
 	d := &Directory{
-		config: config, changed: make(chan struct{}, 1), loaded: make(chan struct{}), doors: map[doorKey]*Door{},
+		config: config, changed: make(chan struct{}, 1), loaded: make(chan struct{}),
+		doors: map[doorKey]*Door{}, keys: map[clusterKey]*link.Keys{},
 		local: &Door{home: config.Home, log: config.Logger.With("endpoint", "local")},
 	}
 	d.current.Store(&snapshot{})
@@ -96,8 +106,9 @@ func (d *Directory) Tables() (map[string]*Table, error) {
 func (d *Directory) PeerKeys() (count int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for _, door := range d.doors {
-		count += door.link.Keys()
+	for _, keys := range d.keys {
+		n, _ := keys.Len()
+		count += n
 	}
 	return count
 }
@@ -223,13 +234,16 @@ func (d *Directory) rebuild(ctx context.Context, sources []*mirror.Mirror[resour
 }
 
 func (d *Directory) route(policyNamespace string, p *policy.Policy) Route {
-	route := Route{Policy: p}
+	if p.Invalid == nil && len(p.Endpoints) == 0 {
+		return Route{Policy: p, Doors: []*Door{d.local}}
+	}
+	cluster := clusterOf(policyNamespace, p)
+	if d.keys[cluster] == nil {
+		d.keys[cluster] = &link.Keys{}
+	}
+	route := Route{Policy: p, keys: d.keys[cluster]}
 	if p.Invalid != nil {
 		route.Broken = &link.Fault{Reason: InvalidPolicy, Cause: p.Invalid.Error()}
-		return route
-	}
-	if len(p.Endpoints) == 0 {
-		route.Doors = []*Door{d.local}
 		return route
 	}
 	credentials, fault := d.secrets.credentials(policyNamespace, p)
@@ -237,11 +251,11 @@ func (d *Directory) route(policyNamespace string, p *policy.Policy) Route {
 		return route
 	}
 	for _, endpoint := range p.Endpoints {
-		key := doorKey{endpoint: endpoint, namespace: p.Namespace, credentials: credentials.fingerprint()}
+		key := doorKey{clusterKey: cluster, endpoint: endpoint, credentials: credentials.fingerprint()}
 		if d.doors[key] == nil {
 			log := d.config.Logger.With("cluster", p.Cluster)
 			d.doors[key] = &Door{Endpoint: endpoint, log: log.With("endpoint", endpoint), link: link.Open(link.Config{
-				Endpoint: endpoint, TLS: credentials.config(), Namespace: p.Namespace, OnChange: d.config.OnChange, Logger: log,
+				Endpoint: endpoint, TLS: credentials.config(), Namespace: p.Namespace, Keys: route.keys, OnChange: d.config.OnChange, Logger: log,
 			})}
 		}
 		d.doors[key].lastWanted = time.Now()
@@ -254,8 +268,10 @@ func (d *Directory) route(policyNamespace string, p *policy.Policy) Route {
 func (d *Directory) sweep(now time.Time) []*Door {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	inUse := map[clusterKey]bool{}
 	for namespace, table := range d.current.Load().tables {
 		for _, route := range table.Routes {
+			inUse[clusterOf(namespace, route.Policy)] = true
 			d.secrets.keep(namespace, route.SecretName, now)
 			for _, door := range route.Doors {
 				door.lastWanted = now
@@ -269,9 +285,10 @@ func (d *Directory) sweep(now time.Time) []*Door {
 			door.link.Close()
 			delete(d.doors, key)
 		} else {
-			open = append(open, door)
+			open, inUse[key.clusterKey] = append(open, door), true
 		}
 	}
+	maps.DeleteFunc(d.keys, func(cluster clusterKey, _ *link.Keys) bool { return !inUse[cluster] })
 	return open
 }
 

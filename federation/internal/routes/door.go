@@ -8,7 +8,6 @@ import (
 
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
-	"github.com/billet-project/billet/api/claim"
 	"github.com/billet-project/billet/federation/internal/health"
 	"github.com/billet-project/billet/federation/internal/home"
 	"github.com/billet-project/billet/federation/internal/link"
@@ -83,14 +82,6 @@ func (d *Door) Capacity(namespace string) *peerv1.Capacity {
 		return d.home.Capacity(namespace)
 	}
 	return d.link.View().Capacity
-}
-
-// Holding is the cluster's hold on a key, as far as is known without asking.
-func (d *Door) Holding(namespace string, key claim.ID) *peerv1.KeyHolding {
-	if d.link == nil {
-		return d.home.Holding(namespace, key)
-	}
-	return d.link.Holding(key)
 }
 
 // Check asks without claiming.

@@ -4,6 +4,8 @@ package routes
 import (
 	"time"
 
+	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
+	"github.com/billet-project/billet/api/claim"
 	multiclusterv1 "github.com/billet-project/billet/api/multicluster/v1"
 	"github.com/billet-project/billet/federation/internal/link"
 	"github.com/billet-project/billet/policy"
@@ -32,6 +34,29 @@ type Route struct {
 	// Doors are in order of preference. There are none if Broken is set.
 	Doors  []*Door
 	Broken *link.Fault
+
+	// keys is nil for the allocator's own cluster.
+	keys *link.Keys
+}
+
+// Holding is the cluster's hold on a key, as far as is known without asking. A broken route still knows it.
+func (r *Route) Holding(key claim.ID) *peerv1.KeyHolding {
+	switch {
+	case r.keys == nil:
+		return r.Doors[0].home.Holding(r.Namespace, key)
+	case len(r.Doors) > 0 && r.Doors[0].View().Stock:
+		return nil
+	}
+	return r.keys.Holding(key)
+}
+
+// MayHoldKeys is false for stock Agones, and for a broken route that has never worked.
+func (r *Route) MayHoldKeys() bool {
+	if r.Broken != nil {
+		_, heard := r.keys.Len()
+		return heard
+	}
+	return !r.Doors[0].View().Stock
 }
 
 // Best returns the first door in good health or, with the reason, the most hopeful of the rest.
