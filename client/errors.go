@@ -92,12 +92,7 @@ type verdict struct {
 
 // judge reads a try's error. sent is whether the request was put on a connection.
 func judge(err error, sent bool) verdict {
-	v := verdict{cause: status.Convert(err)}
-	for _, detail := range v.cause.Details() {
-		if failure, ok := detail.(*billetv1.Failure); ok {
-			v.failure = failure
-		}
-	}
+	v := verdict{cause: status.Convert(err), failure: billetv1.FailureOf(err)}
 	v.unknown = v.failure.GetMayHaveAllocated()
 	switch v.failure.GetReason() {
 	case billetv1.Failure_REASON_UNSPECIFIED: // the network, a proxy or gRPC itself

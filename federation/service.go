@@ -44,7 +44,7 @@ func (s service) Allocate(ctx context.Context, request *billetv1.AllocateRequest
 	for {
 		for _, owner := range s.group.Ahead(namespace) {
 			reply, err := billetv1.NewAllocatorClient(owner).Allocate(ctx, request)
-			failure := link.FailureOf(err)
+			failure := billetv1.FailureOf(err)
 			switch {
 			case err == nil:
 				return reply, nil
@@ -62,7 +62,7 @@ func (s service) Allocate(ctx context.Context, request *billetv1.AllocateRequest
 			request, began = afterWaiting(request, time.Since(began)), time.Now()
 		}
 		reply, err := s.allocate(ctx, request, unknown)
-		handedOver := link.FailureOf(err)
+		handedOver := billetv1.FailureOf(err)
 		if handedOver.GetReason() != billetv1.Failure_NOT_READY {
 			return reply, err
 		}

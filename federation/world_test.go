@@ -29,7 +29,6 @@ import (
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	multiclusterv1 "github.com/billet-project/billet/api/multicluster/v1"
-	peerlink "github.com/billet-project/billet/federation/internal/link"
 	"github.com/billet-project/billet/federation/internal/routes"
 	"github.com/billet-project/billet/gateway"
 	"github.com/billet-project/billet/internal/certs"
@@ -367,8 +366,8 @@ func story(attempts []*billetv1.Attempt) (lines []string) {
 func (w *world) failure(err error, code codes.Code, reason billetv1.Failure_Reason) *billetv1.Failure {
 	w.Helper()
 	require.Equal(w, code, status.Code(err), "%v", err)
-	require.Equal(w, reason, peerlink.FailureOf(err).GetReason(), "%v", err)
-	return peerlink.FailureOf(err)
+	require.Equal(w, reason, billetv1.FailureOf(err).GetReason(), "%v", err)
+	return billetv1.FailureOf(err)
 }
 
 func wantOf(r *region) routes.Want {

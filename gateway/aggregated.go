@@ -84,7 +84,7 @@ func (s session) createAllocation(w http.ResponseWriter, r *http.Request) {
 		}
 		return err
 	})
-	if failureOf(err).GetReason() == billetv1.Failure_NO_SERVER {
+	if billetv1.FailureOf(err).GetReason() == billetv1.Failure_NO_SERVER {
 		object.Status.State, err = stateUnallocated, nil
 	}
 	if err != nil {

@@ -78,7 +78,7 @@ func (g *Gateway) remember(ctx context.Context, r *billetv1.AllocateRequest, rep
 		Attempts: reply.GetAttempts(), Trace: trace.SpanContextFromContext(ctx).TraceID(),
 	}
 	if err != nil {
-		failure := failureOf(err)
+		failure := billetv1.FailureOf(err)
 		a.Kind, a.Result, a.Attempts = kindOf(failure.GetReason()), resultOf(err), failure.GetAttempts()
 	} else if len(a.Attempts) > 1 {
 		a.Kind = console.FailedOver

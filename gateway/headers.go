@@ -24,7 +24,7 @@ func describeOutcome(ctx context.Context, reply *billetv1.AllocateResponse, err 
 	headers := metadata.MD{}
 	attempts := reply.GetAttempts()
 	if err != nil {
-		attempts = failureOf(err).GetAttempts()
+		attempts = billetv1.FailureOf(err).GetAttempts()
 	}
 	if len(attempts) > 0 {
 		var shown []string

@@ -58,7 +58,7 @@ func newMetrics() (*metrics, error) {
 
 func (m *metrics) recordAllocation(ctx context.Context, r *allocation.AllocationRequest, reply *billetv1.AllocateResponse, err error, took time.Duration) {
 	state, fleet := "error", none
-	switch reason := failureOf(err).GetReason(); {
+	switch reason := billetv1.FailureOf(err).GetReason(); {
 	case err == nil:
 		state = stateAllocated
 		if server := reply.GetServer(); server.GetSource() == "local" {
@@ -95,7 +95,7 @@ func (m *metrics) recordCall(ctx context.Context, over protocol, method string, 
 
 // resultOf is a call's Failure reason or, lacking one, its code.
 func resultOf(err error) string {
-	if reason := failureOf(err).GetReason(); reason != billetv1.Failure_REASON_UNSPECIFIED {
+	if reason := billetv1.FailureOf(err).GetReason(); reason != billetv1.Failure_REASON_UNSPECIFIED {
 		return reason.String()
 	}
 	return codeName(err)

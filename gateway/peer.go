@@ -21,7 +21,7 @@ type peerAPI struct {
 
 func (p peerAPI) Claim(ctx context.Context, r *peerv1.ClaimRequest) (*peerv1.ClaimResponse, error) {
 	err := p.admit(ctx, access.Peer, r.GetAllocation().GetNamespace(), func() error { return request.Claim(r) })
-	if failureOf(err).GetReason() == billetv1.Failure_RATE_LIMITED {
+	if billetv1.FailureOf(err).GetReason() == billetv1.Failure_RATE_LIMITED {
 		// To the sender, Unavailable would mean that a server may have been claimed.
 		return &peerv1.ClaimResponse{Outcome: billetv1.Outcome_NOT_DONE, Refusal: billetv1.Failure_OVERLOADED, Message: status.Convert(err).Message()}, nil
 	} else if err != nil {
@@ -69,7 +69,7 @@ func (p peerAPI) Watch(stream peerv1.Peer_WatchServer) error {
 	ctx, end := context.WithCancelCause(stream.Context())
 	defer end(nil)
 	err = p.peer.Watch(&guardedWatch{Peer_WatchServer: stream, session: p.session, ctx: ctx, end: end, namespace: first.GetNamespace(), unread: first})
-	if cause := context.Cause(ctx); failureOf(cause) != nil {
+	if cause := context.Cause(ctx); billetv1.FailureOf(cause) != nil {
 		return cause
 	}
 	return err

@@ -141,7 +141,7 @@ func writeReply(w http.ResponseWriter, reply proto.Message, failed error) {
 	if failed != nil {
 		reply = outcome.Proto()
 	}
-	if failureOf(failed).GetReason() == billetv1.Failure_RATE_LIMITED {
+	if billetv1.FailureOf(failed).GetReason() == billetv1.Failure_RATE_LIMITED {
 		w.Header().Set("Retry-After", "1")
 	}
 	encoded, err := protojson.MarshalOptions{EmitUnpopulated: true}.Marshal(reply)

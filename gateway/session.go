@@ -86,13 +86,3 @@ func statusOf(err error) *status.Status {
 	}
 	return status.FromContextError(err)
 }
-
-// failureOf returns an error's Failure detail, or nil.
-func failureOf(err error) *billetv1.Failure {
-	for _, detail := range statusOf(err).Details() {
-		if found, ok := detail.(*billetv1.Failure); ok {
-			return found
-		}
-	}
-	return nil
-}

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/anishathalye/porcupine"
-	"google.golang.org/grpc/status"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
@@ -164,16 +163,11 @@ func (h *history) limitFor(spell *tenancy, m *match) string {
 		if h.during(span{t.from, t.to.Add(callDeadline)}, []string{t.entry}, killAllocator) {
 			return "the sender died"
 		}
-		if t.err != nil && (!explained(t.err) || strings.Contains(t.err.Error(), "the replica serving")) || h.during(t.span, []string{t.entry}, freezeAllocator) {
+		if t.err != nil && (billetv1.FailureOf(t.err) == nil || strings.Contains(t.err.Error(), "the replica serving")) || h.during(t.span, []string{t.entry}, freezeAllocator) {
 			return "the reply was sent and lost"
 		}
 	}
 	return ""
-}
-
-// explained reports whether an error came from an allocator, which then knew that it had told nobody.
-func explained(err error) bool {
-	return slices.ContainsFunc(status.Convert(err).Details(), func(detail any) bool { _, ok := detail.(*billetv1.Failure); return ok })
 }
 
 func describe(m *match) (text string) {

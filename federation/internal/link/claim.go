@@ -63,21 +63,11 @@ func outcomeOf(err error) (*peerv1.ClaimResponse, error) {
 		reply.Refusal = billetv1.Failure_NOT_ALLOWED
 	case codes.Aborted, codes.Unimplemented: // contention, or a peer that has changed kind
 	default:
-		if refusal := FailureOf(err); refusal != nil && !refusal.GetMayHaveAllocated() {
+		if refusal := billetv1.FailureOf(err); refusal != nil && !refusal.GetMayHaveAllocated() {
 			reply.Refusal = refusal.GetReason()
 		} else {
 			reply.Outcome = billetv1.Outcome_UNKNOWN
 		}
 	}
 	return reply, nil
-}
-
-// FailureOf returns the details that a Billet allocator gave its error, or nil if the error is not one's own.
-func FailureOf(err error) *billetv1.Failure {
-	for _, detail := range status.Convert(err).Details() {
-		if failure, ok := detail.(*billetv1.Failure); ok {
-			return failure
-		}
-	}
-	return nil
 }
