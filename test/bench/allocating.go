@@ -2,8 +2,12 @@ package main
 
 import (
 	"context"
+	"sync"
+	"sync/atomic"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/billet-project/billet/api/allocation"
@@ -141,16 +145,30 @@ func overload(l *lab) {
 		peak = append(peak, l.rush(l.batch(), allocate).rate)
 		s.putBack(home)
 
-		rate, count := 2*peak[len(peak)-1], s.size*5/4
-		ends := time.Now().Add(time.Duration(float64(count) / rate * float64(time.Second)))
-		result := bench.Load{Rate: rate, Count: count, Duration: patience, Timeout: deadline}.Run(l.ctx, allocate)
+		offering, stop := context.WithCancel(l.ctx)
+		ended := sync.OnceValue(time.Now)
+		var mayTake atomic.Int64
+		load := bench.Load{Rate: 2 * peak[len(peak)-1], Count: 10 * s.size, Duration: patience, Timeout: deadline}
+		result := load.Run(offering, func(ctx context.Context, number int) error {
+			if mayTake.Add(1) >= int64(s.size*3/4) { // the rest are for timing the recovery
+				ended()
+				stop()
+			}
+			err := allocate(ctx, number)
+			if status.Code(err) == codes.Unavailable {
+				mayTake.Add(-1)
+			}
+			return err
+		})
+		stop()
+		ends := ended()
 		l.timeUntil("five requests in a row take under 50 ms", func() bool {
 			probe := bench.Load{Callers: 1, Count: 5, Duration: patience, Timeout: deadline}.Run(l.ctx, allocate)
 			return probe.Failed() == 0 && probe.Latencies.Millis(100) < 50
 		})
 		recovery = append(recovery, millis(time.Since(ends)))
 		useful, p99 = append(useful, result.Rate()), append(p99, result.Latencies.Millis(99))
-		refused = append(refused, 100*float64(result.Failed())/float64(count))
+		refused = append(refused, 100*float64(result.Failed())/float64(result.Failed()+len(result.Latencies)))
 		s.putBack(home)
 	}
 	l.report.add(overloaded, row{"Allocations under twice the peak rate, against the peak", "/s", useful, peak, atLeast(0.8)})
