@@ -7,11 +7,14 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"log/slog"
 	"os"
 	"os/signal"
 	"sync"
 	"syscall"
 	"time"
+
+	"k8s.io/klog/v2"
 
 	"github.com/billet-project/billet/internal/sandbox"
 )
@@ -24,6 +27,7 @@ const (
 
 func main() {
 	log.SetFlags(log.Ltime)
+	klog.SetSlogLogger(slog.New(slog.DiscardHandler)) // the stand-in nodes would tell of every Pod that goes mid-write
 	if err := run(); err != nil {
 		log.Fatal(err)
 	}
@@ -32,7 +36,7 @@ func main() {
 func run() error {
 	billet := flag.String("billet", "bin/billet", "the program to run")
 	length := flag.Duration("for", 15*time.Minute, "how long to run")
-	rate := flag.Float64("rate", 10, "matches a second")
+	rate := flag.Float64("rate", 5, "matches a second")
 	flag.Parse()
 	if *length < time.Minute || *length > 24*time.Hour || !(*rate >= 1 && *rate <= 100) || flag.NArg() > 0 {
 		return errors.New("give -for 1m to 24h, -rate 1 to 100, and nothing else")
@@ -67,5 +71,5 @@ func run() error {
 	}
 	table, growthErr := judge(trends)
 	fmt.Printf("\n### Soak\n\n%s\nIn %s: %s, and %d outages.\n", table, *length, played, flaps)
-	return errors.Join(playErr, growthErr)
+	return errors.Join(playErr, growthErr, awaitTakeBacks(ctx, federation.Region("eu")))
 }

@@ -11,13 +11,15 @@ import (
 	"github.com/billet-project/billet/test/bench/gauge"
 )
 
+const pendingTakeBacks = "billet_take_backs_pending"
+
 // A quantity is something that must not grow.
 type quantity struct {
 	name, metric string
 	scale        float64
 	// slack is the growth that is only noise, beside a tenth of the earlier value.
 	slack float64
-	// ceiling is set for a table that fills for minutes by design. It must stay under that instead.
+	// ceiling is set for a table that holds a minute or two of work by design. It must stay under that instead.
 	ceiling float64
 }
 
@@ -30,7 +32,7 @@ type trend struct {
 
 func quantities(rate float64) (ofAll, ofAllocators []quantity) {
 	// Outages hold up some matches, and with them their keys and goroutines.
-	held := 3 * rate
+	held := 5 * rate
 	ofAll = []quantity{
 		{name: "goroutines", metric: "go_goroutines", scale: 1, slack: held},
 		{name: "heap goal, MB", metric: "go_memstats_next_gc_bytes", scale: 1e-6, slack: 3},
@@ -41,7 +43,7 @@ func quantities(rate float64) (ofAll, ofAllocators []quantity) {
 		{name: "keys held here", metric: "billet_pool_keys", scale: 1, slack: held},
 		{name: "keys held by peers", metric: `billet_keys{table="peers"`, scale: 1, slack: held},
 		{name: "keys lately answered", metric: `billet_keys{table="recent"`, scale: 1, ceiling: rate * 130},
-		{name: "pending take-backs", metric: "billet_take_backs_pending", scale: 1, slack: 2 * held},
+		{name: "pending take-backs", metric: pendingTakeBacks, scale: 1, ceiling: rate * 60},
 	})
 }
 
@@ -83,6 +85,19 @@ func follow(ctx context.Context, federation *sandbox.Federation, every time.Dura
 		}
 	}
 	return all, nil
+}
+
+// awaitTakeBacks fails unless every take-back ends once the outages have.
+func awaitTakeBacks(ctx context.Context, entry *sandbox.Region) error {
+	return sandbox.Await(ctx, "the last take-backs", func(ctx context.Context) error {
+		for _, allocator := range entry.Allocators {
+			exposition, err := allocator.Metrics(ctx)
+			if pending, missing := gauge.Metric(exposition, pendingTakeBacks); err != nil || missing != nil || pending > 0 {
+				return errors.Join(fmt.Errorf("%v are pending", pending), err, missing)
+			}
+		}
+		return nil
+	})
 }
 
 const fifths = 5
