@@ -85,7 +85,7 @@ test-cluster:
 test-cluster-core:
 	test/realcluster/run core
 
-# Both print Markdown, and need Linux. For example: make bench ARGS="-repeats 3 latency joins", make soak ARGS="-for 2m"
+# Both print Markdown, and need Linux. For example: make bench ARGS="-repeats 9 latency joins", make soak ARGS="-for 2m"
 .PHONY: bench soak
 bench soak: build
 	go run ./test/$@ $(ARGS)

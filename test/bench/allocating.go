@@ -81,7 +81,7 @@ func (l *lab) reportMemory(a *allocator, holding string, limit target) {
 func replicas(l *lab) {
 	s, first := l.startHome()
 	var one, three runs
-	for range l.fewRepeats() {
+	for range l.repeats {
 		asking := first.asking(request(s.namespace, false), false)
 		one.add(l.rush(l.batch(), s.taking(asking), first))
 		s.putBack(first)
@@ -141,7 +141,7 @@ func overload(l *lab) {
 	s, home := l.startHome()
 	allocate := s.taking(home.asking(request(s.namespace, false), false))
 	var peak, useful, p99, refused, recovery series
-	for range l.fewRepeats() {
+	for range l.repeats {
 		peak = append(peak, l.rush(l.batch(), allocate).rate)
 		s.putBack(home)
 

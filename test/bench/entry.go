@@ -76,10 +76,10 @@ func entryAlone(l *lab) {
 		entry := l.startEntryAlone(regions, 3)
 		ourClient := entry.askingLikeOurClient(request(entry.namespace, true))
 		var plain, keyed, native runs
-		for range l.fewRepeats() {
-			plain.add(l.rush(3*l.batch(), entry.asking(request(entry.namespace, true), false).Call, entry))
-			keyed.add(l.rush(3*l.batch(), entry.asking(request(entry.namespace, true), true).Call, entry))
-			native.add(l.rush(3*l.batch(), ourClient.Call, entry))
+		for range l.repeats {
+			plain.add(l.rush(2*l.batch(), entry.asking(request(entry.namespace, true), false).Call, entry))
+			keyed.add(l.rush(2*l.batch(), entry.asking(request(entry.namespace, true), true).Call, entry))
+			native.add(l.rush(2*l.batch(), ourClient.Call, entry))
 		}
 		const rest = 2 * time.Second
 		idle := cpuSince(entry.PID())

@@ -95,7 +95,7 @@ func (l *lab) theFloor() *writer {
 		l.each(2*crowd, w.write) // opens the connections
 	}
 	runs := make([]runs, len(ways))
-	for range l.fewRepeats() {
+	for range l.repeats {
 		for i := range ways {
 			w.way = ways[i]
 			runs[i].add(l.rush(l.batch()/2, w.write))
@@ -138,7 +138,7 @@ func schema(l *lab) {
 	kept.way, cleared.way = ours.way, ours.way
 
 	var ourRuns, keptRuns, clearedRuns runs
-	for range l.fewRepeats() {
+	for range l.repeats {
 		keptRuns.add(l.rush(l.batch()/2, kept.write))
 		ourRuns.add(l.rush(l.batch()/2, ours.write))
 		clearedRuns.add(l.rush(l.batch()/2, cleared.write))

@@ -42,7 +42,7 @@ func (r results) of(name, unit string) series {
 
 func (l *lab) goBench(pkg, pattern, benchtime string) results {
 	output, err := exec.CommandContext(l.ctx, "go", "test", pkg, "-vet=off", "-run=^$", "-bench="+pattern,
-		"-benchtime="+benchtime, fmt.Sprint("-count=", l.fewRepeats())).CombinedOutput()
+		"-benchtime="+benchtime, fmt.Sprint("-count=", l.repeats)).CombinedOutput()
 	if err != nil {
 		check(fmt.Errorf("go test %s: %w\n%s", pkg, err, output))
 	}

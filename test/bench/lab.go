@@ -73,9 +73,6 @@ func (l *lab) try(measure func(*lab)) (err error) {
 
 func (l *lab) atEnd(cleanUp func()) { l.cleanUps = append(l.cleanUps, cleanUp) }
 
-// fewRepeats is for the rows that take seconds each.
-func (l *lab) fewRepeats() int { return min(l.repeats, 3) }
-
 // open starts the API server.
 func (l *lab) open() {
 	if l.cluster != nil {

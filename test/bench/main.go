@@ -49,7 +49,7 @@ func run() error {
 		names = append(names, g.name)
 	}
 	flag.StringVar(&o.billet, "billet", "bin/billet", "the program to measure")
-	flag.IntVar(&o.repeats, "repeats", 5, "how often to measure each figure; the slowest rows stop at 3")
+	flag.IntVar(&o.repeats, "repeats", 3, "how often to measure each figure")
 	flag.IntVar(&o.servers, "servers", 3400, "servers in the cluster")
 	flag.Usage = func() {
 		fmt.Fprintf(flag.CommandLine.Output(), "Usage: make bench ARGS=\"[flags] [groups]\"\nGroups: %s\n", strings.Join(names, " "))
@@ -80,7 +80,7 @@ func run() error {
 			}
 		}
 	}
-	fmt.Printf("%s\nMeasured in %s on %d cores (%s/%s, %s), with %d servers. Each figure is the median of up to %d repeats, then their range.\n",
+	fmt.Printf("%s\nMeasured in %s on %d cores (%s/%s, %s), with %d servers. Each figure is the median of %d repeats, then their range.\n",
 		l.report, time.Since(began).Round(time.Second), runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, runtime.Version(), o.servers, o.repeats)
 	return errors.Join(failures...)
 }

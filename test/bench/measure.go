@@ -18,7 +18,7 @@ const (
 )
 
 // batch is how many requests make one repeat of a rate.
-func (l *lab) batch() int { return min(1000, l.servers) }
+func (l *lab) batch() int { return min(800, l.servers) }
 
 // each runs numbered jobs, many at a time. All must succeed.
 func (l *lab) each(count int, job bench.Call) bench.Result {

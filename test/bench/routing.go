@@ -78,7 +78,7 @@ func outages(l *lab) {
 		{"killed", func() { home.Kill() }, home.start},
 	} {
 		var noticed, used series
-		for range l.fewRepeats() {
+		for range l.repeats {
 			pause()
 			fault.begin()
 			noticed = append(noticed, untilFirst(spare.name))
@@ -114,7 +114,7 @@ func streams(l *lab) {
 	wire := l.wireTo(home.addr, 0)
 	l.startEntry(home.route("watched", wire.Addr(), 0))
 	traffic := func(during func()) (rates series) {
-		for range l.fewRepeats() {
+		for range l.repeats {
 			before, began := wire.bytes.Load(), time.Now()
 			during()
 			rates = append(rates, float64(wire.bytes.Load()-before)/1000/time.Since(began).Seconds())
