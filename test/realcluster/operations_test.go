@@ -5,7 +5,6 @@ package realcluster
 import (
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -46,12 +45,10 @@ func TestRotationUnderLoad(t *testing.T) {
 
 	// awaitServed waits until connections show the certificate on disk, whichever replica they reach.
 	awaitServed := func() {
-		began := time.Now()
 		for _, r := range []region{eu, us} {
 			r.await(t, r.run(t, "openssl x509 -noout -serial -in billet-trust/regions/%s/tls.crt", r),
 				"for i in {1..8}; do openssl s_client -connect %s -cert %[2]s/tls.crt -key %[2]s/tls.key </dev/null 2>/dev/null | openssl x509 -noout -serial; done | sort -u", r.endpoint(), lobby)
 		}
-		t.Logf("seen served after %s", time.Since(began).Round(time.Millisecond))
 		load.flow()
 	}
 	eu.follow(t, "renew")
