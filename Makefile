@@ -3,7 +3,9 @@ export CGO_ENABLED := 0
 
 # Most tests wait on other processes, so more of them can run at once than there are cores.
 # They also build and start programs, which Go's test cache cannot see.
-GO_TEST := go test -count=1 -parallel 8 -timeout 15m
+# `make lint` vets. Property tests repeat; to explore, try: make test RAPID_SEED=0 RAPID_CHECKS=10000
+export RAPID_SEED ?= 1
+GO_TEST := go test -vet=off -count=1 -parallel 8 -timeout 15m
 PRODUCT := ./api/... ./client/... ./cluster/... ./controller/... ./federation/... ./gateway/... ./policy/... ./sidecar/...
 
 .PHONY: build
@@ -54,7 +56,7 @@ test-node:
 # A longer fault run than the one in `make test`. For example: make test-faults ARGS="-seed 7 -faults 30 -allocations 0"
 .PHONY: test-faults
 test-faults:
-	go test -count=1 -timeout 60m -v ./test/faults -faults 200 -allocations 20000 $(ARGS)
+	go test -vet=off -count=1 -timeout 60m -v ./test/faults -faults 200 -allocations 20000 $(ARGS)
 
 # Packaging. See docs/install.md.
 VERSION ?= $(shell sed -n 's/^appVersion: //p' charts/billet/Chart.yaml)

@@ -63,7 +63,8 @@ func gameExit(server *agonesv1.GameServer, pod *corev1.Pod) *corev1.ContainerSta
 	// Agones let a game restart, so a past exit in a Pod of its making may lie before the match now running.
 	if _, ours := pod.Annotations[blueprint.VersionAnnotation]; !ours && game.State.Running != nil {
 		readyID := server.Annotations[readyContainerAnnotation]
-		if readyID == "" || readyID == game.ContainerID || !roster.InService(server.Status.State) {
+		calledReady := roster.InService(server.Status.State) || server.Status.State == agonesv1.StateRequestReady
+		if readyID == "" || readyID == game.ContainerID || !calledReady {
 			return nil
 		}
 	}
