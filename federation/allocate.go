@@ -196,7 +196,7 @@ func (c *call) askInOrder(ctx context.Context, table *routes.Table, plan policy.
 		switch {
 		case ctx.Err() != nil || c.refusal != nil || c.keyCluster != "":
 			return nil
-		case step.Outlook == policy.Broken, step.Outlook == policy.Down && someFull:
+		case step.Outlook == policy.Broken, step.Outlook == policy.Down && someFull && !route.Hopeful():
 			c.skip(route) // when no live cluster has answered, even those set aside are tried
 			continue
 		case checks.foundFull(ctx, c, route, step.Outlook):

@@ -343,3 +343,20 @@ func TestOverloadIsNotNoServerAndExpiredRequestsWriteNothing(t *testing.T) {
 	w.failure(err, codes.DeadlineExceeded, billetv1.Failure_CLUSTERS_UNAVAILABLE)
 	assert.Equal(t, 2, eu.count(agonesv1.StateReady))
 }
+
+func TestASlowClusterIsStillAskedWhenTheRestAreFull(t *testing.T) {
+	w := newWorld(t)
+	entry, eu := w.region("entry", 0), w.region("eu", 2)
+	entry.use(eu, 1, timeout("1m"))
+	entry.use(entry, 2)
+	held, release := eu.holdWrites()
+	var calls sync.WaitGroup
+	defer calls.Wait()
+	defer release()
+	allocate := func() { _, err := entry.allocate(); assert.NoError(t, err) }
+	calls.Go(allocate)
+	<-held
+	entry.awaitReason("eu", "Failing")
+	calls.Go(allocate)
+	w.eventually("it is asked again", func() bool { return eu.claims.Load() == 2 })
+}

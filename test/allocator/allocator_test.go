@@ -219,7 +219,7 @@ func testBadFlags(t *testing.T, s site) {
 		serve + " --tls-dir=" + write(t, bare): "no caller would be trusted",
 		serve + " --tls-dir=" + write(t, bare) + " --client-ca-dir=absent": "--client-ca-dir: open absent",
 		serve + " --disable-tls --access-rules=absent":                     "access rules in absent",
-		serve + " --remote-allocation-timeout=-1s --namespaces=a_b":        "is negative\n--namespaces",
+		serve + " --remote-allocation-timeout=-1s --namespaces=a_b":        "is negative\n        --namespaces",
 	} {
 		output, err := command(nil, append(strings.Fields(flags), "--kubeconfig", s.Kubeconfig)...).CombinedOutput()
 		require.Error(t, err, flags)

@@ -109,6 +109,13 @@ func (b *Breaker) Avoid(now time.Time) (cause string, avoid bool) {
 	return "", false
 }
 
+// Failed reports whether the cluster is set aside for its faults, and is not merely slow.
+func (b *Breaker) Failed() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.aside || b.onTrial
+}
+
 // ProbeDue reports, once for each period, that the period is over. Probed must follow.
 func (b *Breaker) ProbeDue(now time.Time) bool {
 	b.mu.Lock()

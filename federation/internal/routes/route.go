@@ -2,6 +2,7 @@
 package routes
 
 import (
+	"slices"
 	"time"
 
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
@@ -79,6 +80,11 @@ func (r *Route) Best(now time.Time) (*Door, *link.Fault) {
 		}
 	}
 	return best, fault
+}
+
+// Hopeful reports whether a door is connected and has not failed, though it may be slow.
+func (r *Route) Hopeful() bool {
+	return slices.ContainsFunc(r.Doors, func(door *Door) bool { return door.View().Phase != link.Down && !door.breaker.Failed() })
 }
 
 // Observe says what is known of each cluster, for a request with these selectors.
