@@ -129,7 +129,7 @@ func (m *matchmakers) anyEntry(draws *rand.Rand) entry { return m.entries[draws.
 func (m *matchmakers) find(ctx context.Context, one *match, draws *rand.Rand) {
 	for range maxTries {
 		deadline := callDeadline
-		if draws.IntN(25) == 0 { // an impatient caller, who often leaves mid-write
+		if draws.IntN(50) == 0 { // an impatient caller, who often leaves mid-write
 			deadline = time.Duration(2+draws.IntN(20)) * time.Millisecond
 		}
 		t := m.ask(ctx, one, m.anyEntry(draws), deadline, false)

@@ -52,7 +52,7 @@ spec:
 `
 
 func TestPromisesHoldThroughFaults(t *testing.T) {
-	const buffer, least = 8, 25
+	const buffer, least = 8, 30
 	var regions []sandbox.RegionOptions
 	for _, name := range []string{"eu", "us", "asia"} {
 		regions = append(regions, sandbox.RegionOptions{
@@ -83,7 +83,7 @@ func TestPromisesHoldThroughFaults(t *testing.T) {
 	for len(callers.faults) < *leastFaults || callers.allocations.Load() < *leastAllocation {
 		before := callers.allocations.Load()
 		var round []fault
-		for range 1 + plan.draws.IntN(3) {
+		for range 1 + plan.draws.IntN(4) {
 			round = append(round, plan.inflict(federation))
 			time.Sleep(plan.between(0, 300*time.Millisecond))
 		}
@@ -93,7 +93,8 @@ func TestPromisesHoldThroughFaults(t *testing.T) {
 			f.to = time.Now()
 			callers.locked(func() { callers.faults = append(callers.faults, f) })
 		}
-		time.Sleep(plan.between(300*time.Millisecond, 1500*time.Millisecond))
+		t.Logf("%d allocations, %d faults, the last %v", callers.allocations.Load(), len(callers.faults), round)
+		time.Sleep(plan.between(300*time.Millisecond, time.Second))
 		sandboxtest.Eventually(t, fmt.Sprintf("allocation goes on after %v", round), func() error {
 			if callers.allocations.Load() == before {
 				return errors.New("nothing has been allocated")

@@ -16,8 +16,6 @@ const (
 
 	firstPeriod   = time.Second
 	longestPeriod = 30 * time.Second
-	// forgiveAfter this long without being set aside, the periods start small again.
-	forgiveAfter = time.Minute
 )
 
 // Result is what a call says about the cluster's health.
@@ -70,6 +68,7 @@ func (b *Breaker) End(began, now time.Time, result Result, cause string) bool {
 	switch took := now.Sub(began); {
 	case result == Worked:
 		b.waitingSince, b.lastWorked, b.faults, b.aside, b.onTrial = now, now, 0, false, false
+		b.period /= 2 // periods grow only while successes are few
 		return false
 	case result == Answered:
 		b.waitingSince, b.onTrial = now, false
@@ -89,9 +88,6 @@ func (b *Breaker) End(began, now time.Time, result Result, cause string) bool {
 }
 
 func (b *Breaker) setAside(now time.Time) {
-	if now.Sub(b.until) > forgiveAfter {
-		b.period = 0
-	}
 	b.period = min(max(2*b.period, firstPeriod), longestPeriod)
 	b.aside, b.onTrial, b.until = true, false, now.Add(b.period)
 }

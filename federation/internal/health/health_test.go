@@ -106,7 +106,14 @@ func TestPeriodsGrowAreCappedAndForgiven(t *testing.T) {
 
 	s.period()
 	s.Probed(s.now, true)
-	s.call(2*forgiveAfter, Worked)
+	s.call(time.Millisecond, Worked)
+	s.call(time.Second, TimedOut)
+	require.Equal(t, longestPeriod, s.period(), "one success is not enough")
+
+	s.Probed(s.now, true)
+	for range 6 {
+		s.call(time.Millisecond, Worked)
+	}
 	s.call(time.Second, TimedOut)
 	assert.Equal(t, firstPeriod, s.period())
 }
