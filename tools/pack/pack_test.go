@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"debug/elf"
 	"encoding/binary"
+	"errors"
 	"io"
 	"log"
 	"net/http/httptest"
@@ -46,7 +47,7 @@ func unpack(t *testing.T, r io.Reader) map[string]entry {
 	entries := map[string]entry{}
 	for archive := tar.NewReader(r); ; {
 		header, err := archive.Next()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return entries
 		}
 		require.NoError(t, err)
