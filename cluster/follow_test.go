@@ -16,6 +16,7 @@ import (
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/cluster"
+	"github.com/billet-project/billet/internal/sandbox/sandboxtest"
 )
 
 // addHosted creates a Ready server "a" with a Pod, on a Node named after the namespace.
@@ -106,7 +107,7 @@ func TestWhatIsOffered(t *testing.T) {
 }
 
 func TestServersComeBackWithTheirNode(t *testing.T) {
-	y := newYard(t)
+	y := yardIn(t, sandboxtest.Cluster(t)) // not in parallel: a pool of all namespaces would report the others' gauges too
 	y.addHosted()
 	require.NoError(t, y.setNodeReady("False"))
 	r := y.startWith(cluster.Options{})
