@@ -36,30 +36,33 @@ func (r *region) queueUp(ctx context.Context, edits ...func(*billetv1.AllocateRe
 }
 
 func TestWaitersAreServedInOrderWithoutPolling(t *testing.T) {
-	w := newWorld(t)
-	entry, us := w.region("entry", 0), w.region("us", 0)
-	entry.use(entry, 1)
-	entry.use(us, 2)
-	leaving, leave := context.WithCancel(t.Context())
-	otherFleet := entry.queueUp(leaving, fleet("duel"))
-	var line []<-chan outcome
-	for range 6 {
-		line = append(line, entry.queueUp(t.Context()))
-	}
-	assert.Zero(t, us.claims.Load())
+	for _, source := range []string{"entry", "us"} {
+		t.Run("from "+source, func(t *testing.T) {
+			w := newWorld(t)
+			entry, us := w.region("entry", 0), w.region("us", 0)
+			entry.use(entry, 1)
+			entry.use(us, 2)
+			leaving, leave := context.WithCancel(t.Context())
+			otherFleet := entry.queueUp(leaving, fleet("duel"))
+			var line []<-chan outcome
+			for range 6 {
+				line = append(line, entry.queueUp(t.Context()))
+			}
+			assert.Zero(t, us.claims.Load())
 
-	for i, waiter := range line {
-		from := []*region{us, entry}[i%2]
-		from.seed(1, nil)
-		got := <-waiter
-		require.NoError(t, got.err)
-		assert.Equal(t, from.name, got.reply.GetCluster())
-		assert.Equal(t, len(line)-i, entry.federation.waiters.Len())
+			for i, waiter := range line {
+				map[string]*region{"entry": entry, "us": us}[source].seed(1, nil)
+				got := <-waiter
+				require.NoError(t, got.err)
+				assert.Equal(t, source, got.reply.GetCluster())
+				assert.Equal(t, len(line)-i, entry.federation.waiters.Len())
+			}
+			leave()
+			require.Error(t, (<-otherFleet).err)
+			assert.Zero(t, entry.federation.waiters.Len())
+			assert.Zero(t, entry.federation.inFlight.Load())
+		})
 	}
-	leave()
-	require.Error(t, (<-otherFleet).err)
-	assert.Zero(t, entry.federation.waiters.Len())
-	assert.Zero(t, entry.federation.inFlight.Load())
 }
 
 func TestAWaitEndsWithARealNoServer(t *testing.T) {

@@ -94,12 +94,17 @@ func (q *Queue) Run(ctx context.Context) {
 func (q *Queue) deal() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	// The last in line looks first, so that room which appears meanwhile is seen by all ahead of whoever sees it.
+	seen := make(map[*Ticket][]Opening, q.waiters.Len())
+	for e := q.waiters.Back(); e != nil; e = e.Prev() {
+		if t := e.Value.(*Ticket); t.at == nil {
+			seen[t] = t.look()
+		}
+	}
 	taken := map[Place]int{}
 	for e := q.waiters.Front(); e != nil; e = e.Next() {
 		t := e.Value.(*Ticket)
-		if t.at == nil {
-			t.offer(taken)
-		}
+		t.offer(seen[t], taken)
 		if t.at != nil {
 			taken[*t.at]++
 		}
@@ -107,8 +112,8 @@ func (q *Queue) deal() bool {
 	return q.waiters.Len() > 0
 }
 
-func (t *Ticket) offer(taken map[Place]int) {
-	for _, opening := range t.look() {
+func (t *Ticket) offer(openings []Opening, taken map[Place]int) {
+	for _, opening := range openings {
 		if taken[opening.Place] < opening.Room {
 			t.at = &opening.Place
 			t.turns <- opening.Place

@@ -47,3 +47,21 @@ func TestTurnsGoInOrderAndNeverExceedRoom(t *testing.T) {
 	assert.Equal(t, []string{"", "eu", "", "eu"}, turns())
 	assert.Equal(t, 3, q.Len())
 }
+
+func TestRoomThatAppearsMidDealGoesToTheFirstInLine(t *testing.T) {
+	const waiters = 3
+	for appearsAfter := range waiters {
+		q, looks := New(waiters), 0
+		var line []*Ticket
+		for range waiters {
+			line = append(line, q.Join(func() []Opening {
+				if looks++; looks <= appearsAfter {
+					return nil
+				}
+				return []Opening{{Room: 1}}
+			}))
+		}
+		q.deal()
+		assert.Len(t, line[0].Turns(), 1, "after %d looks", appearsAfter)
+	}
+}
