@@ -51,6 +51,9 @@ func (f *pingFlags) run(cmd *cobra.Command) error {
 	if err != nil {
 		return fmt.Errorf("--log-level: %w", err)
 	}
+	if log, err = telemetry.Setup("billet-ping", log); err != nil {
+		return err
+	}
 	f.HTTPAddr = net.JoinHostPort(f.address, strconv.Itoa(int(f.httpPort)))
 	f.UDPAddr = net.JoinHostPort(f.address, strconv.Itoa(int(f.udpPort)))
 	server, err := ping.Listen(f.Options)
