@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/go-logr/logr"
-	"k8s.io/klog/v2"
 	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/billet-project/billet/internal/sandbox/sandboxtest"
@@ -15,7 +14,6 @@ import (
 
 func TestMain(m *testing.M) {
 	ctrllog.SetLogger(logr.Discard())
-	klog.SetLogger(logr.Discard())
 	slog.SetDefault(slog.New(slog.DiscardHandler))
 	// These tests mostly wait, so more of them can run at once than there are cores.
 	if err := flag.Set("test.parallel", "8"); err != nil {

@@ -20,7 +20,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-logr/logr"
 	"github.com/stretchr/testify/require"
+	"k8s.io/klog/v2"
 
 	"github.com/billet-project/billet/internal/sandbox"
 )
@@ -39,6 +41,7 @@ var (
 // Main runs the tests and then ends what they shared. Call it from TestMain, which may then return.
 func Main(m *testing.M) {
 	inMain = true
+	klog.SetLogger(logr.Discard()) // the stand-in nodes would tell of every Pod that goes mid-write
 	m.Run()
 	if shared.cluster != nil {
 		shared.cluster.Close()

@@ -36,7 +36,6 @@ type Memory string
 
 // The kinds of memory.
 const (
-	Resident     Memory = "VmRSS"
 	PeakResident Memory = "VmHWM"
 	// Private leaves out the program's own file, which the kernel can share and drop.
 	Private Memory = "RssAnon"
