@@ -113,7 +113,7 @@ func (f *Feed) Run(ctx context.Context) {
 		failing = false
 	}
 	for {
-		started := time.Now()
+		started, from := time.Now(), f.reached()
 		var err error
 		if !listed {
 			err = f.relist(ctx)
@@ -127,7 +127,8 @@ func (f *Feed) Run(ctx context.Context) {
 			failing = true
 			f.log.Warn("Cannot follow the API server; trying again. The allocator needs list and watch on this resource", "error", err)
 		}
-		if time.Since(started) > 10*time.Second {
+		// An API server short of CPU drops watches that work, and the pool must not lag further each time.
+		if time.Since(started) > 10*time.Second || err == nil && f.reached() != from {
 			pauses.Reset()
 		}
 		if !Pause(ctx, pauses) {
