@@ -1,5 +1,8 @@
 # Static binaries run in any image, and one set of flags keeps one build cache.
 export CGO_ENABLED := 0
+# gRPC's debug pages use templates, which keep the linker from dropping unused methods: a third of each program.
+TAGS := grpcnotrace
+export GOFLAGS := $(shell go env GOFLAGS) -tags=$(TAGS)
 
 # Most tests wait on other processes, so more of them can run at once than there are cores.
 # They also build and start programs, which Go's test cache cannot see.
@@ -28,7 +31,7 @@ test-race:
 
 .PHONY: lint
 lint:
-	go vet -tags browser,chart,nodesdk,promtool,realcluster ./...
+	go vet -tags $(TAGS),browser,chart,nodesdk,promtool,realcluster ./...
 	go -C tools vet ./...
 	"$$(hack/tool golangci-lint)" run ./...
 	cd tools && "$$(../hack/tool golangci-lint)" run ./...
@@ -51,7 +54,7 @@ generate: generators
 .PHONY: test-node
 test-node:
 	cd test/nodesdk && npm ci --no-audit --no-fund
-	$(GO_TEST) -tags nodesdk ./test/nodesdk
+	$(GO_TEST) -tags $(TAGS),nodesdk ./test/nodesdk
 
 # A longer fault run than the one in `make test`. For example: make test-faults ARGS="-seed 7 -faults 30 -allocations 0"
 .PHONY: test-faults
@@ -76,7 +79,7 @@ dist:
 .PHONY: test-chart
 test-chart:
 	go -C tools test -count=1 ./pack
-	$(GO_TEST) -tags chart ./test/chart
+	$(GO_TEST) -tags $(TAGS),chart ./test/chart
 
 # These two start real clusters, and so need Linux and root. See test/realcluster/run.
 .PHONY: test-cluster
@@ -95,8 +98,8 @@ bench soak: build
 # Needs chromium on PATH. To redraw the manual's picture: make test-console ARGS="-portrait $PWD/docs/console.png"
 .PHONY: test-console
 test-console:
-	$(GO_TEST) -tags browser ./test/console $(ARGS)
+	$(GO_TEST) -tags $(TAGS),browser ./test/console $(ARGS)
 
 .PHONY: test-alerts
 test-alerts:
-	$(GO_TEST) -tags promtool -run TestPromtool ./test/observability
+	$(GO_TEST) -tags $(TAGS),promtool -run TestPromtool ./test/observability
