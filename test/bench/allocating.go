@@ -27,9 +27,10 @@ func latency(l *lab) {
 	floor := l.theFloor()
 	s, home := l.startHome()
 	putBack := func() { s.putBack(home) }
-	local := l.alternate(200, putBack, floor.write, s.taking(home.asking(request(s.namespace, false), false)))
+	local := l.alternate(l.batch()/4, putBack, floor.write, s.taking(home.asking(request(s.namespace, false), false)), home.emptyCall)
 	l.report.add(allocating, row{"One caller, local, p50", "ms", local[1].p50, local[0].p50, atMost(1.2)})
 	l.report.add(allocating, row{"One caller, local, p99", "ms", local[1].p99, local[0].p99, atMost(2)})
+	l.report.add(allocating, row{"An empty gRPC call on the same connection, p50", "ms", local[2].p50, local[0].p50, target{}})
 
 	entry := l.startEntry(home.route("far", l.wireTo(home.addr, farAway).Addr(), 0))
 	// The floor waits as the link does, so that both write to an API server that has gone idle.
@@ -119,20 +120,30 @@ func joins(l *lab) {
 		Counters: map[string]*allocation.CounterSelector{"players": {MinAvailable: 1}},
 	}}, join.GetGameServerSelectors()...)
 	join.Counters = map[string]*allocation.CounterAction{"players": {Action: wrapperspb.String("Increment"), Amount: wrapperspb.Int64(1)}}
-	ourClient := home.askingLikeOurClient(join)
-	var bare, plain, keyed, native runs
-	for range l.repeats {
-		plain.add(l.rush(5*l.batch(), home.asking(join, false).Call, home))
-		bare.add(l.rush(l.batch()/2, floor.write))
-		keyed.add(l.rush(5*l.batch(), home.asking(join, true).Call, home))
-		native.add(l.rush(5*l.batch(), ourClient.Call, home))
+	unkeyed := home.askingLikeOurClient(join)
+	unkeyed.Keyed = false
+	// Keys come last, since they stay on the server and weigh on every later write.
+	for _, load := range []struct {
+		how    string
+		asking bench.Target
+	}{
+		{"", home.asking(join, false)},
+		{", on gRPC's own transport", unkeyed},
+		{", with keys", home.asking(join, true)},
+	} {
+		var bare, joined runs
+		for range l.repeats {
+			bare.add(l.rush(l.batch()/2, floor.write))
+			joined.add(l.rush(5*l.batch(), load.asking.Call, home))
+		}
+		l.report.add(allocating, row{"64 callers joining a shared server" + load.how, "/s", joined.rates, bare.rates, atLeast(10)})
+		l.reportCPU("Join"+load.how, joined)
 	}
-	l.report.add(allocating, row{"64 callers joining a shared server", "/s", plain.rates, bare.rates, atLeast(10)})
-	l.report.add(allocating, row{"The same, with keys", "/s", keyed.rates, bare.rates, atLeast(10)})
-	l.report.add(allocating, row{"The same, with keys, on gRPC's own transport", "/s", native.rates, bare.rates, atLeast(10)})
-	l.reportCPU("Join", plain)
-	l.reportCPU("Join, with a key", keyed)
-	l.reportCPU("Join, with a key, on gRPC's own transport", native)
+	var empty runs
+	for range l.repeats {
+		empty.add(l.rush(5*l.batch(), home.emptyCall, home))
+	}
+	l.reportCPU("Empty gRPC call", empty)
 }
 
 // overload offers twice the peak rate for as long as the servers last.

@@ -11,6 +11,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
+	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/billet-project/billet/api/allocation"
@@ -102,6 +103,12 @@ func (a *allocator) awaitPolicies(usable int) {
 
 func (a *allocator) asking(request *allocation.AllocationRequest, keyed bool) bench.Target {
 	return bench.Target{Conns: []*grpc.ClientConn{a.conn}, Request: request, Keyed: keyed}
+}
+
+// emptyCall costs what any call on the matchmaker's connection must: TLS, HTTP/2 and gRPC, at both ends.
+func (a *allocator) emptyCall(ctx context.Context, _ int) error {
+	_, err := healthv1.NewHealthClient(a.conn).Check(ctx, &healthv1.HealthCheckRequest{})
+	return err
 }
 
 // askingLikeOurClient sends keys and promises to speak only gRPC, as package client does. A stock

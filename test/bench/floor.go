@@ -75,13 +75,19 @@ func (w *writer) write(ctx context.Context, _ int) error {
 	if err != nil {
 		return err
 	}
-	_, version, _ := bytes.Cut(reply, []byte(`"resourceVersion":"`))
-	version, _, _ = bytes.Cut(version, []byte(`"`))
-	if len(version) == 0 || string(version) == server.version {
+	version := versionIn(reply)
+	if version == "" || version == server.version {
 		return fmt.Errorf("the write stored nothing: %s", reply)
 	}
-	server.version = string(version)
+	server.version = version
 	return nil
+}
+
+// versionIn finds an object's resourceVersion without the cost of decoding it.
+func versionIn(object []byte) string {
+	_, version, _ := bytes.Cut(object, []byte(`"resourceVersion":"`))
+	version, _, _ = bytes.Cut(version, []byte(`"`))
+	return string(version)
 }
 
 // theFloor tries every way to write that we know, and keeps the fastest.
@@ -98,7 +104,7 @@ func (l *lab) theFloor() *writer {
 	for range l.repeats {
 		for i := range ways {
 			w.way = ways[i]
-			runs[i].add(l.rush(l.batch()/2, w.write))
+			runs[i].add(l.rush(l.batch()/4, w.write))
 		}
 	}
 	fastest := 0
@@ -139,9 +145,9 @@ func schema(l *lab) {
 
 	var ourRuns, keptRuns, clearedRuns runs
 	for range l.repeats {
-		keptRuns.add(l.rush(l.batch()/2, kept.write))
-		ourRuns.add(l.rush(l.batch()/2, ours.write))
-		clearedRuns.add(l.rush(l.batch()/2, cleared.write))
+		keptRuns.add(l.rush(l.batch(), kept.write))
+		ourRuns.add(l.rush(l.batch(), ours.write))
+		clearedRuns.add(l.rush(l.batch(), cleared.write))
 	}
 	l.report.add(allocating, row{"Bare writes, our CRD against the whole Pod schema with `managedFields`, as in Agones", "/s", ourRuns.rates, keptRuns.rates, atLeast(1.6)})
 	l.report.add(allocating, row{"The same, with `managedFields` cleared on both", "/s", ourRuns.rates, clearedRuns.rates, target{}})

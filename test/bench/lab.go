@@ -1,9 +1,9 @@
 package main
 
 import (
+	"bufio"
 	"context"
 	"fmt"
-	"io"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -90,10 +90,14 @@ func (l *lab) open() {
 func (l *lab) caDir() string { return filepath.Join(l.dir.Path, "client-ca") }
 
 // watchLikeAController makes the API server send every write to one watcher, as it must in any real cluster.
+// An API server short of CPU drops watches. Unless this one resumed, each drop would cost it a copy of every server.
 func (l *lab) watchLikeAController() {
-	for !l.cluster.APIServer.Ended() {
-		if response, err := l.api.Get(l.cluster.Config.Host + agonesAPI + "/gameservers?watch=true"); err == nil {
-			_, _ = io.Copy(io.Discard, response.Body)
+	for version := ""; !l.cluster.APIServer.Ended(); {
+		if response, err := l.api.Get(l.cluster.Config.Host + agonesAPI + "/gameservers?watch=true&resourceVersion=" + version); err == nil {
+			events := bufio.NewReader(response.Body)
+			for event, err := events.ReadBytes('\n'); err == nil; event, err = events.ReadBytes('\n') {
+				version = versionIn(event)
+			}
 			_ = response.Body.Close()
 		}
 		time.Sleep(100 * time.Millisecond)

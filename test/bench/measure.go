@@ -17,8 +17,9 @@ const (
 	patience = 3 * time.Minute
 )
 
-// batch is how many requests make one repeat of a rate.
-func (l *lab) batch() int { return min(800, l.servers) }
+// batch is how many requests make one repeat of a rate. It spans several of the API server's garbage
+// collections, each of which costs as much as hundreds of writes.
+func (l *lab) batch() int { return min(3200, l.servers) }
 
 // each runs numbered jobs, many at a time. All must succeed.
 func (l *lab) each(count int, job bench.Call) bench.Result {
