@@ -10,10 +10,18 @@ import (
 	"github.com/billet-project/billet/policy"
 )
 
-// Explain makes the plan that Allocate would. Without a key, the order within a priority is one draw of many.
+// Explain makes the plan that Allocate would, on the replica that would.
+// Without a key, the order within a priority is one draw of many.
 func (s service) Explain(ctx context.Context, request *billetv1.AllocateRequest) (*billetv1.ExplainResponse, error) {
 	if err := s.admit(ctx, request.GetAllocation().GetNamespace()); err != nil {
 		return nil, err
+	}
+	if s.needsOwner(request) {
+		for _, owner := range s.group.Ahead(request.GetAllocation().GetNamespace()) {
+			if reply, err := billetv1.NewAllocatorClient(owner).Explain(ctx, request); err == nil || billetv1.FailureOf(err) != nil {
+				return reply, err
+			}
+		}
 	}
 	c, err := s.newCall(request)
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	"github.com/billet-project/billet/federation/internal/queue"
 )
 
 // replicated starts a region of three replicas, and returns them with the namespace's owner first.
@@ -85,6 +86,21 @@ func TestEqualKeysMeetAtTheOwnerAndOutliveIt(t *testing.T) {
 	replicas[0].stop()
 	askAll(replicas[1:])
 	assert.Equal(t, keys, r.count(agonesv1.StateAllocated))
+}
+
+func TestExplainKnowsWhatTheOwnerKnowsOfAKey(t *testing.T) {
+	r, replicas := newWorld(t).replicated(0)
+	here := queue.Place{Cluster: r.name, Namespace: r.namespace}
+	replicas[0].federation.keys.remember(keyDigest(r.namespace, "match"), here, nil)
+	for _, one := range replicas {
+		plan, err := one.api().Explain(t.Context(), r.request(hereOnly, key("match")))
+		require.NoError(t, err)
+		assert.Equal(t, r.name, plan.GetKeyCluster())
+	}
+
+	replicas[0].stop()
+	_, err := replicas[2].api().Explain(t.Context(), r.request(hereOnly, key("match")))
+	require.NoError(t, err, "another replica stands in")
 }
 
 func TestWaitersOutliveTheOwner(t *testing.T) {

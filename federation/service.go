@@ -30,14 +30,19 @@ type service struct {
 	forwarded bool
 }
 
-// Allocate serves a request here or, if it has a key or may wait, at the namespace's owner:
-// that is where equal keys meet, and where the line forms.
+// needsOwner is true of a request that has a key or may wait: the namespace's owner is where equal keys
+// meet, and where the line forms.
+func (s service) needsOwner(request *billetv1.AllocateRequest) bool {
+	return !s.forwarded && (request.GetKey() != "" || request.GetWait() != nil)
+}
+
+// Allocate serves a request here, or at the namespace's owner.
 func (s service) Allocate(ctx context.Context, request *billetv1.AllocateRequest) (*billetv1.AllocateResponse, error) {
 	namespace := request.GetAllocation().GetNamespace()
 	if err := s.admit(ctx, namespace); err != nil {
 		return nil, err
 	}
-	if s.forwarded || request.GetKey() == "" && request.GetWait() == nil {
+	if !s.needsOwner(request) {
 		return s.allocate(ctx, request, false)
 	}
 	began, unknown := time.Now(), false
