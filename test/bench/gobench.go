@@ -88,3 +88,19 @@ func startup(l *lab) {
 	l.report.add(starting, row{"Conflicts for each start", "", r.of(name, "conflicts/server"), nil, atMost(0)})
 	l.report.add(starting, row{"Events for each start", "", r.of(name, "events/server"), nil, atMost(1)})
 }
+
+func repairs(l *lab) {
+	r := l.goBench("./test/controller", "^Benchmark(FailedPod|LostPool|AllocationReaches|Takeover)", "1x")
+	for _, repair := range []struct {
+		work, benchmark string
+		target          target
+	}{
+		{"A server whose Pod failed leaves service", "FailedPodLeavesService", atMost(2000)},
+		{"50 servers on lost Nodes are replaced and Ready, from the controller's return", "LostPoolIsReplacedAfterControllerReturns", atMost(5000)},
+		{"An autoscaler reacts to an allocation", "AllocationReachesAutoscaler", atMost(1000)},
+		{"A standby controller acts, after a crash", "Takeover/crash", atMost(20_000)},
+		{"The same, after a clean stop", "Takeover/clean_stop", target{}},
+	} {
+		l.report.add(repairing, row{repair.work, "ms", r.of("Benchmark"+repair.benchmark, "ms"), nil, repair.target})
+	}
+}

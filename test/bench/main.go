@@ -27,7 +27,7 @@ var groups = []group{
 	{"latency", latency}, {"throughput", throughput}, {"replicas", replicas}, {"joins", joins}, {"schema", schema},
 	{"memory", largePool}, {"overload", overload}, {"routing", routing}, {"outages", outages}, {"streams", streams},
 	{"entry", entryAlone}, {"limits", limits},
-	{"choose", choosing}, {"plan", planning}, {"sidecar", sidecar}, {"startup", startup},
+	{"choose", choosing}, {"plan", planning}, {"sidecar", sidecar}, {"startup", startup}, {"repairs", repairs},
 }
 
 type options struct {

@@ -16,6 +16,7 @@ type section string
 const (
 	allocating section = "Allocating"
 	starting   section = "Starting servers"
+	repairing  section = "Repairs"
 	failover   section = "Routing"
 	overloaded section = "Overload"
 	cpuTime    section = "Where the time goes"
@@ -30,6 +31,7 @@ var layout = []struct {
 }{
 	{allocating, judgedHead},
 	{starting, judgedHead},
+	{repairing, judgedHead},
 	{failover, judgedHead},
 	{overloaded, judgedHead},
 	{cpuTime, []string{"CPU time for one, under 64 callers", "API server", "Allocators", "etcd and the callers"}},
