@@ -120,15 +120,13 @@ func joins(l *lab) {
 		Counters: map[string]*allocation.CounterSelector{"players": {MinAvailable: 1}},
 	}}, join.GetGameServerSelectors()...)
 	join.Counters = map[string]*allocation.CounterAction{"players": {Action: wrapperspb.String("Increment"), Amount: wrapperspb.Int64(1)}}
-	unkeyed := home.askingLikeOurClient(join)
-	unkeyed.Keyed = false
 	// Keys come last, since they stay on the server and weigh on every later write.
 	for _, load := range []struct {
 		how    string
 		asking bench.Target
 	}{
 		{"", home.asking(join, false)},
-		{", on gRPC's own transport", unkeyed},
+		{", on gRPC's own transport", home.askingLikeOurClient(join, false)},
 		{", with keys", home.asking(join, true)},
 	} {
 		var bare, joined runs

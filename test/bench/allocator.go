@@ -111,10 +111,10 @@ func (a *allocator) emptyCall(ctx context.Context, _ int) error {
 	return err
 }
 
-// askingLikeOurClient sends keys and promises to speak only gRPC, as package client does. A stock
+// askingLikeOurClient promises to speak only gRPC, as package client does. A stock
 // client does not promise that, so on a port shared with REST it is served through net/http.
-func (a *allocator) askingLikeOurClient(request *allocation.AllocationRequest) bench.Target {
-	return bench.Target{Conns: []*grpc.ClientConn{a.lab.dial(a.addr, "h2", certs.OnlyGRPC)}, Request: request, Keyed: true}
+func (a *allocator) askingLikeOurClient(request *allocation.AllocationRequest, keyed bool) bench.Target {
+	return bench.Target{Conns: []*grpc.ClientConn{a.lab.dial(a.addr, "h2", certs.OnlyGRPC)}, Request: request, Keyed: keyed}
 }
 
 // dial connects as a matchmaker until the group ends.

@@ -74,7 +74,7 @@ func (l *lab) startEntryAlone(regions, fleets int) *allocator {
 func entryAlone(l *lab) {
 	for _, regions := range []int{10, 50, 200} {
 		entry := l.startEntryAlone(regions, 3)
-		ourClient := entry.askingLikeOurClient(request(entry.namespace, true))
+		ourClient := entry.askingLikeOurClient(request(entry.namespace, true), true)
 		var plain, keyed, native runs
 		for range l.repeats {
 			plain.add(l.rush(2*l.batch(), entry.asking(request(entry.namespace, true), false).Call, entry))
