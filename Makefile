@@ -1,6 +1,6 @@
 # Static binaries run in any image, and one set of flags keeps one build cache.
 export CGO_ENABLED := 0
-# gRPC's debug pages use templates, which keep the linker from dropping unused methods: a third of each program.
+# gRPC's debug pages use templates, which keep the linker from dropping unused methods: nearly a third of billet.
 TAGS := grpcnotrace
 export GOFLAGS := $(shell go env GOFLAGS) -tags=$(TAGS)
 
