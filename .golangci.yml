@@ -64,6 +64,7 @@ linters:
             - github.com/billet-project/billet/federation
             - github.com/billet-project/billet/policy
             - github.com/billet-project/billet/internal/certs
+            - github.com/billet-project/billet/internal/network
             - github.com/billet-project/billet/internal/telemetry
             - github.com/billet-project/billet/internal/version
           deny:

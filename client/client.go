@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"sync"
 	"time"
 
@@ -34,6 +35,8 @@ type Options struct {
 	// Patience is how long an entry region may give no sign of life before a call moves on.
 	// One that is alive may take longer. Unset, it is a second; a short deadline cuts it.
 	Patience time.Duration
+	// Dial connects to an endpoint, given as host:port. Unset, gRPC looks the host up and connects over TCP.
+	Dial func(ctx context.Context, endpoint string) (net.Conn, error)
 	// Logger hears of entry regions set aside and back, and of new certificates. It is slog.Default() if nil.
 	Logger *slog.Logger
 }
@@ -69,7 +72,7 @@ func New(options Options) (*Client, error) {
 		return nil, fmt.Errorf("no identity in %s: add %s and %s", options.TLSDir, certs.CertFile, certs.KeyFile)
 	}
 	for _, endpoint := range options.Endpoints {
-		e, err := newEntry(endpoint, options.ServerName, identity, log)
+		e, err := newEntry(endpoint, options, identity, log)
 		if err != nil {
 			c.Close()
 			return nil, err

@@ -31,6 +31,7 @@ const maxDoublings = 5
 type entry struct {
 	endpoint, serverName string
 	identity             *certs.Source
+	dialer               func(context.Context, string) (net.Conn, error)
 	log                  *slog.Logger
 	// failed wakes tend when the region is set aside.
 	failed chan struct{}
@@ -50,12 +51,15 @@ type link struct {
 	calls    sync.WaitGroup
 }
 
-func newEntry(endpoint, serverName string, identity *certs.Source, log *slog.Logger) (*entry, error) {
+func newEntry(endpoint string, options Options, identity *certs.Source, log *slog.Logger) (*entry, error) {
 	target, err := parseEndpoint(endpoint)
 	if err != nil {
 		return nil, err
 	}
-	e := &entry{endpoint: target, serverName: serverName, identity: identity, log: log.With("endpoint", target), failed: make(chan struct{}, 1)}
+	e := &entry{
+		endpoint: target, serverName: options.ServerName, identity: identity, dialer: options.Dial,
+		log: log.With("endpoint", target), failed: make(chan struct{}, 1),
+	}
 	e.link, err = e.dial()
 	return e, err
 }
@@ -83,7 +87,11 @@ func (e *entry) dial() (*link, error) {
 	if len(material.Roots) > 0 {
 		config.RootCAs = material.Pool()
 	}
-	conn, err := grpc.NewClient("dns:///"+e.endpoint,
+	scheme, dialer := "dns:///", grpc.DialOption(grpc.EmptyDialOption{})
+	if e.dialer != nil {
+		scheme, dialer = "passthrough:///", grpc.WithContextDialer(e.dialer)
+	}
+	conn, err := grpc.NewClient(scheme+e.endpoint, dialer,
 		grpc.WithTransportCredentials(credentials.NewTLS(config)),
 		grpc.WithUserAgent("billet-client/"+version.String()),
 		grpc.WithDisableServiceConfig(),

@@ -32,6 +32,7 @@ import (
 	"github.com/billet-project/billet/federation/internal/routes"
 	"github.com/billet-project/billet/federation/internal/takeback"
 	"github.com/billet-project/billet/internal/certs"
+	"github.com/billet-project/billet/internal/network"
 )
 
 // watchGrace lets peers move their streams to another replica before this one ends them.
@@ -66,7 +67,9 @@ type Options struct {
 	RetryGrace time.Duration
 	// LongAllocated is when a server counts as Allocated for unusually long. Unset, the pool decides.
 	LongAllocated time.Duration
-	Logger        *slog.Logger
+	// Network carries the calls and gossip between allocators. Unset, the machine's own does.
+	Network network.Network
+	Logger  *slog.Logger
 }
 
 // Federation is one allocator replica.
@@ -134,7 +137,8 @@ func (f *Federation) assemble() error {
 		return err
 	}
 	if f.group, err = replicas.New(replicas.Config{
-		Addr: o.GossipAddr, Join: o.GossipJoin, Port: o.ReplicaPort, Client: typed, Namespace: o.Namespace, Logger: o.Logger,
+		Addr: o.GossipAddr, Join: o.GossipJoin, Port: o.ReplicaPort, Network: o.Network,
+		Client: typed, Namespace: o.Namespace, Logger: o.Logger,
 		Register: func(server grpc.ServiceRegistrar) {
 			peerv1.RegisterPeerServer(server, f.home.Direct())
 			billetv1.RegisterAllocatorServer(server, service{Federation: f, forwarded: true})
@@ -144,7 +148,7 @@ func (f *Federation) assemble() error {
 	}
 	f.home = home.New(o.ClusterName, f.pool, f.group)
 	f.directory = routes.NewDirectory(routes.Config{
-		Client: f.client, Namespaces: o.Namespaces, ClusterName: o.ClusterName, Identity: o.Identity,
+		Client: f.client, Namespaces: o.Namespaces, ClusterName: o.ClusterName, Identity: o.Identity, Network: o.Network,
 		Home: f.home, OnChange: f.waiters.Wake, Logger: o.Logger,
 	})
 	f.ledger = takeback.New(takeback.Config{

@@ -21,6 +21,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
+	"github.com/billet-project/billet/internal/network"
 )
 
 // ErrNotSent marks a call that certainly did not reach the other side.
@@ -30,6 +31,7 @@ var ErrNotSent = errors.New("not sent")
 type Config struct {
 	Endpoint string
 	TLS      *tls.Config
+	Network  network.Network
 	// Namespace is the one to watch. Empty asks for heartbeats alone.
 	Namespace string
 	// Keys is kept current with those of Namespace. It may be nil.

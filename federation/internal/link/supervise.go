@@ -50,7 +50,7 @@ func (l *Link) run(ctx context.Context) {
 }
 
 func (l *Link) dial() (*grpc.ClientConn, error) {
-	return grpc.NewClient("passthrough:///"+l.config.Endpoint, // each connection looks the name up anew
+	options := []grpc.DialOption{
 		grpc.WithTransportCredentials(l.shake.credentials(l.config.TLS)),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 2 * beat},
@@ -63,7 +63,11 @@ func (l *Link) dial() (*grpc.ClientConn, error) {
 		grpc.WithStaticStreamWindowSize(flowWindow),
 		grpc.WithStaticConnWindowSize(flowWindow),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessage)),
-	)
+	}
+	if l.config.Network != nil { // only gRPC's own dialer honours HTTPS_PROXY
+		options = append(options, grpc.WithContextDialer(l.config.Network.Dial))
+	}
+	return grpc.NewClient("passthrough:///"+l.config.Endpoint, options...) // each connection looks the name up anew
 }
 
 func (l *Link) fail(err error) {

@@ -70,7 +70,7 @@ func (g *Group) Run(ctx context.Context) error {
 	if gossipKey, g.tls, err = deriveKeys(secret); err != nil {
 		return fmt.Errorf("deriving the replicas' keys: %w", err)
 	}
-	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: g.addr.IP, Port: g.config.Port})
+	listener, err := g.listen()
 	if err != nil {
 		return fmt.Errorf("listening for other replicas: %w; choose another --replica-port", err)
 	}
@@ -86,7 +86,7 @@ func (g *Group) Run(ctx context.Context) error {
 		g.closeLinks(true)
 	}()
 
-	members, err := memberlist.Create(g.memberlistConfig(gossipKey, listener.Addr().(*net.TCPAddr).Port))
+	members, err := g.startGossip(gossipKey, listener.Addr().(*net.TCPAddr).Port)
 	if err != nil {
 		return fmt.Errorf("gossiping on %s: %w; choose another --gossip-addr", g.config.Addr, err)
 	}
@@ -132,7 +132,15 @@ func (g *Group) awaitSecret(ctx context.Context, giveUp func()) ([]byte, error) 
 		})
 }
 
-func (g *Group) memberlistConfig(key []byte, forwardPort int) *memberlist.Config {
+func (g *Group) listen() (net.Listener, error) {
+	addr := net.TCPAddr{IP: g.addr.IP, Zone: g.addr.Zone, Port: g.config.Port}
+	if g.config.Network != nil {
+		return g.config.Network.Listen(addr.String())
+	}
+	return net.Listen("tcp", addr.String())
+}
+
+func (g *Group) startGossip(key []byte, forwardPort int) (_ *memberlist.Memberlist, err error) {
 	config := memberlist.DefaultLANConfig()
 	config.Name, config.Label, config.SecretKey = g.self, "billet", key
 	config.BindPort, config.AdvertisePort = g.addr.Port, g.addr.Port
@@ -144,7 +152,12 @@ func (g *Group) memberlistConfig(key []byte, forwardPort int) *memberlist.Config
 	hooks := delegate{group: g, meta: []byte(strconv.Itoa(forwardPort))}
 	config.Delegate, config.Events = hooks, hooks
 	config.Logger = slog.NewLogLogger(g.config.Logger.Handler(), slog.LevelDebug)
-	return config
+	if g.config.Network != nil {
+		if config.Transport, err = g.config.Network.Gossip(g.addr.String()); err != nil {
+			return nil, err
+		}
+	}
+	return memberlist.Create(config)
 }
 
 func (g *Group) rejoin(ctx context.Context, members *memberlist.Memberlist, joined func()) {

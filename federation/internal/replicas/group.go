@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/billet-project/billet/federation/internal/link"
+	"github.com/billet-project/billet/internal/network"
 )
 
 const (
@@ -34,6 +35,7 @@ type Config struct {
 	Join []string
 	// Port takes forwarded calls. Zero picks any.
 	Port      int
+	Network   network.Network
 	Client    kubernetes.Interface
 	Namespace string
 	// Register adds the services that other replicas call.
@@ -158,7 +160,7 @@ func (g *Group) observe(node *memberlist.Node, present bool) {
 	}
 	if present {
 		g.others[node.Name] = member{endpoint: endpoint, link: link.Open(link.Config{
-			Endpoint: endpoint, TLS: g.tls, OnChange: g.newEpoch, Logger: g.config.Logger.With("replica", node.Name),
+			Endpoint: endpoint, TLS: g.tls, Network: g.config.Network, OnChange: g.newEpoch, Logger: g.config.Logger.With("replica", node.Name),
 		})}
 	}
 	g.config.Logger.Info("replicas changed", "replica", node.Name, "present", present, "replicas", len(g.others)+1)

@@ -18,6 +18,7 @@ import (
 	"github.com/billet-project/billet/federation/internal/link"
 	"github.com/billet-project/billet/federation/internal/mirror"
 	"github.com/billet-project/billet/internal/certs"
+	"github.com/billet-project/billet/internal/network"
 	"github.com/billet-project/billet/policy"
 )
 
@@ -42,6 +43,7 @@ type Config struct {
 	// ClusterName may be empty.
 	ClusterName string
 	Identity    *certs.Source
+	Network     network.Network
 	Home        *home.Home
 	// OnChange is called when a policy, a connection or a cluster's capacity changes. It must not block.
 	OnChange func()
@@ -255,7 +257,8 @@ func (d *Directory) route(policyNamespace string, p *policy.Policy) Route {
 		if d.doors[key] == nil {
 			log := d.config.Logger.With("cluster", p.Cluster)
 			d.doors[key] = &Door{Endpoint: endpoint, log: log.With("endpoint", endpoint), link: link.Open(link.Config{
-				Endpoint: endpoint, TLS: credentials.config(), Namespace: p.Namespace, Keys: route.keys, OnChange: d.config.OnChange, Logger: log,
+				Endpoint: endpoint, TLS: credentials.config(), Network: d.config.Network,
+				Namespace: p.Namespace, Keys: route.keys, OnChange: d.config.OnChange, Logger: log,
 			})}
 		}
 		d.doors[key].lastWanted = time.Now()
