@@ -64,12 +64,51 @@ func TestStandbyTakesOverFromCleanStopWithoutWaitingForTheLease(t *testing.T) {
 	assert.Len(t, w.history.births(), 5, "only one acted at a time")
 }
 
-func TestNewcomerDoesNotWaitOutALeaseThatEndedLongAgo(t *testing.T) {
+// holdLease plays a holder whose clock is off by skew. Each call of renew writes the lease once.
+func (w *world) holdLease(name string, seconds int, skew time.Duration) (renew func()) {
+	now := func() string { return time.Now().Add(skew).UTC().Format(metav1.RFC3339Micro) }
+	w.create(`{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: %s},
+	  spec: {holderIdentity: other, leaseDurationSeconds: %d, renewTime: %q}}`, name, seconds, now())
+	return func() { w.patch(&coordinationv1.Lease{}, name, `spec: {renewTime: %q}`, now()) }
+}
+
+func TestALeaderWithASlowClockKeepsItsLeaseThroughAPause(t *testing.T) {
 	w := newWorld(t)
-	w.create(`{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: billet-controller},
-	  spec: {holderIdentity: lost, leaseDurationSeconds: 3600, renewTime: %q}}`, time.Now().Add(-2*time.Hour).UTC().Format(metav1.RFC3339Micro))
-	w.start()
-	w.awaitLeader("lost")
+	w.options.LeaseDuration = 3 * time.Second
+	w.holdLease("billet-controller", 3600, -2*time.Hour)
+	w.standby()
+	looks := w.wire.leaseReads.Load()
+	w.await("many more looks", func() error { return expect(w.wire.leaseReads.Load() > looks+10, true) })
+	assert.Equal(t, "other", w.awaitLeader(""))
+	assert.Zero(t, w.wire.count("PUT leases"))
+}
+
+func TestANewcomerWaitsOutOneLeaseWhateverTheDeadLeadersClockSaid(t *testing.T) {
+	t.Parallel()
+	for _, skew := range []time.Duration{-time.Hour, 0, time.Hour} {
+		t.Run(skew.String(), func(t *testing.T) {
+			w := newWorld(t)
+			w.holdLease("billet-controller", int(w.options.LeaseDuration.Seconds()), skew)
+			w.holdLease("agones-controller-lock", 15, -24*time.Hour) // left over from a migration
+			began := time.Now()
+			w.start()
+			w.await("it to lead", func() error { return expect(strings.Contains(w.log.String(), "msg=leading"), true) })
+			t.Log("took over after", time.Since(began))
+			assert.GreaterOrEqual(t, time.Since(began), w.options.LeaseDuration)
+		})
+	}
+}
+
+func TestRefusesToActBesideAnAgonesWithASlowClock(t *testing.T) {
+	w := newWorld(t)
+	renew := w.holdLease("agones-controller-lock", 3600, -2*time.Hour)
+	replica := w.start()
+	w.await("a refusal", func() error {
+		renew()
+		err := replica.Ready()
+		return expect(err != nil && strings.Contains(err.Error(), "other holds the lease"), true)
+	})
+	assert.NotContains(t, w.log.String(), "msg=leading")
 }
 
 func TestLeaderThatLostTouchStopsAndComesBack(t *testing.T) {

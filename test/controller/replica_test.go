@@ -98,6 +98,7 @@ type wire struct {
 	// loseReplies is how many of the next creations succeed without the controller hearing so.
 	loseReplies atomic.Int64
 	watches     atomic.Int64
+	leaseReads  atomic.Int64
 
 	mu     sync.Mutex
 	writes map[string]int
@@ -123,6 +124,9 @@ func (w *wire) carry(next http.RoundTripper, request *http.Request) (*http.Respo
 		response.Body = w.delayed(request.Context(), response.Body)
 	}
 	_, path, namespaced := strings.Cut(request.URL.Path, "/namespaces/")
+	if request.Method == http.MethodGet && strings.HasSuffix(path, "/leases/billet-controller") {
+		w.leaseReads.Add(1)
+	}
 	if request.Method == http.MethodGet || !namespaced {
 		return response, nil
 	}

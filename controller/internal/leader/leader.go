@@ -21,8 +21,11 @@ import (
 const (
 	// leaseName names Billet's lease.
 	leaseName = "billet-controller"
-	// poll is how often a standby looks at the lease, so that a clean stop is followed at once.
-	poll = 200 * time.Millisecond
+	// poll is the longest pause between renewals. A standby looks after 1 to 2.2 such pauses, so it
+	// follows a crash within the lease's duration and 2.2 s.
+	poll = 500 * time.Millisecond
+	// resolution is that of the renewal time that the elector compares, so a standby may miss this much of a leader's life.
+	resolution = time.Second
 )
 
 // Options say where the leases are.
@@ -43,10 +46,13 @@ type Election struct {
 	leases coordination.LeasesGetter
 	// obstacle is why this process stands aside, or nil.
 	obstacle atomic.Pointer[error]
+	// agones is Agones's lease in each namespace. One goroutine looks at a time.
+	agones map[string]*sighting
 }
 
 // New prepares an election. It contacts nobody.
 func New(config *rest.Config, options Options) (*Election, error) {
+	options.LeaseDuration = max(options.LeaseDuration, 2*resolution)
 	config = rest.CopyConfig(config)
 	config.QPS = -1 // a renewal must not queue
 	config.Timeout = options.LeaseDuration / 3
@@ -54,7 +60,7 @@ func New(config *rest.Config, options Options) (*Election, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &Election{Options: options, host: config.Host, leases: leases}
+	e := &Election{Options: options, host: config.Host, leases: leases, agones: map[string]*sighting{}}
 	e.obstacle.Store(new(errStarting))
 	return e, nil
 }
@@ -85,7 +91,7 @@ func (e *Election) Run(ctx context.Context, lead func(context.Context) error) er
 // stand waits for the lease and leads, until ctx ends, the lease is lost or Agones appears.
 func (e *Election) stand(ctx context.Context, identity string, lead func(context.Context) error) error {
 	won := make(chan context.Context, 1)
-	lease := &lock{duration: e.LeaseDuration, report: e.report, Interface: &resourcelock.LeaseLock{
+	lease := &lock{report: e.report, Interface: &resourcelock.LeaseLock{
 		LeaseMeta:  metav1.ObjectMeta{Namespace: e.Namespace, Name: leaseName},
 		Client:     e.leases,
 		LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
@@ -95,8 +101,8 @@ func (e *Election) stand(ctx context.Context, identity string, lead func(context
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
 		Lock:          lease,
 		LeaseDuration: e.LeaseDuration,
-		RenewDeadline: e.LeaseDuration * 2 / 3,
-		RetryPeriod:   poll,
+		RenewDeadline: (e.LeaseDuration - resolution) * 2 / 3,
+		RetryPeriod:   min(poll, e.LeaseDuration/10),
 		Callbacks: leaderelection.LeaderCallbacks{
 			OnStartedLeading: func(term context.Context) { won <- term },
 			OnStoppedLeading: func() {},
@@ -122,11 +128,18 @@ func (e *Election) stand(ctx context.Context, identity string, lead func(context
 		defer forbid()
 		elector.Run(electing)
 	})
+	agonesGone := make(chan struct{})
 	background.Go(func() {
 		defer forbid()
-		e.awaitAgones(allowed)
+		e.awaitAgones(allowed, sync.OnceFunc(func() { close(agonesGone) }))
 	})
 
+	// The elector runs meanwhile, so that the two waits do not add up.
+	select {
+	case <-allowed.Done():
+		return nil
+	case <-agonesGone:
+	}
 	select {
 	case <-allowed.Done():
 		return nil

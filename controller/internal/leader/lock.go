@@ -7,30 +7,19 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/rand"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 )
 
-// lock adapts a Lease to an elector that polls often. The elector calls it from one goroutine.
+// lock reports the errors that the elector would only log. It changes nothing that the elector reads or writes.
 type lock struct {
 	resourcelock.Interface
-	duration time.Duration
 	// report is told whether the lease can be used.
 	report func(error)
-
-	renewed   time.Time
-	seen      string
-	seenSince time.Time
 }
 
-// renewal is how often the leader really writes the lease.
-func (l *lock) renewal() time.Duration { return l.duration / 15 }
-
-// Get shows a lease as vacant once it has run out by the clock and several renewals have been seen
-// not to happen. The elector alone trusts no clock, and would wait out a whole lease that is days old.
 func (l *lock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
 	record, raw, err := l.Interface.Get(ctx)
 	if err != nil {
@@ -39,14 +28,6 @@ func (l *lock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []b
 	if record.HolderIdentity != "" && record.HolderIdentity != l.Identity() {
 		l.report(nil) // a standby needs only to read
 	}
-	now := time.Now()
-	if string(raw) != l.seen {
-		l.seen, l.seenSince = string(raw), now
-	}
-	expiry := record.RenewTime.Add(time.Duration(record.LeaseDurationSeconds) * time.Second)
-	if record.HolderIdentity != l.Identity() && now.After(expiry) && now.Sub(l.seenSince) > 2*l.renewal() {
-		record.HolderIdentity, raw = "", nil
-	}
 	return record, raw, nil
 }
 
@@ -54,17 +35,8 @@ func (l *lock) Create(ctx context.Context, record resourcelock.LeaderElectionRec
 	return l.noted(l.Interface.Create(ctx, record))
 }
 
-// Update skips a renewal that follows closely on the last.
 func (l *lock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
-	now := time.Now()
-	if now.Sub(l.renewed) < l.renewal() {
-		return nil
-	}
-	err := l.Interface.Update(ctx, record)
-	if err == nil {
-		l.renewed = now
-	}
-	return l.noted(err)
+	return l.noted(l.Interface.Update(ctx, record))
 }
 
 // release lets a standby in at once. If it fails, the lease runs out instead.
