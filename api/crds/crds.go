@@ -9,6 +9,8 @@ var (
 	definitions string
 	//go:embed admission/templates.yaml
 	templates string
+	//go:embed admission/confirm-within.yaml
+	confirmWithin string
 	//go:embed admission/sets.yaml
 	sets string
 	//go:embed admission/allocation-policies.yaml
@@ -19,5 +21,5 @@ var (
 
 // Manifest returns the CRDs, then the admission policies and their bindings, as multi-document YAML.
 func Manifest() []byte {
-	return []byte(definitions + templates + sets + allocationPolicies + sidecars)
+	return []byte(definitions + templates + confirmWithin + sets + allocationPolicies + sidecars)
 }

@@ -43,6 +43,10 @@ func TestObjectsStoredUnderOtherRulesStayWritable(t *testing.T) {
 		api.create(t, policy, `metadata: {annotations: {billet.dev/timeout: soon}}`):                               `spec: {weight: 0}`,
 	}
 
+	unusable := `spec: {template: ` + confirmWithin("soon") + `}`
+	stored[api.create(t, fleet, `metadata: {name: unusable}`, unusable, confirmWithin("misplaced"))] = `spec: {replicas: 3}`
+	stored[api.create(t, gameServer, `metadata: {name: unusable}`, confirmWithin("soon"))] = `status: {state: Allocated}`
+
 	require.NoError(t, cluster.Apply(t.Context(), crds.Manifest()))
 	for o, patch := range stored {
 		sandboxtest.Eventually(t, "Billet's schema", func() error {

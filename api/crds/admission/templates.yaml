@@ -99,7 +99,10 @@ spec:
     - name: keyFaults
       expression: >-
         variables.copied.transformList(path, m, ['labels', 'annotations'].map(side, m[?side].orValue({}).transformList(key, value, [
-          key.startsWith('billet.dev/') ? 'keys under billet.dev/ are kept by Billet itself; use another prefix' :
+          key == 'billet.dev/confirm-within' ? (variables.nested && path == 'spec.template.metadata' && side == 'annotations' ? '' :
+            'has no effect here; move it to ' + variables.at + 'metadata.annotations') :
+          key.startsWith('billet.dev/') ?
+            'keys under billet.dev/ are kept by Billet itself; use another prefix, or check the spelling of billet.dev/confirm-within' :
           format.qualifiedName().validate(side == 'labels' ? key : key.lowerAscii()).hasValue() ?
             'not a valid key; use an optional DNS prefix and "/", then at most 63 letters, digits, "-", "_" and "."' :
           side == 'labels' && format.labelValue().validate(value).hasValue() ?

@@ -1,5 +1,6 @@
 // Package game answers each UDP packet with "ACK: " and its text. Some words also act:
 //
+//	ALLOCATE   calls Allocate, as a game under billet.dev/confirm-within does when its first player arrives
 //	EXIT       calls Shutdown and ends
 //	READY      calls Ready, to be allocated again
 //	UNHEALTHY  stops the health pings
@@ -89,6 +90,10 @@ func play(ctx context.Context, socket net.PacketConn, sidecar sdk.SDKClient) err
 		text := strings.TrimSpace(string(packet[:size]))
 		_, _ = socket.WriteTo([]byte("ACK: "+text+"\n"), player) // one unreachable player ends no match
 		switch text {
+		case "ALLOCATE":
+			if err := call(ctx, sidecar.Allocate); err != nil {
+				return err
+			}
 		case "EXIT":
 			return call(ctx, sidecar.Shutdown)
 		case "READY":
