@@ -108,7 +108,8 @@ func (p *pod) report(status corev1.PodStatus) error {
 	}
 	p.pool.writes <- struct{}{}
 	defer func() { <-p.pool.writes }()
-	_, err = p.pool.core.CoreV1().Pods(p.object.Namespace).Patch(p.ctx, p.object.Name, types.MergePatchType, patch, metav1.PatchOptions{}, "status")
+	_, err = p.pool.core.CoreV1().Pods(p.object.Namespace).Patch(p.ctx, p.object.Name,
+		types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status") // keeps others' conditions, as a kubelet does
 	if err == nil {
 		p.reported = status
 	}
