@@ -50,6 +50,7 @@ linters:
             - github.com/billet-project/billet/api
             - github.com/billet-project/billet/cluster
             - github.com/billet-project/billet/internal/certs
+            - github.com/billet-project/billet/internal/liveness
             - github.com/billet-project/billet/internal/telemetry
             - github.com/billet-project/billet/internal/version
           deny:
@@ -91,6 +92,7 @@ linters:
             - github.com/billet-project/billet/api
             - github.com/billet-project/billet/controller
             - github.com/billet-project/billet/internal/certs
+            - github.com/billet-project/billet/internal/liveness
             - github.com/billet-project/billet/internal/telemetry
             - github.com/billet-project/billet/internal/version
           deny:

@@ -117,7 +117,7 @@ func (p *Pool) sweep(listing kube.Listing, sweep func(*namespace)) {
 }
 
 func (p *Pool) putPod(pod *kube.Pod) {
-	if !pod.Alive() {
+	if !pod.Game().Offered("") {
 		p.deletePod(pod.Meta.Ref)
 		return
 	}

@@ -2,6 +2,7 @@ package cluster_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -86,8 +87,13 @@ func TestWhatIsOffered(t *testing.T) {
 		"the game has ended":            {container("game", ended, `{}`), 0},
 		"the game waits to restart":     {container("game", `{"waiting":{}}`, ended), 0},
 		"the game runs after a restart": {container("game", `{"running":{}}`, ended), 1},
-		"another container has ended":   {container("logs", ended, `{}`), 1},
-		"the server is Reserved":        {func(y *yard) error { y.patch("a", `{"status":{"state":"Reserved"}}`); return nil }, 0},
+		"the game restarted in a Pod that is to run it once": {func(y *yard) error {
+			mark := []byte(`{"metadata":{"annotations":{"billet.dev/version":"0.1.0"}}}`)
+			_, err := y.kube.CoreV1().Pods(y.namespace).Patch(y.Context(), "a", types.MergePatchType, mark, metav1.PatchOptions{})
+			return errors.Join(err, container("game", `{"running":{}}`, ended)(y))
+		}, 0},
+		"another container has ended": {container("logs", ended, `{}`), 1},
+		"the server is Reserved":      {func(y *yard) error { y.patch("a", `{"status":{"state":"Reserved"}}`); return nil }, 0},
 		"the server is being deleted": {func(y *yard) error {
 			y.patch("a", `{"metadata":{"finalizers":["agones.dev/controller"]}}`)
 			y.delete("a")

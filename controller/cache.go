@@ -8,7 +8,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
-	"github.com/billet-project/billet/controller/internal/blueprint"
+	"github.com/billet-project/billet/internal/liveness"
 )
 
 // cacheOptions keeps only game Pods, and of Pods and Nodes only what the reconcilers read.
@@ -54,9 +54,10 @@ func trimMeta(full metav1.ObjectMeta, keep ...string) metav1.ObjectMeta {
 
 func trimPod(full *corev1.Pod) *corev1.Pod {
 	pod := &corev1.Pod{
-		ObjectMeta: trimMeta(full.ObjectMeta, agonesv1.ContainerAnnotation, blueprint.VersionAnnotation),
+		ObjectMeta: trimMeta(full.ObjectMeta, agonesv1.ContainerAnnotation, liveness.VersionAnnotation),
 		Spec: corev1.PodSpec{
 			NodeName:       full.Spec.NodeName,
+			RestartPolicy:  full.Spec.RestartPolicy,
 			InitContainers: trimContainers(full.Spec.InitContainers),
 			Containers:     trimContainers(full.Spec.Containers),
 		},
@@ -80,7 +81,7 @@ func trimPod(full *corev1.Pod) *corev1.Pod {
 func trimContainers(full []corev1.Container) []corev1.Container {
 	trimmed := make([]corev1.Container, len(full))
 	for i, c := range full {
-		trimmed[i] = corev1.Container{Name: c.Name, Ports: c.Ports, RestartPolicy: c.RestartPolicy}
+		trimmed[i] = corev1.Container{Name: c.Name, Ports: c.Ports, RestartPolicy: c.RestartPolicy, RestartPolicyRules: c.RestartPolicyRules}
 	}
 	return trimmed
 }

@@ -2,6 +2,7 @@ package controller_test
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -59,13 +60,18 @@ func TestEndedPodsLeaveServiceAndAreReplaced(t *testing.T) {
 			return nodes.FailPod(w.Context(), w.namespace, name, reason)
 		}, agonesv1.StateUnhealthy, reason})
 	}
-	for code, state := range map[int32]agonesv1.State{0: agonesv1.StateShutdown, 3: agonesv1.StateUnhealthy} {
-		endings = append(endings, ending{func(w *world, nodes *node.Pool, name string) error {
+	exit := func(code int32, state agonesv1.State) ending {
+		return ending{func(w *world, nodes *node.Pool, name string) error {
 			return nodes.EndContainer(w.Context(), w.namespace, name, "game", code) // its sibling runs on
-		}, state, "GameExited"})
+		}, state, "GameExited"}
 	}
 
-	for _, policy := range []corev1.RestartPolicy{corev1.RestartPolicyNever, corev1.RestartPolicyAlways} {
+	for policy, exits := range map[corev1.RestartPolicy][]ending{
+		corev1.RestartPolicyNever:     {exit(0, agonesv1.StateShutdown), exit(3, agonesv1.StateUnhealthy)},
+		corev1.RestartPolicyOnFailure: {exit(0, agonesv1.StateShutdown)},
+		corev1.RestartPolicyAlways:    nil,
+	} {
+		endings := slices.Concat(endings, exits)
 		for _, state := range []agonesv1.State{agonesv1.StateScheduled, agonesv1.StateReady, agonesv1.StateReserved, agonesv1.StateAllocated} {
 			t.Run(fmt.Sprint(policy, "/", state), func(t *testing.T) {
 				w := newWorld(t)

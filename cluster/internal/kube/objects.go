@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	"github.com/billet-project/billet/internal/liveness"
 )
 
 // The types here hold only what the pool reads. None has a decoder of its own, so a field of
@@ -73,33 +74,14 @@ func (g *GameServer) InSet() bool {
 // Pod is a game server's Pod.
 type Pod struct {
 	Header
-	Status struct {
-		Phase      string `json:"phase"`
-		Containers []struct {
-			Name      string         `json:"name"`
-			State     containerState `json:"state"`
-			LastState containerState `json:"lastState"`
-		} `json:"containerStatuses"`
-	} `json:"status"`
+	Status liveness.PodStatus `json:"status"`
 }
 
-type containerState struct {
-	Waiting    *struct{} `json:"waiting"`
-	Terminated *struct{} `json:"terminated"`
-}
-
-// Alive reports whether the Pod's game can still host a match.
-func (p *Pod) Alive() bool {
-	if p.Deleting() || p.Status.Phase == "Succeeded" || p.Status.Phase == "Failed" {
-		return false
-	}
-	for _, c := range p.Status.Containers {
-		if c.Name == p.Meta.Annotations[agonesv1.ContainerAnnotation] {
-			awaitsRestart := c.State.Waiting != nil && c.LastState.Terminated != nil
-			return c.State.Terminated == nil && !awaitsRestart
-		}
-	}
-	return true
+// Game returns what the Pod says of its game.
+func (p *Pod) Game() liveness.Game {
+	annotations := p.Meta.Annotations
+	container := annotations[agonesv1.ContainerAnnotation]
+	return liveness.Pod{Container: container, Annotations: annotations, Deleting: p.Deleting(), Status: p.Status}.Game()
 }
 
 // Node is a Node.

@@ -15,16 +15,14 @@ import (
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/controller/internal/kube"
+	"github.com/billet-project/billet/internal/liveness"
 	"github.com/billet-project/billet/internal/version"
 )
 
 const (
-	// VersionAnnotation holds the version of Billet that made a Pod. Pods adopted from Agones lack it.
-	VersionAnnotation = "billet.dev/version"
-
 	sdkVersionAnnotation      = "agones.dev/sdk-version"
 	sdkVersion                = "1.60.0" // the release of Agones whose SDK the sidecar serves
-	sidecarName               = "agones-gameserver-sidecar"
+	sidecarName               = liveness.SidecarName
 	sidecarProbePort          = 8080
 	autoscalerEvictAnnotation = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 	evictLabel                = "agones.dev/safe-to-evict"
@@ -57,7 +55,7 @@ func (b Blueprint) Pod(server *agonesv1.GameServer, sidecar Sidecar) *corev1.Pod
 				labels.Set{agonesv1.RoleLabel: agonesv1.RoleGameServer, agonesv1.GameServerLabel: server.Name}),
 			Annotations: labels.Merge(
 				labels.Merge(labels.Set{autoscalerEvictAnnotation: strconv.FormatBool(eviction == agonesv1.EvictAlways)}, template.Annotations),
-				labels.Set{agonesv1.ContainerAnnotation: b.spec.Container, VersionAnnotation: version.String(), sdkVersionAnnotation: sdkVersion}),
+				labels.Set{agonesv1.ContainerAnnotation: b.spec.Container, sdkVersionAnnotation: sdkVersion}),
 		},
 		Spec: template.Spec,
 	}
@@ -70,6 +68,11 @@ func (b Blueprint) Pod(server *agonesv1.GameServer, sidecar Sidecar) *corev1.Pod
 		setEnv(container, "AGONES_SDK_HTTP_PORT", b.spec.SDKServer.HTTPPort)
 	})
 	game := findContainer(spec, b.spec.Container)
+	if mayRestart(spec, game) {
+		delete(pod.Annotations, liveness.VersionAnnotation)
+	} else {
+		pod.Annotations[liveness.VersionAnnotation] = version.String()
+	}
 	if health := b.spec.Health; !health.Disabled && game.LivenessProbe == nil {
 		game.LivenessProbe = probe("/gshealthz", health)
 	}
@@ -82,6 +85,18 @@ func (b Blueprint) Pod(server *agonesv1.GameServer, sidecar Sidecar) *corev1.Pod
 	}
 	spec.InitContainers = slices.Insert(spec.InitContainers, 0, b.sidecar(server, sidecar))
 	return pod
+}
+
+// RestartPolicy returns a container's own policy, or else its Pod's.
+func RestartPolicy(pod *corev1.PodSpec, container *corev1.Container) corev1.RestartPolicy {
+	if container.RestartPolicy != nil {
+		return corev1.RestartPolicy(*container.RestartPolicy)
+	}
+	return pod.RestartPolicy
+}
+
+func mayRestart(pod *corev1.PodSpec, game *corev1.Container) bool {
+	return RestartPolicy(pod, game) != corev1.RestartPolicyNever || len(game.RestartPolicyRules) > 0
 }
 
 func (b Blueprint) sidecar(server *agonesv1.GameServer, sidecar Sidecar) corev1.Container {

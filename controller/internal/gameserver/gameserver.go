@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
@@ -56,6 +57,8 @@ type note struct {
 	outdated string
 	hadPod   bool
 	bound    time.Time
+	// stopping outlives the Pod, which may go before a worker looks at it. The Pod watch writes it, under mu.
+	stopping kube.Cause
 }
 
 // Setup adds the reconciler to mgr.
@@ -77,11 +80,28 @@ func Setup(mgr manager.Manager, env kube.Env, servers *roster.Roster, options Op
 			return !equality.Semantic.DeepEqual(e.ObjectOld.(*corev1.Node).Status, e.ObjectNew.(*corev1.Node).Status)
 		},
 	}
+	r := &reconciler{Env: env, Options: options, notes: map[types.NamespacedName]*note{}}
 	return builder.ControllerManagedBy(mgr).Named("gameserver").WithOptions(kube.Workers(16)).
 		WatchesRawSource(servers.Source(func(queue kube.Queue, change roster.Change) { queue.Add(request(change.Server())) })).
-		Watches(&corev1.Pod{}, &handler.EnqueueRequestForObject{}). // a Pod has its server's name
+		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(r.podChanged)).
 		Watches(&corev1.Node{}, handler.EnqueueRequestsFromMapFunc(serversOn), builder.WithPredicates(nodeChanged)).
-		Complete(&reconciler{Env: env, Options: options, notes: map[types.NamespacedName]*note{}})
+		Complete(r)
+}
+
+// podChanged wakes the Pod's server, which has the same name, and notes why the Pod is being stopped.
+func (r *reconciler) podChanged(_ context.Context, object client.Object) []reconcile.Request {
+	pod, key := object.(*corev1.Pod), client.ObjectKeyFromObject(object)
+	cause := stopCause(pod)
+	// A Pod removed at once may have gone with its Node, and is better called missing.
+	removedAtOnce := cause.Reason == reasonPodDeleted && ptr.Deref(pod.DeletionGracePeriodSeconds, 0) == 0
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && pod.DeletionTimestamp != nil && !removedAtOnce {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if n := r.notes[key]; n != nil && n.uid == owner.UID {
+			n.stopping = cause
+		}
+	}
+	return []reconcile.Request{{NamespacedName: key}}
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
@@ -118,7 +138,7 @@ func (r *reconciler) step(ctx context.Context, server *agonesv1.GameServer) (tim
 	}
 }
 
-// note returns the note on a server. Only the worker that holds the server's name uses it.
+// note returns the note on a server. Only the worker that holds the server's name uses it, but for stopping.
 func (r *reconciler) note(server *agonesv1.GameServer) *note {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -12,6 +12,7 @@ import (
 	"github.com/billet-project/billet/controller/internal/blueprint"
 	"github.com/billet-project/billet/controller/internal/kube"
 	"github.com/billet-project/billet/controller/internal/roster"
+	"github.com/billet-project/billet/internal/liveness"
 )
 
 // Reasons of ours for leaving service. A Pod's own reason, such as Evicted, is passed on as it is.
@@ -42,6 +43,8 @@ type facts struct {
 	now    time.Time
 	// bound is when the Pod was first seen on a Node.
 	bound time.Time
+	// stopping is why the Pod was last seen being deleted, if it was.
+	stopping kube.Cause
 }
 
 // verdict is the status that a server should have.
@@ -62,21 +65,26 @@ func judge(f facts, nodeGrace time.Duration) verdict {
 	}
 
 	if f.pod == nil {
-		return unhealthy(reasonPodMissing, "its Pod no longer exists")
+		cause := cmp.Or(f.stopping, kube.Cause{Reason: reasonPodMissing, Message: "its Pod no longer exists"})
+		return unhealthy(cause.Reason, "%s", cause.Message)
 	}
-	if state, cause := podEnd(f.server, f.pod); state != "" {
-		return verdict{status: with(status, state, cause)}
+	game := gameOf(f.server, f.pod)
+	if game.condition == liveness.Over || game.condition == liveness.Retiring && !claimed {
+		state, cause := podEnd(f.pod, game)
+		if state == agonesv1.StateShutdown && awaitsPhase(f.pod) {
+			return verdict{status: status}
+		}
+		// The pool may know of a later run than the cache does.
+		mayRunAgain := !finished(f.pod) && f.pod.Spec.RestartPolicy != corev1.RestartPolicyNever
+		return verdict{status: with(status, state, cause), doubtful: mayRunAgain}
 	}
 	nodeName := f.pod.Spec.NodeName
 	switch {
-	case f.pod.DeletionTimestamp != nil && !claimed:
-		cause := cmp.Or(podCondition(f.pod, corev1.DisruptionTarget, corev1.ConditionTrue), kube.Cause{Reason: reasonPodDeleted, Message: "its Pod is being deleted"})
-		return verdict{status: with(status, agonesv1.StateUnhealthy, cause)}
 	case nodeName == "":
 		if status.State == agonesv1.StateCreating {
 			status.State = agonesv1.StateStarting
 		}
-		return verdict{status: waiting(status, f.pod)}
+		return verdict{status: waiting(status, f.pod, game)}
 	case f.node == nil && claimed:
 		return verdict{status: status}
 	case f.node == nil:
@@ -103,7 +111,7 @@ func judge(f facts, nodeGrace time.Duration) verdict {
 	case status.State == agonesv1.StateRequestReady && status.Address != "":
 		status.State = agonesv1.StateReady
 	}
-	return verdict{status: waiting(status, f.pod), recheck: recheck}
+	return verdict{status: waiting(status, f.pod, game), recheck: recheck}
 }
 
 func with(status agonesv1.GameServerStatus, state agonesv1.State, cause kube.Cause) agonesv1.GameServerStatus {
@@ -111,10 +119,10 @@ func with(status agonesv1.GameServerStatus, state agonesv1.State, cause kube.Cau
 	return status
 }
 
-// waiting says why a server has not started, and nothing once it has.
-func waiting(status agonesv1.GameServerStatus, pod *corev1.Pod) agonesv1.GameServerStatus {
+// waiting says why a server has not started or its game has not restarted, and nothing otherwise.
+func waiting(status agonesv1.GameServerStatus, pod *corev1.Pod, game game) agonesv1.GameServerStatus {
 	var cause kube.Cause
-	if !roster.InService(status.State) {
+	if !roster.InService(status.State) || game.condition == liveness.Restarting {
 		cause = podObstacle(pod)
 	}
 	if cause.Reason == status.Reason {

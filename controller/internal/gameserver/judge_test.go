@@ -13,8 +13,8 @@ import (
 	"pgregory.net/rapid"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
-	"github.com/billet-project/billet/controller/internal/blueprint"
 	"github.com/billet-project/billet/controller/internal/roster"
+	"github.com/billet-project/billet/internal/liveness"
 )
 
 const grace = time.Minute
@@ -24,7 +24,8 @@ func healthy(state agonesv1.State) facts {
 	f := facts{server: &agonesv1.GameServer{}, pod: &corev1.Pod{}, node: &corev1.Node{}, now: time.Unix(1000, 0)}
 	f.server.Spec.Container = "game"
 	f.server.Status = agonesv1.GameServerStatus{State: state, NodeName: "n1", Address: "192.0.2.1"}
-	f.pod.Annotations = map[string]string{blueprint.VersionAnnotation: "dev"}
+	f.pod.Annotations = map[string]string{liveness.VersionAnnotation: "dev"}
+	f.pod.Spec.RestartPolicy, f.pod.Spec.Containers = corev1.RestartPolicyNever, []corev1.Container{{Name: "game"}}
 	f.pod.Spec.NodeName, f.pod.Status.Phase = "n1", corev1.PodRunning
 	f.pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "game", ContainerID: "2", State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}
 	f.node.Name, f.node.Status.Addresses = "n1", []corev1.NodeAddress{{Type: corev1.NodeExternalIP, Address: "192.0.2.1"}}
@@ -43,7 +44,7 @@ func notReadyFor(d time.Duration) func(*facts) {
 
 func restartedUnderAgones(readyContainer string) func(*facts) {
 	return func(f *facts) {
-		f.pod.Annotations, f.server.Annotations = nil, map[string]string{readyContainerAnnotation: readyContainer}
+		f.pod.Annotations, f.server.Annotations = nil, map[string]string{liveness.ReadyContainerAnnotation: readyContainer}
 		f.pod.Status.ContainerStatuses[0].LastTerminationState = exited(1)
 	}
 }

@@ -8,25 +8,21 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
-	"github.com/billet-project/billet/controller/internal/blueprint"
 	"github.com/billet-project/billet/controller/internal/kube"
-	"github.com/billet-project/billet/controller/internal/roster"
+	"github.com/billet-project/billet/internal/liveness"
 )
 
-// readyContainerAnnotation is where Agones without sidecar containers noted the container that became Ready.
-const readyContainerAnnotation = "agones.dev/ready-container-id"
-
-// podEnd returns the state in which a server leaves service because its game is over, or "" while it is not.
-func podEnd(server *agonesv1.GameServer, pod *corev1.Pod) (agonesv1.State, kube.Cause) {
-	failed := pod.Status.Phase == corev1.PodFailed
-	if failed && pod.Status.Reason != "" {
-		return agonesv1.StateUnhealthy, kube.Cause{Reason: pod.Status.Reason, Message: cmp.Or(pod.Status.Message, "its Pod failed")}
+// podEnd returns the state in which a server leaves service now that its game is over.
+func podEnd(pod *corev1.Pod, game game) (agonesv1.State, kube.Cause) {
+	// A game that is told to stop may well exit with 0, and its Pod then succeeds.
+	if cause := stopCause(pod); cause.Reason != "" {
+		if game.exit != nil && !game.running {
+			cause.Message += "; " + describeExit(game.name, game.exit)
+		}
+		return agonesv1.StateUnhealthy, cause
 	}
-	if disruption := podCondition(pod, corev1.DisruptionTarget, corev1.ConditionTrue); failed && disruption.Reason != "" {
-		return agonesv1.StateUnhealthy, disruption
-	}
-	if exit := gameExit(server, pod); exit != nil && (exit.ExitCode != 0 || !failed) {
-		cause := kube.Cause{Reason: ReasonGameExited, Message: describeExit(server.Spec.Container, exit)}
+	if exit := game.exit; exit != nil && (exit.ExitCode != 0 || pod.Status.Phase != corev1.PodFailed) {
+		cause := kube.Cause{Reason: ReasonGameExited, Message: describeExit(game.name, exit)}
 		if exit.ExitCode == 0 {
 			return agonesv1.StateShutdown, cause
 		}
@@ -34,9 +30,6 @@ func podEnd(server *agonesv1.GameServer, pod *corev1.Pod) (agonesv1.State, kube.
 	}
 	if pod.Status.Phase == corev1.PodSucceeded {
 		return agonesv1.StateShutdown, kube.Cause{Reason: ReasonGameExited, Message: "its Pod succeeded"}
-	}
-	if !failed {
-		return "", kube.Cause{}
 	}
 	message := cmp.Or(pod.Status.Message, "its Pod failed")
 	// Init containers go in reverse, because the sidecar is first and is stopped when another fails.
@@ -49,26 +42,33 @@ func podEnd(server *agonesv1.GameServer, pod *corev1.Pod) (agonesv1.State, kube.
 	return agonesv1.StateUnhealthy, kube.Cause{Reason: reasonPodFailed, Message: message}
 }
 
-// gameExit returns how the game's container ended, even if the kubelet has since restarted it.
-func gameExit(server *agonesv1.GameServer, pod *corev1.Pod) *corev1.ContainerStateTerminated {
-	name := cmp.Or(pod.Annotations[agonesv1.ContainerAnnotation], server.Spec.Container)
-	i := slices.IndexFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.Name == name })
-	if i < 0 {
-		return nil
+// stopCause says who or what is stopping a Pod from outside, if anything is.
+func stopCause(pod *corev1.Pod) kube.Cause {
+	if pod.Status.Reason != "" {
+		return kube.Cause{Reason: pod.Status.Reason, Message: cmp.Or(pod.Status.Message, "its Pod failed")}
 	}
-	game := pod.Status.ContainerStatuses[i]
-	if game.State.Terminated != nil {
-		return game.State.Terminated
+	if disruption := podCondition(pod, corev1.DisruptionTarget, corev1.ConditionTrue); disruption.Reason != "" {
+		disruption.Message = cmp.Or(disruption.Message, "its Pod was disrupted")
+		return disruption
 	}
-	// Agones let a game restart, so a past exit in a Pod of its making may lie before the match now running.
-	if _, ours := pod.Annotations[blueprint.VersionAnnotation]; !ours && game.State.Running != nil {
-		readyID := server.Annotations[readyContainerAnnotation]
-		calledReady := roster.InService(server.Status.State) || server.Status.State == agonesv1.StateRequestReady
-		if readyID == "" || readyID == game.ContainerID || !calledReady {
-			return nil
-		}
+	if pod.DeletionTimestamp != nil {
+		return kube.Cause{Reason: reasonPodDeleted, Message: "its Pod was deleted"}
 	}
-	return game.LastTerminationState.Terminated
+	return kube.Cause{}
+}
+
+func finished(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// awaitsPhase reports whether everything in the Pod has ended, its sidecar too, and only the final phase is
+// still to come. A kubelet that evicts a Pod may report the containers first, and its reason with the phase.
+func awaitsPhase(pod *corev1.Pod) bool {
+	notEnded := func(c corev1.ContainerStatus) bool { return c.State.Terminated == nil }
+	status := &pod.Status
+	return !finished(pod) &&
+		!slices.ContainsFunc(status.InitContainerStatuses, notEnded) && !slices.ContainsFunc(status.ContainerStatuses, notEnded) &&
+		slices.ContainsFunc(status.InitContainerStatuses, func(c corev1.ContainerStatus) bool { return c.Name == liveness.SidecarName })
 }
 
 func describeExit(container string, exit *corev1.ContainerStateTerminated) string {

@@ -65,10 +65,13 @@ func (r *reconciler) follow(ctx context.Context, server *agonesv1.GameServer) (t
 func (r *reconciler) gather(ctx context.Context, reader client.Reader, server *agonesv1.GameServer) (facts, error) {
 	pod, err := podOf(ctx, reader, server)
 	known := facts{server: server, pod: pod, now: time.Now()}
+	note := r.note(server)
+	r.mu.Lock()
+	known.stopping = note.stopping
+	r.mu.Unlock()
 	if pod == nil || pod.Spec.NodeName == "" {
 		return known, err
 	}
-	note := r.note(server)
 	note.bound = cmp.Or(note.bound, known.now)
 	known.bound = note.bound
 	node := &corev1.Node{}
