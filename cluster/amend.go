@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
+	"time"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/api/claim"
@@ -18,7 +20,11 @@ type amendment struct {
 }
 
 // seal marks an attempt's server as one that somebody may have been told of.
-func seal(attempt claim.ID) amendment {
+func seal(attempt claim.ID) amendment { return markTold(attempt, 0) }
+
+// markTold keeps an attempt from being taken back. With a window, a server that awaits confirmation
+// goes on awaiting it, for that long from now. Any other is sealed.
+func markTold(attempt claim.ID, window time.Duration) amendment {
 	return amendment{
 		kind: writeSeal,
 		applies: func(record claim.Record) bool {
@@ -26,7 +32,16 @@ func seal(attempt claim.ID) amendment {
 			return found && !record.Sealed
 		},
 		edit: func(patch *kube.Patch, record claim.Record) {
-			record.Sealed = true
+			if window == 0 || record.ConfirmBy.IsZero() {
+				record.Sealed = true
+			} else {
+				if renewed := time.Now().Add(window).UTC(); renewed.After(record.ConfirmBy) {
+					record.ConfirmBy = renewed
+				}
+				// With no sender, no release of Billet takes the claim back. An unsealed record has one entry.
+				record.Entries = slices.Clone(record.Entries)
+				record.Entries[0].Sender = ""
+			}
 			patch.Meta.Annotations = map[string]string{agonesv1.LastAllocatedAnnotation: record.LastAllocated}
 			record.Write(patch.Meta.Annotations)
 		},

@@ -130,7 +130,8 @@ func (p *Pool) plan(ctx context.Context, a *attempt) func() *peerv1.ClaimRespons
 		return answer(full(fmt.Sprintf("namespace %q has no game servers", a.namespace())))
 	}
 	if held, ok := n.holderOf(a.entry.Key, a.request.GetAbandoned()); ok {
-		return func() *peerv1.ClaimResponse { return p.replay(a, held) }
+		window := n.servers[held.server].confirmWindow(a.request)
+		return func() *peerv1.ClaimResponse { return p.replay(a, held, window) }
 	}
 	if a.request.GetReplayOnly() {
 		return answer(full("the key holds no server here"))

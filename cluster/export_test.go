@@ -16,6 +16,8 @@ func (p *Pool) LimitCalls(timeout time.Duration) { p.limits.callTimeout = timeou
 
 func (p *Pool) SetCommitGrace(grace time.Duration) { p.limits.commitGrace = grace }
 
+func (p *Pool) SetSidecarGrace(grace time.Duration) { p.limits.sidecarGrace = grace }
+
 // Load returns how many claims are in progress, and how many of them wait in a lane.
 func (p *Pool) Load() (claims, waiting int) {
 	p.mu.Lock()

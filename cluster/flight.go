@@ -133,7 +133,7 @@ func (f *flight) record(now time.Time) claim.Record {
 		entries[i].Joined = t.before.Allocated
 	}
 	record = record.Add(now, entries...)
-	if within := f.tickets[0].request.GetConfirmWithin().AsDuration(); within > 0 && !record.Sealed {
+	if within := f.base.confirmWindow(f.tickets[0].request); within > 0 && !record.Sealed {
 		record.ConfirmBy = now.Add(within).UTC()
 	}
 	return record

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
@@ -119,8 +120,8 @@ func (p *Pool) freeKey(key scopedKey) {
 }
 
 // replay answers with the server that a key holds, or returns nil if it turns out to hold it no longer.
-func (p *Pool) replay(a *attempt, held holder) *peerv1.ClaimResponse {
-	change := seal(held.attempt)
+func (p *Pool) replay(a *attempt, held holder, window time.Duration) *peerv1.ClaimResponse {
+	change := markTold(held.attempt, window)
 	mismatch := held.request != a.entry.Request
 	if mismatch {
 		// This caller will be told nothing, so the record is only read.
@@ -137,6 +138,9 @@ func (p *Pool) replay(a *attempt, held holder) *peerv1.ClaimResponse {
 		response = notDone(0, fmt.Sprintf("the key holds a server here, but %v; retry with the same key", err))
 	default:
 		response = &peerv1.ClaimResponse{Outcome: billetv1.Outcome_ALLOCATED, Server: describeAsIs(now.live)}
+		if a.request.GetConfirmWithin().AsDuration() > 0 && !now.awaitsConfirm() {
+			response.Warnings = []string{"confirm_within has no effect: the key's server is already confirmed or shared, or was claimed without it"}
+		}
 	}
 	response.Replayed = held.holding(a.entry.Key)
 	return response
@@ -156,27 +160,55 @@ func (p *Pool) UseKey(ctx context.Context, request *peerv1.UseKeyRequest) (*peer
 		defer p.mu.Unlock()
 		p.freeKey(key)
 	}()
-	use := p.sealHeld
-	if request.GetUse() == peerv1.UseKeyRequest_RELEASE {
-		use = p.releaseHeld
+	if err := p.learnOfHold(ctx, key, request.GetServerName()); err != nil {
+		return nil, err
 	}
 	for {
-		held, ok := p.holderOf(key)
+		held, ok := p.holderOf(key, request.GetServerName())
 		if !ok {
-			return &peerv1.UseKeyResponse{Refusal: billetv1.Failure_KEY_NOT_FOUND}, nil
+			return keyNotFound(), nil
+		}
+		name := kube.Name{Namespace: key.namespace, Name: held.server}
+		if request.GetUse() == peerv1.UseKeyRequest_RELEASE {
+			return p.releaseHeld(ctx, name, held.attempt) // never an older holder, which is another match
 		}
 		// With neither answer nor error, the record was void and the pool has learnt so.
-		if response, err := use(ctx, kube.Name{Namespace: key.namespace, Name: held.server}, held.attempt); response != nil || err != nil {
+		if response, err := p.sealHeld(ctx, name, held.attempt); response != nil || err != nil {
 			return response, err
 		}
 	}
 }
 
-func (p *Pool) holderOf(key scopedKey) (holder, bool) {
+// learnOfHold catches up if the named server holds the key and the pool has yet to see that.
+// A caller who hears that the server it named is gone may claim another, so that is never said on a cache's word.
+func (p *Pool) learnOfHold(ctx context.Context, key scopedKey, name string) error {
+	if _, known := p.holderOf(key, name); known || name == "" {
+		return nil
+	}
+	_, latest, err := p.read(ctx, kube.Name{Namespace: key.namespace, Name: name}, &server{name: name})
+	if err != nil {
+		return fmt.Errorf("reading GameServer %s: %w", name, err)
+	}
+	if slices.ContainsFunc(latest.entries(), func(entry claim.Entry) bool { return entry.Key == key.key }) {
+		return p.CatchUp(ctx, key.namespace)
+	}
+	return nil
+}
+
+func keyNotFound() *peerv1.UseKeyResponse {
+	return &peerv1.UseKeyResponse{Refusal: billetv1.Failure_KEY_NOT_FOUND}
+}
+
+// holderOf returns the key's hold on the named server or, with no name, its latest.
+func (p *Pool) holderOf(key scopedKey, server string) (holder, bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if n := p.namespaces[key.namespace]; n != nil {
-		return n.holderOf(key.key, nil)
+		for _, h := range n.keys[key.key] {
+			if server == "" || h.server == server {
+				return h, true
+			}
+		}
 	}
 	return holder{}, false
 }
@@ -202,5 +234,5 @@ func (p *Pool) releaseHeld(ctx context.Context, name kube.Name, attempt claim.ID
 	case now.holds(attempt):
 		return &peerv1.UseKeyResponse{Refusal: billetv1.Failure_SERVER_SHARED}, nil
 	}
-	return nil, nil
+	return keyNotFound(), nil
 }

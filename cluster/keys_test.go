@@ -213,3 +213,48 @@ func TestSubscription(t *testing.T) {
 	y.until("nothing is kept for the empty namespace", func() bool { return r.Namespaces() == 0 })
 	require.Empty(t, r.Capacity(y.namespace).GetOffers())
 }
+
+func (r *replica) useServer(use peerv1.UseKeyRequest_Use, key, server string) *peerv1.UseKeyResponse {
+	response, err := r.UseKey(r.y.Context(), &peerv1.UseKeyRequest{Namespace: r.y.namespace, Key: digest(key), Use: use, ServerName: server})
+	require.NoError(r.y, err)
+	return response
+}
+
+// split gives the key "match" the servers a and then b.
+func split(t *testing.T) (*yard, *replica) {
+	y := newYard(t).with("a", "b")
+	r, first := y.start(), y.request(key("match"))
+	y.requireServer("a", r.send(first))
+	y.requireServer("b", r.claim(key("match"), func(r *peerv1.ClaimRequest) { r.Abandoned, r.SentAt = [][]byte{first.Attempt}, first.SentAt+1 }))
+	return y, r
+}
+
+func TestANamedServerIsTheOnlyOneUsed(t *testing.T) {
+	y, r := split(t)
+	require.Equal(t, "a", r.useServer(release, "match", "a").GetServer().GetGameServerName())
+	for _, use := range []peerv1.UseKeyRequest_Use{lookup, confirm, release} {
+		require.Equal(t, billetv1.Failure_KEY_NOT_FOUND, r.useServer(use, "match", "a").GetRefusal())
+		require.Equal(t, billetv1.Failure_KEY_NOT_FOUND, r.useServer(use, "match", "never-was").GetRefusal())
+		require.Equal(t, billetv1.Failure_KEY_NOT_FOUND, r.useServer(use, "another key", "b").GetRefusal())
+	}
+	require.False(t, y.record("b").Sealed)
+}
+
+func TestReleaseNeverGoesOnToAnOlderHolder(t *testing.T) {
+	y, r := split(t)
+	r.freezeWatch()
+	y.delete("b")
+	require.Equal(t, billetv1.Failure_KEY_NOT_FOUND, r.use(release, "match").GetRefusal())
+	y.requireState("a", agonesv1.StateAllocated)
+}
+
+func TestANamedServerIsNotCalledGoneByAStalePool(t *testing.T) {
+	y := newYard(t).with("a")
+	r, stale := y.start(), y.start()
+	thaw := stale.freezeWatch()
+	y.requireServer("a", r.claim(key("match")))
+	confirmed := async(func() *peerv1.UseKeyResponse { return stale.useServer(confirm, "match", "a") })
+	y.until("it has read the server", func() bool { return stale.reads.Load() > 0 })
+	thaw()
+	require.Equal(t, "a", (<-confirmed).GetServer().GetGameServerName())
+}

@@ -20,6 +20,8 @@ type server struct {
 	record *claim.Record
 	// lastAllocated is in Unix nanoseconds, and 0 if it is unknown.
 	lastAllocated int64
+	// confirmWithin is the annotation that gives the game a time to confirm each match in.
+	confirmWithin string
 	development   bool
 	// dropManagedFields is for set-owned servers only: on others it would break server-side apply.
 	dropManagedFields bool
@@ -37,6 +39,7 @@ func newServer(from *kube.GameServer) *server {
 	if at, err := time.Parse(time.RFC3339Nano, meta.Annotations[agonesv1.LastAllocatedAnnotation]); err == nil {
 		s.lastAllocated = at.UnixNano()
 	}
+	s.confirmWithin = meta.Annotations[confirmWithinAnnotation]
 	_, s.development = meta.Annotations[agonesv1.DevAddressAnnotation]
 	s.dropManagedFields = len(meta.ManagedFields) > 0 && from.InSet()
 	if from.Malformed == nil {
@@ -114,6 +117,7 @@ func (n *namespace) set(name string, s *server) {
 	} else {
 		delete(n.unconfirmed, name)
 	}
+	n.pool.late.notice(s.entries())
 	n.offer(name)
 }
 

@@ -55,11 +55,13 @@ type limits struct {
 	callTimeout time.Duration
 	// commitGrace is how long after its expiry an attempt's write may still land, if another process started it.
 	commitGrace time.Duration
+	// sidecarGrace is how long a sidecar gets to write that its game has confirmed. It is above the sidecar's longest pause between tries.
+	sidecarGrace time.Duration
 }
 
 var defaultLimits = limits{
 	writes: 64, queue: 1024, shortQueue: 256, queueDelay: 500 * time.Millisecond, claims: 4096,
-	amendments: 32, callTimeout: 5 * time.Second, commitGrace: time.Second,
+	amendments: 32, callTimeout: 5 * time.Second, commitGrace: time.Second, sidecarGrace: 5 * time.Second,
 }
 
 var errNotRunning = errors.New("the allocator is starting or stopping; try again")
@@ -87,6 +89,7 @@ type Pool struct {
 	keysInUse     map[scopedKey]chan struct{}
 	subscriptions map[string][]*Subscription
 	catchUps      map[catchUpScope]*catchUp
+	late          lateWrites
 }
 
 // New returns a pool that is empty until it runs.
@@ -104,7 +107,7 @@ func New(options Options) (*Pool, error) {
 		amendments: make(chan struct{}, defaultLimits.amendments), synced: make(chan struct{}),
 		namespaces: map[string]*namespace{}, readyNodes: map[string]kube.Version{}, nodeTotals: index.Nodes{},
 		attempts: map[claim.ID]*attempt{}, keysInUse: map[scopedKey]chan struct{}{},
-		subscriptions: map[string][]*Subscription{}, catchUps: map[catchUpScope]*catchUp{},
+		subscriptions: map[string][]*Subscription{}, catchUps: map[catchUpScope]*catchUp{}, late: newLateWrites(),
 	}
 	if p.metrics, err = newMetrics(); err != nil {
 		return nil, fmt.Errorf("cluster: %w", err)
@@ -132,7 +135,8 @@ func (p *Pool) Run(ctx context.Context) error {
 	p.work.Go(func() { p.events.run(ctx) })
 	if p.startFeeds(ctx) {
 		p.markSynced()
-		p.expireUnconfirmed(ctx)
+		p.work.Go(func() { p.repeat(ctx, "Cannot take back a claim that landed late; trying again", p.takeBackLate) })
+		p.repeat(ctx, "Cannot shut down a server that was not confirmed; trying again", (&expiry{pool: p}).shutDownOverdue)
 	}
 
 	// Work starts only under the lock while the pool is running, so none starts after this.
@@ -142,6 +146,26 @@ func (p *Pool) Run(ctx context.Context) error {
 	p.work.Wait()
 	p.api.Close()
 	return gauges.Unregister()
+}
+
+// repeat does a job five times a second, or once a second while it fails, until ctx ends. It logs the first failure of a run.
+func (p *Pool) repeat(ctx context.Context, warning string, job func(context.Context) error) {
+	for failing := false; ; {
+		pause := 200 * time.Millisecond
+		if failing {
+			pause = time.Second
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+		err := job(ctx)
+		if err != nil && !failing && ctx.Err() == nil {
+			p.log.Warn(warning, "error", err)
+		}
+		failing = err != nil
+	}
 }
 
 func (p *Pool) markSynced() {
@@ -190,7 +214,7 @@ func (p *Pool) Check(ctx context.Context, request *peerv1.CheckRequest) (*peerv1
 		}
 	}
 	query := index.NewQuery(&allocation.AllocationRequest{GameServerSelectors: request.GetSelectors()})
-	response := &peerv1.CheckResponse{}
+	response := &peerv1.CheckResponse{ChecksServerName: true}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if n := p.namespaces[request.GetNamespace()]; n != nil {

@@ -52,6 +52,11 @@ func (p *Pool) conclude(t *ticket, result result) *peerv1.ClaimResponse {
 	if t.before.Allocated && t.request.GetConfirmWithin().AsDuration() > 0 {
 		response.Warnings = append(response.Warnings, "confirm_within has no effect: the request joined a shared server, which is never shut down for it")
 	}
+	if _, err := parseGameWindow(result.written.Meta.Annotations[confirmWithinAnnotation]); err != nil {
+		response.Warnings = append(response.Warnings, err.Error())
+		event.Warning, event.Reason, event.Message = true, "InvalidConfirmWithin", err.Error()
+		p.events.offer(event)
+	}
 	p.metrics.succeeded(t.tries)
 	return response
 }

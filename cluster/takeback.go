@@ -48,6 +48,7 @@ func (p *Pool) TakeBack(ctx context.Context, request *peerv1.TakeBackRequest) (*
 				results[i] = cmp.Or(results[i], peerv1.TakeBackResponse_NOTHING_HELD)
 			}
 		}
+		p.expectLateWrites(request, results)
 	}
 	if err != nil && cmp.Or(results...) == peerv1.TakeBackResponse_PENDING {
 		return nil, err
@@ -56,7 +57,7 @@ func (p *Pool) TakeBack(ctx context.Context, request *peerv1.TakeBackRequest) (*
 	return &peerv1.TakeBackResponse{Results: results}, nil
 }
 
-// stopAttempts keeps the items from starting further writes here, and reports which can no longer claim anything.
+// stopAttempts keeps the items from starting further writes here, and reports which can start none anywhere.
 func (p *Pool) stopAttempts(request *peerv1.TakeBackRequest) (over []bool) {
 	expired := time.Now().Add(-p.limits.commitGrace).UnixMilli()
 	p.mu.Lock()
@@ -134,7 +135,7 @@ func judge(record claim.Record, attempt claim.ID, sender string) verdict {
 		return peerv1.TakeBackResponse_PENDING
 	case entry.Joined:
 		return peerv1.TakeBackResponse_JOINED
-	case record.Sealed || record.Shared() || entry.Sender != sender:
+	case record.Sealed || record.Shared() || entry.Sender == "" || entry.Sender != sender:
 		return peerv1.TakeBackResponse_KEPT
 	}
 	return peerv1.TakeBackResponse_SHUT_DOWN

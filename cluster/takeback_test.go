@@ -276,3 +276,16 @@ func TestConfirmWithinNeverEndsASharedServer(t *testing.T) {
 	require.Contains(t, response.GetWarnings()[0], "confirm_within has no effect")
 	require.Zero(t, y.record("a").ConfirmBy)
 }
+
+func TestAWriteThatLandsAfterNothingHeldIsTakenBack(t *testing.T) {
+	y := newYard(t).with("a")
+	owner, standIn, attempt := y.start(), y.start(), y.request()
+	write := owner.hold()
+	leave := owner.beginLeaving(attempt)
+	<-write.reached
+	y.requireOutcome(billetv1.Outcome_UNKNOWN, leave())
+
+	require.Equal(t, nothingHeld, standIn.takeBack(later(attempt)))
+	write.open()
+	y.until("it is taken back", func() bool { return y.get("a").Status.Reason == "TakenBack" })
+}

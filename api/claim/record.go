@@ -42,7 +42,8 @@ type stored struct {
 // Entry is one attempt that claimed or joined the server.
 type Entry struct {
 	Attempt ID `json:"attempt"`
-	// Sender is the cluster that may take the attempt back. It is not stored for a join, which nobody may.
+	// Sender is the cluster that may take the attempt back. It is empty if nobody may: for a join, or once a
+	// replay has told somebody of a server that still awaits confirmation.
 	Sender string `json:"sender,omitempty"`
 	// SentAt is in Unix milliseconds, on the sender's clock.
 	SentAt  int64 `json:"sentAt,omitempty"`

@@ -194,8 +194,10 @@ type AllocateRequest struct {
 	ConfirmWithin *durationpb.Duration `protobuf:"bytes,8,opt,name=confirm_within,json=confirmWithin,proto3" json:"confirm_within,omitempty"`
 	// Conditions on policies' labels, in addition to the allocation's policySelector.
 	PolicyExpressions []*allocation.LabelMatchExpressions `protobuf:"bytes,9,rep,name=policy_expressions,json=policyExpressions,proto3" json:"policy_expressions,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// Ask every cluster for the key before claiming anew, and fail with KEY_UNREACHABLE while one is silent. Needs a key.
+	CheckAllClusters bool `protobuf:"varint,10,opt,name=check_all_clusters,json=checkAllClusters,proto3" json:"check_all_clusters,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *AllocateRequest) Reset() {
@@ -289,6 +291,13 @@ func (x *AllocateRequest) GetPolicyExpressions() []*allocation.LabelMatchExpress
 		return x.PolicyExpressions
 	}
 	return nil
+}
+
+func (x *AllocateRequest) GetCheckAllClusters() bool {
+	if x != nil {
+		return x.CheckAllClusters
+	}
+	return false
 }
 
 type Player struct {
@@ -611,8 +620,12 @@ func (x *Failure) GetMayHaveAllocated() bool {
 type KeyRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The namespace that Allocate was called with.
-	Namespace     string `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	Key           string `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	Namespace string `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Key       string `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	// Ask this cluster alone, as Allocate's reply named it.
+	Cluster string `protobuf:"bytes,3,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// Act only on this server. If the key holds another, the answer is KEY_NOT_FOUND. With it, Release is safe to repeat.
+	ServerName    string `protobuf:"bytes,4,opt,name=server_name,json=serverName,proto3" json:"server_name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -657,6 +670,20 @@ func (x *KeyRequest) GetNamespace() string {
 func (x *KeyRequest) GetKey() string {
 	if x != nil {
 		return x.Key
+	}
+	return ""
+}
+
+func (x *KeyRequest) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *KeyRequest) GetServerName() string {
+	if x != nil {
+		return x.ServerName
 	}
 	return ""
 }
@@ -1192,7 +1219,7 @@ var File_billet_v1_billet_proto protoreflect.FileDescriptor
 
 const file_billet_v1_billet_proto_rawDesc = "" +
 	"\n" +
-	"\x16billet/v1/billet.proto\x12\tbillet.v1\x1a\x1ballocation/allocation.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xff\x03\n" +
+	"\x16billet/v1/billet.proto\x12\tbillet.v1\x1a\x1ballocation/allocation.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xad\x04\n" +
 	"\x0fAllocateRequest\x12=\n" +
 	"\n" +
 	"allocation\x18\x01 \x01(\v2\x1d.allocation.AllocationRequestR\n" +
@@ -1204,7 +1231,9 @@ const file_billet_v1_billet_proto_rawDesc = "" +
 	"\flatency_caps\x18\x06 \x03(\v2\x15.billet.v1.LatencyCapR\vlatencyCaps\x12-\n" +
 	"\x04wait\x18\a \x01(\v2\x19.google.protobuf.DurationR\x04wait\x12@\n" +
 	"\x0econfirm_within\x18\b \x01(\v2\x19.google.protobuf.DurationR\rconfirmWithin\x12P\n" +
-	"\x12policy_expressions\x18\t \x03(\v2!.allocation.LabelMatchExpressionsR\x11policyExpressionsB\x17\n" +
+	"\x12policy_expressions\x18\t \x03(\v2!.allocation.LabelMatchExpressionsR\x11policyExpressions\x12,\n" +
+	"\x12check_all_clusters\x18\n" +
+	" \x01(\bR\x10checkAllClustersB\x17\n" +
 	"\x15_latency_tolerance_ms\"\x87\x01\n" +
 	"\x06Player\x12?\n" +
 	"\n" +
@@ -1248,11 +1277,14 @@ const file_billet_v1_billet_proto_rawDesc = "" +
 	"\x12\x0f\n" +
 	"\vNOT_ALLOWED\x10\v\x12\x10\n" +
 	"\fRATE_LIMITED\x10\f\x12\r\n" +
-	"\tNOT_READY\x10\r\"<\n" +
+	"\tNOT_READY\x10\r\"w\n" +
 	"\n" +
 	"KeyRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x10\n" +
-	"\x03key\x18\x02 \x01(\tR\x03key\"_\n" +
+	"\x03key\x18\x02 \x01(\tR\x03key\x12\x18\n" +
+	"\acluster\x18\x03 \x01(\tR\acluster\x12\x1f\n" +
+	"\vserver_name\x18\x04 \x01(\tR\n" +
+	"serverName\"_\n" +
 	"\vKeyResponse\x126\n" +
 	"\x06server\x18\x01 \x01(\v2\x1e.allocation.AllocationResponseR\x06server\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\"h\n" +

@@ -82,7 +82,7 @@ const (
 	// The attempt could still claim a server. Ask again.
 	TakeBackResponse_PENDING   TakeBackResponse_Result = 0
 	TakeBackResponse_SHUT_DOWN TakeBackResponse_Result = 1
-	// The attempt has expired and holds nothing.
+	// The attempt has expired and holds nothing. A write that is still on its way may yet change that.
 	TakeBackResponse_NOTHING_HELD TakeBackResponse_Result = 2
 	// The record is sealed or another sender's.
 	TakeBackResponse_KEPT TakeBackResponse_Result = 3
@@ -201,7 +201,9 @@ type Update struct {
 	// This stream has now named every key that the namespace holds.
 	KeysComplete bool `protobuf:"varint,6,opt,name=keys_complete,json=keysComplete,proto3" json:"keys_complete,omitempty"`
 	// The sender's cluster name, in the first update.
-	Cluster       string `protobuf:"bytes,7,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	Cluster string `protobuf:"bytes,7,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// Sent once, if the watcher is not known as a region: the access rule that would make it one.
+	MissingRule   string `protobuf:"bytes,8,opt,name=missing_rule,json=missingRule,proto3" json:"missing_rule,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -281,6 +283,13 @@ func (x *Update) GetKeysComplete() bool {
 func (x *Update) GetCluster() string {
 	if x != nil {
 		return x.Cluster
+	}
+	return ""
+}
+
+func (x *Update) GetMissingRule() string {
+	if x != nil {
+		return x.MissingRule
 	}
 	return ""
 }
@@ -581,7 +590,7 @@ type KeyHolding struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// 16 bytes: the digest of the caller's namespace and key.
 	Key []byte `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	// 16 bytes: the attempt that claimed the server.
+	// 16 bytes: the attempt that claimed the server. A caller that is not a region gets its digest, which takes nothing back.
 	Attempt []byte `protobuf:"bytes,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// When that attempt was sent, on its sender's clock.
 	SentAt        int64 `protobuf:"varint,3,opt,name=sent_at,json=sentAt,proto3" json:"sent_at,omitempty"`
@@ -921,11 +930,13 @@ func (x *CheckRequest) GetProbe() bool {
 }
 
 type CheckResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Matches       bool                   `protobuf:"varint,1,opt,name=matches,proto3" json:"matches,omitempty"`
-	Holding       *KeyHolding            `protobuf:"bytes,2,opt,name=holding,proto3" json:"holding,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Matches bool                   `protobuf:"varint,1,opt,name=matches,proto3" json:"matches,omitempty"`
+	Holding *KeyHolding            `protobuf:"bytes,2,opt,name=holding,proto3" json:"holding,omitempty"`
+	// UseKey honours server_name here.
+	ChecksServerName bool `protobuf:"varint,3,opt,name=checks_server_name,json=checksServerName,proto3" json:"checks_server_name,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *CheckResponse) Reset() {
@@ -972,11 +983,22 @@ func (x *CheckResponse) GetHolding() *KeyHolding {
 	return nil
 }
 
+func (x *CheckResponse) GetChecksServerName() bool {
+	if x != nil {
+		return x.ChecksServerName
+	}
+	return false
+}
+
 type UseKeyRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Namespace     string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	Key           []byte                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
-	Use           UseKeyRequest_Use      `protobuf:"varint,3,opt,name=use,proto3,enum=billet.peer.v1.UseKeyRequest_Use" json:"use,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Key       []byte                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	Use       UseKeyRequest_Use      `protobuf:"varint,3,opt,name=use,proto3,enum=billet.peer.v1.UseKeyRequest_Use" json:"use,omitempty"`
+	// Act only on this server.
+	ServerName string `protobuf:"bytes,4,opt,name=server_name,json=serverName,proto3" json:"server_name,omitempty"`
+	// With RELEASE: the text that key is the digest of. A caller that is not a region must give it.
+	KeyText       string `protobuf:"bytes,5,opt,name=key_text,json=keyText,proto3" json:"key_text,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1030,6 +1052,20 @@ func (x *UseKeyRequest) GetUse() UseKeyRequest_Use {
 		return x.Use
 	}
 	return UseKeyRequest_LOOKUP
+}
+
+func (x *UseKeyRequest) GetServerName() string {
+	if x != nil {
+		return x.ServerName
+	}
+	return ""
+}
+
+func (x *UseKeyRequest) GetKeyText() string {
+	if x != nil {
+		return x.KeyText
+	}
+	return ""
 }
 
 type UseKeyResponse struct {
@@ -1251,7 +1287,7 @@ const file_billet_peer_v1_peer_proto_rawDesc = "" +
 	"\x19billet/peer/v1/peer.proto\x12\x0ebillet.peer.v1\x1a\x1ballocation/allocation.proto\x1a\x16billet/v1/billet.proto\x1a\x1egoogle/protobuf/duration.proto\"@\n" +
 	"\x04Ping\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x1a\n" +
-	"\bsequence\x18\x02 \x01(\x04R\bsequence\"\x89\x02\n" +
+	"\bsequence\x18\x02 \x01(\x04R\bsequence\"\xac\x02\n" +
 	"\x06Update\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12\x10\n" +
 	"\x03now\x18\x02 \x01(\x03R\x03now\x124\n" +
@@ -1260,7 +1296,8 @@ const file_billet_peer_v1_peer_proto_rawDesc = "" +
 	"keys_added\x18\x04 \x03(\v2\x1a.billet.peer.v1.KeyHoldingR\tkeysAdded\x12!\n" +
 	"\fkeys_removed\x18\x05 \x03(\fR\vkeysRemoved\x12#\n" +
 	"\rkeys_complete\x18\x06 \x01(\bR\fkeysComplete\x12\x18\n" +
-	"\acluster\x18\a \x01(\tR\acluster\"s\n" +
+	"\acluster\x18\a \x01(\tR\acluster\x12!\n" +
+	"\fmissing_rule\x18\b \x01(\tR\vmissingRule\"s\n" +
 	"\bCapacity\x12-\n" +
 	"\x06offers\x18\x01 \x03(\v2\x15.billet.peer.v1.OfferR\x06offers\x12\x1c\n" +
 	"\ttruncated\x18\x02 \x01(\bR\ttruncated\x12\x1a\n" +
@@ -1316,14 +1353,18 @@ const file_billet_peer_v1_peer_proto_rawDesc = "" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12<\n" +
 	"\tselectors\x18\x02 \x03(\v2\x1e.allocation.GameServerSelectorR\tselectors\x12\x10\n" +
 	"\x03key\x18\x03 \x01(\fR\x03key\x12\x14\n" +
-	"\x05probe\x18\x04 \x01(\bR\x05probe\"_\n" +
+	"\x05probe\x18\x04 \x01(\bR\x05probe\"\x8d\x01\n" +
 	"\rCheckResponse\x12\x18\n" +
 	"\amatches\x18\x01 \x01(\bR\amatches\x124\n" +
-	"\aholding\x18\x02 \x01(\v2\x1a.billet.peer.v1.KeyHoldingR\aholding\"\xa1\x01\n" +
+	"\aholding\x18\x02 \x01(\v2\x1a.billet.peer.v1.KeyHoldingR\aholding\x12,\n" +
+	"\x12checks_server_name\x18\x03 \x01(\bR\x10checksServerName\"\xdd\x01\n" +
 	"\rUseKeyRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x123\n" +
-	"\x03use\x18\x03 \x01(\x0e2!.billet.peer.v1.UseKeyRequest.UseR\x03use\"+\n" +
+	"\x03use\x18\x03 \x01(\x0e2!.billet.peer.v1.UseKeyRequest.UseR\x03use\x12\x1f\n" +
+	"\vserver_name\x18\x04 \x01(\tR\n" +
+	"serverName\x12\x19\n" +
+	"\bkey_text\x18\x05 \x01(\tR\akeyText\"+\n" +
 	"\x03Use\x12\n" +
 	"\n" +
 	"\x06LOOKUP\x10\x00\x12\v\n" +
