@@ -37,6 +37,9 @@ type Options struct {
 	Patience time.Duration
 	// Dial connects to an endpoint, given as host:port. Unset, gRPC looks the host up and connects over TCP.
 	Dial func(ctx context.Context, endpoint string) (net.Conn, error)
+	// Exact makes Allocate confirm each server before returning it, and fail rather than risk a second one for a key.
+	// It costs one more call, and leaves out stock Agones regions. On ErrUnknown, call again on this Client with the same key.
+	Exact bool
 	// Logger hears of entry regions set aside and back, and of new certificates. It is slog.Default() if nil.
 	Logger *slog.Logger
 }
@@ -45,6 +48,8 @@ type Options struct {
 type Client struct {
 	entries  []*entry
 	patience time.Duration
+	// exactKeys is nil unless Options.Exact is set.
+	exactKeys *exactKeys
 
 	life       context.Context
 	stop       context.CancelFunc
@@ -61,6 +66,9 @@ func New(options Options) (*Client, error) {
 	}
 	log := cmp.Or(options.Logger, slog.Default())
 	c := &Client{patience: cmp.Or(max(options.Patience, 0), time.Second)}
+	if options.Exact {
+		c.exactKeys = &exactKeys{}
+	}
 	c.life, c.stop = context.WithCancel(context.Background())
 	identity, err := certs.WatchDir(c.life, options.TLSDir, log)
 	if err != nil {
@@ -100,17 +108,30 @@ type Allocation struct {
 	Key string
 }
 
+// KeyRequest names this server, for LookupServer, ConfirmServer and ReleaseServer.
+func (a *Allocation) KeyRequest(namespace string) *billetv1.KeyRequest {
+	return &billetv1.KeyRequest{Namespace: namespace, Key: a.Key, Cluster: a.GetCluster(), ServerName: a.GetServer().GetGameServerName()}
+}
+
 // Allocate claims one game server. A request without a key gets a random one; the request is not changed.
 // An error is an *Error, and matches exactly one of ErrNothingAllocated and ErrUnknown.
 func (c *Client) Allocate(ctx context.Context, request *billetv1.AllocateRequest) (*Allocation, error) {
 	keyed := &billetv1.AllocateRequest{}
 	proto.Merge(keyed, request)
 	keyed.Key = cmp.Or(keyed.Key, rand.Text())
-	allocation := &Allocation{Key: keyed.Key}
+	if c.exactKeys != nil {
+		return c.allocateExactly(ctx, keyed)
+	}
+	return c.allocate(ctx, keyed, nil)
+}
+
+// allocate calls unclear after each try that may have taken effect.
+func (c *Client) allocate(ctx context.Context, request *billetv1.AllocateRequest, unclear func()) (*Allocation, error) {
+	allocation := &Allocation{Key: request.GetKey()}
 	err := c.do(ctx, call{
-		verb: verbAllocate, key: keyed.Key, wait: max(keyed.GetWait().AsDuration(), 0),
+		verb: verbAllocate, key: request.GetKey(), wait: waitOf(request), unclear: unclear,
 		send: func(ctx context.Context, api billetv1.AllocatorClient, option grpc.CallOption) (err error) {
-			allocation.AllocateResponse, err = api.Allocate(ctx, keyed, option)
+			allocation.AllocateResponse, err = api.Allocate(ctx, request, option)
 			return err
 		},
 	})
@@ -120,30 +141,6 @@ func (c *Client) Allocate(ctx context.Context, request *billetv1.AllocateRequest
 	return allocation, nil
 }
 
-// Lookup returns the server that a key holds. That server is then never taken back.
-func (c *Client) Lookup(ctx context.Context, namespace, key string) (*billetv1.KeyResponse, error) {
-	return c.byKey(ctx, "lookup", billetv1.AllocatorClient.Lookup, namespace, key)
-}
-
-// Confirm keeps a server that was allocated with ConfirmWithin. Send players only after it succeeds.
-func (c *Client) Confirm(ctx context.Context, namespace, key string) (*billetv1.KeyResponse, error) {
-	return c.byKey(ctx, "confirm", billetv1.AllocatorClient.Confirm, namespace, key)
-}
-
-// Release shuts down the server that a key holds, unless other matches share it.
-func (c *Client) Release(ctx context.Context, namespace, key string) (*billetv1.KeyResponse, error) {
-	return c.byKey(ctx, "release", billetv1.AllocatorClient.Release, namespace, key)
-}
-
-type keyMethod func(billetv1.AllocatorClient, context.Context, *billetv1.KeyRequest, ...grpc.CallOption) (*billetv1.KeyResponse, error)
-
-func (c *Client) byKey(ctx context.Context, verb string, method keyMethod, namespace, key string) (response *billetv1.KeyResponse, err error) {
-	err = c.do(ctx, call{
-		verb: verb, key: key,
-		send: func(ctx context.Context, api billetv1.AllocatorClient, option grpc.CallOption) (err error) {
-			response, err = method(api, ctx, &billetv1.KeyRequest{Namespace: namespace, Key: key}, option)
-			return err
-		},
-	})
-	return response, err
+func waitOf(request *billetv1.AllocateRequest) time.Duration {
+	return max(request.GetWait().AsDuration(), 0)
 }

@@ -14,7 +14,8 @@ import (
 var (
 	// ErrNothingAllocated means that this call to Allocate certainly claimed no server.
 	ErrNothingAllocated = errors.New("nothing was allocated")
-	// ErrUnknown means that the call may have taken effect. Repeat it with Error.Key to find out.
+	// ErrUnknown means that the call may have taken effect. Repeat it with Error.Key to find out;
+	// repeat a Release only with the server's name.
 	ErrUnknown = errors.New("the outcome is unknown")
 	// ErrNoServer means that nothing was allocated because every allowed cluster is full.
 	ErrNoServer = errors.New("no server is free")
@@ -22,7 +23,10 @@ var (
 	ErrKeyNotFound = errors.New("the key holds no server")
 )
 
-const verbAllocate = "allocate"
+const (
+	verbAllocate = "allocate"
+	verbRelease  = "release"
+)
 
 // Error is why a call failed. It also matches the context's error, if that ended the call.
 type Error struct {
@@ -43,7 +47,9 @@ type Error struct {
 
 func (e *Error) Error() string {
 	text := e.verb + ": "
-	if e.unknown {
+	if e.unknown && e.verb == verbRelease {
+		text += ErrUnknown.Error() + " (repeat the call only with the server's name): "
+	} else if e.unknown {
 		text += fmt.Sprintf("%v (repeat the call with key %q): ", ErrUnknown, e.Key)
 	} else if e.verb == verbAllocate {
 		text += ErrNothingAllocated.Error() + ": "

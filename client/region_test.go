@@ -6,6 +6,7 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -18,6 +19,7 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
 
+	"github.com/billet-project/billet/api/allocation"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/client"
 	"github.com/billet-project/billet/internal/certs"
@@ -147,11 +149,20 @@ func (r *region) serve(ctx context.Context, call string) error {
 }
 
 func (r *region) Allocate(ctx context.Context, request *billetv1.AllocateRequest) (*billetv1.AllocateResponse, error) {
-	return &billetv1.AllocateResponse{Cluster: r.name}, r.serve(ctx, "allocate "+request.Key)
+	call := "allocate " + request.Key
+	if request.CheckAllClusters {
+		call += " checking all"
+	}
+	return &billetv1.AllocateResponse{Cluster: r.name, Server: r.holds()}, r.serve(ctx, call)
+}
+
+func (r *region) holds() *allocation.AllocationResponse {
+	return &allocation.AllocationResponse{GameServerName: "server-in-" + r.name}
 }
 
 func (r *region) byKey(ctx context.Context, verb string, request *billetv1.KeyRequest) (*billetv1.KeyResponse, error) {
-	return &billetv1.KeyResponse{Cluster: r.name}, r.serve(ctx, verb+" "+request.Namespace+"/"+request.Key)
+	call := strings.TrimSpace(verb + " " + request.Namespace + "/" + request.Key + " " + request.ServerName)
+	return &billetv1.KeyResponse{Cluster: r.name, Server: r.holds()}, r.serve(ctx, call)
 }
 
 func (r *region) Lookup(ctx context.Context, request *billetv1.KeyRequest) (*billetv1.KeyResponse, error) {

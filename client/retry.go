@@ -26,7 +26,11 @@ type call struct {
 	verb, key string
 	// wait is how long the request itself asks to be held.
 	wait time.Duration
-	send func(context.Context, billetv1.AllocatorClient, grpc.CallOption) error
+	// once ends the call after a try that may have taken effect.
+	once bool
+	// unclear, if set, is called after each such try.
+	unclear func()
+	send    func(context.Context, billetv1.AllocatorClient, grpc.CallOption) error
 }
 
 // do goes round the entry regions, with a growing pause between rounds. Tries never
@@ -37,12 +41,9 @@ func (c *Client) do(ctx context.Context, call call) error {
 		failure.ended = errClosed
 		return failure
 	}
-	deadline, bounded := ctx.Deadline()
-	if !bounded {
-		deadline = time.Now().Add(defaultTimeout).Add(call.wait)
-	}
-	ctx, cancel := context.WithDeadline(ctx, deadline)
+	ctx, cancel := withDefaultDeadline(ctx, call.wait)
 	defer cancel()
+	deadline, _ := ctx.Deadline()
 	defer context.AfterFunc(c.life, cancel)()
 
 	pauses := backoff.NewExponentialBackOff(backoff.WithInitialInterval(50*time.Millisecond),
@@ -60,16 +61,23 @@ func (c *Client) do(ctx context.Context, call call) error {
 			// The server's copy of the deadline can fire before ours.
 			cutShort := ctx.Err() != nil || !time.Now().Before(deadline)
 			failure.note(e.endpoint, v, cutShort)
+			if v.unknown && call.unclear != nil {
+				call.unclear()
+			}
 			if !v.retry {
 				e.answered()
 				return failure
 			}
-			if cutShort {
-				break
-			}
-			if v.unfit {
+			if v.unfit && !cutShort {
 				stalled[e] = v.cause.Code() == codes.DeadlineExceeded
 				e.setAside(v.cause.Message())
+			}
+			if v.unknown && call.once {
+				failure.ended = ctx.Err()
+				return failure
+			}
+			if cutShort {
+				break
 			}
 		}
 		select {
@@ -79,6 +87,13 @@ func (c *Client) do(ctx context.Context, call call) error {
 	}
 	failure.ended = ctx.Err()
 	return failure
+}
+
+func withDefaultDeadline(ctx context.Context, wait time.Duration) (context.Context, context.CancelFunc) {
+	if _, bounded := ctx.Deadline(); bounded {
+		return context.WithCancel(ctx)
+	}
+	return context.WithDeadline(ctx, time.Now().Add(defaultTimeout).Add(wait))
 }
 
 // order lists the entry regions for one round: those in use, as configured, then those set aside.

@@ -16,6 +16,8 @@ import (
 	"github.com/billet-project/billet/api/claim"
 	"github.com/billet-project/billet/federation/internal/link"
 	"github.com/billet-project/billet/federation/internal/routes"
+	"github.com/billet-project/billet/internal/access"
+	"github.com/billet-project/billet/internal/digest"
 	"github.com/billet-project/billet/policy"
 )
 
@@ -33,6 +35,7 @@ type call struct {
 	namespace string
 	began     time.Time
 	planning  policy.Request
+	targets   access.Targets
 	// selectors is a hash of what the request looks for.
 	selectors uint64
 	// key and digest are zero for a request without a key.
@@ -46,6 +49,10 @@ type call struct {
 	unanswered []sent
 	// mayHaveAllocated is set by any unknown outcome, at stock Agones too.
 	mayHaveAllocated bool
+	// tookOver means that another replica had this call first, and may have claimed for it.
+	tookOver bool
+	// checkedAll is set once every cluster has been asked for the key.
+	checkedAll bool
 	// keyCluster is set while a cluster is known to hold the key.
 	keyCluster string
 	// refusal ends the call: no other cluster may be asked.
@@ -69,11 +76,11 @@ type win struct {
 
 // allocate is the story of one request. Once it returns a server, the caller counts as told.
 func (f *Federation) allocate(caller context.Context, request *billetv1.AllocateRequest, unknownBefore bool) (*billetv1.AllocateResponse, error) {
-	c, err := f.newCall(request)
+	c, err := f.newCall(caller, request)
 	if err != nil {
 		return nil, err
 	}
-	c.mayHaveAllocated = unknownBefore
+	c.mayHaveAllocated, c.tookOver = unknownBefore, unknownBefore
 	defer f.inFlight.Add(-1)
 	if f.inFlight.Add(1) > int64(f.options.MaxInFlight) {
 		return nil, c.fail(codes.Unavailable, billetv1.Failure_OVERLOADED,
@@ -104,14 +111,17 @@ func (f *Federation) allocate(caller context.Context, request *billetv1.Allocate
 	return c.answer(won), nil
 }
 
-func (f *Federation) newCall(request *billetv1.AllocateRequest) (*call, error) {
+func (f *Federation) newCall(ctx context.Context, request *billetv1.AllocateRequest) (*call, error) {
 	c := &call{
 		Federation: f, request: request, namespace: request.GetAllocation().GetNamespace(), began: time.Now(),
 		planning: policy.Request{Allocate: request, Seed: rand.Uint64()}, verdicts: map[string]verdict{},
-		selectors: hashSelectors(request.GetAllocation()),
+		selectors: hashSelectors(request.GetAllocation()), targets: access.TargetsOf(ctx),
+	}
+	if c.targets != nil {
+		c.planning.MayLandIn = c.targets.Allow
 	}
 	if request.GetKey() != "" {
-		c.key, c.digest = keyDigest(c.namespace, request.GetKey()), requestDigest(request)
+		c.key, c.digest = digest.Key(c.namespace, request.GetKey()), requestDigest(request)
 		c.planning.Seed = binary.BigEndian.Uint64(c.key[:])
 	}
 	if !request.GetAllocation().GetMultiClusterSetting().GetEnabled() {

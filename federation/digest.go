@@ -1,7 +1,6 @@
 package federation
 
 import (
-	"crypto/sha256"
 	"hash/maphash"
 
 	"google.golang.org/protobuf/proto"
@@ -11,14 +10,12 @@ import (
 	"github.com/billet-project/billet/api/allocation"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/api/claim"
+	"github.com/billet-project/billet/internal/digest"
 )
-
-// Key and request digests are stored in claim records, so how they are made can never change.
-
-func keyDigest(namespace, key string) claim.ID { return digest([]byte(namespace + "/" + key)) }
 
 // requestDigest covers which server is wanted and what is written on it. It leaves out what only
 // steers the search (policies, latencies, waiting), which a retry may well have changed.
+// It is stored in claim records, so how it is made can never change.
 func requestDigest(request *billetv1.AllocateRequest) claim.ID {
 	what := wanted(request.GetAllocation(), "")
 	if proto.Size(what.GetMetadata()) == 0 {
@@ -27,12 +24,7 @@ func requestDigest(request *billetv1.AllocateRequest) claim.ID {
 	if selectors := what.GetGameServerSelectors(); len(selectors) == 1 && proto.Size(selectors[0]) == 0 {
 		what.GameServerSelectors = nil
 	}
-	return digest(encode(what))
-}
-
-func digest(content []byte) claim.ID {
-	sum := sha256.Sum256(content)
-	return claim.ID(sum[:len(claim.ID{})])
+	return digest.Of(encode(what))
 }
 
 var selectorSeed = maphash.MakeSeed()

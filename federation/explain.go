@@ -7,6 +7,7 @@ import (
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/api/claim"
 	"github.com/billet-project/billet/federation/internal/routes"
+	"github.com/billet-project/billet/internal/access"
 	"github.com/billet-project/billet/policy"
 )
 
@@ -16,14 +17,15 @@ func (s service) Explain(ctx context.Context, request *billetv1.AllocateRequest)
 	if err := s.admit(ctx, request.GetAllocation().GetNamespace()); err != nil {
 		return nil, err
 	}
+	ctx = s.receive(ctx)
 	if s.needsOwner(request) {
 		for _, owner := range s.group.Ahead(request.GetAllocation().GetNamespace()) {
-			if reply, err := billetv1.NewAllocatorClient(owner).Explain(ctx, request); err == nil || billetv1.FailureOf(err) != nil {
+			if reply, err := billetv1.NewAllocatorClient(owner).Explain(access.SendTargets(ctx), request); err == nil || billetv1.FailureOf(err) != nil {
 				return reply, err
 			}
 		}
 	}
-	c, err := s.newCall(request)
+	c, err := s.newCall(ctx, request)
 	if err != nil {
 		return nil, err
 	}

@@ -3,6 +3,7 @@ package federation
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/api/claim"
 	"github.com/billet-project/billet/federation/internal/routes"
+	"github.com/billet-project/billet/internal/digest"
 )
 
 // holder is a cluster that holds a server for a key.
@@ -44,11 +46,13 @@ func (f *Federation) latestFirst(key claim.ID, found []holder) []holder {
 		return nil
 	}
 	abandoned := f.ledger.Abandoned(key)
-	found = slices.DeleteFunc(found, func(h holder) bool { return slices.Contains(abandoned, h.attempt) })
+	found = slices.DeleteFunc(found, func(h holder) bool {
+		return slices.ContainsFunc(abandoned, func(attempt claim.ID) bool { return digest.SameAttempt(attempt, h.attempt) })
+	})
 	slices.SortFunc(found, func(a, b holder) int {
 		return cmp.Or(cmp.Compare(b.sentAt, a.sentAt), slices.Compare(a.attempt[:], b.attempt[:]), cmp.Compare(len(b.route.Doors), len(a.route.Doors)))
 	})
-	return slices.CompactFunc(found, func(a, b holder) bool { return a.attempt == b.attempt })
+	return slices.CompactFunc(found, func(a, b holder) bool { return digest.SameAttempt(a.attempt, b.attempt) })
 }
 
 // replay returns the server that the call's key already holds. If held is true, no other may be claimed,
@@ -57,88 +61,62 @@ func (c *call) replay(ctx context.Context, table *routes.Table) (won *win, held 
 	if c.key == (claim.ID{}) {
 		return nil, false
 	}
-	settle(ctx, table)
 	c.keyCluster = ""
-	holders := c.holders(c.key, table.Routes)
+	holders, silent := c.findHolders(ctx, table)
 	if len(holders) > 1 {
 		c.metrics.splitKeys.Add(ctx, 1)
 	}
 	for _, h := range holders {
+		if !c.targets.Allow(h.route.Namespace) {
+			c.refusal = outsideTargets(h.route)
+			return nil, true
+		}
 		delete(c.verdicts, h.route.Cluster) // an earlier "full" says nothing about the key
 		if won = c.ask(ctx, h.route, replayOnly, false); c.verdicts[h.route.Cluster].outcome != billetv1.Outcome_FULL {
 			c.keyCluster = h.route.Cluster
 			return won, true
 		}
 		delete(c.verdicts, h.route.Cluster) // that match is over, which says nothing about room
-		c.keys.forget(c.key)
+		c.keys.forgetAt(c.key, place(h.route))
 	}
-	return nil, false
+	if silent != nil {
+		c.mayHaveAllocated = true
+		c.refusal = c.fail(endCode(ctx), billetv1.Failure_KEY_UNREACHABLE, "%v; retry with the same key", silent)
+	}
+	return nil, silent != nil
 }
 
-// holding is the attempt that claimed the server, which for a replay is an earlier one.
-func (w *win) holding() *peerv1.KeyHolding {
-	if replayed := w.reply.GetReplayed(); replayed != nil {
-		return replayed
-	}
-	return &peerv1.KeyHolding{Attempt: w.request.GetAttempt(), SentAt: w.request.GetSentAt()}
-}
-
-func (s service) Lookup(ctx context.Context, request *billetv1.KeyRequest) (*billetv1.KeyResponse, error) {
-	return s.useKey(ctx, request, peerv1.UseKeyRequest_LOOKUP)
-}
-
-func (s service) Confirm(ctx context.Context, request *billetv1.KeyRequest) (*billetv1.KeyResponse, error) {
-	return s.useKey(ctx, request, peerv1.UseKeyRequest_CONFIRM)
-}
-
-func (s service) Release(ctx context.Context, request *billetv1.KeyRequest) (*billetv1.KeyResponse, error) {
-	return s.useKey(ctx, request, peerv1.UseKeyRequest_RELEASE)
-}
-
-// useKey finds the key's cluster and acts there. It acts on the latest holder alone: if that one has
-// let go, an older holder is a different server from the one the caller means.
-func (s service) useKey(ctx context.Context, request *billetv1.KeyRequest, use peerv1.UseKeyRequest_Use) (*billetv1.KeyResponse, error) {
-	if err := s.admit(ctx, request.GetNamespace()); err != nil {
-		return nil, err
-	}
-	ctx, cancel := within(ctx, s.options.TotalTimeout)
-	defer cancel()
-	key := keyDigest(request.GetNamespace(), request.GetKey())
-	h, err := s.locate(ctx, request.GetNamespace(), key, use != peerv1.UseKeyRequest_LOOKUP)
-	if err != nil {
-		return nil, err
-	}
-	door, fault := h.route.Best(time.Now())
-	if door == nil {
-		return nil, keyUnreachable(ctx, h.route.Cluster, fault.String())
-	}
-	reply, err := door.UseKey(ctx, &peerv1.UseKeyRequest{Namespace: h.route.Namespace, Key: key.Bytes(), Use: use})
-	switch {
-	case err != nil:
-		return nil, keyUnreachable(ctx, h.route.Cluster, status.Convert(err).Message())
-	case reply.GetRefusal() == billetv1.Failure_SERVER_SHARED:
-		return nil, refuse(codes.FailedPrecondition, reply.GetRefusal(),
-			"key: its server in cluster %q is shared with other matches, so it stays; let the game end it", h.route.Cluster)
-	case reply.GetServer() == nil:
-		s.keys.forget(key)
-		return nil, keyNotFound()
-	case use == peerv1.UseKeyRequest_RELEASE:
-		s.keys.forget(key)
-	}
-	reply.Server.Source = source(door)
-	return &billetv1.KeyResponse{Server: reply.GetServer(), Cluster: h.route.Cluster}, nil
-}
-
-// locate returns a key's latest holder. It asks every cluster if none is known, or if sure is set:
-// a key's digest may still be on its way, and Confirm or Release must not act on an older holder.
-func (f *Federation) locate(ctx context.Context, namespace string, key claim.ID, sure bool) (holder, error) {
-	table := f.table(namespace)
+// findHolders lists the clusters that hold the call's key. If silent is set, the list may be short, and nothing new may be claimed.
+func (c *call) findHolders(ctx context.Context, table *routes.Table) (holders []holder, silent *silence) {
 	settle(ctx, table)
-	all := slices.Concat(table.Routes, f.directory.Local(f.name, namespace).Routes)
-	known := f.holders(key, all)
-	if len(known) > 0 && !sure {
-		return known[0], nil
+	for _, route := range table.Routes {
+		if route.Broken == nil && len(route.Endpoints) == 0 {
+			if err := c.home.AwaitKeys(ctx, route.Namespace, c.namespace); err != nil {
+				silent = &silence{route.Cluster, status.Convert(err).Message()}
+			}
+		}
 	}
+	holders = c.holders(c.key, table.Routes)
+	if c.checkedAll || !c.request.GetCheckAllClusters() && !c.tookOver {
+		return holders, silent
+	}
+	found, unasked := c.askForKey(ctx, c.key, table.Routes)
+	if c.request.GetCheckAllClusters() {
+		silent = cmp.Or(unasked, silent)
+	}
+	c.checkedAll = silent == nil && len(found) == 0
+	return c.latestFirst(c.key, append(holders, found...)), silent
+}
+
+// silence is a cluster that may hold a key, and why it cannot be asked.
+type silence struct{ cluster, cause string }
+
+func (s *silence) String() string {
+	return fmt.Sprintf("cluster %q may hold the key, and gave no answer: %s", s.cluster, clip(s.cause))
+}
+
+// askForKey asks all these clusters at once whether they hold a key.
+func (f *Federation) askForKey(ctx context.Context, key claim.ID, all []routes.Route) (found []holder, silent *silence) {
 	to := make([]*routes.Route, len(all))
 	for i := range all {
 		to[i] = &all[i]
@@ -147,32 +125,43 @@ func (f *Federation) locate(ctx context.Context, namespace string, key claim.ID,
 		return &peerv1.CheckRequest{Namespace: namespace, Key: key.Bytes()}
 	})
 	defer checks.stop()
-	var unreachable error
 	for _, route := range to {
 		asked := checks.checks[route]
 		if asked == nil {
-			if _, fault := route.Best(time.Now()); fault != nil && route.MayHoldKeys() {
-				unreachable = keyUnreachable(ctx, route.Cluster, fault.String())
+			if route.MayHoldKeys() {
+				silent = &silence{route.Cluster, whyUnasked(route)}
 			}
 			continue
 		}
 		if <-asked.done; asked.err != nil {
-			unreachable = keyUnreachable(ctx, route.Cluster, status.Convert(asked.err).Message())
+			silent = &silence{route.Cluster, status.Convert(asked.err).Message()}
 		} else if holding := asked.reply.GetHolding(); holding != nil {
-			known = append(known, holder{route, claim.IDFrom(holding.GetAttempt()), holding.GetSentAt()})
+			found = append(found, holder{route, claim.IDFrom(holding.GetAttempt()), holding.GetSentAt()})
 		}
 	}
-	if known = f.latestFirst(key, known); len(known) > 0 {
-		return known[0], nil
+	return found, silent
+}
+
+func whyUnasked(route *routes.Route) string {
+	door, fault := route.Best(time.Now())
+	switch {
+	case fault != nil:
+		return fault.String()
+	case door.View().Stock:
+		return cmp.Or(door.View().PeerRefusal, "it now offers only the Agones service") + "; restore the peer service there, or use a new key"
 	}
-	return holder{}, cmp.Or(unreachable, keyNotFound())
+	return "it is not connected yet"
 }
 
-func keyNotFound() error {
-	return refuse(codes.NotFound, billetv1.Failure_KEY_NOT_FOUND,
-		"key: it holds no server; it was never used in this namespace, or its match has ended, or its server was taken back")
+func outsideTargets(route *routes.Route) error {
+	return refuse(codes.PermissionDenied, billetv1.Failure_NOT_ALLOWED,
+		"key: its server is in namespace %q of cluster %q; add that namespace to the access rule's targetNamespaces", route.Namespace, route.Cluster)
 }
 
-func keyUnreachable(ctx context.Context, cluster, cause string) error {
-	return refuse(endCode(ctx), billetv1.Failure_KEY_UNREACHABLE, "cluster %q may hold the key, and gave no answer: %s", cluster, clip(cause))
+// holding is the attempt that claimed the server, which for a replay is an earlier one.
+func (w *win) holding() *peerv1.KeyHolding {
+	if replayed := w.reply.GetReplayed(); replayed != nil {
+		return replayed
+	}
+	return &peerv1.KeyHolding{Attempt: w.request.GetAttempt(), SentAt: w.request.GetSentAt()}
 }

@@ -77,11 +77,15 @@ func (t *keyTable) recall(key claim.ID) (recentKey, bool) {
 	return recent, ok
 }
 
-func (t *keyTable) forget(key claim.ID) {
+// forgetAt drops a key that a place no longer holds. A hold elsewhere is another server, and stays known.
+func (t *keyTable) forgetAt(key claim.ID, at queue.Place) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	delete(t.young, key)
-	delete(t.old, key)
+	for _, generation := range []map[claim.ID]recentKey{t.young, t.old} {
+		if generation[key].place == at {
+			delete(generation, key)
+		}
+	}
 }
 
 func (t *keyTable) size() int {

@@ -13,6 +13,7 @@ import (
 
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/federation/internal/link"
+	"github.com/billet-project/billet/internal/access"
 )
 
 const (
@@ -36,19 +37,28 @@ func (s service) needsOwner(request *billetv1.AllocateRequest) bool {
 	return !s.forwarded && (request.GetKey() != "" || request.GetWait() != nil)
 }
 
+// receive takes up what another replica sent beside its request.
+func (s service) receive(ctx context.Context) context.Context {
+	if s.forwarded {
+		return access.ReceiveTargets(ctx)
+	}
+	return ctx
+}
+
 // Allocate serves a request here, or at the namespace's owner.
 func (s service) Allocate(ctx context.Context, request *billetv1.AllocateRequest) (*billetv1.AllocateResponse, error) {
 	namespace := request.GetAllocation().GetNamespace()
 	if err := s.admit(ctx, namespace); err != nil {
 		return nil, err
 	}
+	ctx = s.receive(ctx)
 	if !s.needsOwner(request) {
 		return s.allocate(ctx, request, false)
 	}
 	began, unknown := time.Now(), false
 	for {
 		for _, owner := range s.group.Ahead(namespace) {
-			reply, err := billetv1.NewAllocatorClient(owner).Allocate(ctx, request)
+			reply, err := billetv1.NewAllocatorClient(owner).Allocate(access.SendTargets(ctx), request)
 			failure := billetv1.FailureOf(err)
 			switch {
 			case err == nil:

@@ -92,9 +92,9 @@ type region struct {
 	identity        *certs.Source
 	options         Options
 	gateway         gateway.Options
-	// claims counts the Claim calls from peers. afterClaim runs before each is answered.
-	claims     atomic.Int32
-	afterClaim atomic.Pointer[func()]
+	// claims and checks count calls from peers. afterClaim runs before a claim is answered.
+	claims, checks atomic.Int32
+	afterClaim     atomic.Pointer[func()]
 	// writes stands between the allocator and its API server, for writes to GameServers.
 	writes atomic.Pointer[func(*http.Request, http.RoundTripper) (*http.Response, error)]
 }
@@ -202,6 +202,11 @@ func (p countingPeer) Claim(ctx context.Context, request *peerv1.ClaimRequest) (
 		(*hook)()
 	}
 	return reply, err
+}
+
+func (p countingPeer) Check(ctx context.Context, request *peerv1.CheckRequest) (*peerv1.CheckResponse, error) {
+	p.region.checks.Add(1)
+	return p.PeerServer.Check(ctx, request)
 }
 
 // loseNextAnswer lets the region's next claim succeed, and then loses all that it says over the path.

@@ -7,9 +7,9 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
-	"github.com/billet-project/billet/gateway/internal/access"
 	"github.com/billet-project/billet/gateway/internal/field"
 	"github.com/billet-project/billet/gateway/internal/request"
+	"github.com/billet-project/billet/internal/access"
 )
 
 // billetAPI is billet.v1.Allocator.
@@ -27,7 +27,7 @@ func (b billetAPI) Explain(ctx context.Context, r *billetv1.AllocateRequest) (*b
 	if err := b.admit(ctx, access.Explain, r.GetAllocation().GetNamespace(), validate); err != nil {
 		return nil, err
 	}
-	return b.allocator.Explain(ctx, r)
+	return b.allocator.Explain(b.confine(ctx, access.Explain, r.GetAllocation().GetNamespace()), r)
 }
 
 func (b billetAPI) Lookup(ctx context.Context, r *billetv1.KeyRequest) (*billetv1.KeyResponse, error) {
@@ -53,12 +53,12 @@ func (b billetAPI) useKey(ctx context.Context, verb access.Verb, r *billetv1.Key
 	if err := b.admit(ctx, verb, r.GetNamespace(), func() error { return request.Key(r, headerKeys(ctx)) }); err != nil {
 		return nil, err
 	}
-	return use(ctx, r)
+	return use(b.confine(ctx, verb, r.GetNamespace()), r)
 }
 
 // admitAndAllocate is Allocate for both APIs, which differ in where the allocation stands in the request.
 func (s session) admitAndAllocate(ctx context.Context, r *billetv1.AllocateRequest, allocationAt field.Path) (*billetv1.AllocateResponse, error) {
-	reply, err := s.allocate(ctx, r, func() error {
+	reply, err := s.allocate(s.confine(ctx, access.Allocate, r.GetAllocation().GetNamespace()), r, func() error {
 		return s.admit(ctx, access.Allocate, r.GetAllocation().GetNamespace(), func() error {
 			return request.Allocate(r, allocationAt, headerKeys(ctx))
 		})

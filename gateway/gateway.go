@@ -21,9 +21,9 @@ import (
 
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
-	"github.com/billet-project/billet/gateway/internal/access"
 	"github.com/billet-project/billet/gateway/internal/console"
 	"github.com/billet-project/billet/gateway/internal/port"
+	"github.com/billet-project/billet/internal/access"
 	"github.com/billet-project/billet/internal/certs"
 )
 

@@ -3,14 +3,17 @@ package gateway
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 
 	"google.golang.org/grpc/status"
 
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
-	"github.com/billet-project/billet/gateway/internal/access"
+	"github.com/billet-project/billet/api/claim"
 	"github.com/billet-project/billet/gateway/internal/request"
+	"github.com/billet-project/billet/internal/access"
+	"github.com/billet-project/billet/internal/digest"
 )
 
 // peerAPI is billet.peer.v1.Peer. Only Claim counts against a rate: the other calls keep promises already made.
@@ -28,7 +31,12 @@ func (p peerAPI) Claim(ctx context.Context, r *peerv1.ClaimRequest) (*peerv1.Cla
 		return nil, err
 	}
 	r.Sender = p.caller.Sender(r.GetSender())
-	return p.peer.Claim(ctx, r)
+	reply, err := p.peer.Claim(ctx, r)
+	// After a replay that succeeded, nobody can take the attempt back.
+	if reply.GetServer() == nil && reply.GetReplayed() != nil && !p.isRegion(r.GetAllocation().GetNamespace()) {
+		hideAttempt(reply.GetReplayed())
+	}
+	return reply, err
 }
 
 func (p peerAPI) TakeBack(ctx context.Context, r *peerv1.TakeBackRequest) (*peerv1.TakeBackResponse, error) {
@@ -43,14 +51,33 @@ func (p peerAPI) Check(ctx context.Context, r *peerv1.CheckRequest) (*peerv1.Che
 	if err := p.permit(ctx, access.Peer, r.GetNamespace(), func() error { return request.Check(r) }); err != nil {
 		return nil, err
 	}
-	return p.peer.Check(ctx, r)
+	reply, err := p.peer.Check(ctx, r)
+	if reply.GetHolding() != nil && !p.isRegion(r.GetNamespace()) {
+		hideAttempt(reply.GetHolding())
+	}
+	return reply, err
 }
 
 func (p peerAPI) UseKey(ctx context.Context, r *peerv1.UseKeyRequest) (*peerv1.UseKeyResponse, error) {
 	if err := p.permit(ctx, access.Peer, r.GetNamespace(), func() error { return request.UseKey(r) }); err != nil {
 		return nil, err
 	}
+	// Digests are on the watch stream, so one alone does not show that the caller knows the key.
+	knowsKey := digest.Of([]byte(r.GetKeyText())) == claim.IDFrom(r.GetKey())
+	if r.GetUse() == peerv1.UseKeyRequest_RELEASE && !knowsKey && !p.isRegion(r.GetNamespace()) {
+		return nil, refused(fmt.Errorf("only a region may release by a key's digest; upgrade the calling region, or add the access rule %s",
+			access.RegionRule(p.caller, r.GetNamespace())))
+	}
 	return p.peer.UseKey(ctx, r)
+}
+
+func (s session) isRegion(namespace string) bool {
+	return s.rules.Rules().IsRegion(s.caller, namespace)
+}
+
+// hideAttempt keeps a caller from taking back another's attempt. Names cannot: Agones gives regions and matchmakers one certificate.
+func hideAttempt(holding *peerv1.KeyHolding) {
+	holding.Attempt = digest.Attempt(claim.IDFrom(holding.GetAttempt())).Bytes()
 }
 
 func (p peerAPI) Watch(stream peerv1.Peer_WatchServer) error {
@@ -83,6 +110,8 @@ type guardedWatch struct {
 	end       context.CancelCauseFunc
 	namespace string
 	unread    *peerv1.Ping
+	// toldRule is set once the watcher has heard which rule it lacks.
+	toldRule bool
 }
 
 func (w *guardedWatch) Context() context.Context { return w.ctx }
@@ -103,6 +132,14 @@ func (w *guardedWatch) Send(update *peerv1.Update) error {
 	if err := w.session.rules.Rules().Permit(w.session.caller, access.Peer, w.namespace); err != nil {
 		w.end(refused(err))
 		return context.Cause(w.ctx)
+	}
+	if !w.session.isRegion(w.namespace) {
+		for _, holding := range update.GetKeysAdded() {
+			hideAttempt(holding)
+		}
+		if !w.toldRule {
+			update.MissingRule, w.toldRule = access.RegionRule(w.session.caller, w.namespace), true
+		}
 	}
 	return w.Peer_WatchServer.Send(update)
 }

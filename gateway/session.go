@@ -13,9 +13,9 @@ import (
 	"google.golang.org/protobuf/protoadapt"
 
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
-	"github.com/billet-project/billet/gateway/internal/access"
 	"github.com/billet-project/billet/gateway/internal/field"
 	"github.com/billet-project/billet/gateway/internal/request"
+	"github.com/billet-project/billet/internal/access"
 )
 
 // session is the gateway as one connection sees it. Every API is a view of a session.
@@ -51,6 +51,11 @@ func (s session) screen(ctx context.Context, allow func(*access.Rules, access.Ca
 		span.SetAttributes(attribute.String("billet.caller", s.caller.Name), attribute.String("k8s.namespace.name", namespace))
 	}
 	return nil
+}
+
+// confine tells the back end where the call's claims may land.
+func (s session) confine(ctx context.Context, verb access.Verb, namespace string) context.Context {
+	return access.WithTargets(ctx, s.rules.Rules().Targets(s.caller, verb, request.Namespace(namespace)))
 }
 
 func refused(cause error) error {

@@ -38,6 +38,8 @@ type Request struct {
 	Allocate *billetv1.AllocateRequest
 	// Policies chooses among the policies by label. Nil chooses all.
 	Policies labels.Selector
+	// MayLandIn says which namespaces the caller's claims may land in. Nil allows all.
+	MayLandIn func(namespace string) bool
 	// Seed draws the weighted order. Derived from a key, it makes every entry point agree.
 	Seed uint64
 	// Waited is how long the request has waited, which decides the latency cap in force.
@@ -81,6 +83,7 @@ const (
 	Duplicate
 	OverCap
 	CannotConfirm
+	NotAllowed
 )
 
 // Plan orders the clusters that the policies allow. seen has one entry for each policy, or is nil.
@@ -98,6 +101,8 @@ func (t *Table) Plan(request Request, seen []Observation) Plan {
 		switch {
 		case request.Policies != nil && !request.Policies.Matches(p.labels):
 			plan.leaveOut(i, NotSelected)
+		case request.MayLandIn != nil && !request.MayLandIn(p.Namespace):
+			plan.leaveOut(i, NotAllowed)
 		case ruler.overCap(step.distance):
 			plan.leaveOut(i, OverCap)
 		case seen[i].Stock && request.Allocate.GetConfirmWithin() != nil:

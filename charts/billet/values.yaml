@@ -62,7 +62,7 @@ allocator:
   # How long a stopping replica goes on serving, so that load balancers see it leave.
   shutdownSeconds: 15
   # Who may do what. Empty: any trusted caller may do anything, though a matchmaker never acts as a region.
-  #   - {identities: [lobby-*], role: matchmaker, namespaces: [default], verbs: [allocate], rate: 200}
+  #   - {identities: [lobby-*], role: matchmaker, namespaces: [default], targetNamespaces: [], verbs: [allocate], rate: 200}
   #   - {identities: ["*"], role: region, namespaces: ["*"], verbs: ["*"]}
   accessRules: []
   # See `billet allocator --help`.

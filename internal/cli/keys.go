@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 
 	"github.com/spf13/cobra"
 
@@ -10,22 +11,23 @@ import (
 	"github.com/billet-project/billet/internal/cli/display"
 )
 
-type keyCall func(c *client.Client, ctx context.Context, namespace, key string) (*billetv1.KeyResponse, error)
+type keyCall func(c *client.Client, ctx context.Context, request *billetv1.KeyRequest) (*billetv1.KeyResponse, error)
 
 func newLookup() *cobra.Command {
-	return newKeyVerb("lookup", "Show the server that a key holds, which is then never taken back", "Allocated", (*client.Client).Lookup)
+	return newKeyVerb("lookup", "Show the server that a key holds, which is then never taken back", "Allocated", (*client.Client).LookupServer)
 }
 
 func newConfirm() *cobra.Command {
-	return newKeyVerb("confirm", "Keep a server that was allocated with --confirm-within", "confirmed", (*client.Client).Confirm)
+	return newKeyVerb("confirm", "Keep a server that was allocated with --confirm-within", "confirmed", (*client.Client).ConfirmServer)
 }
 
 func newRelease() *cobra.Command {
-	return newKeyVerb("release", "Shut down the server that a key holds, ending its match", "shut down", (*client.Client).Release)
+	return newKeyVerb("release", "Shut down the server that a key holds, ending its match", "shut down", (*client.Client).ReleaseServer)
 }
 
 func newKeyVerb(verb, short, outcome string, call keyCall) *cobra.Command {
 	var f callFlags
+	var cluster, server string
 	cmd := &cobra.Command{
 		Use:               verb + " KEY",
 		Short:             short,
@@ -37,8 +39,11 @@ func newKeyVerb(verb, short, outcome string, call keyCall) *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if cmd.Flags().Changed("server") && server == "" || cmd.Flags().Changed("cluster") && cluster == "" {
+				return errors.New("--server or --cluster is empty; give the name that allocate printed, or leave the flag out")
+			}
 			return f.withClient(cmd.Context(), 0, func(ctx context.Context, c *client.Client) error {
-				reply, err := call(c, ctx, namespace, args[0])
+				reply, err := call(c, ctx, &billetv1.KeyRequest{Namespace: namespace, Key: args[0], Cluster: cluster, ServerName: server})
 				if err != nil {
 					return err
 				}
@@ -49,5 +54,7 @@ func newKeyVerb(verb, short, outcome string, call keyCall) *cobra.Command {
 		},
 	}
 	f.register(cmd)
+	cmd.Flags().StringVar(&cluster, "cluster", "", "ask only this cluster")
+	cmd.Flags().StringVar(&server, "server", "", "act only if the key holds this server")
 	return cmd
 }

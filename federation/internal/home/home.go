@@ -6,9 +6,7 @@ import (
 	"context"
 	"errors"
 	"sync"
-	"time"
 
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
@@ -17,12 +15,6 @@ import (
 	"github.com/billet-project/billet/cluster"
 	"github.com/billet-project/billet/federation/internal/link"
 	"github.com/billet-project/billet/federation/internal/replicas"
-)
-
-const (
-	// A stand-in cannot tell when the owner is serving too, so it catches up this often.
-	standInTrust = time.Second
-	maxTenures   = 1024
 )
 
 // Home serves the peer protocol from this cluster.
@@ -42,20 +34,15 @@ type shared struct {
 
 	mu        sync.Mutex
 	tenures   map[string]tenure
+	catchUps  map[string]*catchUp
 	followers map[string]*follower
-}
-
-// tenure is when this replica last caught up on a namespace.
-type tenure struct {
-	epoch uint64
-	at    time.Time
 }
 
 // New returns the home of the cluster with this name.
 func New(name string, pool *cluster.Pool, group *replicas.Group) *Home {
 	return &Home{shared: &shared{
 		name: name, pool: pool, group: group, closing: make(chan struct{}),
-		tenures: map[string]tenure{}, followers: map[string]*follower{},
+		tenures: map[string]tenure{}, catchUps: map[string]*catchUp{}, followers: map[string]*follower{},
 	}}
 }
 
@@ -130,32 +117,4 @@ func (h *Home) TakeBack(ctx context.Context, request *peerv1.TakeBackRequest) (*
 			return peerv1.NewPeerClient(owner).TakeBack(ctx, request)
 		},
 		func() (*peerv1.TakeBackResponse, error) { return h.pool.TakeBack(ctx, request) })
-}
-
-// catchUp makes sure that the pool has seen the keys that other replicas stored while they served the namespace.
-// Without a key it does nothing: compare-and-swap already covers a stale pool.
-func (h *Home) catchUp(ctx context.Context, namespace string, key []byte) error {
-	if len(key) == 0 {
-		return nil
-	}
-	now := tenure{epoch: h.group.Epoch(), at: time.Now()}
-	if now.epoch == 0 {
-		return nil
-	}
-	h.mu.Lock()
-	last := h.tenures[namespace]
-	h.mu.Unlock()
-	if last.epoch == now.epoch && (now.at.Sub(last.at) < standInTrust || len(h.group.Ahead(namespace)) == 0) {
-		return nil
-	}
-	if err := h.pool.CatchUp(ctx, namespace); err != nil {
-		return status.Errorf(codes.Unavailable, "catching up with the API server: %v", err)
-	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if len(h.tenures) >= maxTenures {
-		clear(h.tenures)
-	}
-	h.tenures[namespace] = now
-	return nil
 }

@@ -30,10 +30,11 @@ func (l *Link) Claim(ctx context.Context, request *peerv1.ClaimRequest) (*peerv1
 
 func (l *Link) claimFromAgones(ctx context.Context, request *peerv1.ClaimRequest) (*peerv1.ClaimResponse, error) {
 	if request.GetReplayOnly() || request.GetConfirmWithin() != nil {
-		return &peerv1.ClaimResponse{
-			Outcome: billetv1.Outcome_NOT_DONE, Refusal: billetv1.Failure_NOT_ALLOWED,
-			Message: "it offers only the Agones service, which has neither keys nor confirm-within",
-		}, nil
+		message := "it offers only the Agones service, which has neither keys nor confirm-within"
+		if refusal := l.View().PeerRefusal; refusal != "" {
+			message = "it refuses this region the peer service: " + refusal
+		}
+		return &peerv1.ClaimResponse{Outcome: billetv1.Outcome_NOT_DONE, Refusal: billetv1.Failure_NOT_ALLOWED, Message: message}, nil
 	}
 	server, err := allocation.NewAllocationServiceClient(l).Allocate(ctx, request.GetAllocation())
 	switch {

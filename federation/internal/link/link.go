@@ -153,7 +153,10 @@ func withTrace(ctx context.Context) context.Context {
 	}
 	headers := propagation.MapCarrier{}
 	otel.GetTextMapPropagator().Inject(ctx, headers)
-	return metadata.NewOutgoingContext(ctx, metadata.New(headers))
+	for name, value := range headers {
+		ctx = metadata.AppendToOutgoingContext(ctx, name, value)
+	}
+	return ctx
 }
 
 // publish replaces the view. Only the link's own goroutine calls it.

@@ -40,13 +40,11 @@ type Route struct {
 	keys *link.Keys
 }
 
-// Holding is the cluster's hold on a key, as far as is known without asking. A broken route still knows it.
+// Holding is the cluster's hold on a key, as far as is known without asking. A route that is broken,
+// or no longer offers the peer service, still knows it: the match may well be running.
 func (r *Route) Holding(key claim.ID) *peerv1.KeyHolding {
-	switch {
-	case r.keys == nil:
+	if r.keys == nil {
 		return r.Doors[0].home.Holding(r.Namespace, key)
-	case len(r.Doors) > 0 && r.Doors[0].View().Stock:
-		return nil
 	}
 	return r.keys.Holding(key)
 }
@@ -57,7 +55,11 @@ func (r *Route) MayHoldKeys() bool {
 		_, heard := r.keys.Len()
 		return heard
 	}
-	return !r.Doors[0].View().Stock
+	if view := r.Doors[0].View(); view.Stock {
+		known, _ := r.keys.Len()
+		return known > 0
+	}
+	return true
 }
 
 // Best returns the first door in good health or, with the reason, the most hopeful of the rest.

@@ -25,7 +25,10 @@ const (
 	// giveUpAfter this long, a cluster is taken to be gone for good.
 	giveUpAfter = 7 * 24 * time.Hour
 	askEvery    = time.Second
-	callTimeout = 5 * time.Second
+	// An attempt that held nothing is asked about again, for as long as Linux may resend a write left in a dead replica's socket.
+	recheckEvery = time.Minute
+	recheckFor   = 20 * time.Minute
+	callTimeout  = 5 * time.Second
 )
 
 // Config connects a Ledger to its storage and to the clusters.
@@ -61,6 +64,8 @@ type batch struct {
 	// stored means that the ConfigMap exists; seen, that the watch has shown it.
 	stored, seen bool
 	asking       bool
+	// recheckAt has the attempts that held nothing when last asked about.
+	recheckAt map[claim.ID]time.Time
 }
 
 // New returns an empty Ledger.
@@ -109,6 +114,7 @@ func (l *Ledger) discharge(b *batch, done func(Duty) bool) {
 			return false
 		}
 		l.pending--
+		delete(b.recheckAt, duty.Attempt)
 		rest := slices.DeleteFunc(l.superseded[duty.Superseded], func(attempt claim.ID) bool { return attempt == duty.Attempt })
 		if l.superseded[duty.Superseded] = rest; len(rest) == 0 {
 			delete(l.superseded, duty.Superseded)
@@ -124,13 +130,13 @@ func (l *Ledger) Abandoned(key claim.ID) []claim.ID {
 	return slices.Clone(l.superseded[key])
 }
 
-// Pending counts the duties, by the namespace that their callers named.
+// Pending counts the duties, by the namespace that their callers named. Those that held nothing are not counted.
 func (l *Ledger) Pending() map[string]int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	counts := map[string]int{}
 	for _, b := range l.batches {
-		counts[b.destination.PolicyNamespace] += len(b.duties)
+		counts[b.destination.PolicyNamespace] += len(b.duties) - len(b.recheckAt)
 	}
 	return counts
 }
@@ -164,7 +170,7 @@ func (l *Ledger) Run(ctx context.Context) {
 func (b *batch) due(now time.Time) *peerv1.TakeBackRequest {
 	request := &peerv1.TakeBackRequest{Namespace: b.destination.Namespace, Sender: b.destination.Sender}
 	for _, duty := range b.duties {
-		if !now.Before(duty.NotBefore) {
+		if !now.Before(duty.NotBefore) && !now.Before(b.recheckAt[duty.Attempt]) {
 			request.Items = append(request.Items, &peerv1.TakeBackRequest_Item{Attempt: duty.Attempt.Bytes(), ExpiresAt: duty.ExpiresAt})
 		}
 	}
@@ -182,20 +188,32 @@ func (l *Ledger) ask(ctx context.Context, b *batch, request *peerv1.TakeBackRequ
 	if err != nil {
 		log.Debug("take-back not delivered; trying again", "error", err)
 	}
-	agreed := map[claim.ID]bool{}
-	if results := reply.GetResults(); len(results) == len(request.GetItems()) {
-		for i, result := range results {
-			agreed[claim.IDFrom(request.GetItems()[i].GetAttempt())] = result != peerv1.TakeBackResponse_PENDING
-		}
-	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	answers := map[claim.ID]peerv1.TakeBackResponse_Result{}
+	for i, item := range request.GetItems() {
+		answers[claim.IDFrom(item.GetAttempt())] = peerv1.TakeBackResponse_PENDING
+		if len(reply.GetResults()) == len(request.GetItems()) {
+			answers[claim.IDFrom(item.GetAttempt())] = reply.GetResults()[i]
+		}
+	}
 	l.discharge(b, func(duty Duty) bool {
-		if !agreed[duty.Attempt] && time.Since(duty.NotBefore) > giveUpAfter {
+		answer, asked := answers[duty.Attempt]
+		_, heldNothing := b.recheckAt[duty.Attempt]
+		switch age := time.Since(duty.NotBefore); {
+		case !asked:
+			return false
+		case answer == peerv1.TakeBackResponse_NOTHING_HELD, answer == peerv1.TakeBackResponse_PENDING && heldNothing:
+			if b.recheckAt == nil {
+				b.recheckAt = map[claim.ID]time.Time{}
+			}
+			b.recheckAt[duty.Attempt] = time.Now().Add(recheckEvery)
+			return age > recheckFor && answer == peerv1.TakeBackResponse_NOTHING_HELD || age > giveUpAfter
+		case answer == peerv1.TakeBackResponse_PENDING && age > giveUpAfter:
 			log.Error("giving up a take-back, so a server may stay Allocated", "attempt", duty.Attempt, "error", err)
 			return true
 		}
-		return agreed[duty.Attempt]
+		return answer != peerv1.TakeBackResponse_PENDING
 	})
 	if b.asking = false; len(b.duties) == 0 {
 		nudge(l.added)

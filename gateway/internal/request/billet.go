@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/gateway/internal/field"
@@ -33,6 +34,9 @@ func Allocate(r *billetv1.AllocateRequest, allocationAt field.Path, headerKeys [
 	if r.ConfirmWithin != nil && r.Key == "" {
 		c.fail("confirmWithin", "needs a key, by which Confirm finds the server")
 	}
+	if r.CheckAllClusters && r.Key == "" {
+		c.fail("checkAllClusters", "needs a key, which is what the clusters are asked for")
+	}
 	return c.err
 }
 
@@ -44,6 +48,13 @@ func Key(r *billetv1.KeyRequest, headerKeys []string) error {
 	if r.Key == "" {
 		c.fail("key", "is required; give the key that Allocate was called with")
 	}
+	// A blank one is refused: read as unset, it would lift the precondition.
+	if r.Cluster != "" {
+		c.name("cluster", &r.Cluster, maxNameBytes)
+	}
+	if r.ServerName != "" {
+		c.serverName(&r.ServerName)
+	}
 	return c.err
 }
 
@@ -52,6 +63,12 @@ func Status(r *billetv1.StatusRequest) error {
 	var c checker
 	c.namespace("namespace", &r.Namespace)
 	return c.err
+}
+
+func (c *checker) serverName(name *string) {
+	if *name = strings.ToLower(strings.TrimSpace(*name)); len(validation.IsDNS1123Subdomain(*name)) > 0 {
+		c.fail("serverName", "%s cannot be a server's name; give the gameServerName that Allocate answered with", spelling.Quote(*name))
+	}
 }
 
 func (c *checker) key(key *string, headerKeys []string) {

@@ -45,6 +45,10 @@ func UseKey(r *peerv1.UseKeyRequest) error {
 	c.namespace("namespace", &r.Namespace)
 	c.id("key", r.Key)
 	c.enum("use", r.Use)
+	if r.ServerName != "" {
+		c.serverName(&r.ServerName)
+	}
+	c.size("keyText", len(r.KeyText), maxNameBytes+maxKeyBytes)
 	return c.err
 }
 

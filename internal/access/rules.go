@@ -1,6 +1,7 @@
 package access
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -41,6 +42,12 @@ type rule struct {
 	role       certs.Role
 	namespaces *regexp.Regexp
 	verbs      []Verb
+	// targets are where claims may land, beside the namespace that the call names. Nil is anywhere.
+	targets Targets
+	// everyNamespace is set if namespaces has a lone *.
+	everyNamespace bool
+	// makesRegions is set if the rule gives peer on purpose, and not just everything to everyone.
+	makesRegions bool
 	// rate is calls a second for each identity; 0 is no limit.
 	rate  float64
 	burst int
@@ -73,8 +80,7 @@ func (r *Rules) match(caller Caller, verb Verb, namespace string) (*rule, error)
 		return nil, nil
 	}
 	for _, rule := range r.rules {
-		if slices.Contains(rule.verbs, verb) && (rule.role == "" || caller.has(rule.role)) &&
-			rule.identities.MatchString(caller.Name) && (namespace == "" || rule.namespaces.MatchString(namespace)) {
+		if rule.allows(caller, verb, namespace) {
 			return rule, nil
 		}
 	}
@@ -83,6 +89,47 @@ func (r *Rules) match(caller Caller, verb Verb, namespace string) (*rule, error)
 		where = "namespace " + spelling.Quote(namespace)
 	}
 	return nil, fmt.Errorf("no access rule gives %s the verb %s in %s; add one to the allocator's --access-rules file", spelling.Quote(caller.Name), verb, where)
+}
+
+func (r *rule) allows(caller Caller, verb Verb, namespace string) bool {
+	return slices.Contains(r.verbs, verb) && (r.role == "" || caller.has(r.role)) &&
+		r.identities.MatchString(caller.Name) && (namespace == "" || r.namespaces.MatchString(namespace))
+}
+
+// Targets says where a call's claims may land, by the first rule that allows it.
+func (r *Rules) Targets(caller Caller, verb Verb, namespace string) Targets {
+	match, err := r.match(caller, verb, namespace)
+	switch {
+	case err != nil: // the rules have changed since the call was let in
+		return Targets{namespace}
+	case match == nil || match.targets == nil:
+		return nil
+	}
+	return append(Targets{namespace}, match.targets...)
+}
+
+// IsRegion reports whether a caller is known to be a region, by its certificate's OU or by a rule.
+func (r *Rules) IsRegion(caller Caller, namespace string) bool {
+	if caller.has(certs.Region) {
+		return true
+	}
+	return r != nil && slices.ContainsFunc(r.rules, func(rule *rule) bool { return rule.makesRegions && rule.allows(caller, Peer, namespace) })
+}
+
+// RegionRule is the rule, in YAML, that would make a caller a region.
+func RegionRule(caller Caller, namespace string) string {
+	return fmt.Sprintf("{identities: [%q], namespaces: [%q], verbs: [%s]}", caller.Name, cmp.Or(namespace, "*"), Peer)
+}
+
+// Unconfined lists the lines of the rules that hold a caller to some namespaces, and yet let its claims land in any.
+func (r *Rules) Unconfined() (lines []int) {
+	for _, rule := range r.rules {
+		claims := slices.ContainsFunc(rule.verbs, func(verb Verb) bool { return verb == Allocate || verb == Release })
+		if claims && !rule.everyNamespace && rule.targets == nil {
+			lines = append(lines, rule.line)
+		}
+	}
+	return lines
 }
 
 func (r *rule) limiter(name string) *rate.Limiter {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -69,22 +70,24 @@ func Parse(data []byte) (*Rules, error) {
 }
 
 func parseRule(node *yaml.Node) (*rule, error) {
-	fields, err := members(node, "identities", "role", "namespaces", "verbs", "rate", "burst")
+	fields, err := members(node, "identities", "role", "namespaces", "targetNamespaces", "verbs", "rate", "burst")
 	if err != nil {
 		return nil, err
 	}
 	identities, identitiesErr := words(node, "identities", fields)
-	namespaces, namespacesErr := words(node, "namespaces", fields)
+	namespaces, namespacesErr := namespaceWords(node, "namespaces", fields)
 	verbWords, verbsErr := words(node, "verbs", fields)
 	if err := errors.Join(identitiesErr, namespacesErr, verbsErr); err != nil {
 		return nil, err
 	}
-	for i := range namespaces {
-		if namespaces[i] = strings.ToLower(namespaces[i]); !namespacePattern.MatchString(namespaces[i]) {
-			return nil, errorAt(fields["namespaces"], "%s cannot be a namespace; list several as [a, b]", spelling.Quote(namespaces[i]))
+	r := &rule{line: node.Line, everyNamespace: slices.Contains(namespaces, "*")}
+	if targets := fields["targetNamespaces"]; targets != nil && targets.Kind == yaml.SequenceNode && len(targets.Content) == 0 {
+		r.targets = Targets{}
+	} else if targets != nil {
+		if r.targets, err = namespaceWords(node, "targetNamespaces", fields); err != nil {
+			return nil, err
 		}
 	}
-	r := &rule{line: node.Line}
 	if r.identities, err = glob(identities); err != nil {
 		return nil, errorAt(fields["identities"], "too many identities: %v", err)
 	}
@@ -94,6 +97,7 @@ func parseRule(node *yaml.Node) (*rule, error) {
 	for _, word := range verbWords {
 		if word == "*" {
 			r.verbs = append(r.verbs, verbs...)
+			r.makesRegions = r.makesRegions || !slices.Contains(identities, "*")
 			continue
 		}
 		verb, err := oneOf(fields["verbs"], "verb", word, verbs)
@@ -101,6 +105,7 @@ func parseRule(node *yaml.Node) (*rule, error) {
 			return nil, err
 		}
 		r.verbs = append(r.verbs, verb)
+		r.makesRegions = r.makesRegions || verb == Peer
 	}
 	if role := fields["role"]; role != nil {
 		if r.role, err = oneOf(role, "role", role.Value, []certs.Role{certs.Region, certs.Matchmaker}); err != nil {
@@ -168,6 +173,16 @@ func words(rule *yaml.Node, name string, fields map[string]*yaml.Node) ([]string
 		list = append(list, word)
 	}
 	return list, nil
+}
+
+func namespaceWords(rule *yaml.Node, name string, fields map[string]*yaml.Node) ([]string, error) {
+	namespaces, err := words(rule, name, fields)
+	for i := range namespaces {
+		if namespaces[i] = strings.ToLower(namespaces[i]); !namespacePattern.MatchString(namespaces[i]) {
+			return nil, errorAt(fields[name], "%s cannot be a namespace; list several as [a, b]", spelling.Quote(namespaces[i]))
+		}
+	}
+	return namespaces, err
 }
 
 func oneOf[T ~string](node *yaml.Node, kind, given string, known []T) (T, error) {

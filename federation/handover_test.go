@@ -1,0 +1,116 @@
+package federation
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// slowAPI holds back a replica's GameServer watch, and its lists too if frozen is set.
+type slowAPI struct {
+	lagging, frozen atomic.Bool
+	caughtUp        chan struct{}
+	lists           atomic.Int32
+}
+
+type slowTransport struct {
+	*slowAPI
+	next http.RoundTripper
+}
+
+func (s slowTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	servers, watch := strings.HasSuffix(request.URL.Path, "/gameservers"), request.URL.Query().Has("watch")
+	if servers && !watch {
+		s.lists.Add(1)
+		s.holdIf(request.Context(), &s.frozen)
+	}
+	response, err := s.next.RoundTrip(request)
+	if err == nil && servers && watch {
+		response.Body = slowBody{response.Body, s.slowAPI, request.Context()}
+	}
+	return response, err
+}
+
+func (s *slowAPI) holdIf(ctx context.Context, held *atomic.Bool) {
+	if held.Load() {
+		select {
+		case <-s.caughtUp:
+		case <-ctx.Done():
+		}
+	}
+}
+
+type slowBody struct {
+	io.ReadCloser
+	*slowAPI
+	ctx context.Context
+}
+
+func (b slowBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	b.holdIf(b.ctx, &b.lagging)
+	return n, err
+}
+
+// handOver has the owner claim the key "match" locally, unseen by the replica that then takes over.
+// By then the preferred region, us, has room.
+func handOver(t *testing.T) (eu *region, api *slowAPI, server string) {
+	w := newWorld(t)
+	us := w.region("us", 0)
+	eu = w.region("eu", 3, func(r *region) { r.options.GossipAddr = w.address() })
+	eu.use(us, 1)
+	eu.use(eu, 2)
+	apis := []*slowAPI{{caughtUp: make(chan struct{})}, {caughtUp: make(chan struct{})}}
+	eu.stop()
+	var pair []*replica
+	for i, gossip := range []string{eu.options.GossipAddr, w.address()} {
+		pair = append(pair, eu.start(w.address(), func(o *Options) {
+			o.GossipAddr, o.GossipJoin = gossip, []string{eu.options.GossipAddr}
+			o.Config.Wrap(func(next http.RoundTripper) http.RoundTripper { return slowTransport{apis[i], next} })
+		}))
+	}
+	owner := 0
+	w.eventually("they agree on an owner", func() bool {
+		owner = len(pair[0].federation.group.Ahead(eu.namespace))
+		return owner+len(pair[1].federation.group.Ahead(eu.namespace)) == 1
+	})
+	api, eu.replica = apis[1-owner], pair[owner]
+	api.lagging.Store(true)
+	first := eu.mustAllocate(key("match"))
+	require.Equal(t, "eu", first.GetCluster())
+
+	us.seed(1, nil)
+	eu.stop()
+	eu.replica = pair[1-owner]
+	w.eventually("the other has taken over", func() bool { return len(eu.federation.group.Ahead(eu.namespace)) == 0 })
+	eu.awaitAvailable("us", 1)
+	return eu, api, nameOf(first)
+}
+
+func TestANewOwnerCatchesUpBeforeItPlansAKey(t *testing.T) {
+	eu, api, server := handOver(t)
+	lists := api.lists.Load()
+	var asking sync.WaitGroup
+	defer asking.Wait()
+	defer close(api.caughtUp)
+	asking.Go(func() {
+		again, err := eu.allocate(key("match"))
+		assert.NoError(t, err)
+		assert.Equal(t, "eu/"+server, again.GetCluster()+"/"+nameOf(again))
+	})
+	eu.eventually("it asks its API server how far behind it is", func() bool { return api.lists.Load() > lists })
+}
+
+func TestANewOwnerWhoseAPIServerIsSilentStillServesFromOtherRegions(t *testing.T) {
+	eu, api, _ := handOver(t)
+	defer close(api.caughtUp)
+	api.frozen.Store(true)
+	assert.Equal(t, "us", eu.mustAllocate(key("another")).GetCluster())
+}
