@@ -29,6 +29,11 @@ import (
 type FederationOptions struct {
 	Programs Programs
 	Regions  []RegionOptions
+	// Manifest is every region's, as in ClusterOptions.
+	Manifest []byte
+	// TrustDir is a directory of `billet trust` that holds each region, for 127.0.0.1, and a matchmaker named "matchmaker".
+	// Empty means that the sandbox issues them.
+	TrustDir string
 	// Progress is told how the start is going. Nil means nobody is.
 	Progress io.Writer
 }
@@ -41,6 +46,8 @@ type Federation struct {
 	MatchmakerTLS *tls.Config
 
 	programs  Programs
+	manifest  []byte
+	trustDir  string
 	authority *certs.Authority
 	dir       *scratch.Dir
 	ports     ports.Pool
@@ -60,7 +67,9 @@ func StartFederation(ctx context.Context, options FederationOptions) (*Federatio
 	if err != nil {
 		return nil, err
 	}
-	f := &Federation{programs: options.Programs, dir: dir, links: map[[2]string]*link.Link{}}
+	f := &Federation{
+		programs: options.Programs, manifest: options.Manifest, trustDir: options.TrustDir, dir: dir, links: map[[2]string]*link.Link{},
+	}
 	if err = f.wire(options.Regions); err == nil {
 		err = f.start(ctx, progress)
 	}
@@ -76,10 +85,14 @@ func (f *Federation) wire(regions []RegionOptions) (err error) {
 	if f.authority, err = certs.NewAuthority("Billet sandbox"); err != nil {
 		return err
 	}
-	if err := errors.Join(os.Mkdir(f.caDir(), 0o700), os.WriteFile(filepath.Join(f.caDir(), certs.CAFile), f.authority.CertPEM(), 0o600)); err != nil {
+	if f.MatchmakerDir, err = f.identity(certs.Request{Name: "matchmaker", Role: certs.Matchmaker}); err != nil {
 		return err
 	}
-	if f.MatchmakerDir, err = f.Issue(certs.Request{Name: "matchmaker", Role: certs.Matchmaker}); err != nil {
+	ca, err := os.ReadFile(filepath.Join(f.MatchmakerDir, certs.CAFile))
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(os.Mkdir(f.caDir(), 0o700), os.WriteFile(filepath.Join(f.caDir(), certs.CAFile), ca, 0o600)); err != nil {
 		return err
 	}
 	if f.MatchmakerTLS, err = LoadTLS(f.MatchmakerDir); err != nil {
@@ -161,7 +174,15 @@ func (f *Federation) Region(name string) *Region {
 	return f.Regions[slices.IndexFunc(f.Regions, func(r *Region) bool { return r.Name == name })]
 }
 
-// Issue signs an identity that every region trusts, and returns the folder that holds it.
+// identity returns the folder of a region or of the matchmaker.
+func (f *Federation) identity(request certs.Request) (dir string, err error) {
+	if f.trustDir != "" {
+		return filepath.Join(f.trustDir, string(request.Role)+"s", request.Name), nil
+	}
+	return f.Issue(request)
+}
+
+// Issue signs an identity, and returns the folder that holds it. Every region trusts it, unless they have a TrustDir.
 func (f *Federation) Issue(request certs.Request) (dir string, err error) {
 	bundle, err := f.authority.Issue(request)
 	if err != nil {

@@ -58,6 +58,8 @@ type Region struct {
 	Controller *Service
 	Nodes      *node.Pool
 	Allocators []*Service
+	// SecondController is nil until StartSecondController.
+	SecondController *Service
 	// Endpoint is the link from callers to the region's load balancer.
 	Endpoint *link.Link
 	// TLSDir holds the region's identity.
@@ -73,7 +75,7 @@ type Region struct {
 func (f *Federation) plan(options RegionOptions) (*Region, error) {
 	r := &Region{Name: options.Name, options: options}
 	var err error
-	if r.TLSDir, err = f.Issue(certs.Request{Name: r.Name, Role: certs.Region, Hosts: []string{ports.Loopback, "localhost"}}); err != nil {
+	if r.TLSDir, err = f.identity(certs.Request{Name: r.Name, Role: certs.Region, Hosts: []string{ports.Loopback, "localhost"}}); err != nil {
 		return nil, err
 	}
 	for i := range cmp.Or(options.Allocators, 1) {
@@ -93,7 +95,7 @@ func (f *Federation) plan(options RegionOptions) (*Region, error) {
 }
 
 func (f *Federation) startRegion(ctx context.Context, r *Region, progress io.Writer) (err error) {
-	if r.Cluster, err = StartCluster(ctx, ClusterOptions{Progress: progress}); err != nil {
+	if r.Cluster, err = StartCluster(ctx, ClusterOptions{Manifest: f.manifest, Progress: progress}); err != nil {
 		return err
 	}
 	for _, namespace := range []string{systemNamespace, Namespace} {
@@ -187,11 +189,24 @@ func (f *Federation) startGames(ctx context.Context, r *Region) error {
 	return r.AwaitReady(ctx, int(r.options.Servers))
 }
 
-func (r *Region) services() []*Service {
-	if r.Controller == nil {
-		return r.Allocators
+// StartSecondController runs another replica of a region's controller from the given binary. args follow the first one's flags.
+func (f *Federation) StartSecondController(ctx context.Context, r *Region, billet string, args ...string) error {
+	taken, err := f.ports.Take(1)
+	if err != nil {
+		return err
 	}
-	return append([]*Service{r.Controller}, r.Allocators...)
+	second := &Service{name: "controller-1", HealthAddr: ports.Addr(taken[0])}
+	second.spec = proc.Spec{
+		Path: billet, Log: r.logPath(second.name),
+		Args: slices.Concat(r.Controller.spec.Args, []string{"--health-port=" + portOf(second.HealthAddr)}, args),
+	}
+	r.SecondController = second
+	return second.Start(ctx)
+}
+
+func (r *Region) services() []*Service {
+	all := append([]*Service{r.Controller, r.SecondController}, r.Allocators...)
+	return slices.DeleteFunc(all, func(s *Service) bool { return s == nil })
 }
 
 func (r *Region) close() {

@@ -85,6 +85,15 @@ func (s *Service) Stop() error {
 	return nil
 }
 
+// Replace stops the process, and starts the given binary in its place, as an upgrade does. args follow the flags that it had.
+func (s *Service) Replace(ctx context.Context, billet string, args ...string) error {
+	if err := s.Stop(); err != nil {
+		return err
+	}
+	s.spec.Path, s.spec.Args = billet, append(s.spec.Args, args...)
+	return s.Start(ctx)
+}
+
 // Freeze suspends the process. Its connections stay open and go unanswered.
 func (s *Service) Freeze() { s.process.Load().Freeze() }
 
