@@ -1,7 +1,7 @@
 version: "2"
 run:
   timeout: 15m
-  build-tags: [browser, chart, grpcnotrace, nodesdk, promtool, realcluster]
+  build-tags: [browser, chart, compat, grpcnotrace, nodesdk, promtool, realcluster]
 linters:
   default: standard
   enable:

@@ -31,7 +31,7 @@ test-race:
 
 .PHONY: lint
 lint:
-	go vet -tags $(TAGS),browser,chart,nodesdk,promtool,realcluster ./...
+	go vet -tags $(TAGS),browser,chart,compat,nodesdk,promtool,realcluster ./...
 	go -C tools vet ./...
 	"$$(hack/tool golangci-lint)" run ./...
 	cd tools && "$$(../hack/tool golangci-lint)" run ./...
@@ -55,6 +55,11 @@ generate: generators
 test-node:
 	cd test/nodesdk && npm ci --no-audit --no-fund
 	$(GO_TEST) -tags $(TAGS),nodesdk ./test/nodesdk
+
+# Against the release that hack/released names. Needs Git's history.
+.PHONY: test-compat
+test-compat:
+	$(GO_TEST) -tags $(TAGS),compat ./test/compat $(ARGS)
 
 # A longer fault run than the one in `make test`. For example: make test-faults ARGS="-seed 7 -faults 30 -allocations 0"
 .PHONY: test-faults
