@@ -1,17 +1,10 @@
 package federation
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
 	"crypto/tls"
-	"crypto/x509"
-	"encoding/pem"
-	"math/big"
 	"os"
 	"path/filepath"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -26,25 +19,13 @@ import (
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/internal/certs"
 	"github.com/billet-project/billet/internal/digest"
+	"github.com/billet-project/billet/internal/sandbox"
 )
 
-// plainCertificate has neither name nor OU, like the one that Agones's chart makes for matchmakers and regions alike.
 func (w *world) plainCertificate() certs.Bundle {
-	ca, err := tls.X509KeyPair(w.ca.CertPEM(), w.ca.KeyPEM())
+	bundle, err := sandbox.PlainCertificate(w.ca)
 	require.NoError(w, err)
-	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	require.NoError(w, err)
-	der, err := x509.CreateCertificate(rand.Reader, &x509.Certificate{
-		SerialNumber: big.NewInt(2), NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
-		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-	}, ca.Leaf, private.Public(), ca.PrivateKey)
-	require.NoError(w, err)
-	privateDER, err := x509.MarshalPKCS8PrivateKey(private)
-	require.NoError(w, err)
-	return certs.Bundle{
-		CertPEM: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), CAPEM: w.ca.CertPEM(),
-		KeyPEM: pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: privateDER}),
-	}
+	return bundle
 }
 
 func (w *world) dial(addr string, as certs.Bundle) *grpc.ClientConn {

@@ -80,7 +80,7 @@ func parseRule(node *yaml.Node) (*rule, error) {
 	if err := errors.Join(identitiesErr, namespacesErr, verbsErr); err != nil {
 		return nil, err
 	}
-	r := &rule{line: node.Line, everyNamespace: slices.Contains(namespaces, "*")}
+	r := &rule{line: node.Line, firstIdentity: identities[0], everyNamespace: slices.Contains(namespaces, "*")}
 	if targets := fields["targetNamespaces"]; targets != nil && targets.Kind == yaml.SequenceNode && len(targets.Content) == 0 {
 		r.targets = Targets{}
 	} else if targets != nil {

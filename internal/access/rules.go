@@ -39,9 +39,11 @@ type Rules struct{ rules []*rule }
 type rule struct {
 	line       int
 	identities *regexp.Regexp
-	role       certs.Role
-	namespaces *regexp.Regexp
-	verbs      []Verb
+	// firstIdentity helps people find the rule.
+	firstIdentity string
+	role          certs.Role
+	namespaces    *regexp.Regexp
+	verbs         []Verb
 	// targets are where claims may land, beside the namespace that the call names. Nil is anywhere.
 	targets Targets
 	// everyNamespace is set if namespaces has a lone *.
@@ -121,15 +123,15 @@ func RegionRule(caller Caller, namespace string) string {
 	return fmt.Sprintf("{identities: [%q], namespaces: [%q], verbs: [%s]}", caller.Name, cmp.Or(namespace, "*"), Peer)
 }
 
-// Unconfined lists the lines of the rules that hold a caller to some namespaces, and yet let its claims land in any.
-func (r *Rules) Unconfined() (lines []int) {
+// Unconfined describes the rules that hold a caller to some namespaces, and yet let its claims land in any.
+func (r *Rules) Unconfined() (described []string) {
 	for _, rule := range r.rules {
 		claims := slices.ContainsFunc(rule.verbs, func(verb Verb) bool { return verb == Allocate || verb == Release })
 		if claims && !rule.everyNamespace && rule.targets == nil {
-			lines = append(lines, rule.line)
+			described = append(described, fmt.Sprintf("on line %d, for %s,", rule.line, spelling.Quote(rule.firstIdentity)))
 		}
 	}
-	return lines
+	return described
 }
 
 func (r *rule) limiter(name string) *rate.Limiter {

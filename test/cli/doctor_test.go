@@ -210,7 +210,7 @@ func TestDoctorWithLittleAccess(t *testing.T) {
 	require.NoError(t, err)
 	limited := &sandbox.Cluster{Config: rest.CopyConfig(eu.Config)}
 	limited.Config.BearerToken = token.Status.Token
-	offline(t).exits(1, "doctor --kubeconfig", kubeconfigIn(t, limited, namespace)).says("SKIPPED Servers", "someone who may read that", "9 skipped").omits("ok Peers")
+	offline(t).exits(1, "doctor --kubeconfig", kubeconfigIn(t, limited, namespace)).says("SKIPPED Servers", "someone who may read that", "10 skipped").omits("ok Peers")
 }
 
 const leftovers = `

@@ -102,7 +102,7 @@ func Examine(ctx context.Context, cluster *kube.Cluster, options Options) (Repor
 		run  func(context.Context, *Check) error
 	}{
 		{"Resources", e.checkResources}, {"Components", e.checkComponents}, {"Permissions", e.checkPermissions},
-		{"Identity", e.checkIdentity}, {"Policies", e.checkPolicies}, {"Peers", e.checkPeers},
+		{"Identity", e.checkIdentity}, {"Policies", e.checkPolicies}, {"Peers", e.checkPeers}, {"Access", e.checkAccess},
 		{"Fleets", e.checkFleets}, {"Servers", e.checkServers}, {"Namespaces", e.checkNamespaces},
 	}
 	report := Report{Context: cluster.Context, Checks: make([]Check, len(checks))}

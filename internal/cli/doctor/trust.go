@@ -62,12 +62,8 @@ func (e *exam) identity(ctx context.Context) (*certs.Material, error) {
 func (e *exam) identitySecret() string {
 	allocator := e.allocator()
 	name := cmp.Or(allocator.Flag("tls-secret"), kube.IdentitySecret)
-	for _, mount := range allocator.Container.VolumeMounts {
-		for _, volume := range allocator.Spec.Template.Spec.Volumes {
-			if mount.MountPath == allocator.Flag("tls-dir") && volume.Name == mount.Name && volume.Secret != nil {
-				name = volume.Secret.SecretName
-			}
-		}
+	if mounted := allocator.Mounted(allocator.Flag("tls-dir")).Secret; mounted != nil {
+		name = mounted.SecretName
 	}
 	return name
 }
@@ -114,12 +110,16 @@ func (e *exam) checkDates(c *Check, whose string, cert *x509.Certificate, cure s
 // handshake is one endpoint of one policy.
 type handshake struct {
 	policy, endpoint string
-	identity         *certs.Material
+	// namespace is the one that the policy leads to.
+	namespace string
+	identity  *certs.Material
 	// connected is whether the allocator says that it reaches the policy's cluster, or is not meant to.
 	connected bool
 
 	cert  *x509.Certificate
 	fault *peer.Fault
+	// missingRule is what the other side lacks to know this identity as a region.
+	missingRule string
 }
 
 // checkPeers connects only to the endpoints that policies name, with the credentials that the allocator would use.
@@ -135,6 +135,10 @@ func (e *exam) checkPeers(ctx context.Context, c *Check) error {
 			ctx, cancel := context.WithTimeout(ctx, e.PeerTimeout)
 			defer cancel()
 			h.cert, h.fault = peer.Probe(ctx, h.endpoint, h.identity)
+			if h.fault == nil && !certs.Region.In(h.identity.Certificate.Leaf) {
+				// Stock Agones has no peer service, and a refusal of it shows in the policy's status.
+				h.missingRule, _ = peer.MissingRule(ctx, h.endpoint, h.namespace, h.identity)
+			}
 			return nil
 		})
 	}
@@ -143,6 +147,11 @@ func (e *exam) checkPeers(ctx context.Context, c *Check) error {
 		switch {
 		case h.fault == nil:
 			e.checkDates(c, "the certificate of "+h.endpoint, h.cert, renewCure)
+			if h.missingRule != "" {
+				c.find(Warning, "give this region a certificate from `billet trust region`; or, if no matchmaker shares this one, add "+h.missingRule+
+					" to that region's allocator.accessRules, beside rules for its other callers",
+					"policy %s: %s does not know this certificate as a region's, so it takes a Release only from an upgraded allocator", h.policy, h.endpoint)
+			}
 		case h.fault.Unreachable && h.connected:
 			c.find(Warning, "nothing, if only regions may call it; otherwise "+h.fault.Cure, "policy %s: %s is not reachable from this machine: %s", h.policy, h.endpoint, h.fault.Cause)
 		default:
@@ -183,7 +192,7 @@ func (e *exam) handshakes(ctx context.Context, c *Check) (handshakes []*handshak
 				identity = &certs.Material{Certificate: identity.Certificate, Roots: slices.Concat(identity.Roots, extra.Roots)}
 				connected := rows[i].Health != status.Unwell && rows[i].Health != status.Unknown
 				for _, endpoint := range p.Endpoints {
-					handshakes = append(handshakes, &handshake{policy: name, endpoint: endpoint, identity: identity, connected: connected})
+					handshakes = append(handshakes, &handshake{policy: name, endpoint: endpoint, namespace: p.Namespace, identity: identity, connected: connected})
 				}
 			}
 		}

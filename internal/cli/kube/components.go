@@ -80,6 +80,18 @@ func (c Component) Flag(name string) string {
 	return ""
 }
 
+// Mounted returns the volume at a directory, which is empty if there is none.
+func (c Component) Mounted(dir string) corev1.VolumeSource {
+	for _, mount := range c.Container.VolumeMounts {
+		for _, volume := range c.Spec.Template.Spec.Volumes {
+			if mount.MountPath == dir && volume.Name == mount.Name {
+				return volume.VolumeSource
+			}
+		}
+	}
+	return corev1.VolumeSource{}
+}
+
 // Serves reports whether the component's --namespaces include this one.
 func (c Component) Serves(namespace string) bool {
 	served := strings.FieldsFunc(strings.ToLower(c.Flag("namespaces")), func(r rune) bool { return r == ',' || r == ' ' })
