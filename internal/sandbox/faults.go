@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
@@ -35,8 +36,11 @@ func (f *Federation) Isolate(name string) {
 	}
 }
 
-// Heal mends every link, thaws every process, starts those that have ended, and waits as AwaitHealthy does.
-func (f *Federation) Heal(ctx context.Context) (err error) {
+// Setenv adds NAME=value to the environment of the process's later runs.
+func (s *Service) Setenv(setting string) { s.spec.Env = append(slices.Clip(s.spec.Env), setting) }
+
+// Mend mends every link and thaws every process. It starts none, and does not wait.
+func (f *Federation) Mend() (err error) {
 	for _, l := range f.links {
 		err = errors.Join(err, l.Heal())
 	}
@@ -46,6 +50,14 @@ func (f *Federation) Heal(ctx context.Context) (err error) {
 		for _, service := range region.services() {
 			service.Thaw()
 		}
+	}
+	return err
+}
+
+// Heal is Mend, but also starts the processes that have ended, and waits as AwaitHealthy does.
+func (f *Federation) Heal(ctx context.Context) error {
+	err := f.Mend()
+	for _, region := range f.Regions {
 		for _, service := range region.services() {
 			err = errors.Join(err, service.Start(ctx))
 		}

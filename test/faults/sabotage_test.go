@@ -18,53 +18,82 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	"k8s.io/client-go/rest"
+	kube "sigs.k8s.io/controller-runtime/pkg/client"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/client"
 	"github.com/billet-project/billet/federation"
-	"github.com/billet-project/billet/internal/sandbox"
 	"github.com/billet-project/billet/internal/sandbox/sandboxtest"
+	"github.com/billet-project/billet/test/internal/promises"
 )
 
 // The product has no switch for its safeguards, so they are taken out of its writes on their way to the API server.
 func TestTheCheckerCanFail(t *testing.T) {
+	t.Parallel()
 	for name, tc := range map[string]struct {
 		safeguard, without string
-		kind               kind
-		broken             func(findings) []string
+		kind               promises.Kind
+		broken             promises.Promise
 	}{
-		"without compare-and-swap": {`"resourceVersion":"\d+"`, `"selfLink":null`, unkeyed, func(f findings) []string { return f.twoMatches }},
-		"without sealing":          {`\\"sealed\\":true,`, ``, confirming, func(f findings) []string { return f.endedMatches }},
+		"without compare-and-swap": {`"resourceVersion":"\d+"`, `"selfLink":null`, promises.Unkeyed, promises.OneMatchEach},
+		"without sealing":          {`\\"sealed\\":true,`, ``, promises.Confirming, promises.NoMatchEnded},
+		"without storing keys":     {`\\"key\\":\\"[\w-]+\\",`, ``, promises.Keyed, promises.OneServerPerKey},
+		"without shutting down":    {`"state":"Shutdown"`, `"state":"Allocated"`, promises.Confirming, promises.NothingStranded},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			region := &sandbox.Region{Name: "eu", Cluster: sandboxtest.Cluster(t)}
-			callers := &matchmakers{
-				history: newHistory(), regions: map[string]*sandbox.Region{"eu": region}, namespace: sandboxtest.Namespace(t, region.Cluster),
-				kinds: []kind{tc.kind}, matchLength: 2 * confirmWithin, pause: 100 * time.Millisecond,
-			}
-			require.NoError(t, region.Seed(t.Context(), callers.namespace, 40, func(_ int, s *agonesv1.GameServer) { s.Labels[agonesv1.FleetLabel] = fleet }))
-			callers.witness(t, region, callers.namespace)
-			config := rest.CopyConfig(region.Config)
+			cluster := sandboxtest.Cluster(t)
+			w := &sabotaged{apiServers: apiServers{t, map[string]kube.WithWatch{"eu": cluster.Client}, sandboxtest.Namespace(t, cluster)}}
+			config := rest.CopyConfig(cluster.Config)
 			config.Wrap(func(next http.RoundTripper) http.RoundTripper {
 				return saboteur{next, regexp.MustCompile(tc.safeguard), []byte(tc.without)}
 			})
 			for range 2 { // they do not gossip, so they compete
-				callers.entries = append(callers.entries, entry{"eu", startAllocator(t, config, callers.namespace)})
+				w.allocators = append(w.allocators, startAllocator(t, config, w.namespace))
 			}
-			stop := callers.start(t, 8)
-			sandboxtest.Eventually(t, "the checker sees the broken promise", func() error {
-				if len(tc.broken(callers.check())) == 0 {
-					return errors.New("it finds nothing wrong")
+			// Whether one run meets the race is a matter of timing.
+			for seed := range uint64(10) {
+				const servers = 40
+				require.NoError(t, cluster.Seed(t.Context(), w.namespace, servers, func(_ int, s *agonesv1.GameServer) {
+					s.Labels[agonesv1.FleetLabel] = promises.Fleet
+				}))
+				report, err := promises.Run(t.Context(), w, promises.Options{
+					Seed: seed, Namespace: w.namespace, Local: true, Allocations: servers / 2,
+					Callers: 8, Pause: 100 * time.Millisecond, Kinds: []promises.Kind{tc.kind},
+				})
+				if found := report.Broken(tc.broken); len(found) > 0 {
+					t.Log(found[0])
+					return
 				}
-				return nil
-			})
-			stop()
-			sandboxtest.Eventually(t, "the history is whole", func() error { return callers.caughtUp(t.Context(), region, callers.namespace) })
-			require.NotEmpty(t, tc.broken(callers.check()))
+				require.NoError(t, err)
+			}
+			t.Error("the checker found nothing wrong")
 		})
 	}
 }
+
+// sabotaged is one region whose allocators run in this process.
+type sabotaged struct {
+	apiServers
+	allocators []billetv1.AllocatorClient
+}
+
+var errNotOffered = errors.New("this world has neither faults nor TLS")
+
+func (s *sabotaged) Replicas() (replicas []promises.Replica) {
+	for i := range s.allocators {
+		replicas = append(replicas, promises.Replica{Region: "eu", Index: i})
+	}
+	return replicas
+}
+
+func (s *sabotaged) Entry(r promises.Replica) billetv1.AllocatorClient { return s.allocators[r.Index] }
+func (*sabotaged) NewClient([]string, client.Options) (*client.Client, error) {
+	return nil, errNotOffered
+}
+func (*sabotaged) Inflict(context.Context, promises.Fault) error { return errNotOffered }
+func (*sabotaged) Heal(context.Context) error                    { return errNotOffered }
 
 type saboteur struct {
 	next      http.RoundTripper

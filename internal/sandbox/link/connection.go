@@ -35,7 +35,7 @@ func (c *connection) serve(near net.Conn) {
 	if c.arrive(requests, time.Now().Add(2*c.link.oneWay())) != delivered {
 		return
 	}
-	far, err := c.link.dial(c.ctx)
+	far, err := c.link.dialer()(c.ctx)
 	if err != nil {
 		c.reset()
 		return

@@ -32,9 +32,9 @@ const (
 // Link carries the connections that one party opens to another.
 type Link struct {
 	addr string
-	dial Dial
 
 	mu                sync.Mutex
+	dial              Dial
 	listener          net.Listener // nil while refusing
 	connections       map[*connection]struct{}
 	roundTrip, jitter time.Duration
@@ -57,6 +57,19 @@ func (l *Link) Delay(roundTrip, jitter time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.roundTrip, l.jitter = roundTrip, jitter
+}
+
+// Divert changes how later connections reach the far end, such as through a proxy. Healing does not change it.
+func (l *Link) Divert(through func(Dial) Dial) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.dial = through(l.dial)
+}
+
+func (l *Link) dialer() Dial {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.dial
 }
 
 // Cut silences the link both ways. Neither end is told, and what they send arrives after Heal.

@@ -19,6 +19,8 @@ const (
 	confirmWithin = 2 * time.Second
 	maxTries      = 6
 	retryPause    = 100 * time.Millisecond
+	// Once healing has taken this long, no match begins, or a starved machine would never catch up.
+	slowHealing = 10 * time.Second
 	// templateGrace is how long after TemplateWindow an unconfirmed server is shut down.
 	templateGrace = 5 * time.Second
 )
@@ -32,6 +34,7 @@ type run struct {
 	// Each region is the nearest of one plain client and one exact client.
 	plain, exact []*client.Client
 	allocations  atomic.Int64
+	healingSince atomic.Pointer[time.Time]
 	// playing counts the callers and their matches.
 	playing sync.WaitGroup
 
@@ -52,7 +55,7 @@ func (r *run) startCallers(ctx context.Context) (stop func() error, err error) {
 		return errors.Join(r.stuck...)
 	}
 	if len(r.Kinds) == 0 {
-		r.Kinds = []Kind{Unkeyed, Unkeyed, Keyed, Keyed, Keyed, Confirming, Joining}
+		r.Kinds = []Kind{Unkeyed, Unkeyed, Keyed, Keyed, Keyed, Confirming, Joining, Releasing, Exact, Exact, GameConfirmed}
 	}
 	if err := r.connectClients(); err != nil {
 		return nil, errors.Join(err, stop())
@@ -61,6 +64,9 @@ func (r *run) startCallers(ctx context.Context) (stop func() error, err error) {
 		r.playing.Go(func() {
 			draws := rand.New(rand.NewPCG(r.Seed, uint64(2+number)))
 			for n := 0; sleep(asking, between(draws, 0, r.Pause)); n++ {
+				if since := r.healingSince.Load(); since != nil && time.Since(*since) > slowHealing {
+					continue
+				}
 				c := r.newCaller(fmt.Sprintf("m-%d-%d-%d", r.Seed, number, n), pick(draws, r.Kinds), draws)
 				found := c.find(ctx)
 				r.playing.Go(func() {
@@ -82,7 +88,7 @@ func (r *run) connectClients() error {
 			if !slices.Contains(r.Kinds, kind) {
 				continue
 			}
-			options := client.Options{Logger: slog.New(slog.DiscardHandler)}
+			options := client.Options{Exact: kind == Exact, Logger: slog.New(slog.DiscardHandler)}
 			c, err := r.world.NewClient(slices.Concat(regions[i:], regions[:i]), options)
 			if err != nil {
 				return fmt.Errorf("making a client: %w", err)
@@ -151,17 +157,19 @@ func (c *caller) find(ctx context.Context) bool {
 
 // play runs the match for longer than anything that could wrongly end it takes to, and then ends it.
 func (c *caller) play(ctx context.Context) {
-	length := max(confirmWithin, c.TakeBackGrace) + between(c.draws, 1500*time.Millisecond, 3*time.Second)
+	margin := between(c.draws, 1500*time.Millisecond, 3*time.Second)
+	length := max(confirmWithin, c.TakeBackGrace) + margin
 	switch c.kind {
 	case Joining:
 		return
 	case Confirming:
 		c.confirmOrNot(ctx)
 	case GameConfirmed:
-		if !c.oneIn(10) && sleep(ctx, between(c.draws, 0, TemplateWindow)) {
+		arrival := between(c.draws, 0, TemplateWindow)
+		if !c.oneIn(10) && sleep(ctx, arrival) {
 			c.firstPlayerArrives(ctx)
 		}
-		length += TemplateWindow + templateGrace
+		length = max(length, TemplateWindow+templateGrace-arrival+margin)
 	}
 	// Asking again seals the record, and so would hide a wrong take-back if it always came early.
 	early := pick(c.draws, []time.Duration{0, between(c.draws, 0, length), length})

@@ -2,10 +2,13 @@ package promises
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"strconv"
+	"strings"
 	"time"
 
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
@@ -66,12 +69,18 @@ func (c *caller) allocate(ctx context.Context) call {
 		asked := time.Now()
 		if plan, err := entry.Explain(ctx, request); err == nil {
 			made.keyCluster, made.askedAt = plan.GetKeyCluster(), asked
+			for _, placement := range plan.GetPlacements() {
+				if strings.HasPrefix(placement.GetReason(), "down;") {
+					made.down = append(made.down, placement.GetCluster())
+				}
+			}
 		}
 	}
 	ctx, cancel := c.withDeadline(ctx)
 	defer cancel()
 	made.from = time.Now()
-	reply, err := entry.Allocate(ctx, request)
+	_, _ = rand.Read(made.trace[:])
+	reply, err := entry.Allocate(metadata.AppendToOutgoingContext(ctx, "traceparent", "00-"+made.trace.String()+"-0000000000000001-01"), request)
 	made.replayed = reply.GetReplayed()
 	made.end(reply.GetAttempts(), err)
 	return c.record(made, reply.GetCluster(), reply.GetServer())
@@ -108,7 +117,7 @@ func (c *caller) useKey(ctx context.Context, use verb, named serverID) call {
 		send = billetv1.AllocatorClient.Release
 	}
 	reply, err := send(c.world.Entry(made.entry), ctx, &billetv1.KeyRequest{
-		Namespace: c.Namespace, Key: c.key,
+		Namespace: c.Namespace, Key: c.key, Cluster: named.region, ServerName: named.name,
 	})
 	made.end(nil, err)
 	return c.record(made, reply.GetCluster(), reply.GetServer())

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
 
@@ -28,6 +29,8 @@ const (
 type span struct{ from, to time.Time }
 
 func (s span) overlaps(other span) bool { return !s.from.After(other.to) && !other.from.After(s.to) }
+
+func (s span) contains(t time.Time) bool { return s.overlaps(span{t, t}) }
 
 func (s span) String() string { return clock(s.from) + " to " + clock(s.to) }
 
@@ -80,6 +83,13 @@ type outage struct {
 	inflicted time.Time
 }
 
+// sending is an attempt as its sender saw it.
+type sending struct {
+	span
+	sender  Replica
+	cluster string
+}
+
 // History is everything that the checker judges. Its methods return at once, and keep nothing that they are given.
 type History struct {
 	mu        sync.Mutex
@@ -94,6 +104,8 @@ type History struct {
 	answered map[serverID]time.Time
 	// ownerSilent holds when each replica passed a call to the owner and got no reply.
 	ownerSilent map[Replica][]time.Time
+	// sent holds the attempts that processes are known to have sent, by their call.
+	sent map[trace.TraceID][]sending
 	// stored holds the attempts whose take-back was stored.
 	stored map[claim.ID]bool
 	// deadServers and deadNodes hold when a fault ended the games there.
@@ -104,7 +116,7 @@ func newHistory() *History {
 	return &History{
 		open: map[serverID]*tenancy{}, byWrite: map[write]*tenancy{}, versions: map[serverID]string{},
 		answered: map[serverID]time.Time{}, ownerSilent: map[Replica][]time.Time{}, stored: map[claim.ID]bool{},
-		deadServers: map[serverID]time.Time{}, deadNodes: map[serverID]time.Time{},
+		sent: map[trace.TraceID][]sending{}, deadServers: map[serverID]time.Time{}, deadNodes: map[serverID]time.Time{},
 	}
 }
 
@@ -169,6 +181,14 @@ func (h *History) Answered(entry Replica, at time.Time, reply *billetv1.Allocate
 	if strings.HasPrefix(status.Convert(err).Message(), "the replica serving this namespace gave no answer") {
 		h.ownerSilent[entry] = append(h.ownerSilent[entry], at)
 	}
+}
+
+// Attempted takes the attempts that a process sent, from its traces. A world may leave out any or all of them.
+// The checker then knows only that the sender was the replica that the caller asked or, with a key or a wait, one of its fellows.
+func (h *History) Attempted(sender Replica, call trace.TraceID, cluster string, from, to time.Time) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.sent[call] = append(h.sent[call], sending{span{from, to}, sender, cluster})
 }
 
 func (h *History) locked(do func()) {

@@ -119,6 +119,11 @@ func (k *checker) unawareLimit(m *match, c call, missed, given *tenancy) Limit {
 			return ""
 		}
 	}
+	// A starved machine parts regions too. That is believed only where no fault was inflicted, so that it hides no key forgotten in one.
+	inflicted := k.during(span{missed.seen, c.from}, delaysNews(missed.region, region))
+	if slices.Contains(c.down, missed.region) && len(inflicted) == 0 {
+		return limitUnplannedPartition
+	}
 	return k.newsLimit(missed, region, c.from)
 }
 
@@ -143,18 +148,7 @@ func (k *checker) newsLimit(t *tenancy, region string, until time.Time) Limit {
 	if !until.After(t.seen) {
 		return limitBeforeNews
 	}
-	parts := func(o outage) bool {
-		if region == t.region {
-			return o.Trouble == FreezeAPIServer && o.Region == region
-		}
-		return o.Trouble == Isolate && (o.Region == region || o.Region == t.region) ||
-			o.Trouble.in(CutOneWay, LosePeerReplies) && o.Region == region && o.Peer == t.region ||
-			o.Trouble == CutOneWay && o.Region == t.region && o.Peer == region
-	}
-	delays := func(o outage) bool {
-		return parts(o) || o.Region == region && o.Trouble == FreezeAllocator ||
-			o.Region == t.region && region != t.region && (o.Trouble == FreezeAPIServer || o.Trouble.hitsAllocator())
-	}
+	delays := delaysNews(t.region, region)
 	// A replica that starts while the way is blocked has lost what it had learnt.
 	since := t.seen
 	for _, o := range k.during(span{since, until}, func(o outage) bool { return o.Region == region && o.Trouble.in(KillAllocator, StopAllocator) }) {
@@ -171,10 +165,30 @@ func (k *checker) newsLimit(t *tenancy, region string, until time.Time) Limit {
 	switch unblocked += max(0, until.Sub(reached)); {
 	case unblocked >= k.NewsTime:
 		return ""
-	case len(k.during(span{since, until}, parts)) > 0:
+	case len(k.during(span{since, until}, blocksNews(t.region, region))) > 0:
 		return limitPartition
 	}
 	return limitBeforeNews
+}
+
+// blocksNews picks the partitions between a cluster's claims and a region's allocators.
+func blocksNews(from, to string) func(outage) bool {
+	return func(o outage) bool {
+		if from == to {
+			return o.Trouble == FreezeAPIServer && o.Region == to
+		}
+		return o.Trouble == Isolate && (o.Region == from || o.Region == to) ||
+			o.Trouble.in(CutOneWay, LosePeerReplies) && o.Region == to && o.Peer == from ||
+			o.Trouble == CutOneWay && o.Region == from && o.Peer == to
+	}
+}
+
+// delaysNews adds the faults of whatever carries the news: the cluster's watch, the stream's sender and its reader.
+func delaysNews(from, to string) func(outage) bool {
+	return func(o outage) bool {
+		return blocksNews(from, to)(o) || o.Region == to && o.Trouble == FreezeAllocator ||
+			o.Region == from && from != to && (o.Trouble == FreezeAPIServer || o.Trouble.hitsAllocator())
+	}
 }
 
 func latest(a, b time.Time) time.Time   { return slices.MaxFunc([]time.Time{a, b}, time.Time.Compare) }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -76,6 +77,7 @@ type call struct {
 	span
 	verb  verb
 	entry Replica
+	trace trace.TraceID
 	// viaOwner means that the entry passes such a request to the namespace's owner.
 	viaOwner bool
 	// named is the call's precondition, and server is its answer.
@@ -84,6 +86,8 @@ type call struct {
 	// keyCluster is where the entry region said that the key was, when asked at askedAt, just before the call.
 	keyCluster string
 	askedAt    time.Time
+	// down are the clusters that it then said it could not reach.
+	down []string
 
 	code    codes.Code
 	reason  billetv1.Failure_Reason
@@ -123,12 +127,15 @@ func (c call) worthRepeating() bool {
 }
 
 func (c call) String() string {
-	text := fmt.Sprintf("%v: %s at %v", c.span, c.verb, c.entry)
+	text := fmt.Sprintf("%v: %s", c.span, c.verb)
+	if c.entry != (Replica{}) {
+		text += fmt.Sprintf(" at %s/%d", c.entry.Region, c.entry.Index)
+	}
 	if c.named != (serverID{}) {
 		text += fmt.Sprintf(" naming %v", c.named)
 	}
 	if !c.askedAt.IsZero() {
-		text += fmt.Sprintf(", which placed the key in %q", c.keyCluster)
+		text += fmt.Sprintf(", which placed the key in %q and found %v down", c.keyCluster, c.down)
 	}
 	for _, a := range c.attempts {
 		text += fmt.Sprintf(" [%s %v]", a.cluster, a.outcome)

@@ -30,14 +30,16 @@ func (f Finding) String() string { return fmt.Sprintf("broken: %s: %s", f.Promis
 type Limit string
 
 const (
-	limitPartition  Limit = "a partition kept the news from the entry region"
-	limitBeforeNews Limit = "the key reached an entry region before the news did"
-	limitTwoOwners  Limit = "two replicas both owned the namespace"
+	limitPartition          Limit = "a partition kept the news from the entry region"
+	limitUnplannedPartition Limit = "a partition that was not inflicted, but that the entry region reported"
+	limitBeforeNews         Limit = "the key reached an entry region before the news did"
+	limitTwoOwners          Limit = "two replicas both owned the namespace"
 
 	limitReplyLost      Limit = "the reply was sent and lost on its way to the caller"
 	limitOwnerReplyLost Limit = "the replica that the caller asked got no reply from the owner"
 	limitSenderDied     Limit = "the allocator died before it stored the take-back"
 	limitSealedByRetry  Limit = "a retry sealed the server, and its reply was lost too"
+	limitConfirmLost    Limit = "the caller never learnt the answer to its Confirm"
 	limitSealedByJoin   Limit = "a join sealed the server, and its reply was lost"
 )
 

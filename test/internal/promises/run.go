@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
@@ -46,7 +47,7 @@ type Options struct {
 }
 
 // Run drives callers through faults, heals the world, waits for it to settle, and judges what happened.
-// An error means that the world failed or did not recover. The Report then covers what is known.
+// An error means that the world failed or did not recover. The Report then says nothing of stranded servers.
 func Run(ctx context.Context, world World, options Options) (Report, error) {
 	options.NewsTime = cmp.Or(options.NewsTime, time.Second)
 	ctx, cancel := context.WithCancel(ctx)
@@ -65,7 +66,12 @@ func Run(ctx context.Context, world World, options Options) (Report, error) {
 	if err = errors.Join(err, stopCallers()); err == nil {
 		err = r.settle(ctx)
 	}
-	return r.history.check(options), err
+	report := r.history.check(options)
+	if err != nil { // matches were cut short, and nothing had time to be taken back
+		report.Stranded = nil
+		report.Findings = slices.DeleteFunc(report.Findings, func(f Finding) bool { return f.Promise == NothingStranded })
+	}
+	return report, err
 }
 
 func (r *run) inflictFaults(ctx context.Context) error {
@@ -119,9 +125,11 @@ func (r *run) inflictRound(ctx context.Context, plan *schedule, victims *rand.Ra
 		length += max(callDeadline, r.TakeBackGrace)
 	}
 	sleep(ctx, length)
-	if err := r.world.Heal(ctx); err != nil {
-		return nil, fmt.Errorf("healing after %v: %w", round, err)
+	r.healingSince.Store(new(time.Now()))
+	if err = r.world.Heal(ctx); err != nil {
+		err = fmt.Errorf("healing after %v: %w", round, err)
 	}
+	r.healingSince.Store(nil)
 	healed := time.Now()
 	r.history.locked(func() {
 		for _, o := range outages {
@@ -129,7 +137,7 @@ func (r *run) inflictRound(ctx context.Context, plan *schedule, victims *rand.Ra
 			r.history.outages = append(r.history.outages, o)
 		}
 	})
-	return round, nil
+	return round, err
 }
 
 // settle waits until no take-back is pending and the history is whole. While a server that should go is still

@@ -41,7 +41,9 @@ func (k *checker) strandedLimit(m *match, t *tenancy) Limit {
 		return ""
 	case t.shared:
 		return limitSealedByJoin
-	case t.sealed && k.sealerWentUnheard(m, t):
+	case t.sealed && m.wentUnheard(confirm, t):
+		return limitConfirmLost
+	case t.sealed && m.kind != Confirming && (m.wentUnheard(lookup, t) || k.replayWentUnheard(m, t)):
 		return limitSealedByRetry
 	case t.sealed, m.kind == Confirming, m.kind == GameConfirmed, k.stored[t.attempt.Attempt]:
 		return ""
@@ -59,49 +61,64 @@ func (k *checker) unheardLimit(c call, t *tenancy) Limit {
 	if c.unanswered() && !k.answered[t.serverID].Before(t.claimed) {
 		return limitReplyLost
 	}
-	region := c.entry.Region
-	serves := func(o outage) bool { return o.Replica == c.entry || c.viaOwner && o.Region == region }
-	apiFrozen := func(o outage) bool { return o.Trouble == FreezeAPIServer && o.Region == region }
-	frozen := func(o outage) bool { return o.Trouble == FreezeAllocator && serves(o) }
+	sender, known := k.senderOf(c, t)
+	maySend := func(o outage) bool {
+		return o.Replica == sender || !known && o.Region == sender.Region
+	}
+	apiFrozen := func(o outage) bool { return o.Trouble == FreezeAPIServer && o.Region == sender.Region }
 
 	// Until the take-back is stored, only the sender's memory has it.
-	atRisk := span{c.from, latest(c.to, t.claimed).Add(storeTime)}
-	for _, o := range k.during(atRisk, func(o outage) bool { return apiFrozen(o) || frozen(o) }) {
+	serving := span{t.claimed, latest(c.to, t.claimed)}
+	atRisk := span{c.from, serving.to.Add(storeTime)}
+	for _, o := range k.during(atRisk, func(o outage) bool { return apiFrozen(o) || o.Trouble == FreezeAllocator && maySend(o) }) {
 		atRisk.to = latest(atRisk.to, o.to.Add(2*storeTime)) // a write that failed is repeated after a pause
 	}
 	died := k.during(atRisk, func(o outage) bool {
-		return serves(o) && (o.Trouble == KillAllocator && atRisk.overlaps(span{o.from, o.inflicted}) ||
+		return maySend(o) && (o.Trouble == KillAllocator && atRisk.overlaps(span{o.from, o.inflicted}) ||
 			o.Trouble == StopAllocator && len(k.during(o.span, apiFrozen)) > 0)
 	})
 	if len(died) > 0 {
 		return limitSenderDied
 	}
-	gaveUp := c.unanswered() && slices.ContainsFunc(k.ownerSilent[c.entry], func(at time.Time) bool {
-		return span{t.claimed, atRisk.to}.overlaps(span{at, at})
+	if known && sender == c.entry {
+		return ""
+	}
+	gaveUp := c.unanswered() && slices.ContainsFunc(k.ownerSilent[c.entry], atRisk.contains)
+	parted := k.during(serving, func(o outage) bool {
+		return o.Trouble == FreezeAllocator && o.Region == sender.Region || o.Trouble == KillAllocator && o.Replica == c.entry
 	})
-	if c.viaOwner && (gaveUp || len(k.during(span{t.claimed, latest(c.to, t.claimed)}, frozen)) > 0) {
+	if gaveUp || len(parted) > 0 {
 		return limitOwnerReplyLost
 	}
 	return ""
 }
 
-// sealerWentUnheard reports whether some request that would seal the server, beside the one that claimed it, lost its reply.
-func (k *checker) sealerWentUnheard(m *match, t *tenancy) bool {
-	if m.key == "" {
-		return false
-	}
-	lostAttempts := 0
-	for _, c := range m.calls {
-		switch {
-		case c.verb == lookup || c.verb == confirm:
-			if c.worthRepeating() && (c.named == serverID{} || c.named == t.serverID) {
-				return true
-			}
-		case c.verb == allocate && m.kind != Confirming: // with confirmWithin, a replay seals nothing
-			lostAttempts += k.lostAttempts(c, t)
+// senderOf returns the process that sent a call's claim or, if that is not known, one in its region.
+func (k *checker) senderOf(c call, t *tenancy) (sender Replica, known bool) {
+	for _, s := range k.sent[c.trace] {
+		if s.cluster == t.region && s.contains(t.claimed) {
+			return s.sender, true
 		}
 	}
-	return lostAttempts > 1
+	return c.entry, !c.viaOwner
+}
+
+// wentUnheard reports whether such a call may have reached the server, and had no clear end.
+func (m *match) wentUnheard(use verb, t *tenancy) bool {
+	return slices.ContainsFunc(m.calls, func(c call) bool {
+		return c.verb == use && c.worthRepeating() && (c.named == serverID{} || c.named == t.serverID)
+	})
+}
+
+// replayWentUnheard reports whether an attempt with the key, beside the one that claimed the server, lost its reply.
+func (k *checker) replayWentUnheard(m *match, t *tenancy) bool {
+	lost := 0
+	for _, c := range m.calls {
+		if c.verb == allocate && m.key != "" {
+			lost += k.lostAttempts(c, t)
+		}
+	}
+	return lost > 1
 }
 
 // lostAttempts is how many of a call's attempts at the server's cluster can have gone unheard.
