@@ -117,14 +117,15 @@ func (p *Pool) sweep(listing kube.Listing, sweep func(*namespace)) {
 }
 
 func (p *Pool) putPod(pod *kube.Pod) {
-	if !pod.Game().Offered("") {
+	game := pod.Game()
+	if !game.Offered("") {
 		p.deletePod(pod.Meta.Ref)
 		return
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	n := p.namespace(pod.Meta.Namespace)
-	n.livePods[pod.Meta.Name.Name] = pod.Meta.Version
+	n.livePods[pod.Meta.Name.Name] = livePod{version: pod.Meta.Version, game: game}
 	n.offer(pod.Meta.Name.Name)
 }
 
@@ -144,8 +145,8 @@ func (n *namespace) losePod(name string) {
 
 func (p *Pool) sweepPods(listing kube.Listing) {
 	p.sweep(listing, func(n *namespace) {
-		for name, version := range n.livePods {
-			if listing.Gone(n.nameOf(name), version) {
+		for name, pod := range n.livePods {
+			if listing.Gone(n.nameOf(name), pod.version) {
 				n.losePod(name)
 			}
 		}

@@ -73,6 +73,12 @@ func TestWhatIsOffered(t *testing.T) {
 	container := func(name, state, last string) func(*yard) error {
 		return podStatus(fmt.Sprintf(`{"containerStatuses":[{"name":%q,"state":%s,"lastState":%s}]}`, name, state, last))
 	}
+	readyIn := func(id string) func(*yard) error {
+		return func(y *yard) error {
+			y.patch("a", fmt.Sprintf(`{"metadata":{"annotations":{"agones.dev/ready-container-id":%q}}}`, id))
+			return podStatus(`{"containerStatuses":[{"name":"game","containerID":"c://2","state":{"running":{}},"lastState":` + ended + `}]}`)(y)
+		}
+	}
 	for name, tc := range map[string]struct {
 		change  func(*yard) error
 		offered int
@@ -92,8 +98,10 @@ func TestWhatIsOffered(t *testing.T) {
 			_, err := y.kube.CoreV1().Pods(y.namespace).Patch(y.Context(), "a", types.MergePatchType, mark, metav1.PatchOptions{})
 			return errors.Join(err, container("game", `{"running":{}}`, ended)(y))
 		}, 0},
-		"another container has ended": {container("logs", ended, `{}`), 1},
-		"the server is Reserved":      {func(y *yard) error { y.patch("a", `{"status":{"state":"Reserved"}}`); return nil }, 0},
+		"Agones saw it Ready after its restart":  {readyIn("c://2"), 1},
+		"Agones saw it Ready before its restart": {readyIn("c://1"), 0},
+		"another container has ended":            {container("logs", ended, `{}`), 1},
+		"the server is Reserved":                 {func(y *yard) error { y.patch("a", `{"status":{"state":"Reserved"}}`); return nil }, 0},
 		"the server is being deleted": {func(y *yard) error {
 			y.patch("a", `{"metadata":{"finalizers":["agones.dev/controller"]}}`)
 			y.delete("a")

@@ -8,6 +8,7 @@ import (
 	"github.com/billet-project/billet/cluster/internal/capacity"
 	"github.com/billet-project/billet/cluster/internal/index"
 	"github.com/billet-project/billet/cluster/internal/kube"
+	"github.com/billet-project/billet/internal/liveness"
 )
 
 // server is one committed version of a GameServer. It never changes.
@@ -23,6 +24,8 @@ type server struct {
 	// confirmWithin is the annotation that gives the game a time to confirm each match in.
 	confirmWithin string
 	development   bool
+	// readyContainer is the container that Agones saw become Ready, if it noted one.
+	readyContainer string
 	// dropManagedFields is for set-owned servers only: on others it would break server-side apply.
 	dropManagedFields bool
 }
@@ -41,6 +44,7 @@ func newServer(from *kube.GameServer) *server {
 	}
 	s.confirmWithin = meta.Annotations[confirmWithinAnnotation]
 	_, s.development = meta.Annotations[agonesv1.DevAddressAnnotation]
+	s.readyContainer = meta.Annotations[liveness.ReadyContainerAnnotation]
 	s.dropManagedFields = len(meta.ManagedFields) > 0 && from.InSet()
 	if from.Malformed == nil {
 		s.candidate = index.NewServer(s.name, status.NodeName, meta.Labels, status.Counters, status.Lists)
@@ -60,13 +64,19 @@ func (s *server) awaitsConfirm() bool {
 	return s != nil && s.record != nil && !s.record.Sealed && !s.record.ConfirmBy.IsZero()
 }
 
+// livePod is a Pod whose game is alive, unless its server says that an earlier run was the one to become Ready.
+type livePod struct {
+	version kube.Version
+	game    liveness.Game
+}
+
 // namespace is one namespace's part of the pool. The pool's lock guards it.
 type namespace struct {
 	pool *Pool
 	name string
 
 	servers  map[string]*server
-	livePods map[string]kube.Version
+	livePods map[string]livePod
 	// usable are the candidates whose Node and Pod are well, as committed. The summary is of these.
 	usable  map[string]*index.Server
 	summary *capacity.Summary
@@ -85,7 +95,7 @@ func (p *Pool) namespace(name string) *namespace {
 	n := p.namespaces[name]
 	if n == nil {
 		n = &namespace{
-			pool: p, name: name, servers: map[string]*server{}, livePods: map[string]kube.Version{},
+			pool: p, name: name, servers: map[string]*server{}, livePods: map[string]livePod{},
 			usable: map[string]*index.Server{}, summary: capacity.New(), index: index.New(p.nodeTotals),
 			keys: map[claim.ID][]holder{}, unconfirmed: map[string]struct{}{}, lanes: map[string]*lane{},
 		}
@@ -138,9 +148,9 @@ func vanished(last *server) *server {
 func (n *namespace) offer(name string) {
 	var usable *index.Server
 	if s := n.servers[name]; s != nil && s.candidate != nil {
-		_, podLives := n.livePods[name]
+		pod, hasPod := n.livePods[name]
 		_, nodeReady := n.pool.readyNodes[s.candidate.Node.Value()]
-		if s.development || (podLives && nodeReady) {
+		if s.development || (hasPod && pod.game.Offered(s.readyContainer) && nodeReady) {
 			usable = s.candidate
 		}
 	}
