@@ -64,7 +64,7 @@ linters:
             - github.com/billet-project/billet/cluster
             - github.com/billet-project/billet/federation
             - github.com/billet-project/billet/internal/access
-            - github.com/billet-project/billet/internal/digest
+            - github.com/billet-project/billet/internal/keys
             - github.com/billet-project/billet/policy
             - github.com/billet-project/billet/internal/certs
             - github.com/billet-project/billet/internal/network
@@ -80,7 +80,7 @@ linters:
             - github.com/billet-project/billet/api
             - github.com/billet-project/billet/gateway
             - github.com/billet-project/billet/internal/access
-            - github.com/billet-project/billet/internal/digest
+            - github.com/billet-project/billet/internal/keys
             - github.com/billet-project/billet/internal/certs
             - github.com/billet-project/billet/internal/telemetry
             - github.com/billet-project/billet/internal/version

@@ -18,7 +18,7 @@ import (
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/internal/certs"
-	"github.com/billet-project/billet/internal/digest"
+	"github.com/billet-project/billet/internal/keys"
 	"github.com/billet-project/billet/internal/sandbox"
 )
 
@@ -96,7 +96,7 @@ func TestARegionWithAPlainCertificateKeepsFederating(t *testing.T) {
 	path := entry.use(eu, 1, entry.presenting(w.plainCertificate()))
 	entry.use(us, 2)
 	first := entry.mustAllocate(key("match"))
-	id := digest.Key(entry.namespace, "match")
+	id := keys.Digest(entry.namespace, "match")
 	routes := entry.federation.table(entry.namespace).Routes
 	w.eventually("the stream has told of the key", func() bool { return routes[0].Holding(id) != nil })
 	assert.Len(t, entry.federation.holders(id, routes), 1, "an attempt and its digest are one holder")
@@ -122,7 +122,7 @@ func TestTheRuleThatIsNamedMakesARegion(t *testing.T) {
 	change(rule)
 	w.eventually("the rule is in force", func() bool { return eu.firstUpdate(peer).GetMissingRule() == "" })
 	_, err := peer.UseKey(t.Context(), &peerv1.UseKeyRequest{
-		Namespace: eu.namespace, Key: digest.Key(eu.namespace, "match").Bytes(), Use: peerv1.UseKeyRequest_RELEASE,
+		Namespace: eu.namespace, Key: keys.Digest(eu.namespace, "match").Bytes(), Use: peerv1.UseKeyRequest_RELEASE,
 	})
 	require.NoError(t, err)
 	assert.Equal(t, 1, eu.count(agonesv1.StateShutdown))

@@ -17,7 +17,7 @@ import (
 	"github.com/billet-project/billet/federation/internal/link"
 	"github.com/billet-project/billet/federation/internal/routes"
 	"github.com/billet-project/billet/internal/access"
-	"github.com/billet-project/billet/internal/digest"
+	"github.com/billet-project/billet/internal/keys"
 	"github.com/billet-project/billet/policy"
 )
 
@@ -121,7 +121,7 @@ func (f *Federation) newCall(ctx context.Context, request *billetv1.AllocateRequ
 		c.planning.MayLandIn = c.targets.Allow
 	}
 	if request.GetKey() != "" {
-		c.key, c.digest = digest.Key(c.namespace, request.GetKey()), requestDigest(request)
+		c.key, c.digest = keys.Digest(c.namespace, request.GetKey()), requestDigest(request)
 		c.planning.Seed = binary.BigEndian.Uint64(c.key[:])
 	}
 	if !request.GetAllocation().GetMultiClusterSetting().GetEnabled() {

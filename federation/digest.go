@@ -10,7 +10,7 @@ import (
 	"github.com/billet-project/billet/api/allocation"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/api/claim"
-	"github.com/billet-project/billet/internal/digest"
+	"github.com/billet-project/billet/internal/keys"
 )
 
 // requestDigest covers which server is wanted and what is written on it. It leaves out what only
@@ -24,7 +24,7 @@ func requestDigest(request *billetv1.AllocateRequest) claim.ID {
 	if selectors := what.GetGameServerSelectors(); len(selectors) == 1 && proto.Size(selectors[0]) == 0 {
 		what.GameServerSelectors = nil
 	}
-	return digest.Of(encode(what))
+	return keys.Sum(encode(what))
 }
 
 var selectorSeed = maphash.MakeSeed()

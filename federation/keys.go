@@ -14,7 +14,7 @@ import (
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/api/claim"
 	"github.com/billet-project/billet/federation/internal/routes"
-	"github.com/billet-project/billet/internal/digest"
+	"github.com/billet-project/billet/internal/keys"
 )
 
 // holder is a cluster that holds a server for a key.
@@ -47,12 +47,12 @@ func (f *Federation) latestFirst(key claim.ID, found []holder) []holder {
 	}
 	abandoned := f.ledger.Abandoned(key)
 	found = slices.DeleteFunc(found, func(h holder) bool {
-		return slices.ContainsFunc(abandoned, func(attempt claim.ID) bool { return digest.SameAttempt(attempt, h.attempt) })
+		return slices.ContainsFunc(abandoned, func(attempt claim.ID) bool { return keys.SameAttempt(attempt, h.attempt) })
 	})
 	slices.SortFunc(found, func(a, b holder) int {
 		return cmp.Or(cmp.Compare(b.sentAt, a.sentAt), slices.Compare(a.attempt[:], b.attempt[:]), cmp.Compare(len(b.route.Doors), len(a.route.Doors)))
 	})
-	return slices.CompactFunc(found, func(a, b holder) bool { return digest.SameAttempt(a.attempt, b.attempt) })
+	return slices.CompactFunc(found, func(a, b holder) bool { return keys.SameAttempt(a.attempt, b.attempt) })
 }
 
 // replay returns the server that the call's key already holds. If held is true, no other may be claimed,

@@ -16,7 +16,7 @@ import (
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/api/allocation"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
-	"github.com/billet-project/billet/internal/digest"
+	"github.com/billet-project/billet/internal/keys"
 )
 
 func nameOf(reply *billetv1.AllocateResponse) string { return reply.GetServer().GetGameServerName() }
@@ -37,14 +37,14 @@ func (r *region) awaitNoDuties() {
 
 // Digests are stored in claim records, so these values can never change.
 func TestDigestsAreStable(t *testing.T) {
-	assert.Equal(t, "Tc6IpMftBjenfieFWVa2yQ", digest.Key("default", "match-1").String())
+	assert.Equal(t, "Tc6IpMftBjenfieFWVa2yQ", keys.Digest("default", "match-1").String())
 	request := &billetv1.AllocateRequest{Allocation: &allocation.AllocationRequest{
 		Scheduling:          allocation.AllocationRequest_Distributed,
 		GameServerSelectors: []*allocation.GameServerSelector{{MatchLabels: map[string]string{"b": "2", "a": "1"}}},
 		Metadata:            &allocation.MetaPatch{Annotations: map[string]string{"map": "dunes"}},
 	}}
 	assert.Equal(t, "czg4LqeE_6s517t6vy2b0w", requestDigest(request).String())
-	assert.NotEqual(t, digest.Key("a", "k"), digest.Key("b", "k"), "keys are scoped by namespace")
+	assert.NotEqual(t, keys.Digest("a", "k"), keys.Digest("b", "k"), "keys are scoped by namespace")
 	assert.Equal(t, requestDigest(&billetv1.AllocateRequest{}), requestDigest(&billetv1.AllocateRequest{
 		Wait:       durationpb.New(time.Second),
 		Allocation: &allocation.AllocationRequest{Metadata: &allocation.MetaPatch{}, GameServerSelectors: []*allocation.GameServerSelector{{}}},
@@ -192,7 +192,7 @@ func TestAfterFailoverTheLatestAttemptWins(t *testing.T) {
 	eu.loseNextAnswer(path)
 	told := entry.mustAllocate(key("match"))
 	assert.Equal(t, []string{"eu unknown", "us allocated"}, story(told.GetAttempts()))
-	assert.Len(t, entry.federation.ledger.Abandoned(digest.Key(entry.namespace, "match")), 1)
+	assert.Len(t, entry.federation.ledger.Abandoned(keys.Digest(entry.namespace, "match")), 1)
 
 	require.NoError(t, path.Heal())
 	entry.awaitNoDuties()

@@ -14,7 +14,7 @@ import (
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/federation/internal/queue"
-	"github.com/billet-project/billet/internal/digest"
+	"github.com/billet-project/billet/internal/keys"
 )
 
 // replicated starts a region of three replicas, and returns them with the namespace's owner first.
@@ -92,7 +92,7 @@ func TestEqualKeysMeetAtTheOwnerAndOutliveIt(t *testing.T) {
 func TestExplainKnowsWhatTheOwnerKnowsOfAKey(t *testing.T) {
 	r, replicas := newWorld(t).replicated(0)
 	here := queue.Place{Cluster: r.name, Namespace: r.namespace}
-	replicas[0].federation.keys.remember(digest.Key(r.namespace, "match"), here, nil)
+	replicas[0].federation.keys.remember(keys.Digest(r.namespace, "match"), here, nil)
 	for _, one := range replicas {
 		plan, err := one.api().Explain(t.Context(), r.request(hereOnly, key("match")))
 		require.NoError(t, err)

@@ -14,7 +14,7 @@ import (
 	"github.com/billet-project/billet/api/claim"
 	"github.com/billet-project/billet/federation/internal/routes"
 	"github.com/billet-project/billet/internal/access"
-	"github.com/billet-project/billet/internal/digest"
+	"github.com/billet-project/billet/internal/keys"
 )
 
 func (s service) Lookup(ctx context.Context, request *billetv1.KeyRequest) (*billetv1.KeyResponse, error) {
@@ -37,7 +37,7 @@ func (s service) useKey(ctx context.Context, request *billetv1.KeyRequest, use p
 	}
 	ctx, cancel := within(ctx, s.options.TotalTimeout)
 	defer cancel()
-	key := digest.Key(request.GetNamespace(), request.GetKey())
+	key := keys.Digest(request.GetNamespace(), request.GetKey())
 	candidates, err := s.keyRoutes(ctx, request)
 	if err != nil {
 		return nil, err
@@ -113,10 +113,10 @@ func useKeyAt(ctx context.Context, route *routes.Route, request *billetv1.KeyReq
 		return nil, keyUnreachable(ctx, &silence{route.Cluster, whyUnasked(route)})
 	}
 	order := &peerv1.UseKeyRequest{
-		Namespace: route.Namespace, Key: digest.Key(request.GetNamespace(), request.GetKey()).Bytes(), Use: use, ServerName: request.GetServerName(),
+		Namespace: route.Namespace, Key: keys.Digest(request.GetNamespace(), request.GetKey()).Bytes(), Use: use, ServerName: request.GetServerName(),
 	}
 	if use == peerv1.UseKeyRequest_RELEASE {
-		order.KeyText = digest.KeyText(request.GetNamespace(), request.GetKey())
+		order.KeyText = keys.Text(request.GetNamespace(), request.GetKey())
 	}
 	reply, err := useNamedServer(ctx, door, order)
 	switch {

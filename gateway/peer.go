@@ -13,7 +13,7 @@ import (
 	"github.com/billet-project/billet/api/claim"
 	"github.com/billet-project/billet/gateway/internal/request"
 	"github.com/billet-project/billet/internal/access"
-	"github.com/billet-project/billet/internal/digest"
+	"github.com/billet-project/billet/internal/keys"
 )
 
 // peerAPI is billet.peer.v1.Peer. Only Claim counts against a rate: the other calls keep promises already made.
@@ -63,7 +63,7 @@ func (p peerAPI) UseKey(ctx context.Context, r *peerv1.UseKeyRequest) (*peerv1.U
 		return nil, err
 	}
 	// Digests are on the watch stream, so one alone does not show that the caller knows the key.
-	knowsKey := digest.Of([]byte(r.GetKeyText())) == claim.IDFrom(r.GetKey())
+	knowsKey := keys.Sum([]byte(r.GetKeyText())) == claim.IDFrom(r.GetKey())
 	if r.GetUse() == peerv1.UseKeyRequest_RELEASE && !knowsKey && !p.isRegion(r.GetNamespace()) {
 		return nil, refused(fmt.Errorf("only a region may release by a key's digest; upgrade the calling region, or add the access rule %s",
 			access.RegionRule(p.caller, r.GetNamespace())))
@@ -77,7 +77,7 @@ func (s session) isRegion(namespace string) bool {
 
 // hideAttempt keeps a caller from taking back another's attempt. Names cannot: Agones gives regions and matchmakers one certificate.
 func hideAttempt(holding *peerv1.KeyHolding) {
-	holding.Attempt = digest.Attempt(claim.IDFrom(holding.GetAttempt())).Bytes()
+	holding.Attempt = keys.HideAttempt(claim.IDFrom(holding.GetAttempt())).Bytes()
 }
 
 func (p peerAPI) Watch(stream peerv1.Peer_WatchServer) error {

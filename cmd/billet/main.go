@@ -4,7 +4,7 @@ package main
 import (
 	"os"
 
-	"github.com/billet-project/billet/internal/cli"
+	"github.com/billet-project/billet/cmd/internal/cli"
 )
 
 func main() {

@@ -1,0 +1,136 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
+	"k8s.io/utils/ptr"
+
+	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	"github.com/billet-project/billet/cmd/internal/cli/display"
+	"github.com/billet-project/billet/cmd/internal/cli/servers"
+)
+
+func (e *exam) overdue(since time.Time) bool { return e.now.Sub(since) >= e.StuckAfter }
+
+func (e *exam) checkFleets(_ context.Context, c *Check) error {
+	fleets, err := e.fleets()
+	c.Examined = fmt.Sprintf("%d found", len(fleets))
+	for _, fleet := range fleets {
+		status, describe := fleet.Status, e.run("kubectl describe fleet %s -n %s", fleet.Name, fleet.Namespace)
+		if ready := meta.FindStatusCondition(status.Conditions, "Ready"); ready != nil && ready.Status == metav1.ConditionFalse {
+			severity := Warning
+			if status.ReadyReplicas == 0 && e.overdue(ready.LastTransitionTime.Time) {
+				severity = Problem
+			}
+			c.find(severity, "mend what that names; see Servers, and "+describe, "Fleet %s/%s is not Ready (%s): %s", fleet.Namespace, fleet.Name, ready.Reason, ready.Message)
+		} else if status.ReadyReplicas == 0 && status.AllocatedReplicas > 0 && status.AllocatedReplicas >= ptr.Deref(fleet.Spec.Replicas, 0) {
+			c.find(Warning, "raise its replicas, or its autoscaler's maxReplicas", "Fleet %s/%s is full: every server is Allocated", fleet.Namespace, fleet.Name)
+		}
+	}
+	return err
+}
+
+// jam is the servers of one Fleet that are stuck in the same way.
+type jam struct {
+	namespace, fleet, how, reason string
+}
+
+func (e *exam) checkServers(_ context.Context, c *Check) error {
+	all, err := e.servers()
+	if err != nil {
+		return err
+	}
+	c.Examined = fmt.Sprintf("%d found, none stuck", len(all))
+	var order []jam
+	jams := map[jam][]*agonesv1.GameServer{}
+	for i := range all {
+		server := &all[i]
+		if how, _ := e.stuck(server); how != "" {
+			key := jam{server.Namespace, server.Labels[agonesv1.FleetLabel], how, server.Status.Reason}
+			if jams[key] = append(jams[key], server); len(jams[key]) == 1 {
+				order = append(order, key)
+			}
+		}
+	}
+	for _, key := range order {
+		first := jams[key][0]
+		what := fmt.Sprintf("%s stuck %s, such as %s/%s", display.Count(len(jams[key]), "server"), key.how, first.Namespace, first.Name)
+		if key.reason != "" {
+			what += fmt.Sprintf(" (%s: %s)", key.reason, first.Status.Message)
+		}
+		_, cure := e.stuck(first)
+		c.find(Problem, cure, "%s", what)
+	}
+	if long := servers.AllocatedBefore(all, e.now.Add(-servers.UnusuallyLong)); len(long) > 0 {
+		c.find(Warning, "see whether their matches are over; "+e.run("billet allocated -A")+" lists them",
+			"%s Allocated for over %s", display.Count(len(long), "server"), duration.HumanDuration(servers.UnusuallyLong))
+	}
+	return nil
+}
+
+// stuck says how a server is stuck, if it is.
+func (e *exam) stuck(server *agonesv1.GameServer) (how, cure string) {
+	const noController = "the controller should move it on; see Components"
+	status, pod := server.Status, server.Name+" -n "+server.Namespace
+	switch state := status.State; {
+	case server.DeletionTimestamp != nil:
+		if !e.overdue(server.DeletionTimestamp.Time) {
+			return "", ""
+		}
+		if !servers.Held(server) {
+			return "being deleted", "remove its finalizers " + strings.Join(server.Finalizers, ", ") + ", or restore what does"
+		}
+		return "being deleted", "its Pod must end first: " + e.run("kubectl describe pod %s", pod) +
+			"; after an uninstall, run " + e.run("billet release-finalizers -n %s", server.Namespace)
+	case state == agonesv1.StateReserved && status.ReservedUntil != nil && e.overdue(status.ReservedUntil.Time):
+		return "past the end of a reservation", "its sidecar should have ended that: " + e.run("kubectl logs --all-containers %s", pod)
+	case !e.overdue(server.CreationTimestamp.Time):
+	case state == agonesv1.StatePortAllocation:
+		return "in PortAllocation", "add nodes or widen the chart's port range; with no reason given, see Components"
+	case state == "" || state == agonesv1.StateCreating || state == agonesv1.StateRequestReady:
+		return "in " + string(cmp.Or(state, "no state")), noController + ", and Permissions"
+	case state == agonesv1.StateStarting:
+		return "in Starting", "its Pod has no node; add one, or see " + e.run("kubectl describe pod %s", pod)
+	case state == agonesv1.StateScheduled:
+		return "in Scheduled", "the game must start and call Ready; see " + e.run("kubectl logs --all-containers %s", pod)
+	case state == agonesv1.StateError:
+		return "in Error", "correct its template; a server outside a Fleet must then be deleted and created again"
+	}
+	return "", ""
+}
+
+func (e *exam) checkNamespaces(ctx context.Context, c *Check) error {
+	var list corev1.NamespaceList
+	if err := e.cluster.List(ctx, &list); err != nil {
+		return err
+	}
+	all, _ := e.servers() // Servers reports the error
+	c.Examined = "none is stuck being deleted"
+	for _, namespace := range list.Items {
+		if namespace.DeletionTimestamp == nil || !e.overdue(namespace.DeletionTimestamp.Time) || e.Namespace != "" && e.Namespace != namespace.Name {
+			continue
+		}
+		if slices.ContainsFunc(all, func(s agonesv1.GameServer) bool { return s.Namespace == namespace.Name && servers.Held(&s) }) {
+			c.find(Problem, "see Servers if a controller runs; otherwise "+e.run("billet release-finalizers -n %s", namespace.Name),
+				"namespace %s is being deleted, and is held by its servers' finalizers", namespace.Name)
+			continue
+		}
+		causes := []string{"namespace " + namespace.Name + " is stuck being deleted, though no server holds it"}
+		for _, condition := range namespace.Status.Conditions {
+			if condition.Status == corev1.ConditionTrue {
+				causes = append(causes, condition.Message)
+			}
+		}
+		c.find(Warning, "remove what holds it: "+e.run("kubectl describe namespace %s", namespace.Name), "%s", strings.Join(causes, ": "))
+	}
+	return nil
+}

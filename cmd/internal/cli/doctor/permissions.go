@@ -1,0 +1,167 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	authorizationv1 "k8s.io/api/authorization/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/billet-project/billet/cmd/internal/cli/display"
+	"github.com/billet-project/billet/cmd/internal/cli/kube"
+)
+
+const grantCure = "run `helm upgrade` to restore the chart's accounts and roles, with every game namespace in gameNamespaces"
+
+// need is some verbs on a resource, which is written as for kubectl auth can-i.
+type need struct {
+	verbs, resource, name string
+}
+
+var (
+	allocatorNeeds = []need{
+		{verbs: "list watch", resource: "nodes"},
+		{verbs: "list watch", resource: "pods"},
+		{verbs: "get list watch", resource: "gameservers.agones.dev"},
+		{verbs: "list watch", resource: policyCRD},
+	}
+	claimNeed       = need{verbs: "patch", resource: "gameservers.agones.dev"}
+	controllerNeeds = []need{
+		{verbs: "list watch", resource: "nodes"},
+		{verbs: "get list watch create delete", resource: "pods"},
+		{verbs: "get list watch create update delete", resource: "gameservers.agones.dev"},
+		{verbs: "list watch create patch delete", resource: "gameserversets.agones.dev"},
+		{verbs: "list watch", resource: "fleets.agones.dev"},
+		{verbs: "patch", resource: "fleets.agones.dev/status"},
+		{verbs: "list watch", resource: "fleetautoscalers.autoscaling.agones.dev"},
+	}
+	sidecarNeeds = []need{{verbs: "get list watch patch", resource: "gameservers.agones.dev"}}
+)
+
+// use is what a game namespace holds.
+type use struct {
+	servers bool
+	// secrets are those that its policies name.
+	secrets []need
+}
+
+func (e *exam) uses() (map[string]use, error) {
+	policies, policyErr := e.policies()
+	servers, serverErr := e.servers()
+	fleets, fleetErr := e.fleets()
+	uses := map[string]use{}
+	for _, server := range servers {
+		uses[server.Namespace] = use{servers: true}
+	}
+	for _, fleet := range fleets {
+		uses[fleet.Namespace] = use{servers: true}
+	}
+	for _, p := range policies {
+		u := uses[p.Namespace]
+		if secret := (need{"list watch", "secrets", p.Spec.ConnectionInfo.SecretName}); secret.name != "" && !slices.Contains(u.secrets, secret) {
+			u.secrets = append(u.secrets, secret)
+		}
+		uses[p.Namespace] = u
+	}
+	return uses, cmp.Or(policyErr, serverErr, fleetErr)
+}
+
+// checkPermissions asks the API server what each component's own account may do, wherever there are games or policies.
+func (e *exam) checkPermissions(ctx context.Context, c *Check) error {
+	components, err := e.components()
+	if err != nil {
+		return err
+	}
+	uses, err := e.uses()
+	if err != nil {
+		return err
+	}
+	if len(components) == 0 {
+		c.find(Skipped, "see Components", "there is no Deployment whose account could be checked")
+	}
+	c.Examined = display.Count(len(uses), "game namespace")
+	for _, component := range slices.Concat(components.Running(kube.Allocator), components.Running(kube.Controller)) {
+		account := client.ObjectKey{Namespace: e.System, Name: cmp.Or(component.Spec.Template.Spec.ServiceAccountName, "default")}
+		if err := e.require(ctx, c, account, e.System, ownNeeds(component)); err != nil {
+			return err
+		}
+		for _, namespace := range slices.Sorted(maps.Keys(uses)) {
+			if err := e.checkGameNamespace(ctx, c, component, account, namespace, uses[namespace]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func ownNeeds(component kube.Component) []need {
+	if component.Verb == kube.Controller {
+		return []need{{"get update", "leases.coordination.k8s.io", "billet-controller"}}
+	}
+	needs := []need{{verbs: "list watch create delete", resource: "configmaps"}}
+	if secret := component.Flag("tls-secret"); secret != "" {
+		needs = append(needs, need{"list watch", "secrets", secret})
+	}
+	return needs
+}
+
+func (e *exam) checkGameNamespace(ctx context.Context, c *Check, component kube.Component, account client.ObjectKey, namespace string, u use) error {
+	switch {
+	case component.Verb == kube.Controller && !u.servers:
+		return nil
+	case !component.Serves(namespace):
+		c.find(Warning, "add it to the chart's gameNamespaces", "%s does not serve namespace %s, which has servers or policies", component.Name, namespace)
+		return nil
+	case component.Verb == kube.Allocator && u.servers:
+		return e.require(ctx, c, account, namespace, slices.Concat(allocatorNeeds, u.secrets, []need{claimNeed}))
+	case component.Verb == kube.Allocator:
+		return e.require(ctx, c, account, namespace, slices.Concat(allocatorNeeds, u.secrets))
+	}
+	sidecar := client.ObjectKey{Namespace: namespace, Name: cmp.Or(component.Flag("sdk-service-account"), "agones-sdk")}
+	err := e.cluster.Get(ctx, sidecar, &corev1.ServiceAccount{})
+	if apierrors.IsNotFound(err) {
+		c.find(Problem, grantCure, "service account %s does not exist, so game Pods cannot be created", sidecar)
+	} else if err != nil {
+		return err
+	} else if err := e.require(ctx, c, sidecar, namespace, sidecarNeeds); err != nil {
+		return err
+	}
+	return e.require(ctx, c, account, namespace, controllerNeeds)
+}
+
+func (e *exam) require(ctx context.Context, c *Check, account client.ObjectKey, namespace string, needs []need) error {
+	var lacking []string
+	for _, n := range needs {
+		whole, subresource, _ := strings.Cut(n.resource, "/")
+		resource, group, _ := strings.Cut(whole, ".")
+		var verbs []string
+		for verb := range strings.FieldsSeq(n.verbs) {
+			attributes := &authorizationv1.ResourceAttributes{Namespace: namespace, Verb: verb, Group: group, Resource: resource, Subresource: subresource, Name: n.name}
+			if resource == "nodes" {
+				attributes.Namespace = ""
+			}
+			review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
+				User:               "system:serviceaccount:" + account.Namespace + ":" + account.Name,
+				Groups:             []string{"system:authenticated", "system:serviceaccounts", "system:serviceaccounts:" + account.Namespace},
+				ResourceAttributes: attributes,
+			}}
+			if err := e.cluster.Create(ctx, review); err != nil {
+				return err
+			} else if !review.Status.Allowed {
+				verbs = append(verbs, verb)
+			}
+		}
+		if len(verbs) > 0 {
+			lacking = append(lacking, strings.TrimSpace(strings.Join(verbs, ", ")+" "+n.resource+" "+n.name))
+		}
+	}
+	if len(lacking) > 0 {
+		c.find(Problem, grantCure, "in namespace %s, account %s may not: %s", namespace, account, strings.Join(lacking, "; "))
+	}
+	return nil
+}

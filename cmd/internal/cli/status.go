@@ -1,0 +1,145 @@
+package cli
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/cmd/internal/cli/display"
+	"github.com/billet-project/billet/cmd/internal/cli/kube"
+	"github.com/billet-project/billet/cmd/internal/cli/status"
+)
+
+type statusVerb struct {
+	callFlags
+	watch    bool
+	interval time.Duration
+	// read fetches a report, and flags are those for the commands that it suggests.
+	read  func(context.Context) (status.Report, error)
+	flags string
+}
+
+func newStatus() *cobra.Command {
+	var v statusVerb
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show which region is unwell, why, and what to do",
+		Long: "Show which region is unwell, why, and what to do.\n\n" +
+			"It reads the policies' status through the Kubernetes API or, with --endpoint, asks an allocator.\n" +
+			"It exits with 3 if a region is unwell or nothing is known of it.",
+		Example: `  billet status
+  billet status --context us --watch
+  billet status --endpoint eu.example.com --tls-dir billet-trust/matchmakers/lobby -o json`,
+		Args: cobra.NoArgs,
+		RunE: v.run,
+	}
+	v.register(cmd)
+	v.kube.registerAll(cmd)
+	v.kube.registerSystem(cmd)
+	cmd.MarkFlagsMutuallyExclusive("endpoint", "all-namespaces")
+	cmd.Flags().BoolVarP(&v.watch, "watch", "w", false, "print it again whenever it changes")
+	cmd.Flags().DurationVar(&v.interval, "interval", 2*time.Second, "how often --watch looks")
+	return cmd
+}
+
+func (v *statusVerb) run(cmd *cobra.Command, _ []string) error {
+	if v.interval < 100*time.Millisecond {
+		return usagef("--interval is %s; use 100ms or more", v.interval)
+	}
+	if err := v.connect(cmd); err != nil {
+		return err
+	}
+	report, err := v.read(cmd.Context())
+	if err != nil {
+		return err
+	}
+	if v.watch {
+		return v.follow(cmd, report)
+	}
+	if _, err := cmd.OutOrStdout().Write(v.render(report)); err != nil || report.OK() {
+		return err
+	}
+	return errUnwell
+}
+
+// connect chooses the source. A cluster named on the command line outranks an endpoint from the environment.
+func (v *statusVerb) connect(cmd *cobra.Command) error {
+	flags := cmd.Flags()
+	if flags.Changed("endpoint") || flags.Changed("tls-dir") || len(v.endpoints) > 0 && !v.kube.named() && !v.kube.all {
+		namespace, err := v.check()
+		v.read = func(ctx context.Context) (status.Report, error) {
+			var reply *billetv1.StatusResponse
+			endpoint, err := v.ask(ctx, func(ctx context.Context, api billetv1.AllocatorClient) (err error) {
+				reply, err = api.Status(ctx, &billetv1.StatusRequest{Namespace: namespace})
+				return err
+			})
+			return status.FromAllocator(endpoint, namespace, reply), err
+		}
+		v.flags = " --context CONTEXT"
+		return err
+	}
+	cluster, err := v.kube.Open(v.kube.context)
+	if err == nil {
+		v.flags = cluster.Flags
+		v.read = func(ctx context.Context) (status.Report, error) { return v.readCluster(ctx, cluster) }
+	}
+	return err
+}
+
+func (v *statusVerb) readCluster(ctx context.Context, cluster *kube.Cluster) (status.Report, error) {
+	report := status.Report{Source: "context " + cluster.Context}
+	policies, err := cluster.Policies(ctx, v.kube.scope(cluster))
+	if err != nil {
+		return report, fmt.Errorf("%w\nIf that region is down, ask another: billet status --context NAME", err)
+	}
+	// The next two reads need rights that the policies do not, and the report stands without them.
+	if len(policies) == 0 && v.kube.Namespace == "" {
+		policies, _ = cluster.Policies(ctx, "")
+	}
+	components, _ := cluster.Components(ctx, v.kube.system)
+	if allocators := components.Running(kube.Allocator); len(allocators) > 0 && !allocators.AnyReady() {
+		report.Stale = "this cluster's allocator writes it, and has no ready replica; requests that enter here fail"
+	}
+	report.Rows = status.FromPolicies(policies)
+	return report, nil
+}
+
+func (v *statusVerb) render(report status.Report) []byte {
+	var text bytes.Buffer
+	_ = v.format.Print(&text, report, func(page *display.Page) { report.Describe(page, v.flags, time.Now()) }) // a Report always encodes
+	return text.Bytes()
+}
+
+// follow prints each change until interrupted. It outlasts an outage of its source, since that is when people watch.
+func (v *statusVerb) follow(cmd *cobra.Command, report status.Report) error {
+	var shown []byte
+	for {
+		if steady := v.render(report.Steady()); !bytes.Equal(steady, shown) {
+			shown = steady
+			heading := map[display.Format]string{"": "--- " + time.Now().Format(time.TimeOnly) + "\n", display.YAML: "---\n"}[v.format]
+			if _, err := fmt.Fprintf(cmd.OutOrStdout(), "%s%s", heading, v.render(report)); err != nil {
+				return err
+			}
+		}
+		select {
+		case <-cmd.Context().Done():
+			return nil
+		case <-time.After(v.interval):
+		}
+		if next, err := v.read(cmd.Context()); err == nil {
+			report = next
+		} else if cmd.Context().Err() == nil {
+			report.Stale = "it can no longer be read: " + firstLine(err.Error())
+		}
+	}
+}
+
+func firstLine(text string) string {
+	line, _, _ := strings.Cut(text, "\n")
+	return line
+}
