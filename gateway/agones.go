@@ -34,7 +34,7 @@ type agonesAPI struct {
 }
 
 func (a agonesAPI) Allocate(ctx context.Context, r *allocation.AllocationRequest) (*allocation.AllocationResponse, error) {
-	reply, err := a.admitAndAllocate(ctx, &billetv1.AllocateRequest{Allocation: r}, "")
+	reply, err := a.authorizeAndAllocate(ctx, &billetv1.AllocateRequest{Allocation: r}, "")
 	switch {
 	case billetv1.FailureOf(err).GetReason() != billetv1.Failure_NO_SERVER:
 		return reply.GetServer(), err

@@ -19,12 +19,12 @@ type billetAPI struct {
 }
 
 func (b billetAPI) Allocate(ctx context.Context, r *billetv1.AllocateRequest) (*billetv1.AllocateResponse, error) {
-	return b.admitAndAllocate(ctx, r, "allocation")
+	return b.authorizeAndAllocate(ctx, r, "allocation")
 }
 
 func (b billetAPI) Explain(ctx context.Context, r *billetv1.AllocateRequest) (*billetv1.ExplainResponse, error) {
 	validate := func() error { return request.Allocate(r, "allocation", headerKeys(ctx)) }
-	if err := b.admit(ctx, access.Explain, r.GetAllocation().GetNamespace(), validate); err != nil {
+	if err := b.authorizeAndLimit(ctx, access.Explain, r.GetAllocation().GetNamespace(), validate); err != nil {
 		return nil, err
 	}
 	return b.allocator.Explain(b.confine(ctx, access.Explain, r.GetAllocation().GetNamespace()), r)
@@ -43,23 +43,23 @@ func (b billetAPI) Release(ctx context.Context, r *billetv1.KeyRequest) (*billet
 }
 
 func (b billetAPI) Status(ctx context.Context, r *billetv1.StatusRequest) (*billetv1.StatusResponse, error) {
-	if err := b.admit(ctx, access.Status, r.GetNamespace(), func() error { return request.Status(r) }); err != nil {
+	if err := b.authorizeAndLimit(ctx, access.Status, r.GetNamespace(), func() error { return request.Status(r) }); err != nil {
 		return nil, err
 	}
 	return b.allocator.Status(ctx, r)
 }
 
 func (b billetAPI) useKey(ctx context.Context, verb access.Verb, r *billetv1.KeyRequest, use func(context.Context, *billetv1.KeyRequest) (*billetv1.KeyResponse, error)) (*billetv1.KeyResponse, error) {
-	if err := b.admit(ctx, verb, r.GetNamespace(), func() error { return request.Key(r, headerKeys(ctx)) }); err != nil {
+	if err := b.authorizeAndLimit(ctx, verb, r.GetNamespace(), func() error { return request.Key(r, headerKeys(ctx)) }); err != nil {
 		return nil, err
 	}
 	return use(b.confine(ctx, verb, r.GetNamespace()), r)
 }
 
-// admitAndAllocate is Allocate for both APIs, which differ in where the allocation stands in the request.
-func (s session) admitAndAllocate(ctx context.Context, r *billetv1.AllocateRequest, allocationAt field.Path) (*billetv1.AllocateResponse, error) {
+// authorizeAndAllocate is Allocate for both APIs, which differ in where the allocation stands in the request.
+func (s session) authorizeAndAllocate(ctx context.Context, r *billetv1.AllocateRequest, allocationAt field.Path) (*billetv1.AllocateResponse, error) {
 	reply, err := s.allocate(s.confine(ctx, access.Allocate, r.GetAllocation().GetNamespace()), r, func() error {
-		return s.admit(ctx, access.Allocate, r.GetAllocation().GetNamespace(), func() error {
+		return s.authorizeAndLimit(ctx, access.Allocate, r.GetAllocation().GetNamespace(), func() error {
 			return request.Allocate(r, allocationAt, headerKeys(ctx))
 		})
 	})
@@ -68,9 +68,9 @@ func (s session) admitAndAllocate(ctx context.Context, r *billetv1.AllocateReque
 }
 
 // allocate is the one way to the back end's Allocate, so that every allocation is measured.
-func (g *Gateway) allocate(ctx context.Context, r *billetv1.AllocateRequest, admit func() error) (reply *billetv1.AllocateResponse, err error) {
+func (g *Gateway) allocate(ctx context.Context, r *billetv1.AllocateRequest, authorize func() error) (reply *billetv1.AllocateResponse, err error) {
 	start := time.Now()
-	if err = admit(); err == nil {
+	if err = authorize(); err == nil {
 		reply, err = g.allocator.Allocate(ctx, r)
 	}
 	g.metrics.recordAllocation(ctx, r.GetAllocation(), reply, err, time.Since(start))

@@ -23,7 +23,7 @@ type peerAPI struct {
 }
 
 func (p peerAPI) Claim(ctx context.Context, r *peerv1.ClaimRequest) (*peerv1.ClaimResponse, error) {
-	err := p.admit(ctx, access.Peer, r.GetAllocation().GetNamespace(), func() error { return request.Claim(r) })
+	err := p.authorizeAndLimit(ctx, access.Peer, r.GetAllocation().GetNamespace(), func() error { return request.Claim(r) })
 	if billetv1.FailureOf(err).GetReason() == billetv1.Failure_RATE_LIMITED {
 		// To the sender, Unavailable would mean that a server may have been claimed.
 		return &peerv1.ClaimResponse{Outcome: billetv1.Outcome_NOT_DONE, Refusal: billetv1.Failure_OVERLOADED, Message: status.Convert(err).Message()}, nil
@@ -40,7 +40,7 @@ func (p peerAPI) Claim(ctx context.Context, r *peerv1.ClaimRequest) (*peerv1.Cla
 }
 
 func (p peerAPI) TakeBack(ctx context.Context, r *peerv1.TakeBackRequest) (*peerv1.TakeBackResponse, error) {
-	if err := p.permit(ctx, access.Peer, r.GetNamespace(), func() error { return request.TakeBack(r) }); err != nil {
+	if err := p.authorize(ctx, access.Peer, r.GetNamespace(), func() error { return request.TakeBack(r) }); err != nil {
 		return nil, err
 	}
 	r.Sender = p.caller.Sender(r.GetSender())
@@ -48,7 +48,7 @@ func (p peerAPI) TakeBack(ctx context.Context, r *peerv1.TakeBackRequest) (*peer
 }
 
 func (p peerAPI) Check(ctx context.Context, r *peerv1.CheckRequest) (*peerv1.CheckResponse, error) {
-	if err := p.permit(ctx, access.Peer, r.GetNamespace(), func() error { return request.Check(r) }); err != nil {
+	if err := p.authorize(ctx, access.Peer, r.GetNamespace(), func() error { return request.Check(r) }); err != nil {
 		return nil, err
 	}
 	reply, err := p.peer.Check(ctx, r)
@@ -59,7 +59,7 @@ func (p peerAPI) Check(ctx context.Context, r *peerv1.CheckRequest) (*peerv1.Che
 }
 
 func (p peerAPI) UseKey(ctx context.Context, r *peerv1.UseKeyRequest) (*peerv1.UseKeyResponse, error) {
-	if err := p.permit(ctx, access.Peer, r.GetNamespace(), func() error { return request.UseKey(r) }); err != nil {
+	if err := p.authorize(ctx, access.Peer, r.GetNamespace(), func() error { return request.UseKey(r) }); err != nil {
 		return nil, err
 	}
 	// Digests are on the watch stream, so one alone does not show that the caller knows the key.
@@ -90,7 +90,7 @@ func (p peerAPI) Watch(stream peerv1.Peer_WatchServer) error {
 	} else if err != nil {
 		return err
 	}
-	if err := p.permit(stream.Context(), access.Peer, first.GetNamespace(), func() error { return request.FirstPing(first) }); err != nil {
+	if err := p.authorize(stream.Context(), access.Peer, first.GetNamespace(), func() error { return request.FirstPing(first) }); err != nil {
 		return err
 	}
 	ctx, end := context.WithCancelCause(stream.Context())

@@ -28,14 +28,14 @@ func (g *Gateway) session(client *x509.Certificate) session {
 	return session{Gateway: g, caller: access.NewCaller(client)}
 }
 
-// admit lets a call through to a back end, or returns the status to answer with.
+// authorizeAndLimit lets a call through to a back end, or returns the status to answer with.
 // Permission comes first, so that a refused caller learns nothing and costs little.
-func (s session) admit(ctx context.Context, verb access.Verb, namespace string, validate func() error) error {
+func (s session) authorizeAndLimit(ctx context.Context, verb access.Verb, namespace string, validate func() error) error {
 	return s.screen(ctx, (*access.Rules).Admit, verb, namespace, validate)
 }
 
-// permit is admit for calls that a rate must never hold back.
-func (s session) permit(ctx context.Context, verb access.Verb, namespace string, validate func() error) error {
+// authorize is authorizeAndLimit for calls that a rate must never hold back.
+func (s session) authorize(ctx context.Context, verb access.Verb, namespace string, validate func() error) error {
 	return s.screen(ctx, (*access.Rules).Permit, verb, namespace, validate)
 }
 

@@ -10,15 +10,15 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
-	"github.com/billet-project/billet/sidecar/internal/keeper"
+	"github.com/billet-project/billet/sidecar/internal/store"
 )
 
 // saveSettles is how long a file must be left alone before it is read. Editors save in several steps.
 const saveSettles = 50 * time.Millisecond
 
-func (s *Sidecar) openLocal(path string, log *slog.Logger) (*keeper.Keeper, error) {
+func (s *Sidecar) openLocal(path string, log *slog.Logger) (*store.Store, error) {
 	if path == "" {
-		return keeper.NewLocal(sampleServer(), log), nil
+		return store.NewLocal(sampleServer(), log), nil
 	}
 	target, err := filepath.EvalSymlinks(path)
 	if err != nil {
@@ -42,7 +42,7 @@ func (s *Sidecar) openLocal(path string, log *slog.Logger) (*keeper.Keeper, erro
 	if err != nil {
 		return nil, err
 	}
-	k := keeper.NewLocal(server, log)
+	state := store.NewLocal(server, log)
 	s.tasks.Go(func() {
 		var settled <-chan time.Time
 		for s.life.Err() == nil {
@@ -54,21 +54,21 @@ func (s *Sidecar) openLocal(path string, log *slog.Logger) (*keeper.Keeper, erro
 			case <-watcher.Errors: // events may have been lost
 				settled = time.After(saveSettles)
 			case <-settled:
-				reload(k, path, log)
+				reload(state, path, log)
 			}
 		}
 	})
-	return k, nil
+	return state, nil
 }
 
-func reload(k *keeper.Keeper, path string, log *slog.Logger) {
+func reload(state *store.Store, path string, log *slog.Logger) {
 	server, err := readServer(path, log)
 	if err != nil {
 		log.Error("keeping the previous GameServer", "error", err)
 		return
 	}
 	log.Info("read the GameServer again", "file", path)
-	k.Replace(server)
+	state.Replace(server)
 }
 
 // sampleServer has the values of Agones's local mode, which games' own tests rely on.

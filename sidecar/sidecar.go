@@ -15,9 +15,9 @@ import (
 
 	"k8s.io/client-go/rest"
 
-	"github.com/billet-project/billet/sidecar/internal/keeper"
-	"github.com/billet-project/billet/sidecar/internal/kube"
+	"github.com/billet-project/billet/sidecar/internal/gameserverapi"
 	"github.com/billet-project/billet/sidecar/internal/service"
+	"github.com/billet-project/billet/sidecar/internal/store"
 )
 
 // flushTimeout is how long a stopping sidecar tries to store what is pending.
@@ -102,16 +102,16 @@ func (s *Sidecar) start(ctx context.Context, options Options) (err error) {
 			return err
 		}
 	}
-	k, err := s.open(ctx, options)
+	state, err := s.open(ctx, options)
 	if err != nil {
 		return err
 	}
-	s.tasks.Go(func() { k.Run(s.life) })
+	s.tasks.Go(func() { state.Run(s.life) })
 	if options.Config != nil {
-		s.tasks.Go(func() { health.enforce(s.life, k.Stored().Spec.Health, k.MarkUnhealthy) })
+		s.tasks.Go(func() { health.enforce(s.life, state.Stored().Spec.Health, state.MarkUnhealthy) })
 	}
 
-	sdk := service.New(k, health.ping, options.OnCall)
+	sdk := service.New(state, health.ping, options.OnCall)
 	handler, err := sdk.REST()
 	if err != nil {
 		return err
@@ -126,38 +126,38 @@ func (s *Sidecar) start(ctx context.Context, options Options) (err error) {
 	s.tasks.Go(func() {
 		select {
 		case <-ctx.Done():
-			s.end(s.finish(k, options))
+			s.end(s.finish(state, options))
 		case <-s.life.Done():
 		}
 	})
 	return nil
 }
 
-func (s *Sidecar) open(ctx context.Context, options Options) (*keeper.Keeper, error) {
+func (s *Sidecar) open(ctx context.Context, options Options) (*store.Store, error) {
 	if options.Config == nil {
 		return s.openLocal(options.File, options.Logger)
 	}
 	if options.Namespace == "" || options.Name == "" {
 		return nil, errors.New("a GameServer's namespace and name are required in a cluster")
 	}
-	api, err := kube.New(options.Config, options.Namespace, options.Name)
+	api, err := gameserverapi.New(options.Config, options.Namespace, options.Name)
 	if err != nil {
 		return nil, fmt.Errorf("setting up the API server's client: %w", err)
 	}
-	return keeper.Connect(ctx, api, cmp.Or(options.WriteInterval, 500*time.Millisecond), options.Logger)
+	return store.Connect(ctx, api, cmp.Or(options.WriteInterval, 500*time.Millisecond), options.Logger)
 }
 
 // finish stores what is pending: a game often calls Shutdown and exits in the same instant.
-func (s *Sidecar) finish(k *keeper.Keeper, options Options) error {
+func (s *Sidecar) finish(state *store.Store, options Options) error {
 	if options.OutliveGame {
 		options.Logger.Info("asked to stop; serving until the game calls Shutdown")
-		if err := k.AwaitShutdown(s.life); err != nil {
+		if err := state.AwaitShutdown(s.life); err != nil {
 			return err
 		}
 	}
 	ctx, cancel := context.WithTimeout(s.life, flushTimeout)
 	defer cancel()
-	if k.Flush(ctx) != nil {
+	if state.Flush(ctx) != nil {
 		return fmt.Errorf("stopped with changes that the API server did not take within %s", flushTimeout)
 	}
 	return nil

@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/billet-project/billet/cmd/internal/cli/display"
-	"github.com/billet-project/billet/cmd/internal/cli/kube"
+	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
 	"github.com/billet-project/billet/cmd/internal/cli/servers"
 )
 
@@ -25,7 +25,7 @@ func newAllocated() *cobra.Command {
 			"An unsealed one may have players all the same: most matches need only the first answer.",
 		Example: "  billet allocated -A\n  billet allocated --longer-than 45m -o json",
 		Args:    cobra.NoArgs,
-		RunE: f.withCluster(func(cmd *cobra.Command, cluster *kube.Cluster) error {
+		RunE: f.withCluster(func(cmd *cobra.Command, cluster *kubeclient.Cluster) error {
 			if longerThan < 0 {
 				return usagef("--longer-than is negative; 0 lists every Allocated server")
 			}

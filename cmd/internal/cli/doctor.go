@@ -8,7 +8,7 @@ import (
 
 	"github.com/billet-project/billet/cmd/internal/cli/display"
 	"github.com/billet-project/billet/cmd/internal/cli/doctor"
-	"github.com/billet-project/billet/cmd/internal/cli/kube"
+	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
 )
 
 func newDoctor() *cobra.Command {
@@ -26,7 +26,7 @@ func newDoctor() *cobra.Command {
 			"with each endpoint that a policy names. It exits with 3 if it finds a problem.",
 		Example: "  billet doctor\n  billet doctor --context us -n games -o json",
 		Args:    cobra.NoArgs,
-		RunE: f.withCluster(func(cmd *cobra.Command, cluster *kube.Cluster) (err error) {
+		RunE: f.withCluster(func(cmd *cobra.Command, cluster *kubeclient.Cluster) (err error) {
 			if options.StuckAfter < 0 || options.PeerTimeout <= 0 {
 				return usagef("--stuck-after cannot be negative, and --peer-timeout must be positive")
 			}

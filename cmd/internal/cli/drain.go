@@ -10,7 +10,7 @@ import (
 
 	"github.com/billet-project/billet/cmd/internal/cli/display"
 	"github.com/billet-project/billet/cmd/internal/cli/drain"
-	"github.com/billet-project/billet/cmd/internal/cli/kube"
+	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
 )
 
 // drainVerb is drain or undrain.
@@ -27,7 +27,7 @@ type drainResult struct {
 	Edits   []drain.Edit `json:"policies"`
 	DryRun  bool         `json:"dryRun,omitempty"`
 
-	cluster       *kube.Cluster
+	cluster       *kubeclient.Cluster
 	refusal, fail error
 }
 

@@ -7,7 +7,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/billet-project/billet/cmd/internal/cli/display"
-	"github.com/billet-project/billet/cmd/internal/cli/kube"
+	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
 	"github.com/billet-project/billet/cmd/internal/cli/servers"
 )
 
@@ -22,7 +22,7 @@ func newReleaseFinalizers() *cobra.Command {
 			"and passes over a deleted server whose match may still be running.",
 		Example: "  billet release-finalizers -A --dry-run\n  billet release-finalizers -n games",
 		Args:    cobra.NoArgs,
-		RunE: f.withCluster(func(cmd *cobra.Command, cluster *kube.Cluster) error {
+		RunE: f.withCluster(func(cmd *cobra.Command, cluster *kubeclient.Cluster) error {
 			if err := servers.RequireNoController(cmd.Context(), cluster); err != nil {
 				return err
 			}

@@ -6,12 +6,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/billet-project/billet/cmd/internal/cli/display"
-	"github.com/billet-project/billet/cmd/internal/cli/kube"
+	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
 )
 
 // kubeFlags are kubectl's, for the verbs that a person runs.
 type kubeFlags struct {
-	kube.Config
+	kubeclient.Config
 	context, system string
 	all             bool
 }
@@ -59,11 +59,11 @@ func (f *kubeFlags) registerAll(cmd *cobra.Command) {
 }
 
 func (f *kubeFlags) registerSystem(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&f.system, "system-namespace", kube.SystemNamespace, "the namespace that Billet is installed in")
+	cmd.Flags().StringVar(&f.system, "system-namespace", kubeclient.SystemNamespace, "the namespace that Billet is installed in")
 }
 
 // withCluster runs a verb on the cluster that the flags name.
-func (f *kubeFlags) withCluster(run func(*cobra.Command, *kube.Cluster) error) func(*cobra.Command, []string) error {
+func (f *kubeFlags) withCluster(run func(*cobra.Command, *kubeclient.Cluster) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, _ []string) error {
 		cluster, err := f.Open(f.context)
 		if err != nil {
@@ -74,7 +74,7 @@ func (f *kubeFlags) withCluster(run func(*cobra.Command, *kube.Cluster) error) f
 }
 
 // scope is the namespace to act in, which is empty for all.
-func (f *kubeFlags) scope(cluster *kube.Cluster) string {
+func (f *kubeFlags) scope(cluster *kubeclient.Cluster) string {
 	if f.all {
 		return ""
 	}

@@ -5,7 +5,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/billet-project/billet/cmd/internal/cli/display"
-	"github.com/billet-project/billet/cmd/internal/cli/kube"
+	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
 	"github.com/billet-project/billet/cmd/internal/cli/plan"
 )
 
@@ -46,7 +46,7 @@ func (v *planVerb) run(cmd *cobra.Command, more []string) error {
 	// A shell turns -f *.yaml into one flag and many arguments.
 	v.input.Paths, v.input.Stdin = append(v.input.Paths, more...), cmd.InOrStdin()
 	v.input.Namespace, v.input.Strict = "default", v.kube.Namespace != ""
-	var cluster *kube.Cluster
+	var cluster *kubeclient.Cluster
 	if v.diff || v.kube.named() {
 		if cluster, err = v.kube.Open(v.kube.context); err == nil {
 			v.input.Namespace = cluster.Namespace

@@ -11,7 +11,7 @@ import (
 
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/cmd/internal/cli/display"
-	"github.com/billet-project/billet/cmd/internal/cli/kube"
+	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
 	"github.com/billet-project/billet/cmd/internal/cli/status"
 )
 
@@ -91,7 +91,7 @@ func (v *statusVerb) connect(cmd *cobra.Command) error {
 	return err
 }
 
-func (v *statusVerb) readCluster(ctx context.Context, cluster *kube.Cluster) (status.Report, error) {
+func (v *statusVerb) readCluster(ctx context.Context, cluster *kubeclient.Cluster) (status.Report, error) {
 	report := status.Report{Source: "context " + cluster.Context}
 	policies, err := cluster.Policies(ctx, v.kube.scope(cluster))
 	if err != nil {
@@ -102,7 +102,7 @@ func (v *statusVerb) readCluster(ctx context.Context, cluster *kube.Cluster) (st
 		policies, _ = cluster.Policies(ctx, "")
 	}
 	components, _ := cluster.Components(ctx, v.kube.system)
-	if allocators := components.Running(kube.Allocator); len(allocators) > 0 && !allocators.AnyReady() {
+	if allocators := components.Running(kubeclient.Allocator); len(allocators) > 0 && !allocators.AnyReady() {
 		report.Stale = "this cluster's allocator writes it, and has no ready replica; requests that enter here fail"
 	}
 	report.Rows = status.FromPolicies(policies)

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/billet-project/billet/cmd/internal/cli/kube"
+	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
 	"github.com/billet-project/billet/cmd/internal/cli/trustdir"
 	"github.com/billet-project/billet/internal/certs"
 )
@@ -47,8 +47,8 @@ func (v *trustVerb) newRegion() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringArrayVar(&contexts, "context", nil, "REGION=CONTEXT, or CONTEXT for a single region (default: the context with the region's name)")
 	flags.StringSliceVar(&settings.Hosts, "host", nil, "further names for the certificate, such as the one that matchmakers call")
-	flags.StringVarP(&settings.Namespace, "namespace", "n", "", "the allocator's namespace (default "+kube.SystemNamespace+")")
-	flags.StringVar(&settings.Secret, "secret", "", "the allocator's Secret (default "+kube.IdentitySecret+")")
+	flags.StringVarP(&settings.Namespace, "namespace", "n", "", "the allocator's namespace (default "+kubeclient.SystemNamespace+")")
+	flags.StringVar(&settings.Secret, "secret", "", "the allocator's Secret (default "+kubeclient.IdentitySecret+")")
 	complete(cmd, "context", v.kube.completeContexts)
 	return cmd
 }

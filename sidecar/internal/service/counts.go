@@ -7,19 +7,19 @@ import (
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/api/sdk/beta"
-	"github.com/billet-project/billet/sidecar/internal/keeper"
+	"github.com/billet-project/billet/sidecar/internal/store"
 )
 
 // counts is the beta service. Its errors go out with code Unknown, which is what games expect of Agones.
 type counts struct {
 	beta.UnimplementedSDKServer
-	keeper *keeper.Keeper
+	store  *store.Store
 	called func(name string)
 }
 
 func (c *counts) GetCounter(_ context.Context, request *beta.GetCounterRequest) (*beta.Counter, error) {
 	c.called("getcounter")
-	counter, err := c.keeper.Counter(request.GetName())
+	counter, err := c.store.Counter(request.GetName())
 	return counterMessage(request.GetName(), counter), err
 }
 
@@ -28,7 +28,7 @@ func (c *counts) UpdateCounter(_ context.Context, request *beta.UpdateCounterReq
 	if update == nil {
 		return nil, errors.New("invalid argument: counterUpdateRequest is required")
 	}
-	change := keeper.CounterChange{Delta: update.CountDiff}
+	change := store.CounterChange{Delta: update.CountDiff}
 	if update.Capacity != nil {
 		c.called("setcapacitycounter")
 		change.Capacity = &update.Capacity.Value
@@ -40,13 +40,13 @@ func (c *counts) UpdateCounter(_ context.Context, request *beta.UpdateCounterReq
 	if update.CountDiff != 0 {
 		c.called("updatecounter")
 	}
-	counter, err := c.keeper.UpdateCounter(update.Name, change)
+	counter, err := c.store.UpdateCounter(update.Name, change)
 	return counterMessage(update.Name, counter), err
 }
 
 func (c *counts) GetList(_ context.Context, request *beta.GetListRequest) (*beta.List, error) {
 	c.called("getlist")
-	list, err := c.keeper.List(request.GetName())
+	list, err := c.store.List(request.GetName())
 	return listMessage(request.GetName(), list), err
 }
 
@@ -81,19 +81,19 @@ func (c *counts) UpdateList(_ context.Context, request *beta.UpdateListRequest) 
 			return nil, fmt.Errorf("invalid argument: update_mask names %.80q; use capacity or values", path)
 		}
 	}
-	list, err := c.keeper.UpdateList(wanted.Name, capacity, values)
+	list, err := c.store.UpdateList(wanted.Name, capacity, values)
 	return listMessage(wanted.Name, list), err
 }
 
 func (c *counts) AddListValue(_ context.Context, request *beta.AddListValueRequest) (*beta.List, error) {
 	c.called("addlistvalue")
-	list, err := c.keeper.AddListValue(request.GetName(), request.GetValue())
+	list, err := c.store.AddListValue(request.GetName(), request.GetValue())
 	return listMessage(request.GetName(), list), err
 }
 
 func (c *counts) RemoveListValue(_ context.Context, request *beta.RemoveListValueRequest) (*beta.List, error) {
 	c.called("removelistvalue")
-	list, err := c.keeper.RemoveListValue(request.GetName(), request.GetValue())
+	list, err := c.store.RemoveListValue(request.GetName(), request.GetValue())
 	return listMessage(request.GetName(), list), err
 }
 

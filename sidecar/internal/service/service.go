@@ -1,4 +1,4 @@
-// Package service speaks Agones's SDK protocols, over gRPC, REST and WebSocket, on behalf of a Keeper.
+// Package service speaks Agones's SDK protocols, over gRPC, REST and WebSocket, on behalf of a Store.
 package service
 
 import (
@@ -16,7 +16,7 @@ import (
 	"github.com/billet-project/billet/api/sdk"
 	"github.com/billet-project/billet/api/sdk/alpha"
 	"github.com/billet-project/billet/api/sdk/beta"
-	"github.com/billet-project/billet/sidecar/internal/keeper"
+	"github.com/billet-project/billet/sidecar/internal/store"
 )
 
 const (
@@ -34,14 +34,14 @@ type Service struct {
 // stable and counts are apart because their generated interfaces cannot share a type.
 type stable struct {
 	sdk.UnimplementedSDKServer
-	keeper *keeper.Keeper
+	store  *store.Store
 	ping   func()
 	called func(name string)
 }
 
 // New returns a Service that calls ping for each health ping, and called with each call's conformance name.
-func New(k *keeper.Keeper, ping func(), called func(name string)) *Service {
-	return &Service{stable{keeper: k, ping: ping, called: called}, counts{keeper: k, called: called}}
+func New(state *store.Store, ping func(), called func(name string)) *Service {
+	return &Service{stable{store: state, ping: ping, called: called}, counts{store: state, called: called}}
 }
 
 // GRPC returns a server for all three SDK services.
@@ -59,26 +59,26 @@ func (s *Service) GRPC() *grpc.Server {
 
 func (s *stable) Ready(context.Context, *sdk.Empty) (*sdk.Empty, error) {
 	s.called("ready")
-	s.keeper.Ready()
+	s.store.Ready()
 	return &sdk.Empty{}, nil
 }
 
 func (s *stable) Allocate(context.Context, *sdk.Empty) (*sdk.Empty, error) {
 	s.called("allocate")
-	s.keeper.Allocate()
+	s.store.Allocate()
 	return &sdk.Empty{}, nil
 }
 
 func (s *stable) Shutdown(context.Context, *sdk.Empty) (*sdk.Empty, error) {
 	s.called("shutdown")
-	s.keeper.Shutdown()
+	s.store.Shutdown()
 	return &sdk.Empty{}, nil
 }
 
 func (s *stable) Reserve(_ context.Context, duration *sdk.Duration) (*sdk.Empty, error) {
 	s.called("reserve")
 	seconds := max(0, min(duration.GetSeconds(), int64(maxReservation/time.Second)))
-	s.keeper.Reserve(time.Duration(seconds) * time.Second)
+	s.store.Reserve(time.Duration(seconds) * time.Second)
 	return &sdk.Empty{}, nil
 }
 
@@ -100,7 +100,7 @@ func (s *stable) pinged() {
 
 func (s *stable) GetGameServer(context.Context, *sdk.Empty) (*sdk.GameServer, error) {
 	s.called("gameserver")
-	return toMessage(s.keeper.Stored()), nil
+	return toMessage(s.store.Stored()), nil
 }
 
 func (s *stable) WatchGameServer(_ *sdk.Empty, stream sdk.SDK_WatchGameServerServer) error {
@@ -109,17 +109,17 @@ func (s *stable) WatchGameServer(_ *sdk.Empty, stream sdk.SDK_WatchGameServerSer
 
 func (s *stable) watch(ctx context.Context, send func(*sdk.GameServer) error) error {
 	s.called("watch")
-	return s.keeper.Watch(ctx, func(server *agonesv1.GameServer) error { return send(toMessage(server)) })
+	return s.store.Watch(ctx, func(server *agonesv1.GameServer) error { return send(toMessage(server)) })
 }
 
 func (s *stable) SetLabel(_ context.Context, pair *sdk.KeyValue) (*sdk.Empty, error) {
 	s.called("setlabel")
-	return &sdk.Empty{}, invalid(s.keeper.SetLabel(pair.GetKey(), pair.GetValue()))
+	return &sdk.Empty{}, invalid(s.store.SetLabel(pair.GetKey(), pair.GetValue()))
 }
 
 func (s *stable) SetAnnotation(_ context.Context, pair *sdk.KeyValue) (*sdk.Empty, error) {
 	s.called("setannotation")
-	return &sdk.Empty{}, invalid(s.keeper.SetAnnotation(pair.GetKey(), pair.GetValue()))
+	return &sdk.Empty{}, invalid(s.store.SetAnnotation(pair.GetKey(), pair.GetValue()))
 }
 
 func invalid(err error) error {

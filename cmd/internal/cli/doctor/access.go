@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/billet-project/billet/cmd/internal/cli/kube"
+	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
 	"github.com/billet-project/billet/internal/access"
 	"github.com/billet-project/billet/policy"
 )
@@ -53,7 +53,7 @@ func (e *exam) crossingPolicies() (string, error) {
 	const most = 5
 	policies, err := e.policies()
 	var crossing []string
-	for _, group := range kube.ByNamespace(policies) {
+	for _, group := range kubeclient.ByNamespace(policies) {
 		for _, p := range policy.NewTable(group, "").Policies {
 			if from := group[0].Namespace; p.Namespace != from {
 				crossing = append(crossing, fmt.Sprintf("%s/%s leads to %s", from, p.Name, p.Namespace))

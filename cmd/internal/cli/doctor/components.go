@@ -12,7 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/billet-project/billet/cmd/internal/cli/kube"
+	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
 )
 
 func (e *exam) checkComponents(ctx context.Context, c *Check) error {
@@ -20,7 +20,7 @@ func (e *exam) checkComponents(ctx context.Context, c *Check) error {
 	if err != nil {
 		return err
 	}
-	if len(components.Running(kube.Allocator)) == 0 {
+	if len(components.Running(kubeclient.Allocator)) == 0 {
 		c.find(Warning, "install the chart, or pass --system-namespace; an allocator outside the cluster needs neither",
 			"no Deployment in namespace %s runs an allocator", e.System)
 	}
@@ -54,7 +54,7 @@ func (e *exam) checkComponents(ctx context.Context, c *Check) error {
 	return err
 }
 
-func (e *exam) whyNotReady(ctx context.Context, component kube.Component) (cause, cure string, err error) {
+func (e *exam) whyNotReady(ctx context.Context, component kubeclient.Component) (cause, cure string, err error) {
 	for _, condition := range component.Status.Conditions {
 		if condition.Type == appsv1.DeploymentReplicaFailure && condition.Status == corev1.ConditionTrue {
 			return "its Pods cannot be created: " + condition.Message, "mend the quota, account or admission rule that this names", nil

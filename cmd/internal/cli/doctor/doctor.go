@@ -17,7 +17,7 @@ import (
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	multiclusterv1 "github.com/billet-project/billet/api/multicluster/v1"
 	"github.com/billet-project/billet/cmd/internal/cli/display"
-	"github.com/billet-project/billet/cmd/internal/cli/kube"
+	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
 	"github.com/billet-project/billet/internal/certs"
 )
 
@@ -71,22 +71,22 @@ type Report struct {
 // exam holds what several checks need, each read once.
 type exam struct {
 	Options
-	cluster    *kube.Cluster
+	cluster    *kubeclient.Cluster
 	now        time.Time
-	components func() (kube.Components, error)
+	components func() (kubeclient.Components, error)
 	policies   func() ([]*multiclusterv1.GameServerAllocationPolicy, error)
 	servers    func() ([]agonesv1.GameServer, error)
 	fleets     func() ([]agonesv1.Fleet, error)
 }
 
 // Examine runs every check. It fails only if the API server does not answer.
-func Examine(ctx context.Context, cluster *kube.Cluster, options Options) (Report, error) {
+func Examine(ctx context.Context, cluster *kubeclient.Cluster, options Options) (Report, error) {
 	err := cluster.Get(ctx, client.ObjectKey{Name: options.System}, &corev1.Namespace{})
 	if client.IgnoreNotFound(err) != nil && !apierrors.IsForbidden(err) {
 		return Report{}, fmt.Errorf("%w\nCheck your login and network. If the cluster is down, drain it from the others with `billet drain`", cluster.Failed("reaching the API server", err))
 	}
 	e := &exam{Options: options, cluster: cluster, now: time.Now()}
-	e.components = sync.OnceValues(func() (kube.Components, error) { return cluster.Components(ctx, e.System) })
+	e.components = sync.OnceValues(func() (kubeclient.Components, error) { return cluster.Components(ctx, e.System) })
 	e.policies = sync.OnceValues(func() ([]*multiclusterv1.GameServerAllocationPolicy, error) {
 		return cluster.Policies(ctx, e.Namespace)
 	})

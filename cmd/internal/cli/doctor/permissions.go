@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/billet-project/billet/cmd/internal/cli/display"
-	"github.com/billet-project/billet/cmd/internal/cli/kube"
+	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
 )
 
 const grantCure = "run `helm upgrade` to restore the chart's accounts and roles, with every game namespace in gameNamespaces"
@@ -85,7 +85,7 @@ func (e *exam) checkPermissions(ctx context.Context, c *Check) error {
 		c.find(Skipped, "see Components", "there is no Deployment whose account could be checked")
 	}
 	c.Examined = display.Count(len(uses), "game namespace")
-	for _, component := range slices.Concat(components.Running(kube.Allocator), components.Running(kube.Controller)) {
+	for _, component := range slices.Concat(components.Running(kubeclient.Allocator), components.Running(kubeclient.Controller)) {
 		account := client.ObjectKey{Namespace: e.System, Name: cmp.Or(component.Spec.Template.Spec.ServiceAccountName, "default")}
 		if err := e.require(ctx, c, account, e.System, ownNeeds(component)); err != nil {
 			return err
@@ -99,8 +99,8 @@ func (e *exam) checkPermissions(ctx context.Context, c *Check) error {
 	return nil
 }
 
-func ownNeeds(component kube.Component) []need {
-	if component.Verb == kube.Controller {
+func ownNeeds(component kubeclient.Component) []need {
+	if component.Verb == kubeclient.Controller {
 		return []need{{"get update", "leases.coordination.k8s.io", "billet-controller"}}
 	}
 	needs := []need{{verbs: "list watch create delete", resource: "configmaps"}}
@@ -110,16 +110,16 @@ func ownNeeds(component kube.Component) []need {
 	return needs
 }
 
-func (e *exam) checkGameNamespace(ctx context.Context, c *Check, component kube.Component, account client.ObjectKey, namespace string, u use) error {
+func (e *exam) checkGameNamespace(ctx context.Context, c *Check, component kubeclient.Component, account client.ObjectKey, namespace string, u use) error {
 	switch {
-	case component.Verb == kube.Controller && !u.servers:
+	case component.Verb == kubeclient.Controller && !u.servers:
 		return nil
 	case !component.Serves(namespace):
 		c.find(Warning, "add it to the chart's gameNamespaces", "%s does not serve namespace %s, which has servers or policies", component.Name, namespace)
 		return nil
-	case component.Verb == kube.Allocator && u.servers:
+	case component.Verb == kubeclient.Allocator && u.servers:
 		return e.require(ctx, c, account, namespace, slices.Concat(allocatorNeeds, u.secrets, []need{claimNeed}))
-	case component.Verb == kube.Allocator:
+	case component.Verb == kubeclient.Allocator:
 		return e.require(ctx, c, account, namespace, slices.Concat(allocatorNeeds, u.secrets))
 	}
 	sidecar := client.ObjectKey{Namespace: namespace, Name: cmp.Or(component.Flag("sdk-service-account"), "agones-sdk")}

@@ -19,7 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/billet-project/billet/api/crds"
-	"github.com/billet-project/billet/cmd/internal/cli/kube"
+	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
 )
 
 const (
@@ -91,7 +91,7 @@ func (e *exam) checkResources(ctx context.Context, c *Check) error {
 	}
 	if c.Examined = fmt.Sprintf("%d definitions and admission rules", count); agones {
 		c.Examined = fmt.Sprintf("%d definitions, which are Agones's", count)
-		if components, _ := e.components(); len(components.Running(kube.Controller)) > 0 { // Components reports the error
+		if components, _ := e.components(); len(components.Running(kubeclient.Controller)) > 0 { // Components reports the error
 			c.find(Problem, install, "Billet's controller is installed, but the definitions are still Agones's")
 		}
 	}

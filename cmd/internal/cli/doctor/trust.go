@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/billet-project/billet/cmd/internal/cli/display"
-	"github.com/billet-project/billet/cmd/internal/cli/kube"
+	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
 	"github.com/billet-project/billet/cmd/internal/cli/peer"
 	"github.com/billet-project/billet/cmd/internal/cli/status"
 	"github.com/billet-project/billet/internal/certs"
@@ -46,9 +46,9 @@ func (e *exam) readSecret(ctx context.Context, key client.ObjectKey) (*certs.Mat
 }
 
 // allocator is the zero Component if there is none, or it cannot be read.
-func (e *exam) allocator() kube.Component {
+func (e *exam) allocator() kubeclient.Component {
 	components, _ := e.components() // Components reports the error
-	return append(components.Running(kube.Allocator), kube.Component{})[0]
+	return append(components.Running(kubeclient.Allocator), kubeclient.Component{})[0]
 }
 
 func (e *exam) identity(ctx context.Context) (*certs.Material, error) {
@@ -61,7 +61,7 @@ func (e *exam) identity(ctx context.Context) (*certs.Material, error) {
 // identitySecret is the Secret that the allocator names or mounts.
 func (e *exam) identitySecret() string {
 	allocator := e.allocator()
-	name := cmp.Or(allocator.Flag("tls-secret"), kube.IdentitySecret)
+	name := cmp.Or(allocator.Flag("tls-secret"), kubeclient.IdentitySecret)
 	if mounted := allocator.Mounted(allocator.Flag("tls-dir")).Secret; mounted != nil {
 		name = mounted.SecretName
 	}
@@ -168,7 +168,7 @@ func (e *exam) handshakes(ctx context.Context, c *Check) (handshakes []*handshak
 		return nil, err
 	}
 	own, ownErr := e.identity(ctx)
-	for _, group := range kube.ByNamespace(policies) {
+	for _, group := range kubeclient.ByNamespace(policies) {
 		rows := status.FromPolicies(group)
 		for i, p := range policy.NewTable(group, "").Policies {
 			if p.Invalid != nil || len(p.Endpoints) == 0 {

@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	multiclusterv1 "github.com/billet-project/billet/api/multicluster/v1"
-	"github.com/billet-project/billet/cmd/internal/cli/kube"
+	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
 	"github.com/billet-project/billet/cmd/internal/cli/status"
 )
 
@@ -133,7 +133,7 @@ func Clusters(policies []*resource) (names []string) {
 
 // Apply makes the edits, each only if its policy is as the decider saw it, and otherwise decides again.
 // It returns every edit made or found needless, also when it fails part way.
-func Apply(ctx context.Context, cluster *kube.Cluster, namespace string, decide Decider) (done []Edit, err error) {
+func Apply(ctx context.Context, cluster *kubeclient.Cluster, namespace string, decide Decider) (done []Edit, err error) {
 	err = retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		policies, err := cluster.Policies(ctx, namespace)
 		if err != nil {
@@ -157,7 +157,7 @@ func Apply(ctx context.Context, cluster *kube.Cluster, namespace string, decide 
 	return done, err
 }
 
-func (e Edit) write(ctx context.Context, cluster *kube.Cluster) error {
+func (e Edit) write(ctx context.Context, cluster *kubeclient.Cluster) error {
 	if _, kept := e.resource.Annotations[WeightAnnotation]; e.From == e.To && (e.To == 0 || !kept) {
 		return nil
 	}

@@ -6,7 +6,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/billet-project/billet/cmd/internal/cli/kube"
+	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
 	"github.com/billet-project/billet/policy"
 )
 
@@ -62,7 +62,7 @@ var notes = map[policy.Cause]string{
 // Report plans each namespace, for requests with this policy selector.
 func (f *Files) Report(selector labels.Selector) Report {
 	report := Report{Warnings: slices.Clone(f.Warnings)}
-	for _, group := range kube.ByNamespace(f.Policies) {
+	for _, group := range kubeclient.ByNamespace(f.Policies) {
 		p := newPlanner(group, selector)
 		traffic := Traffic{Namespace: group[0].Namespace, Policies: p.rows(), Outages: []Outage{}}
 		failures := p.failures()

@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
-	"github.com/billet-project/billet/cmd/internal/cli/kube"
+	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
 )
 
 // isControllers also knows the name that older releases of Agones wrote.
@@ -26,7 +26,7 @@ func Held(server *agonesv1.GameServer) bool {
 }
 
 // RequireNoController refuses while a controller is at work, since that releases servers itself once their Pods have ended.
-func RequireNoController(ctx context.Context, cluster *kube.Cluster) error {
+func RequireNoController(ctx context.Context, cluster *kubeclient.Cluster) error {
 	lease, err := cluster.LiveController(ctx)
 	if lease != nil {
 		return fmt.Errorf("a controller holds the lease %s/%s, and releases each server once its Pod is gone; "+
@@ -45,7 +45,7 @@ type ReleaseOptions struct {
 
 // Release removes the controller's finalizer from a server, and no other. It deletes nothing.
 // It reports false for a server that it left alone because that could end a match.
-func Release(ctx context.Context, cluster *kube.Cluster, key client.ObjectKey, options ReleaseOptions) (released bool, err error) {
+func Release(ctx context.Context, cluster *kubeclient.Cluster, key client.ObjectKey, options ReleaseOptions) (released bool, err error) {
 	err = retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		released = true
 		var server agonesv1.GameServer
@@ -67,7 +67,7 @@ func Release(ctx context.Context, cluster *kube.Cluster, key client.ObjectKey, o
 }
 
 // wouldEndMatch reports whether the finalizer is all that keeps a match's Pod from the garbage collector.
-func wouldEndMatch(ctx context.Context, cluster *kube.Cluster, server *agonesv1.GameServer) (bool, error) {
+func wouldEndMatch(ctx context.Context, cluster *kubeclient.Cluster, server *agonesv1.GameServer) (bool, error) {
 	if state := server.Status.State; server.DeletionTimestamp == nil || state != agonesv1.StateAllocated && state != agonesv1.StateReserved {
 		return false, nil
 	}

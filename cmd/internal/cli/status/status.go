@@ -13,7 +13,7 @@ import (
 
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	multiclusterv1 "github.com/billet-project/billet/api/multicluster/v1"
-	"github.com/billet-project/billet/cmd/internal/cli/kube"
+	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
 	"github.com/billet-project/billet/policy"
 )
 
@@ -167,7 +167,7 @@ func FromAllocator(endpoint, namespace string, reply *billetv1.StatusResponse) R
 // FromPolicies reads what allocators have written on policies, in order of namespace, priority and name.
 func FromPolicies(policies []*multiclusterv1.GameServerAllocationPolicy) []Row {
 	rows := []Row{}
-	for _, group := range kube.ByNamespace(policies) {
+	for _, group := range kubeclient.ByNamespace(policies) {
 		table := policy.NewTable(group, "")
 		seen, first := make([]policy.Observation, len(group)), len(rows)
 		for i, p := range table.Policies {

@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/billet-project/billet/cmd/internal/cli/kube"
+	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
 	"github.com/billet-project/billet/internal/certs"
 	"github.com/billet-project/billet/internal/textfile"
 )
@@ -22,11 +22,11 @@ import (
 // Site is a region with its cluster.
 type Site struct {
 	Identity
-	Cluster *kube.Cluster
+	Cluster *kubeclient.Cluster
 }
 
 // Sites opens each region's context: the one recorded for it, or else the one with its name.
-func Sites(config kube.Config, regions []Identity) ([]Site, error) {
+func Sites(config kubeclient.Config, regions []Identity) ([]Site, error) {
 	var sites []Site
 	for _, region := range regions {
 		cluster, err := config.Open(cmp.Or(region.Context, region.Name))
@@ -40,7 +40,7 @@ func Sites(config kube.Config, regions []Identity) ([]Site, error) {
 
 // SecretKey names the Secret that holds the identity.
 func (s Site) SecretKey() client.ObjectKey {
-	return client.ObjectKey{Namespace: cmp.Or(s.Namespace, kube.SystemNamespace), Name: cmp.Or(s.Secret, kube.IdentitySecret)}
+	return client.ObjectKey{Namespace: cmp.Or(s.Namespace, kubeclient.SystemNamespace), Name: cmp.Or(s.Secret, kubeclient.IdentitySecret)}
 }
 
 // installed returns the site's Secret, or nil. It refuses one whose key would be lost by replacing it.

@@ -10,7 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	multiclusterv1 "github.com/billet-project/billet/api/multicluster/v1"
-	"github.com/billet-project/billet/cmd/internal/cli/kube"
+	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
 	"github.com/billet-project/billet/policy"
 )
 
@@ -32,7 +32,7 @@ func (i Identity) checkEndpoints() error {
 
 // ApplyPolicy creates the region's policy. If the cluster has one for that region, only its endpoints
 // are brought up to date, so that no weight is reset and no drained region returns.
-func ApplyPolicy(ctx context.Context, cluster *kube.Cluster, region Identity, namespace string) (Change, error) {
+func ApplyPolicy(ctx context.Context, cluster *kubeclient.Cluster, region Identity, namespace string) (Change, error) {
 	existing, err := cluster.Policies(ctx, namespace)
 	if err != nil {
 		return Unchanged, err

@@ -1,6 +1,6 @@
-// Package kube reads, watches and patches one GameServer over plain HTTP.
+// Package gameserverapi reads, watches and patches one GameServer over plain HTTP.
 // client-go's typed clients and informers would double the sidecar's memory.
-package kube
+package gameserverapi
 
 import (
 	"bytes"

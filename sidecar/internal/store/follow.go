@@ -1,4 +1,4 @@
-package keeper
+package store
 
 import (
 	"context"
@@ -24,15 +24,15 @@ type API interface {
 
 // Connect reads the server, trying until it can or ctx ends.
 // After a burst, labels, annotations, counters and lists are written once per writeInterval.
-func Connect(ctx context.Context, api API, writeInterval time.Duration, log *slog.Logger) (*Keeper, error) {
+func Connect(ctx context.Context, api API, writeInterval time.Duration, log *slog.Logger) (*Store, error) {
 	reading := newOutage(log, "reading the GameServer")
 	for {
 		server, err := api.Get(ctx)
 		if err == nil {
 			reading.end()
-			k := NewLocal(server, log)
-			k.api, k.pace = api, rate.NewLimiter(rate.Every(writeInterval), writeBurst)
-			return k, nil
+			s := NewLocal(server, log)
+			s.api, s.pace = api, rate.NewLimiter(rate.Every(writeInterval), writeBurst)
+			return s, nil
 		}
 		if !reading.pause(ctx, err) {
 			return nil, ctx.Err()
@@ -40,21 +40,21 @@ func Connect(ctx context.Context, api API, writeInterval time.Duration, log *slo
 	}
 }
 
-// follow keeps k.stored current through any outage.
-func (k *Keeper) follow(ctx context.Context) {
-	watching := newOutage(k.log, "watching the GameServer")
+// follow keeps s.stored current through any outage.
+func (s *Store) follow(ctx context.Context) {
+	watching := newOutage(s.log, "watching the GameServer")
 	for {
 		began := time.Now()
-		err := k.api.Watch(ctx, func(server *agonesv1.GameServer, deleted bool) {
+		err := s.api.Watch(ctx, func(server *agonesv1.GameServer, deleted bool) {
 			// A watch that breaks right after its first event must not shorten the pauses.
 			if time.Since(began) > maxPause {
 				watching.end()
 			}
-			k.mu.Lock()
-			defer k.mu.Unlock()
-			k.observe(server)
-			if deleted && server.UID == k.stored.UID {
-				k.markDeleted()
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.observe(server)
+			if deleted && server.UID == s.stored.UID {
+				s.markDeleted()
 			}
 		})
 		if time.Since(began) > maxPause && err == nil {
@@ -64,25 +64,25 @@ func (k *Keeper) follow(ctx context.Context) {
 			return
 		}
 		// The next watch would not mention a deletion in between. If this fails, so will that watch, and say why.
-		_ = k.refresh(ctx)
+		_ = s.refresh(ctx)
 	}
 }
 
 // refresh reads the live server.
-func (k *Keeper) refresh(ctx context.Context) error {
-	before := k.Stored()
-	server, err := k.api.Get(ctx)
-	k.mu.Lock()
-	defer k.mu.Unlock()
+func (s *Store) refresh(ctx context.Context) error {
+	before := s.Stored()
+	server, err := s.api.Get(ctx)
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	switch {
-	case isMissing(err, before.Name), err == nil && server.UID != k.stored.UID:
-		k.markDeleted() // a namesake belongs to another game
+	case isMissing(err, before.Name), err == nil && server.UID != s.stored.UID:
+		s.markDeleted() // a namesake belongs to another game
 	case err != nil:
 		return err
-	case k.stored == before && server.ResourceVersion != before.ResourceVersion:
-		k.store(server) // even a lower version, as after etcd is restored
+	case s.stored == before && server.ResourceVersion != before.ResourceVersion:
+		s.setStored(server) // even a lower version, as after etcd is restored
 	default:
-		k.observe(server)
+		s.observe(server)
 	}
 	return nil
 }
@@ -93,25 +93,25 @@ func isMissing(err error, name string) bool {
 	return ok && apierrors.IsNotFound(err) && failure.ErrStatus.Details != nil && failure.ErrStatus.Details.Name == name
 }
 
-// observe ignores old news: the watch and the answers to writes overtake each other. It needs k.mu.
-func (k *Keeper) observe(server *agonesv1.GameServer) {
-	if server.UID != k.stored.UID || server.ResourceVersion == k.stored.ResourceVersion {
+// observe ignores old news: the watch and the answers to writes overtake each other. It needs s.mu.
+func (s *Store) observe(server *agonesv1.GameServer) {
+	if server.UID != s.stored.UID || server.ResourceVersion == s.stored.ResourceVersion {
 		return
 	}
-	if order, err := resourceversion.CompareResourceVersion(server.ResourceVersion, k.stored.ResourceVersion); err != nil || order > 0 {
-		k.store(server)
+	if order, err := resourceversion.CompareResourceVersion(server.ResourceVersion, s.stored.ResourceVersion); err != nil || order > 0 {
+		s.setStored(server)
 	}
 }
 
-// markDeleted tells the game that its server is gone, and drops what can no longer be stored. It needs k.mu.
-func (k *Keeper) markDeleted() {
-	k.call, k.sent, k.unsent = nil, nil, changes{}
-	k.announce()
-	if k.stored.DeletionTimestamp == nil {
-		k.log.Info("the GameServer is deleted")
-		gone := k.stored.DeepCopy()
+// markDeleted tells the game that its server is gone, and drops what can no longer be stored. It needs s.mu.
+func (s *Store) markDeleted() {
+	s.call, s.sent, s.unsent = nil, nil, changes{}
+	s.announce()
+	if s.stored.DeletionTimestamp == nil {
+		s.log.Info("the GameServer is deleted")
+		gone := s.stored.DeepCopy()
 		gone.DeletionTimestamp = &metav1.Time{Time: time.Now()}
-		k.store(gone)
+		s.setStored(gone)
 	}
 }
 

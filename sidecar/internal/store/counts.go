@@ -1,4 +1,4 @@
-package keeper
+package store
 
 import (
 	"fmt"
@@ -13,25 +13,25 @@ import (
 const maxListBytes = 512 << 10
 
 // Counter returns a counter, pending changes included.
-func (k *Keeper) Counter(name string) (agonesv1.Counter, error) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return k.counter(name)
+func (s *Store) Counter(name string) (agonesv1.Counter, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.counter(name)
 }
 
 // UpdateCounter makes the whole change or none of it, and returns the result.
-func (k *Keeper) UpdateCounter(name string, change CounterChange) (agonesv1.Counter, error) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	counter, err := k.counter(name)
+func (s *Store) UpdateCounter(name string, change CounterChange) (agonesv1.Counter, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	counter, err := s.counter(name)
 	if err != nil {
 		return counter, err
 	}
-	if change == (CounterChange{}) && !k.local() {
+	if change == (CounterChange{}) && !s.local() {
 		return counter, fmt.Errorf("invalid argument: the update of counter %q changes nothing; set count, capacity or countDiff", name)
 	}
 
-	combined := k.unsent.counters[name]
+	combined := s.unsent.counters[name]
 	if change.Capacity != nil {
 		if *change.Capacity < 0 {
 			return counter, fmt.Errorf("out of range: capacity %d of counter %q must be 0 or more", *change.Capacity, name)
@@ -50,21 +50,21 @@ func (k *Keeper) UpdateCounter(name string, change CounterChange) (agonesv1.Coun
 			counter.Count, change.Delta, name, counter.Capacity)
 	}
 	counter.Count, combined.Delta = result, saturatingAdd(combined.Delta, change.Delta)
-	put(&k.unsent.counters, name, combined)
-	k.submit()
+	put(&s.unsent.counters, name, combined)
+	s.submit()
 	return counter, nil
 }
 
 // List returns a list, pending changes included.
-func (k *Keeper) List(name string) (agonesv1.List, error) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return k.list(name)
+func (s *Store) List(name string) (agonesv1.List, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.list(name)
 }
 
 // AddListValue appends a value and returns the result.
-func (k *Keeper) AddListValue(name, value string) (agonesv1.List, error) {
-	return k.editList(name, func(list *agonesv1.List) error {
+func (s *Store) AddListValue(name, value string) (agonesv1.List, error) {
+	return s.editList(name, func(list *agonesv1.List) error {
 		if int64(len(list.Values)) >= list.Capacity {
 			return fmt.Errorf("out of range: list %q is full at %d values; remove one or raise its capacity", name, list.Capacity)
 		}
@@ -77,8 +77,8 @@ func (k *Keeper) AddListValue(name, value string) (agonesv1.List, error) {
 }
 
 // RemoveListValue removes a value and returns the result.
-func (k *Keeper) RemoveListValue(name, value string) (agonesv1.List, error) {
-	return k.editList(name, func(list *agonesv1.List) error {
+func (s *Store) RemoveListValue(name, value string) (agonesv1.List, error) {
+	return s.editList(name, func(list *agonesv1.List) error {
 		if !slices.Contains(list.Values, value) {
 			return fmt.Errorf("not found: list %q does not hold %.80q", name, value)
 		}
@@ -89,8 +89,8 @@ func (k *Keeper) RemoveListValue(name, value string) (agonesv1.List, error) {
 
 // UpdateList sets the capacity and the values, where not nil, and returns the result.
 // Values that stay keep their order, new ones follow, and the tail is cut at the capacity.
-func (k *Keeper) UpdateList(name string, capacity *int64, values *[]string) (agonesv1.List, error) {
-	return k.editList(name, func(list *agonesv1.List) error {
+func (s *Store) UpdateList(name string, capacity *int64, values *[]string) (agonesv1.List, error) {
+	return s.editList(name, func(list *agonesv1.List) error {
 		if capacity != nil {
 			if *capacity < 0 || *capacity > agonesv1.MaxListCapacity {
 				return fmt.Errorf("out of range: capacity %d of list %q must be within 0 to %d", *capacity, name, agonesv1.MaxListCapacity)
@@ -108,10 +108,10 @@ func (k *Keeper) UpdateList(name string, capacity *int64, values *[]string) (ago
 }
 
 // editList records only the difference that edit makes, so a value that an allocation adds meanwhile stays.
-func (k *Keeper) editList(name string, edit func(*agonesv1.List) error) (agonesv1.List, error) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	before, err := k.list(name)
+func (s *Store) editList(name string, edit func(*agonesv1.List) error) (agonesv1.List, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	before, err := s.list(name)
 	if err != nil {
 		return before, err
 	}
@@ -119,11 +119,11 @@ func (k *Keeper) editList(name string, edit func(*agonesv1.List) error) (agonesv
 	if err := edit(&after); err != nil {
 		return before, err
 	}
-	if growth := sizeOf(after.Values) - sizeOf(before.Values); growth > 0 && k.listBytes()+growth > maxListBytes {
+	if growth := sizeOf(after.Values) - sizeOf(before.Values); growth > 0 && s.listBytes()+growth > maxListBytes {
 		return before, fmt.Errorf("out of range: list %q would bring the lists over the limit of %d bytes; use shorter values", name, maxListBytes)
 	}
 
-	combined := k.unsent.lists[name]
+	combined := s.unsent.lists[name]
 	if after.Capacity != before.Capacity {
 		combined.capacity = &after.Capacity
 	}
@@ -138,17 +138,17 @@ func (k *Keeper) editList(name string, edit func(*agonesv1.List) error) (agonesv
 			combined.added = append(combined.added, value)
 		}
 	}
-	put(&k.unsent.lists, name, combined)
-	k.submit()
+	put(&s.unsent.lists, name, combined)
+	s.submit()
 	return after, nil
 }
 
-func (k *Keeper) counter(name string) (agonesv1.Counter, error) {
-	counter, found := k.stored.Status.Counters[name]
+func (s *Store) counter(name string) (agonesv1.Counter, error) {
+	counter, found := s.stored.Status.Counters[name]
 	if !found {
-		return counter, k.undeclared("counter", name)
+		return counter, s.undeclared("counter", name)
 	}
-	for _, c := range k.pending() {
+	for _, c := range s.pending() {
 		if change, found := c.counters[name]; found {
 			counter = change.apply(counter)
 		}
@@ -156,12 +156,12 @@ func (k *Keeper) counter(name string) (agonesv1.Counter, error) {
 	return counter, nil
 }
 
-func (k *Keeper) list(name string) (agonesv1.List, error) {
-	list, found := k.stored.Status.Lists[name]
+func (s *Store) list(name string) (agonesv1.List, error) {
+	list, found := s.stored.Status.Lists[name]
 	if !found {
-		return list, k.undeclared("list", name)
+		return list, s.undeclared("list", name)
 	}
-	for _, c := range k.pending() {
+	for _, c := range s.pending() {
 		if change, found := c.lists[name]; found {
 			list = change.apply(list)
 		}
@@ -169,16 +169,16 @@ func (k *Keeper) list(name string) (agonesv1.List, error) {
 	return list, nil
 }
 
-func (k *Keeper) listBytes() (bytes int) {
-	for name := range k.stored.Status.Lists {
-		list, _ := k.list(name) // the name is declared
+func (s *Store) listBytes() (bytes int) {
+	for name := range s.stored.Status.Lists {
+		list, _ := s.list(name) // the name is declared
 		bytes += sizeOf(list.Values)
 	}
 	return bytes
 }
 
-func (k *Keeper) undeclared(kind, name string) error {
-	if k.local() {
+func (s *Store) undeclared(kind, name string) error {
+	if s.local() {
 		return fmt.Errorf("%s %.80q not found; declare it under status.%ss in the file given to --file", kind, name, kind)
 	}
 	return fmt.Errorf("%s %.80q not found; declare it under spec.%ss in the GameServer", kind, name, kind)

@@ -1,4 +1,4 @@
-package keeper
+package store
 
 import (
 	"context"
@@ -40,28 +40,28 @@ type write struct {
 }
 
 // writeLoop keeps one write in flight. Calls that come meanwhile share the next.
-func (k *Keeper) writeLoop(ctx context.Context) {
-	writing := newOutage(k.log, "writing the GameServer")
+func (s *Store) writeLoop(ctx context.Context) {
+	writing := newOutage(s.log, "writing the GameServer")
 	for conflicts := 0; ctx.Err() == nil; {
-		w, idle := k.plan()
+		w, idle := s.plan()
 		if w == nil {
 			select {
 			case <-ctx.Done():
-			case <-k.wake:
+			case <-s.wake:
 			case <-time.After(idle):
 			}
 			continue
 		}
 
-		server, err := k.api.Patch(ctx, mergePatch(w.base, w.next))
-		k.settle(w, server, err)
+		server, err := s.api.Patch(ctx, mergePatch(w.base, w.next))
+		s.settle(w, server, err)
 		switch {
 		case err == nil:
 			conflicts = 0
 			writing.end()
 		case apierrors.IsConflict(err), apierrors.IsNotFound(err):
 			conflicts++
-			if err := k.refresh(ctx); err != nil || conflicts > quickConflicts {
+			if err := s.refresh(ctx); err != nil || conflicts > quickConflicts {
 				writing.pause(ctx, err)
 			}
 		default:
@@ -71,85 +71,85 @@ func (k *Keeper) writeLoop(ctx context.Context) {
 }
 
 // plan returns the next write, or else how long there will be none unless something changes.
-func (k *Keeper) plan() (*write, time.Duration) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.call != nil && (k.stored.Status.State.Final() || k.stored.DeletionTimestamp != nil) {
-		k.call = nil
-		k.announce()
+func (s *Store) plan() (*write, time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.call != nil && (s.stored.Status.State.Final() || s.stored.DeletionTimestamp != nil) {
+		s.call = nil
+		s.announce()
 	}
 
 	// An expiry is never queued. Each try decides it afresh, so it acts only on a server still Reserved.
-	call, idle := k.call, forever
-	if end, reserved := k.reservationEnd(); reserved && call == nil {
+	call, idle := s.call, forever
+	if end, reserved := s.reservationEnd(); reserved && call == nil {
 		if idle = time.Until(end); idle <= 0 {
-			call = &stateCall{state: agonesv1.StateReady, seen: allocationOf(k.stored)}
+			call = &stateCall{state: agonesv1.StateReady, seen: allocationOf(s.stored)}
 		}
 	}
-	if k.local() {
-		if k.call = call; call != nil {
-			k.submit()
+	if s.local() {
+		if s.call = call; call != nil {
+			s.submit()
 		}
 		return nil, idle
 	}
 
-	if !k.unsent.empty() {
+	if !s.unsent.empty() {
 		switch {
 		// A state call is never paced, and takes along what the game set before it.
-		case call != nil && len(k.sent) < maxBatches, len(k.sent) == 0 && k.pace.Allow():
-			k.sent, k.unsent = append(k.sent, batch{rand.Text(), k.unsent}), changes{}
-		case len(k.sent) == 0:
-			idle = min(idle, time.Duration((1-k.pace.Tokens())/float64(k.pace.Limit())*float64(time.Second)))
+		case call != nil && len(s.sent) < maxBatches, len(s.sent) == 0 && s.pace.Allow():
+			s.sent, s.unsent = append(s.sent, batch{rand.Text(), s.unsent}), changes{}
+		case len(s.sent) == 0:
+			idle = min(idle, time.Duration((1-s.pace.Tokens())/float64(s.pace.Limit())*float64(time.Second)))
 		}
 	}
-	if call == nil && len(k.sent) == 0 {
+	if call == nil && len(s.sent) == 0 {
 		return nil, idle
 	}
-	return k.compose(call), 0
+	return s.compose(call), 0
 }
 
-// compose puts the sent batches and the call on top of the stored server. It needs k.mu.
-func (k *Keeper) compose(call *stateCall) *write {
-	w := &write{base: k.stored, next: k.stored.DeepCopy(), call: call}
-	if k.unsure && len(k.sent) == 0 {
+// compose puts the sent batches and the call on top of the stored server. It needs s.mu.
+func (s *Store) compose(call *stateCall) *write {
+	w := &write{base: s.stored, next: s.stored.DeepCopy(), call: call}
+	if s.unsure && len(s.sent) == 0 {
 		// A patch that changed nothing would leave the version as it is, and the earlier write free to land.
-		k.sent = append(k.sent, batch{id: rand.Text()})
+		s.sent = append(s.sent, batch{id: rand.Text()})
 	}
-	for _, b := range k.sent {
+	for _, b := range s.sent {
 		b.applyTo(w.next)
 	}
-	if k.unsure || slices.ContainsFunc(k.sent, func(b batch) bool { return !b.repeatable() }) {
-		put(&w.next.Annotations, writeAnnotation, k.sent[len(k.sent)-1].id)
+	if s.unsure || slices.ContainsFunc(s.sent, func(b batch) bool { return !b.repeatable() }) {
+		put(&w.next.Annotations, writeAnnotation, s.sent[len(s.sent)-1].id)
 	}
 	if call != nil {
-		w.dropped = k.applyState(call, w.next)
+		w.dropped = s.applyState(call, w.next)
 	}
 	return w
 }
 
 // settle records what became of a write.
-func (k *Keeper) settle(w *write, server *agonesv1.GameServer, err error) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	defer k.announce()
+func (s *Store) settle(w *write, server *agonesv1.GameServer, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	defer s.announce()
 	switch {
 	case err == nil:
-		k.observe(server)
-		k.sent = nil
-		if k.call == w.call {
-			k.call = nil
+		s.observe(server)
+		s.sent = nil
+		if s.call == w.call {
+			s.call = nil
 		}
 		if w.dropped {
-			k.log.Warn("dropped a call that an allocation overtook", "call", w.call.state, "message", w.next.Status.Message)
+			s.log.Warn("dropped a call that an allocation overtook", "call", w.call.state, "message", w.next.Status.Message)
 		}
 	case isRefusal(err):
 		// Data that can never be stored must not hold up the state, or later data.
-		if len(k.sent) > 0 {
-			k.log.Error("the API server refused the game's labels, annotations, counters or lists; dropping those changes", "error", err)
-			k.sent = nil
+		if len(s.sent) > 0 {
+			s.log.Error("the API server refused the game's labels, annotations, counters or lists; dropping those changes", "error", err)
+			s.sent = nil
 		}
 	case !apierrors.IsConflict(err):
-		k.unsure = k.stored == w.base
+		s.unsure = s.stored == w.base
 	}
 }
 

@@ -1,4 +1,4 @@
-package keeper
+package store
 
 import (
 	"context"
@@ -12,22 +12,22 @@ import (
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 )
 
-func newKeeper() *Keeper {
+func newStore() *Store {
 	return NewLocal(&agonesv1.GameServer{Status: agonesv1.GameServerStatus{
 		Counters: map[string]agonesv1.Counter{"c": {Count: 2, Capacity: 5}},
 		Lists:    map[string]agonesv1.List{"l": {Capacity: 3, Values: []string{"a", "b"}}},
 	}}, slog.New(slog.DiscardHandler))
 }
 
-// unreached is an API that a Keeper never calls, because it is not run.
+// unreached is an API that a Store never calls, because it is not run.
 type unreached struct{ API }
 
 func TestCombinedCallsGiveWhatSingleCallsWould(t *testing.T) {
 	value, number := rapid.SampledFrom([]string{"a", "b", "c", "d", "e"}), rapid.Ptr(rapid.Int64Range(-1, 6), true)
 	rapid.Check(t, func(t *rapid.T) {
-		single, combined := newKeeper(), newKeeper()
+		single, combined := newStore(), newStore()
 		combined.api = unreached{}
-		editList := func(t *rapid.T, edit func(*Keeper) (agonesv1.List, error)) {
+		editList := func(t *rapid.T, edit func(*Store) (agonesv1.List, error)) {
 			want, wantErr := edit(single)
 			got, err := edit(combined)
 			require.Equal(t, wantErr, err)
@@ -46,15 +46,15 @@ func TestCombinedCallsGiveWhatSingleCallsWould(t *testing.T) {
 			},
 			"add": func(t *rapid.T) {
 				v := value.Draw(t, "value")
-				editList(t, func(k *Keeper) (agonesv1.List, error) { return k.AddListValue("l", v) })
+				editList(t, func(s *Store) (agonesv1.List, error) { return s.AddListValue("l", v) })
 			},
 			"remove": func(t *rapid.T) {
 				v := value.Draw(t, "value")
-				editList(t, func(k *Keeper) (agonesv1.List, error) { return k.RemoveListValue("l", v) })
+				editList(t, func(s *Store) (agonesv1.List, error) { return s.RemoveListValue("l", v) })
 			},
 			"update": func(t *rapid.T) {
 				capacity, values := number.Draw(t, "capacity"), rapid.Ptr(rapid.SliceOfN(value, 0, 6), true).Draw(t, "values")
-				editList(t, func(k *Keeper) (agonesv1.List, error) { return k.UpdateList("l", capacity, values) })
+				editList(t, func(s *Store) (agonesv1.List, error) { return s.UpdateList("l", capacity, values) })
 			},
 			"": func(t *rapid.T) {
 				require.Equal(t, single.Stored().Status, combined.withPending())
@@ -66,22 +66,22 @@ func TestCombinedCallsGiveWhatSingleCallsWould(t *testing.T) {
 	})
 }
 
-func (k *Keeper) withPending() agonesv1.GameServerStatus {
-	server := k.stored.DeepCopy()
-	for _, c := range k.pending() {
+func (s *Store) withPending() agonesv1.GameServerStatus {
+	server := s.stored.DeepCopy()
+	for _, c := range s.pending() {
 		c.applyTo(server)
 	}
 	return server.Status
 }
 
 func TestASlowWatcherDelaysNobodyAndEndsOnTheNewest(t *testing.T) {
-	k := newKeeper()
+	s := newStore()
 	const versions = 10 * watchBacklog
 	received := 0
-	err := k.Watch(t.Context(), func(server *agonesv1.GameServer) error {
+	err := s.Watch(t.Context(), func(server *agonesv1.GameServer) error {
 		if received++; received == 1 {
 			for version := range versions {
-				require.NoError(t, k.SetLabel("version", strconv.Itoa(version+1)))
+				require.NoError(t, s.SetLabel("version", strconv.Itoa(version+1)))
 			}
 		}
 		if server.Labels["agones.dev/sdk-version"] == strconv.Itoa(versions) {

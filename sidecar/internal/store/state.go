@@ -1,4 +1,4 @@
-package keeper
+package store
 
 import (
 	"fmt"
@@ -43,35 +43,35 @@ type ownAllocation struct {
 }
 
 // Ready offers the server for allocation.
-func (k *Keeper) Ready() { k.ask(&stateCall{state: agonesv1.StateReady}) }
+func (s *Store) Ready() { s.ask(&stateCall{state: agonesv1.StateReady}) }
 
 // Allocate marks the server as in use.
-func (k *Keeper) Allocate() { k.ask(&stateCall{state: agonesv1.StateAllocated}) }
+func (s *Store) Allocate() { s.ask(&stateCall{state: agonesv1.StateAllocated}) }
 
 // Shutdown takes the server out of service.
-func (k *Keeper) Shutdown() { k.ask(&stateCall{state: agonesv1.StateShutdown}) }
+func (s *Store) Shutdown() { s.ask(&stateCall{state: agonesv1.StateShutdown}) }
 
 // Reserve holds the server back, then makes it Ready. A duration of 0 holds it until the next call.
-func (k *Keeper) Reserve(duration time.Duration) {
-	k.ask(&stateCall{state: agonesv1.StateReserved, duration: duration})
+func (s *Store) Reserve(duration time.Duration) {
+	s.ask(&stateCall{state: agonesv1.StateReserved, duration: duration})
 }
 
 // MarkUnhealthy takes the server out of service because its game stopped pinging.
-func (k *Keeper) MarkUnhealthy(message string) {
-	k.ask(&stateCall{state: agonesv1.StateUnhealthy, reason: reasonPingsMissed, message: message})
+func (s *Store) MarkUnhealthy(message string) {
+	s.ask(&stateCall{state: agonesv1.StateUnhealthy, reason: reasonPingsMissed, message: message})
 }
 
-func (k *Keeper) ask(call *stateCall) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.asked != agonesv1.StateShutdown {
-		k.asked = call.state
+func (s *Store) ask(call *stateCall) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.asked != agonesv1.StateShutdown {
+		s.asked = call.state
 	}
-	if k.call == nil || !k.call.state.Final() {
-		call.seen = allocationOf(k.stored)
-		k.call = call
+	if s.call == nil || !s.call.state.Final() {
+		call.seen = allocationOf(s.stored)
+		s.call = call
 	}
-	k.submit()
+	s.submit()
 }
 
 // overtaken reports whether the call would undo an allocation that the sidecar had not seen when it came.
@@ -87,10 +87,10 @@ func (c *stateCall) overtaken(server *agonesv1.GameServer) bool {
 	return now.stamp != c.seen.stamp || now.active && !c.seen.active
 }
 
-// The methods below need k.mu.
+// The methods below need s.mu.
 
-// applyState makes the call's change to next, a copy of k.stored. It reports whether the call was dropped.
-func (k *Keeper) applyState(call *stateCall, next *agonesv1.GameServer) (dropped bool) {
+// applyState makes the call's change to next, a copy of s.stored. It reports whether the call was dropped.
+func (s *Store) applyState(call *stateCall, next *agonesv1.GameServer) (dropped bool) {
 	status := &next.Status
 	if call.overtaken(next) {
 		// The game gets no error: many exit on one, or call again, and either would hurt the match.
@@ -105,17 +105,17 @@ func (k *Keeper) applyState(call *stateCall, next *agonesv1.GameServer) (dropped
 	switch state {
 	case agonesv1.StateReady:
 		delete(next.Annotations, claim.Annotation)
-		if !k.local() && !reachable(next) {
+		if !s.local() && !reachable(next) {
 			state = agonesv1.StateRequestReady
 		}
 	case agonesv1.StateReserved:
 		if call.duration > 0 {
-			k.reservedUntil = time.Now().Add(call.duration)
-			status.ReservedUntil = &metav1.Time{Time: roundUp(k.reservedUntil)}
+			s.reservedUntil = time.Now().Add(call.duration)
+			status.ReservedUntil = &metav1.Time{Time: roundUp(s.reservedUntil)}
 		}
 	case agonesv1.StateAllocated:
-		if !k.local() {
-			k.stampAllocation(next)
+		if !s.local() {
+			s.stampAllocation(next)
 		}
 	}
 	status.State = state
@@ -128,13 +128,13 @@ func reachable(server *agonesv1.GameServer) bool {
 }
 
 // stampAllocation renews last-allocated. A valid claim record is sealed, since the game has begun its match.
-func (k *Keeper) stampAllocation(next *agonesv1.GameServer) {
+func (s *Store) stampAllocation(next *agonesv1.GameServer) {
 	// Repeats share a stamp, so whichever of them lands is recognised.
-	if over := allocationOf(next); k.own.stamp == "" || k.own.over != over {
-		k.own = ownAllocation{stamp: time.Now().UTC().Format(time.RFC3339Nano), over: over}
+	if over := allocationOf(next); s.own.stamp == "" || s.own.over != over {
+		s.own = ownAllocation{stamp: time.Now().UTC().Format(time.RFC3339Nano), over: over}
 	}
 	record, valid := claim.Read(next.Status.State, next.Annotations)
-	put(&next.Annotations, agonesv1.LastAllocatedAnnotation, k.own.stamp)
+	put(&next.Annotations, agonesv1.LastAllocatedAnnotation, s.own.stamp)
 	delete(next.Annotations, claim.Annotation)
 	if valid {
 		record.Sealed = true
@@ -143,25 +143,25 @@ func (k *Keeper) stampAllocation(next *agonesv1.GameServer) {
 }
 
 // noticeOwnAllocation keeps the game's own Allocate from overtaking the call that followed it.
-func (k *Keeper) noticeOwnAllocation() {
-	now := allocationOf(k.stored)
-	if k.own.stamp == "" || k.own.stamp != now.stamp {
+func (s *Store) noticeOwnAllocation() {
+	now := allocationOf(s.stored)
+	if s.own.stamp == "" || s.own.stamp != now.stamp {
 		return
 	}
-	if k.call != nil && k.call.seen == k.own.over {
-		k.call.seen = now
+	if s.call != nil && s.call.seen == s.own.over {
+		s.call.seen = now
 	}
-	k.own = ownAllocation{}
+	s.own = ownAllocation{}
 }
 
 // reservationEnd is read from the stored server, so a restart resumes it and any other state cancels it.
-func (k *Keeper) reservationEnd() (time.Time, bool) {
-	status := k.stored.Status
-	if status.State != agonesv1.StateReserved || status.ReservedUntil == nil || k.stored.DeletionTimestamp != nil {
+func (s *Store) reservationEnd() (time.Time, bool) {
+	status := s.stored.Status
+	if status.State != agonesv1.StateReserved || status.ReservedUntil == nil || s.stored.DeletionTimestamp != nil {
 		return time.Time{}, false
 	}
-	if roundUp(k.reservedUntil).Equal(status.ReservedUntil.Time) {
-		return k.reservedUntil, true
+	if roundUp(s.reservedUntil).Equal(status.ReservedUntil.Time) {
+		return s.reservedUntil, true
 	}
 	return status.ReservedUntil.Time, true
 }

@@ -1,9 +1,9 @@
-// Package keeper holds one GameServer on behalf of its game: the newest stored
+// Package store holds one GameServer on behalf of its game: the newest stored
 // version, and the changes that the game asked for and that are not stored yet.
 //
 // No call waits for the API server, no change is applied twice, and no late
 // Ready or Reserve undoes an allocation that the sidecar had not seen.
-package keeper
+package store
 
 import (
 	"context"
@@ -24,8 +24,8 @@ const (
 	watchBacklog = 32
 )
 
-// Keeper is safe for concurrent use. The servers it returns must not be changed.
-type Keeper struct {
+// Store is safe for concurrent use. The servers it returns must not be changed.
+type Store struct {
 	log  *slog.Logger
 	api  API // nil in local mode
 	pace *rate.Limiter
@@ -52,8 +52,8 @@ type Keeper struct {
 }
 
 // NewLocal keeps a server in memory, where each change takes effect at once.
-func NewLocal(server *agonesv1.GameServer, log *slog.Logger) *Keeper {
-	return &Keeper{
+func NewLocal(server *agonesv1.GameServer, log *slog.Logger) *Store {
+	return &Store{
 		log:      log,
 		stored:   server,
 		wake:     make(chan struct{}, 1),
@@ -63,41 +63,41 @@ func NewLocal(server *agonesv1.GameServer, log *slog.Logger) *Keeper {
 }
 
 // Run stores changes, follows the server and ends reservations, until ctx ends.
-func (k *Keeper) Run(ctx context.Context) {
+func (s *Store) Run(ctx context.Context) {
 	var following sync.WaitGroup
 	defer following.Wait()
-	if !k.local() {
-		following.Go(func() { k.follow(ctx) })
+	if !s.local() {
+		following.Go(func() { s.follow(ctx) })
 	}
-	k.writeLoop(ctx)
+	s.writeLoop(ctx)
 }
 
 // Stored returns the newest version seen, without pending changes.
-func (k *Keeper) Stored() *agonesv1.GameServer {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return k.stored
+func (s *Store) Stored() *agonesv1.GameServer {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.stored
 }
 
 // Replace swaps a local server for another, as when its file is saved.
-func (k *Keeper) Replace(server *agonesv1.GameServer) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.store(server)
+func (s *Store) Replace(server *agonesv1.GameServer) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.setStored(server)
 }
 
 // Watch sends the stored server and each later version, until ctx ends or send fails.
 // A slow watcher misses the oldest versions, never the newest, and delays nobody.
-func (k *Keeper) Watch(ctx context.Context, send func(*agonesv1.GameServer) error) error {
+func (s *Store) Watch(ctx context.Context, send func(*agonesv1.GameServer) error) error {
 	versions := make(chan *agonesv1.GameServer, watchBacklog)
-	k.mu.Lock()
-	versions <- k.stored
-	k.watchers[versions] = struct{}{}
-	k.mu.Unlock()
+	s.mu.Lock()
+	versions <- s.stored
+	s.watchers[versions] = struct{}{}
+	s.mu.Unlock()
 	defer func() {
-		k.mu.Lock()
-		defer k.mu.Unlock()
-		delete(k.watchers, versions)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.watchers, versions)
 	}()
 	for {
 		select {
@@ -112,28 +112,28 @@ func (k *Keeper) Watch(ctx context.Context, send func(*agonesv1.GameServer) erro
 }
 
 // Flush stops pacing writes and waits until nothing is pending.
-func (k *Keeper) Flush(ctx context.Context) error {
-	if k.local() {
+func (s *Store) Flush(ctx context.Context) error {
+	if s.local() {
 		return nil
 	}
-	k.pace.SetLimit(rate.Inf)
-	k.nudge()
-	return k.await(ctx, func() bool { return k.call == nil && len(k.sent) == 0 && k.unsent.empty() })
+	s.pace.SetLimit(rate.Inf)
+	s.nudge()
+	return s.await(ctx, func() bool { return s.call == nil && len(s.sent) == 0 && s.unsent.empty() })
 }
 
 // AwaitShutdown waits until the game has called Shutdown or its server is in that state.
 // It returns at once for a game that never made a state call.
-func (k *Keeper) AwaitShutdown(ctx context.Context) error {
-	return k.await(ctx, func() bool {
-		return k.asked == "" || k.asked == agonesv1.StateShutdown || k.stored.Status.State == agonesv1.StateShutdown
+func (s *Store) AwaitShutdown(ctx context.Context) error {
+	return s.await(ctx, func() bool {
+		return s.asked == "" || s.asked == agonesv1.StateShutdown || s.stored.Status.State == agonesv1.StateShutdown
 	})
 }
 
-func (k *Keeper) await(ctx context.Context, done func() bool) error {
+func (s *Store) await(ctx context.Context, done func() bool) error {
 	for {
-		k.mu.Lock()
-		finished, progress := done(), k.progress
-		k.mu.Unlock()
+		s.mu.Lock()
+		finished, progress := done(), s.progress
+		s.mu.Unlock()
 		if finished {
 			return nil
 		}
@@ -145,33 +145,33 @@ func (k *Keeper) await(ctx context.Context, done func() bool) error {
 	}
 }
 
-func (k *Keeper) local() bool { return k.api == nil }
+func (s *Store) local() bool { return s.api == nil }
 
-func (k *Keeper) nudge() {
+func (s *Store) nudge() {
 	select {
-	case k.wake <- struct{}{}:
+	case s.wake <- struct{}{}:
 	default:
 	}
 }
 
-// The methods below need k.mu.
+// The methods below need s.mu.
 
-func (k *Keeper) announce() {
-	close(k.progress)
-	k.progress = make(chan struct{})
+func (s *Store) announce() {
+	close(s.progress)
+	s.progress = make(chan struct{})
 }
 
-// store takes a newer version, and settles what it shows to have landed.
-func (k *Keeper) store(server *agonesv1.GameServer) {
-	if from, to := k.stored.Status.State, server.Status.State; from != to {
-		k.log.Info("state changed", "from", from, "to", to)
+// setStored takes a newer version, and settles what it shows to have landed.
+func (s *Store) setStored(server *agonesv1.GameServer) {
+	if from, to := s.stored.Status.State, server.Status.State; from != to {
+		s.log.Info("state changed", "from", from, "to", to)
 	}
-	k.stored, k.unsure = server, false
-	landed := slices.IndexFunc(k.sent, func(b batch) bool { return b.id == server.Annotations[writeAnnotation] })
-	k.sent = slices.Delete(k.sent, 0, landed+1)
-	k.noticeOwnAllocation()
+	s.stored, s.unsure = server, false
+	landed := slices.IndexFunc(s.sent, func(b batch) bool { return b.id == server.Annotations[writeAnnotation] })
+	s.sent = slices.Delete(s.sent, 0, landed+1)
+	s.noticeOwnAllocation()
 
-	for versions := range k.watchers {
+	for versions := range s.watchers {
 		if len(versions) == cap(versions) {
 			select {
 			case <-versions:
@@ -180,31 +180,31 @@ func (k *Keeper) store(server *agonesv1.GameServer) {
 		}
 		versions <- server
 	}
-	k.announce()
-	k.nudge()
+	s.announce()
+	s.nudge()
 }
 
 // submit starts storing what a call has just recorded.
-func (k *Keeper) submit() {
-	if !k.local() {
-		k.announce()
-		k.nudge()
+func (s *Store) submit() {
+	if !s.local() {
+		s.announce()
+		s.nudge()
 		return
 	}
-	next := k.stored.DeepCopy()
-	k.unsent.applyTo(next)
-	if k.call != nil {
-		k.applyState(k.call, next)
+	next := s.stored.DeepCopy()
+	s.unsent.applyTo(next)
+	if s.call != nil {
+		s.applyState(s.call, next)
 	}
-	k.call, k.unsent = nil, changes{}
-	k.store(next)
+	s.call, s.unsent = nil, changes{}
+	s.setStored(next)
 }
 
-// pending lists the changes not yet in k.stored, oldest first.
-func (k *Keeper) pending() []*changes {
-	all := make([]*changes, 0, len(k.sent)+1)
-	for i := range k.sent {
-		all = append(all, &k.sent[i].changes)
+// pending lists the changes not yet in s.stored, oldest first.
+func (s *Store) pending() []*changes {
+	all := make([]*changes, 0, len(s.sent)+1)
+	for i := range s.sent {
+		all = append(all, &s.sent[i].changes)
 	}
-	return append(all, &k.unsent)
+	return append(all, &s.unsent)
 }

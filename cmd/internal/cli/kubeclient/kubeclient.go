@@ -1,5 +1,5 @@
-// Package kube reaches clusters the way kubectl does.
-package kube
+// Package kubeclient reaches clusters the way kubectl does.
+package kubeclient
 
 import (
 	"cmp"

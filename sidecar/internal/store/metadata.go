@@ -1,4 +1,4 @@
-package keeper
+package store
 
 import (
 	"fmt"
@@ -19,39 +19,39 @@ const (
 )
 
 // SetLabel stores a label under the SDK's prefix.
-func (k *Keeper) SetLabel(key, value string) error {
+func (s *Store) SetLabel(key, value string) error {
 	err := checkKey(key)
 	if err == nil && len(validation.IsValidLabelValue(value)) > 0 {
 		err = fmt.Errorf("value %.80q is not a label value: use up to 63 %s, or set an annotation", value, nameRule)
 	}
-	if err := k.tolerateLocally(err); err != nil {
+	if err := s.tolerateLocally(err); err != nil {
 		return err
 	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	labels := map[string]string{agonesv1.SDKPrefix + key: value}
-	maps.Copy(labels, k.stored.Labels)
-	for _, c := range k.pending() {
+	maps.Copy(labels, s.stored.Labels)
+	for _, c := range s.pending() {
 		maps.Copy(labels, c.labels)
 	}
 	if len(labels) > maxLabels {
 		return fmt.Errorf("key %q would be one label over the limit of %d; reuse a key", key, maxLabels)
 	}
-	put(&k.unsent.labels, agonesv1.SDKPrefix+key, value)
-	k.submit()
+	put(&s.unsent.labels, agonesv1.SDKPrefix+key, value)
+	s.submit()
 	return nil
 }
 
 // SetAnnotation stores an annotation under the SDK's prefix.
-func (k *Keeper) SetAnnotation(key, value string) error {
-	if err := k.tolerateLocally(checkKey(key)); err != nil {
+func (s *Store) SetAnnotation(key, value string) error {
+	if err := s.tolerateLocally(checkKey(key)); err != nil {
 		return err
 	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	annotations := map[string]string{}
-	maps.Copy(annotations, k.stored.Annotations)
-	for _, c := range k.pending() {
+	maps.Copy(annotations, s.stored.Annotations)
+	for _, c := range s.pending() {
 		maps.Copy(annotations, c.annotations)
 	}
 	annotations[agonesv1.SDKPrefix+key] = value
@@ -62,8 +62,8 @@ func (k *Keeper) SetAnnotation(key, value string) error {
 	if size > maxAnnotationBytes {
 		return fmt.Errorf("value of %q would bring the annotations to %d bytes, over the limit of %d; store less", key, size, maxAnnotationBytes)
 	}
-	put(&k.unsent.annotations, agonesv1.SDKPrefix+key, value)
-	k.submit()
+	put(&s.unsent.annotations, agonesv1.SDKPrefix+key, value)
+	s.submit()
 	return nil
 }
 
@@ -77,9 +77,9 @@ func checkKey(key string) error {
 }
 
 // tolerateLocally turns a refusal into a warning on a developer's desk, where Agones checks nothing.
-func (k *Keeper) tolerateLocally(err error) error {
-	if err != nil && k.local() {
-		k.log.Warn("a cluster would refuse this call", "error", err)
+func (s *Store) tolerateLocally(err error) error {
+	if err != nil && s.local() {
+		s.log.Warn("a cluster would refuse this call", "error", err)
 		return nil
 	}
 	return err
