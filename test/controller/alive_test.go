@@ -26,7 +26,8 @@ func (w *world) addRandomServer(random *rand.Rand, name string) string {
 		oneOf(random, running, running, running, running, crashed, finished, `{waiting: {}}`), oneOf(random, `{}`, crashed, crashed, finished),
 		sibling, oneOf(random, running, crashed))
 
-	server := w.create(`{apiVersion: agones.dev/v1, kind: GameServer, metadata: {name: %s, labels: {agones.dev/fleet: game}, annotations: {%s}},
+	server := w.create(`{apiVersion: agones.dev/v1, kind: GameServer,
+	  metadata: {name: %s, labels: {agones.dev/fleet: game}, annotations: {%s}},
 	  spec: {container: game, template: {spec: {containers: [{name: game}]}}}, status: {state: Ready, address: 192.0.2.1, nodeName: %s}}`,
 		name, readyIn, w.namespace)
 	w.create(`{apiVersion: v1, kind: Pod,
