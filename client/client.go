@@ -17,6 +17,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/identity"
 	"github.com/billet-project/billet/internal/certs"
 )
 
@@ -30,6 +31,8 @@ type Options struct {
 	// TLSDir holds tls.crt, tls.key and ca.crt. They are read again when they change.
 	// Without ca.crt, the system's CAs are trusted.
 	TLSDir string
+	// Identity takes the place of TLSDir, for certificates that are not in files. Without CAs, the system's are trusted.
+	Identity *identity.Source
 	// ServerName is the name to expect in entry regions' certificates. Unset, it is each endpoint's host.
 	ServerName string
 	// Patience is how long an entry region may give no sign of life before a call moves on.
@@ -40,7 +43,7 @@ type Options struct {
 	// Exact makes Allocate confirm each server before returning it, and fail rather than risk a second one for a key.
 	// It costs one more call, and leaves out stock Agones regions. On ErrUnknown, call again on this Client with the same key.
 	Exact bool
-	// Logger hears of entry regions set aside and back, and of new certificates. It is slog.Default() if nil.
+	// Logger hears of entry regions set aside and back, and of new certificates. Unset, nothing is logged.
 	Logger *slog.Logger
 }
 
@@ -61,26 +64,19 @@ func New(options Options) (*Client, error) {
 	if len(options.Endpoints) == 0 {
 		return nil, errors.New("no entry region: set Endpoints to at least one host:port")
 	}
-	if options.TLSDir == "" {
-		return nil, errors.New("no identity: set TLSDir to a directory with tls.crt, tls.key and ca.crt")
-	}
-	log := cmp.Or(options.Logger, slog.Default())
+	log := cmp.Or(options.Logger, slog.New(slog.DiscardHandler))
 	c := &Client{patience: cmp.Or(max(options.Patience, 0), time.Second)}
 	if options.Exact {
 		c.exactKeys = &exactKeys{}
 	}
 	c.life, c.stop = context.WithCancel(context.Background())
-	identity, err := certs.WatchDir(c.life, options.TLSDir, log)
+	source, err := options.certificates(c.life, log)
 	if err != nil {
 		c.Close()
 		return nil, err
 	}
-	if identity.Current().Certificate == nil {
-		c.Close()
-		return nil, fmt.Errorf("no identity in %s: add %s and %s", options.TLSDir, certs.CertFile, certs.KeyFile)
-	}
 	for _, endpoint := range options.Endpoints {
-		e, err := newEntry(endpoint, options, identity, log)
+		e, err := newEntry(endpoint, options, source, log)
 		if err != nil {
 			c.Close()
 			return nil, err
@@ -91,6 +87,25 @@ func New(options Options) (*Client, error) {
 		c.background.Go(func() { e.tend(c.life, c.patience) })
 	}
 	return c, nil
+}
+
+// certificates returns Identity, or else follows TLSDir until ctx ends.
+func (o Options) certificates(ctx context.Context, log *slog.Logger) (*identity.Source, error) {
+	switch {
+	case o.Identity == nil && o.TLSDir == "":
+		return nil, errors.New("no identity: set TLSDir to a directory with tls.crt, tls.key and ca.crt, or set Identity")
+	case o.Identity != nil && o.TLSDir != "":
+		return nil, errors.New("both TLSDir and Identity are set; keep one")
+	case o.Identity != nil && o.Identity.Current().Certificate == nil:
+		return nil, errors.New("no identity: Identity has no certificate; give it one, with its key")
+	case o.Identity != nil:
+		return o.Identity, nil
+	}
+	source, err := identity.FromDir(ctx, o.TLSDir, log)
+	if err == nil && source.Current().Certificate == nil {
+		return nil, fmt.Errorf("no identity in %s: add %s and %s", o.TLSDir, certs.CertFile, certs.KeyFile)
+	}
+	return source, err
 }
 
 // Close ends the calls in flight and closes the connections.

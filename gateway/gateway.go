@@ -1,4 +1,4 @@
-// Package gateway is the allocator's front door: gRPC, REST and the Kubernetes aggregated API.
+// Package gateway serves the allocator's APIs: gRPC, REST and the Kubernetes aggregated API.
 // It decides who may call what, and gives its back ends only valid requests in canonical form.
 // It adds no deadline, and never withholds an answer that a back end has returned.
 package gateway
@@ -36,7 +36,7 @@ const (
 type Options struct {
 	// GRPC and REST may be the same listener, and either may be nil. Run closes them.
 	GRPC, REST net.Listener
-	// Identity is the server's certificate. It is required unless DisableTLS is set.
+	// Identity is the server's certificate, from package identity. It is required unless DisableTLS is set.
 	Identity *certs.Source
 	// ClientCAs sign the callers' certificates. They are required unless DisableTLS or DisableMTLS is set.
 	ClientCAs               *certs.Source

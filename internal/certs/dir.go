@@ -17,11 +17,14 @@ import (
 // Polling sees what file notifications miss: swapped symbolic links, replaced directories and network mounts.
 const pollInterval = 500 * time.Millisecond
 
+// fileSet holds files' contents by name.
+type fileSet = map[string][]byte
+
 // WatchDir follows tls.crt, tls.key and ca.crt in dir until ctx ends. The identity or the CAs may be absent, but not both.
 func WatchDir(ctx context.Context, dir string, log *slog.Logger) (*Source, error) {
 	s := NewSource(dir, log)
-	read := func() (map[string][]byte, error) {
-		files := map[string][]byte{}
+	read := func() (fileSet, error) {
+		files := fileSet{}
 		for _, name := range []string{CertFile, KeyFile, CAFile} {
 			content, err := readFile(filepath.Join(dir, name))
 			if errors.Is(err, fs.ErrNotExist) {
@@ -36,7 +39,7 @@ func WatchDir(ctx context.Context, dir string, log *slog.Logger) (*Source, error
 		}
 		return files, nil
 	}
-	apply := func(files map[string][]byte) error { return s.Set(files[CertFile], files[KeyFile], files[CAFile]) }
+	apply := func(files fileSet) error { return s.Set(files[CertFile], files[KeyFile], files[CAFile]) }
 	files, err := read()
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", dir, err)
@@ -51,9 +54,9 @@ func WatchDir(ctx context.Context, dir string, log *slog.Logger) (*Source, error
 // WatchCADir follows every *.crt and *.pem directly in dir until ctx ends. Broken files are logged and skipped.
 func WatchCADir(ctx context.Context, dir string, log *slog.Logger) (*Source, error) {
 	s := NewSource(dir, log)
-	read := func() (map[string][]byte, error) {
+	read := func() (fileSet, error) {
 		entries, err := os.ReadDir(dir)
-		files := map[string][]byte{}
+		files := fileSet{}
 		for _, entry := range entries {
 			if entry.IsDir() || !isCAFile(entry.Name()) {
 				continue
@@ -69,13 +72,14 @@ func WatchCADir(ctx context.Context, dir string, log *slog.Logger) (*Source, err
 	if err != nil {
 		return nil, err
 	}
-	_ = s.SetCAs(files) // logged, and the good files are in use
-	go s.poll(ctx, files, read, s.SetCAs)
+	apply := func(files fileSet) error { return SetCAs(s, files) }
+	_ = apply(files) // logged, and the good files are in use
+	go s.poll(ctx, files, read, apply)
 	return s, nil
 }
 
 // poll applies a change once two reads in a row agree, so that a copy in progress is not taken for the result.
-func (s *Source) poll(ctx context.Context, applied map[string][]byte, read func() (map[string][]byte, error), apply func(map[string][]byte) error) {
+func (s *Source) poll(ctx context.Context, applied fileSet, read func() (fileSet, error), apply func(fileSet) error) {
 	const settle = 50 * time.Millisecond
 	previous := applied
 	for wait := pollInterval; ; {
@@ -88,7 +92,7 @@ func (s *Source) poll(ctx context.Context, applied map[string][]byte, read func(
 		switch files, err := read(); {
 		case err != nil:
 			applied, previous = nil, nil
-			_ = s.Fail(err) // logged
+			_ = Fail(s, err) // logged
 		case !sameFiles(files, previous):
 			previous, wait = files, settle
 		case !sameFiles(files, applied):
@@ -98,7 +102,7 @@ func (s *Source) poll(ctx context.Context, applied map[string][]byte, read func(
 	}
 }
 
-func sameFiles(a, b map[string][]byte) bool { return b != nil && maps.EqualFunc(a, b, bytes.Equal) }
+func sameFiles(a, b fileSet) bool { return b != nil && maps.EqualFunc(a, b, bytes.Equal) }
 
 func readFile(path string) ([]byte, error) {
 	file, err := os.Open(path)

@@ -3,6 +3,8 @@ package certs
 import (
 	"cmp"
 	"context"
+	"crypto"
+	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -21,6 +23,9 @@ import (
 )
 
 // Source holds Material that can change. A broken update is logged and leaves the last good one in use.
+// The zero value is empty, and neither logs nor records metrics.
+//
+// Package identity exports this type, so each exported method is a promise to other modules.
 type Source struct {
 	name    string
 	log     *slog.Logger
@@ -37,18 +42,43 @@ type Source struct {
 // NewSource returns a Source that is empty until Set or SetCAs feeds it.
 // The name, such as a directory or a Secret, appears in logs and metrics. A nil log means the default one.
 func NewSource(name string, log *slog.Logger) *Source {
-	s := &Source{name: name, log: cmp.Or(log, slog.Default()), changed: make(chan struct{})}
-	s.current.Store(&Material{})
-	return s
+	return &Source{name: name, log: cmp.Or(log, slog.Default())}
 }
 
+// FromCertificate returns a Source that holds the certificate and trusts the roots.
+func FromCertificate(certificate tls.Certificate, roots []*x509.Certificate) (*Source, error) {
+	signer, ok := certificate.PrivateKey.(crypto.Signer)
+	if !ok || len(certificate.Certificate) == 0 {
+		return nil, errors.New("the certificate needs its chain, and a private key that is a crypto.Signer")
+	}
+	leaf, err := x509.ParseCertificate(certificate.Certificate[0])
+	if err != nil {
+		return nil, fmt.Errorf("reading the certificate: %w", err)
+	}
+	if public, ok := leaf.PublicKey.(interface{ Equal(crypto.PublicKey) bool }); !ok || !public.Equal(signer.Public()) {
+		return nil, errors.New("the private key belongs to another certificate")
+	}
+	if slices.Contains(roots, nil) {
+		return nil, errors.New("a CA certificate is nil")
+	}
+	certificate.Leaf = leaf
+	s := &Source{}
+	s.store(&Material{Certificate: &certificate, Roots: slices.Clone(roots)})
+	return s, nil
+}
+
+var noMaterial = &Material{}
+
 // Current is never nil, and is the same pointer until the material changes.
-func (s *Source) Current() *Material { return s.current.Load() }
+func (s *Source) Current() *Material { return cmp.Or(s.current.Load(), noMaterial) }
 
 // Changed is closed on the next change. Call it before Current, and no change is missed.
 func (s *Source) Changed() <-chan struct{} {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.changed == nil {
+		s.changed = make(chan struct{})
+	}
 	return s.changed
 }
 
@@ -73,9 +103,9 @@ func (s *Source) Set(certPEM, keyPEM, caPEM []byte) error {
 	return s.report(nil)
 }
 
-// SetCAs trusts every *.crt and *.pem among the files. A file that is left out is no longer trusted.
+// SetCAs makes s trust every *.crt and *.pem among the files. A file that is left out is no longer trusted.
 // A broken one keeps its last good content, and does not hold back the others.
-func (s *Source) SetCAs(files map[string][]byte) error {
+func SetCAs(s *Source, files map[string][]byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var problems []error
@@ -99,8 +129,8 @@ func (s *Source) SetCAs(files map[string][]byte) error {
 	return s.report(errors.Join(problems...))
 }
 
-// Fail records that an update could not be fetched at all.
-func (s *Source) Fail(cause error) error {
+// Fail records that an update of s could not be fetched at all.
+func Fail(s *Source, cause error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.report(cause)
@@ -147,8 +177,10 @@ func MergeCAs(ctx context.Context, sources ...*Source) *Source {
 
 func (s *Source) store(next *Material) {
 	s.current.Store(next)
-	close(s.changed)
-	s.changed = make(chan struct{})
+	if s.changed != nil {
+		close(s.changed)
+		s.changed = nil
+	}
 }
 
 func (s *Source) publish(next *Material) {
@@ -156,6 +188,9 @@ func (s *Source) publish(next *Material) {
 		return
 	}
 	s.store(next)
+	if s.log == nil {
+		return
+	}
 	details := []any{"source", s.name, "cas", len(next.Roots)}
 	if next.Certificate != nil {
 		leaf := next.Certificate.Leaf
@@ -169,6 +204,9 @@ func (s *Source) publish(next *Material) {
 }
 
 func (s *Source) report(err error) error {
+	if s.log == nil {
+		return err
+	}
 	problem, broken := "", int64(0)
 	if err != nil {
 		problem, broken = err.Error(), 1

@@ -50,7 +50,7 @@ func (f *Feed) Loaded() error {
 }
 
 func (f *Feed) fail(cause error) {
-	problem := f.Fail(cause)
+	problem := certs.Fail(f.Source, cause)
 	f.problem.Store(&problem)
 }
 
@@ -58,7 +58,7 @@ func (f *Feed) fail(cause error) {
 func (w Watcher) Identity(ctx context.Context, namespace, name string) *Feed {
 	return follow(ctx, w, "secrets", namespace, name, &corev1.Secret{}, func(source *certs.Source, secret *corev1.Secret) (bool, error) {
 		if len(secret.Data[certs.CertFile]) == 0 {
-			return false, source.Fail(fmt.Errorf("it has no %s; store the identity as %[1]s and %s", certs.CertFile, certs.KeyFile))
+			return false, certs.Fail(source, fmt.Errorf("it has no %s; store the identity as %[1]s and %s", certs.CertFile, certs.KeyFile))
 		}
 		err := source.Set(secret.Data[certs.CertFile], secret.Data[certs.KeyFile], secret.Data[certs.CAFile])
 		return err == nil, err
@@ -68,7 +68,7 @@ func (w Watcher) Identity(ctx context.Context, namespace, name string) *Feed {
 // CAs follows every *.crt and *.pem in a Secret. Broken ones are logged and skipped.
 func (w Watcher) CAs(ctx context.Context, namespace, name string) *Feed {
 	return follow(ctx, w, "secrets", namespace, name, &corev1.Secret{}, func(source *certs.Source, secret *corev1.Secret) (bool, error) {
-		return true, source.SetCAs(secret.Data)
+		return true, certs.SetCAs(source, secret.Data)
 	})
 }
 
@@ -80,12 +80,12 @@ func (w Watcher) FrontProxy(ctx context.Context) (*Feed, func() []string) {
 	feed := follow(ctx, w, "configmaps", metav1.NamespaceSystem, "extension-apiserver-authentication", &corev1.ConfigMap{},
 		func(source *certs.Source, config *corev1.ConfigMap) (bool, error) {
 			if config.Data[caKey] == "" {
-				return false, source.Fail(errors.New("it has no " + caKey + "; turn on the API server's aggregation layer"))
+				return false, certs.Fail(source, errors.New("it has no "+caKey+"; turn on the API server's aggregation layer"))
 			}
 			var names []string
 			if text := config.Data[namesKey]; text != "" {
 				if err := json.Unmarshal([]byte(text), &names); err != nil {
-					return false, source.Fail(fmt.Errorf("%s: %w", namesKey, err))
+					return false, certs.Fail(source, fmt.Errorf("%s: %w", namesKey, err))
 				}
 			}
 			allowed.Store(&names) // before the CAs, which admit callers
@@ -95,7 +95,10 @@ func (w Watcher) FrontProxy(ctx context.Context) (*Feed, func() []string) {
 	return feed, func() []string { return *allowed.Load() }
 }
 
-func follow[T runtime.Object](ctx context.Context, w Watcher, resource, namespace, name string, kind T, apply func(*certs.Source, T) (usable bool, err error)) *Feed {
+// applyFunc copies an object's certificates into a Source. A Secret of CAs is usable even if some of them are broken.
+type applyFunc[T runtime.Object] = func(*certs.Source, T) (usable bool, err error)
+
+func follow[T runtime.Object](ctx context.Context, w Watcher, resource, namespace, name string, kind T, apply applyFunc[T]) *Feed {
 	feed := &Feed{name: resource + "/" + name + " in namespace " + namespace}
 	feed.Source = certs.NewSource(feed.name, w.Log)
 	update := func(object any) {
@@ -107,9 +110,14 @@ func follow[T runtime.Object](ctx context.Context, w Watcher, resource, namespac
 	}
 	missing := func(any) { feed.fail(ErrMissing) }
 
-	informer := cache.NewSharedInformer(cache.NewListWatchFromClient(w.Core, resource, namespace, fields.OneTermEqualSelector("metadata.name", name)), kind, 0)
+	byName := fields.OneTermEqualSelector("metadata.name", name)
+	informer := cache.NewSharedInformer(cache.NewListWatchFromClient(w.Core, resource, namespace, byName), kind, 0)
 	// These fail only on an informer that has been started.
-	_, _ = informer.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: update, UpdateFunc: func(_, object any) { update(object) }, DeleteFunc: missing})
+	_, _ = informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc:    update,
+		UpdateFunc: func(_, object any) { update(object) },
+		DeleteFunc: missing,
+	})
 	_ = informer.SetWatchErrorHandler(func(_ *cache.Reflector, err error) {
 		if !feed.loaded.Load() {
 			feed.fail(fmt.Errorf("%w; the allocator needs list and watch on it", err))
