@@ -3,7 +3,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"log/slog"
 	"slices"
 	"strings"
 	"time"
@@ -11,22 +10,13 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/billet-project/billet/federation"
-	"github.com/billet-project/billet/gateway"
+	"github.com/billet-project/billet/cmd/internal/server"
 )
 
 // allocatorFlags write straight into the options that they set, where they can.
 type allocatorFlags struct {
-	process    processFlags
-	trust      trustFlags
-	federation federation.Options
-	gateway    gateway.Options
-
-	bindAddress                        string
-	grpcPort, httpPort, aggregatedPort int
-	consolePort                        int
-	takeBack                           bool
-	shutdownDelay                      time.Duration
+	server.AllocatorOptions
+	takeBack bool
 }
 
 // agonesOnlyFlags are accepted so that an existing Deployment starts. Each says why it does nothing here.
@@ -43,32 +33,40 @@ var agonesOnlyFlags = []struct {
 }
 
 func (f *allocatorFlags) register(flags *pflag.FlagSet) {
-	f.process.register(flags)
-	f.trust.register(flags)
+	registerProcess(flags, &f.Process)
 
-	flags.StringVar(&f.bindAddress, "bind-address", "", "address for the gRPC, REST and aggregated ports (default all)")
-	flags.IntVar(&f.grpcPort, "grpc-port", -1, "port for gRPC (-1: off)")
-	flags.IntVar(&f.httpPort, "http-port", -1, "port for REST, which may be the gRPC one (-1: off)")
-	flags.IntVar(&f.aggregatedPort, "aggregated-api-port", -1, "port for GameServerAllocation through the Kubernetes API (-1: off)")
-	flags.IntVar(&f.consolePort, "console-port", -1, "port for the read-only console, on 127.0.0.1 only (-1: off)")
-	flags.BoolVar(&f.gateway.DisableTLS, "disable-tls", false, "serve in cleartext, to anyone")
-	flags.BoolVar(&f.gateway.DisableMTLS, "disable-mtls", false, "serve TLS, to anyone")
-	flags.StringVar(&f.gateway.AccessRules, "access-rules", "", "YAML file of who may do what (default: any trusted caller may do anything)")
-	flags.IntVar(&f.gateway.UnallocatedStatus, "http-unallocated-status-code", 429, "HTTP status, and so gRPC code, of \"no server\" on the Agones API")
-	flags.DurationVar(&f.gateway.MaxConnectionAge, "max-connection-age", 10*time.Minute, "when a client is asked to reconnect")
-	flags.DurationVar(&f.shutdownDelay, "readiness-shutdown-duration", 0, "how long to go on serving after SIGTERM, while readiness fails")
+	flags.StringVar(&f.Trust.TLSDir, "tls-dir", "/home/allocator/tls", "directory of this allocator's tls.crt, tls.key and ca.crt")
+	flags.StringVar(&f.Trust.TLSSecret, "tls-secret", "", "Secret to read through the API, in place of --tls-dir")
+	flags.BoolVar(&f.Trust.ReadyWithoutIdentity, "ready-without-identity", false,
+		"pass /ready while --tls-secret does not exist, so that an install can finish before the identity is issued")
+	flags.StringVar(&f.Trust.ClientCADir, "client-ca-dir", "/home/allocator/client-ca",
+		"directory whose *.crt and *.pem files sign trusted callers; if the default is absent, the identity's ca.crt does")
+	flags.StringSliceVar(&f.Trust.ClientCASecrets, "client-ca-secret", nil,
+		"Secrets to read through the API, whose *.crt and *.pem entries sign trusted callers")
 
-	flags.StringVar(&f.federation.ClusterName, "cluster-name", "", "this cluster's name in policies")
-	flags.StringSliceVar(&f.federation.Namespaces, "namespaces", nil, "namespaces to serve (default all)")
-	flags.DurationVar(&f.federation.AttemptTimeout, "remote-allocation-timeout", 10*time.Second, "longest attempt at one cluster, unless its policy says otherwise")
-	flags.DurationVar(&f.federation.TotalTimeout, "total-remote-allocation-timeout", 30*time.Second, "longest request across all clusters, apart from its wait")
-	flags.StringVar(&f.federation.GossipAddr, "gossip-addr", "", "host:port on which replicas meet (default: this replica is alone)")
-	flags.StringSliceVar(&f.federation.GossipJoin, "gossip-join", nil, "other replicas as host:port, or service/NAME for the Pods behind a Service")
-	flags.IntVar(&f.federation.ReplicaPort, "replica-port", 0, "port for calls that replicas forward (0: any free one)")
-	flags.IntVar(&f.federation.MaxInFlight, "max-in-flight", 0, "most requests served at once (0: 1024)")
+	flags.StringVar(&f.BindAddress, "bind-address", "", "address for the gRPC, REST and aggregated ports (default all)")
+	flags.IntVar(&f.GRPCPort, "grpc-port", -1, "port for gRPC (-1: off)")
+	flags.IntVar(&f.HTTPPort, "http-port", -1, "port for REST, which may be the gRPC one (-1: off)")
+	flags.IntVar(&f.AggregatedPort, "aggregated-api-port", -1, "port for GameServerAllocation through the Kubernetes API (-1: off)")
+	flags.IntVar(&f.ConsolePort, "console-port", -1, "port for the read-only console, on 127.0.0.1 only (-1: off)")
+	flags.BoolVar(&f.Gateway.DisableTLS, "disable-tls", false, "serve in cleartext, to anyone")
+	flags.BoolVar(&f.Gateway.DisableMTLS, "disable-mtls", false, "serve TLS, to anyone")
+	flags.StringVar(&f.Gateway.AccessRules, "access-rules", "", "YAML file of who may do what (default: any trusted caller may do anything)")
+	flags.IntVar(&f.Gateway.UnallocatedStatus, "http-unallocated-status-code", 429, "HTTP status, and so gRPC code, of \"no server\" on the Agones API")
+	flags.DurationVar(&f.Gateway.MaxConnectionAge, "max-connection-age", 10*time.Minute, "when a client is asked to reconnect")
+	flags.DurationVar(&f.ShutdownDelay, "readiness-shutdown-duration", 0, "how long to go on serving after SIGTERM, while readiness fails")
+
+	flags.StringVar(&f.Federation.ClusterName, "cluster-name", "", "this cluster's name in policies")
+	flags.StringSliceVar(&f.Federation.Namespaces, "namespaces", nil, "namespaces to serve (default all)")
+	flags.DurationVar(&f.Federation.AttemptTimeout, "remote-allocation-timeout", 10*time.Second, "longest attempt at one cluster, unless its policy says otherwise")
+	flags.DurationVar(&f.Federation.TotalTimeout, "total-remote-allocation-timeout", 30*time.Second, "longest request across all clusters, apart from its wait")
+	flags.StringVar(&f.Federation.GossipAddr, "gossip-addr", "", "host:port on which replicas meet (default: this replica is alone)")
+	flags.StringSliceVar(&f.Federation.GossipJoin, "gossip-join", nil, "other replicas as host:port, or service/NAME for the Pods behind a Service")
+	flags.IntVar(&f.Federation.ReplicaPort, "replica-port", 0, "port for calls that replicas forward (0: any free one)")
+	flags.IntVar(&f.Federation.MaxInFlight, "max-in-flight", 0, "most requests served at once (0: 1024)")
 	flags.BoolVar(&f.takeBack, "take-back", true, "shut down a server that nobody was told about")
-	flags.DurationVar(&f.federation.RetryGrace, "take-back-grace", 30*time.Second, "how long a take-back waits for a retry with the key")
-	flags.DurationVar(&f.federation.LongAllocated, "long-allocated", 0, "when a server counts as Allocated for unusually long (0: 6h)")
+	flags.DurationVar(&f.Federation.RetryGrace, "take-back-grace", 30*time.Second, "how long a take-back waits for a retry with the key")
+	flags.DurationVar(&f.Federation.LongAllocated, "long-allocated", 0, "when a server counts as Allocated for unusually long (0: 6h)")
 
 	for _, flag := range agonesOnlyFlags {
 		flags.String(flag.name, "", "accepted for Agones's sake, and ignored: "+flag.why)
@@ -78,11 +76,14 @@ func (f *allocatorFlags) register(flags *pflag.FlagSet) {
 	}
 }
 
-// check refuses values that cannot work, tidies the rest, and says which flags do nothing.
-func (f *allocatorFlags) check(flags *pflag.FlagSet, log *slog.Logger) error {
+// resolve completes the options from the parsed flags. It tidies what was typed, and refuses values that cannot work.
+func (f *allocatorFlags) resolve(flags *pflag.FlagSet) error {
+	f.Trust.TLSDirNamed, f.Trust.ClientCADirNamed = flags.Changed("tls-dir"), flags.Changed("client-ca-dir")
+	f.Trust.ClientCASecrets = tidyList(f.Trust.ClientCASecrets)
+	f.Ignored = map[string]string{}
 	for _, flag := range agonesOnlyFlags {
 		if flags.Changed(flag.name) {
-			log.Info("flag has no effect", "flag", "--"+flag.name, "why", flag.why)
+			f.Ignored["--"+flag.name] = flag.why
 		}
 	}
 	var problems []error
@@ -95,19 +96,19 @@ func (f *allocatorFlags) check(flags *pflag.FlagSet, log *slog.Logger) error {
 			refuse("--%s is %d; ports end at 65535", flag.Name, port)
 		}
 	})
-	if f.grpcPort <= 0 && f.httpPort <= 0 {
+	if f.GRPCPort <= 0 && f.HTTPPort <= 0 {
 		refuse("nothing to serve; set --grpc-port, --http-port or both, such as to 8443")
 	}
-	if f.aggregatedPort > 0 && (f.aggregatedPort == f.grpcPort || f.aggregatedPort == f.httpPort) {
+	if f.AggregatedPort > 0 && (f.AggregatedPort == f.GRPCPort || f.AggregatedPort == f.HTTPPort) {
 		refuse("--aggregated-api-port needs a port of its own, since it trusts a different caller")
 	}
-	if f.consolePort > 0 && slices.Contains([]int{f.grpcPort, f.httpPort, f.aggregatedPort, f.process.healthPort}, f.consolePort) {
+	if f.ConsolePort > 0 && slices.Contains([]int{f.GRPCPort, f.HTTPPort, f.AggregatedPort, f.Process.HealthPort}, f.ConsolePort) {
 		refuse("--console-port needs a port of its own, since it has no login")
 	}
-	if f.federation.MaxInFlight < 0 {
+	if f.Federation.MaxInFlight < 0 {
 		refuse("--max-in-flight is negative")
 	}
-	options := &f.federation
+	options := &f.Federation
 	options.ClusterName, options.GossipAddr = strings.TrimSpace(options.ClusterName), strings.TrimSpace(options.GossipAddr)
 	options.Namespaces, options.GossipJoin = tidyList(options.Namespaces), tidyList(options.GossipJoin)
 	options.KeepUnclaimed = !f.takeBack

@@ -1,15 +1,10 @@
 package cli
 
 import (
-	"fmt"
-
-	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
-	ctrllog "sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/billet-project/billet/controller"
-	"github.com/billet-project/billet/internal/telemetry"
+	"github.com/billet-project/billet/cmd/internal/server"
+	"github.com/billet-project/billet/internal/envflag"
 )
 
 func newController() *cobra.Command {
@@ -22,26 +17,14 @@ func newController() *cobra.Command {
 		Example: "  billet controller --sidecar-image registry.example.com/billet-sidecar:1.0",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			p, err := f.process.start(cmd.Flags())
+			if err := envflag.Apply(cmd.Flags()); err != nil {
+				return err
+			}
+			options, err := f.resolve()
 			if err != nil {
 				return err
 			}
-			options, err := f.resolve(p)
-			if err != nil {
-				return err
-			}
-			replica, err := controller.New(p.config, options)
-			if err != nil {
-				return fmt.Errorf("%w\n(see billet controller --help)", err)
-			}
-			ctrllog.SetLogger(logr.FromSlogHandler(p.log.Handler()).V(4)) // its progress notes become debug lines
-
-			tasks, ctx := errgroup.WithContext(cmd.Context())
-			tasks.Go(func() error {
-				return telemetry.ServeHealth(ctx, f.process.healthAddress, f.process.healthPort, replica.Ready)
-			})
-			tasks.Go(func() error { return replica.Run(ctx) })
-			return tasks.Wait()
+			return server.RunController(cmd.Context(), f.process, options)
 		},
 	}
 	f.register(cmd.Flags())

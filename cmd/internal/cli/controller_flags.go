@@ -10,12 +10,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/billet-project/billet/cmd/internal/server"
 	"github.com/billet-project/billet/controller"
 	"github.com/billet-project/billet/internal/version"
 )
 
 type controllerFlags struct {
-	process     processFlags
+	process     server.ProcessOptions
 	options     controller.Options
 	ports       controller.PortRange
 	namedRanges []string
@@ -23,7 +24,7 @@ type controllerFlags struct {
 }
 
 func (f *controllerFlags) register(flags *pflag.FlagSet) {
-	f.process.register(flags)
+	registerProcess(flags, &f.process)
 	f.options = controller.DefaultOptions()
 	o, sidecar := &f.options, &f.options.Sidecar
 	flags.StringSliceVar(&o.Namespaces, "namespaces", nil, "namespaces whose game servers to run (default all)")
@@ -52,9 +53,8 @@ func (f *controllerFlags) register(flags *pflag.FlagSet) {
 	flags.DurationVar(&o.LeaseDuration, "lease-duration", o.LeaseDuration, "how long a standby waits for a leader that has gone silent")
 }
 
-func (f *controllerFlags) resolve(p process) (controller.Options, error) {
+func (f *controllerFlags) resolve() (controller.Options, error) {
 	options := f.options
-	options.Namespace, options.Logger = p.namespace, p.log
 	options.Namespaces = nil
 	for _, namespace := range f.options.Namespaces {
 		options.Namespaces = append(options.Namespaces, strings.TrimSpace(namespace))
@@ -72,7 +72,8 @@ func (f *controllerFlags) resolve(p process) (controller.Options, error) {
 			return options, fmt.Errorf("--additional-port-ranges: cannot read %q; write it as voice=9000-9100", text)
 		}
 		if _, taken := options.PortRanges[name]; taken {
-			return options, fmt.Errorf("--additional-port-ranges: there is already a range %q; name each once, and set the default one with --min-port and --max-port", name)
+			return options, fmt.Errorf("--additional-port-ranges: there is already a range %q; "+
+				"name each once, and set the default one with --min-port and --max-port", name)
 		}
 		options.PortRanges[name] = span
 	}

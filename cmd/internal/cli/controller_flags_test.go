@@ -18,7 +18,8 @@ func controllerOptions(args ...string) (controller.Options, error) {
 	if err := flags.Parse(args); err != nil {
 		return controller.Options{}, err
 	}
-	options, err := f.resolve(process{namespace: "default"})
+	options, err := f.resolve()
+	options.Namespace = "default"
 	if err == nil {
 		_, err = controller.New(&rest.Config{}, options)
 	}

@@ -62,7 +62,7 @@ func (f *callFlags) check() (namespace string, err error) {
 
 // withClient makes a keyed call, which the client retries safely until the time is up.
 func (f *callFlags) withClient(ctx context.Context, wait time.Duration, call func(context.Context, *client.Client) error) error {
-	c, err := client.New(client.Options{Endpoints: f.endpoints, TLSDir: f.tlsDir, ServerName: f.serverName, Logger: slog.New(slog.DiscardHandler)})
+	c, err := client.New(client.Options{Endpoints: f.endpoints, TLSDir: f.tlsDir, ServerName: f.serverName})
 	if err != nil {
 		return fmt.Errorf("--tls-dir: %w", err)
 	}

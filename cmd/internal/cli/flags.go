@@ -4,10 +4,22 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/billet-project/billet/cmd/internal/cli/display"
 	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
+	"github.com/billet-project/billet/cmd/internal/server"
 )
+
+// registerProcess adds the flags that the allocator and the controller share.
+func registerProcess(flags *pflag.FlagSet, o *server.ProcessOptions) {
+	flags.StringVar(&o.Kubeconfig, "kubeconfig", "", "kubeconfig file, when running outside a cluster")
+	flags.StringVar(&o.LogLevel, "log-level", "info", "debug, info, warn or error")
+	flags.IntVar(&o.HealthPort, "health-port", 8080, "port for /live, /ready and /metrics (0: off)")
+	flags.StringVar(&o.HealthAddress, "health-address", "", "address for that port (default all)")
+	flags.Float32Var(&o.QPS, "api-server-qps", 0, "most API-server requests a second (0: only the API server's own fairness limits them)")
+	flags.IntVar(&o.Burst, "api-server-qps-burst", 500, "burst above --api-server-qps")
+}
 
 // kubeFlags are kubectl's, for the verbs that a person runs.
 type kubeFlags struct {

@@ -28,11 +28,7 @@ func newRoot() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(newVersion())
 	addOperatorVerbs(root)
-	root.AddCommand(newAllocator())
-	root.AddCommand(newCRDs())
-	root.AddCommand(newPing())
-	root.AddCommand(newController())
+	root.AddCommand(newAllocator(), newController(), newPing(), newCRDs(), newVersion())
 	return root
 }

@@ -1,31 +1,35 @@
-package cli
+// Package server wires and runs Billet's long-running processes: the allocator, the controller and the ping server.
+// It parses no command line, though its errors name the flag that sets each option.
+package server
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 
-	"github.com/spf13/pflag"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
 
-	"github.com/billet-project/billet/internal/envflag"
 	"github.com/billet-project/billet/internal/logging"
 	"github.com/billet-project/billet/internal/telemetry"
 	"github.com/billet-project/billet/internal/version"
 )
 
-// processFlags are shared by the long-running verbs that talk to an API server.
-type processFlags struct {
-	kubeconfig    string
-	logLevel      string
-	healthPort    int
-	healthAddress string
-	qps           float32
-	burst         int
+// ProcessOptions are shared by the servers that talk to an API server.
+type ProcessOptions struct {
+	// Kubeconfig is found as kubectl finds it when unset, or else is the Pod's service account.
+	Kubeconfig string
+	LogLevel   string
+	// HealthAddress and HealthPort serve /live, /ready and /metrics. Port 0 serves nothing.
+	HealthAddress string
+	HealthPort    int
+	// QPS and Burst limit requests to the API server. A QPS of 0 sets no limit.
+	QPS   float32
+	Burst int
 }
 
-// process is what such a verb starts from.
+// process is what such a server starts from.
 type process struct {
 	log    *slog.Logger
 	config *rest.Config
@@ -33,32 +37,14 @@ type process struct {
 	namespace string
 }
 
-func (f *processFlags) register(flags *pflag.FlagSet) {
-	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "kubeconfig file, when running outside a cluster")
-	flags.StringVar(&f.logLevel, "log-level", "info", "debug, info, warn or error")
-	flags.IntVar(&f.healthPort, "health-port", 8080, "port for /live, /ready and /metrics (0: off)")
-	flags.StringVar(&f.healthAddress, "health-address", "", "address for that port (default all)")
-	flags.Float32Var(&f.qps, "api-server-qps", 0, "most API-server requests a second (0: only the API server's own fairness limits them)")
-	flags.IntVar(&f.burst, "api-server-qps-burst", 500, "burst above --api-server-qps")
-}
-
-// start fills flags from the environment, then sets up logging and telemetry, and finds the API server.
-func (f *processFlags) start(flags *pflag.FlagSet) (process, error) {
-	if err := envflag.Apply(flags); err != nil {
-		return process{}, err
-	}
-	log, err := logging.New(f.logLevel)
+// start sets up logging and telemetry, and finds the API server.
+func (o ProcessOptions) start(service string) (process, error) {
+	log, err := setUpTelemetry(service, o.LogLevel)
 	if err != nil {
-		return process{}, fmt.Errorf("--log-level: %w", err)
-	}
-	if log, err = telemetry.Setup("billet-"+flags.Name(), log); err != nil {
 		return process{}, err
 	}
-	slog.SetDefault(log)
-	klog.SetSlogLogger(log)
-
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath = f.kubeconfig
+	rules.ExplicitPath = o.Kubeconfig
 	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{})
 	config, err := loader.ClientConfig()
 	if err != nil {
@@ -69,9 +55,27 @@ func (f *processFlags) start(flags *pflag.FlagSet) (process, error) {
 		return process{}, fmt.Errorf("finding this process's namespace: %w", err)
 	}
 	config.UserAgent = "billet/" + version.String()
-	config.QPS, config.Burst = f.qps, f.burst
-	if f.qps <= 0 {
+	config.QPS, config.Burst = o.QPS, o.Burst
+	if o.QPS <= 0 {
 		config.QPS = -1 // client-go reads 0 as 5
 	}
 	return process{log: log, config: config, namespace: namespace}, nil
+}
+
+func (o ProcessOptions) serveHealth(ctx context.Context, ready func() error) error {
+	return telemetry.ServeHealth(ctx, o.HealthAddress, o.HealthPort, ready)
+}
+
+// setUpTelemetry installs the process's logger, metrics and traces. The caller flushes the traces before it exits.
+func setUpTelemetry(service, logLevel string) (*slog.Logger, error) {
+	log, err := logging.New(logLevel)
+	if err != nil {
+		return nil, fmt.Errorf("--log-level: %w", err)
+	}
+	if log, err = telemetry.Setup(service, log); err != nil {
+		return nil, err
+	}
+	slog.SetDefault(log)
+	klog.SetSlogLogger(log)
+	return log, nil
 }
