@@ -64,7 +64,7 @@ test-compat:
 # A longer fault run than the one in `make test`. For example: make test-faults ARGS="-seed 7 -faults 30 -allocations 0"
 .PHONY: test-faults
 test-faults:
-	go test -vet=off -count=1 -timeout 60m -v ./test/faults -faults 200 -allocations 20000 $(ARGS)
+	go test -vet=off -count=1 -timeout 60m -v ./test/faults -faults 200 -allocations 20000 -callers 24 $(ARGS)
 
 # Packaging. See docs/install.md.
 VERSION ?= $(shell sed -n 's/^appVersion: //p' charts/billet/Chart.yaml)

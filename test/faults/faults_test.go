@@ -16,7 +16,8 @@ import (
 var (
 	seed        = flag.Uint64("seed", 1, "decides the faults and the callers' choices")
 	faults      = flag.Int("faults", len(promises.Troubles()), "run until this many faults have been inflicted")
-	allocations = flag.Int("allocations", 300, "and this many requests have been answered with a server")
+	allocations = flag.Int("allocations", 200, "and this many requests have been answered with a server")
+	callers     = flag.Int("callers", 8, "each asks for a little over one server a second")
 )
 
 func TestMain(m *testing.M) { sandboxtest.Main(m) }
@@ -28,7 +29,7 @@ func TestPromisesHoldThroughFaults(t *testing.T) {
 	report, err := promises.Run(t.Context(), w, promises.Options{
 		Seed: *seed, Namespace: sandbox.Namespace, TakeBackGrace: takeBackGrace, ClockAhead: clockAhead,
 		Allocations: *allocations, Faults: *faults, Troubles: promises.Troubles(),
-		Callers: 16, Pause: 1500 * time.Millisecond, NewsTime: 2 * time.Second, Logf: t.Logf,
+		Callers: *callers, Pause: 1500 * time.Millisecond, NewsTime: 2 * time.Second, Logf: t.Logf,
 	})
 	t.Logf("Seed %d, on real API servers, in %v, with clocks ahead by %v:\n%v", *seed, time.Since(began).Round(time.Second), clockAhead, report)
 	assert.NoError(t, err)

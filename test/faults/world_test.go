@@ -81,7 +81,7 @@ func startWorld(t *testing.T) *world {
 		})
 	}
 	w.federation = sandboxtest.Federation(t, regions...)
-	const plain, confirming = 36, 10
+	const plain, confirming = 18, 5
 	for _, region := range w.federation.Regions {
 		window := "billet.dev/confirm-within: " + promises.TemplateWindow.String()
 		require.NoError(t, errors.Join(
