@@ -46,7 +46,7 @@ generate: export PATH := $(CURDIR)/.tools:$(PATH)
 generate: SHELL := bash -o pipefail
 generate: generators
 	controller-gen object paths=./api/...
-	controller-gen crd:generateEmbeddedObjectMeta=true paths="./api/...;./internal/crdgen/pod" output:stdout | go run ./internal/crdgen api/crds/crds.yaml
+	controller-gen crd:generateEmbeddedObjectMeta=true paths="./api/...;./hack/crdgen/internal/pod" output:stdout | go run ./hack/crdgen api/crds/crds.yaml
 	buf generate api/proto --template api/proto/buf.gen.yaml
 	buf generate --template api/openapi/buf.gen.yaml
 	go run ./cmd/billet crds >charts/billet/files/crds.yaml

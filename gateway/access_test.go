@@ -21,15 +21,15 @@ import (
 
 var someID = bytes.Repeat([]byte{7}, 16)
 
-func withRules(rules string) func(*door) {
-	return func(d *door) {
-		d.options.AccessRules = filepath.Join(d.t.TempDir(), "rules.yaml")
-		d.writeRules(rules)
+func withRules(rules string) func(*testGateway) {
+	return func(g *testGateway) {
+		g.options.AccessRules = filepath.Join(g.t.TempDir(), "rules.yaml")
+		g.writeRules(rules)
 	}
 }
 
-func (d *door) writeRules(rules string) {
-	require.NoError(d.t, os.WriteFile(d.options.AccessRules, []byte(rules), 0o600))
+func (g *testGateway) writeRules(rules string) {
+	require.NoError(g.t, os.WriteFile(g.options.AccessRules, []byte(rules), 0o600))
 }
 
 func errorOf[T any](_ T, err error) error { return err }
@@ -89,8 +89,8 @@ var verbs = []string{"allocate", "lookup", "confirm", "release", "explain", "sta
 
 func TestWithoutRulesOnlyThePeerServiceIsGuarded(t *testing.T) {
 	each(t, grpcTransports, func(t *testing.T, way transport) {
-		d := open(t, way)
-		region, matchmaker := d.region(), d.matchmaker()
+		g := open(t, way)
+		region, matchmaker := g.region(), g.matchmaker()
 		for _, verb := range verbs {
 			requireAllowed(t, region, verb, "games")
 			if verb != "peer" {
@@ -107,10 +107,10 @@ func TestEachVerbAllowsItselfAloneInItsNamespaceAlone(t *testing.T) {
 	for _, verb := range verbs {
 		rules += "- {identities: [may-" + verb + "], namespaces: [games], verbs: [" + verb + "]}\n"
 	}
-	d := open(t, sharedGRPC, withRules(rules))
-	stranger := d.region()
+	g := open(t, sharedGRPC, withRules(rules))
+	stranger := g.region()
 	for _, held := range verbs {
-		c := d.as(issue(t, d.ca, "may-"+held, certs.Region))
+		c := g.as(issue(t, g.ca, "may-"+held, certs.Region))
 		for _, verb := range verbs {
 			if verb != held {
 				requireRefused(t, c, verb, "games", "the verb "+verb)
@@ -121,13 +121,13 @@ func TestEachVerbAllowsItselfAloneInItsNamespaceAlone(t *testing.T) {
 		requireRefused(t, c, held, "other", `in namespace "other"`)
 		requireRefused(t, stranger, held, "games", `no access rule gives "us"`)
 	}
-	requireRefused(t, d.matchmaker(), "peer", "games", "is a matchmaker")
+	requireRefused(t, g.matchmaker(), "peer", "games", "is a matchmaker")
 }
 
 func TestRateLimitNeverLooksLikeNoServer(t *testing.T) {
 	t.Parallel()
-	d := open(t, sharedGRPC, withRules("rules: [{identities: '*', namespaces: '*', verbs: '*', rate: 0.0001, burst: 2}]"))
-	c := d.region()
+	g := open(t, sharedGRPC, withRules("rules: [{identities: '*', namespaces: '*', verbs: '*', rate: 0.0001, burst: 2}]"))
+	c := g.region()
 	require.NoError(t, c.try())
 	require.NoError(t, c.try())
 	requireFailure(t, c.try(), codes.Unavailable, billetv1.Failure_RATE_LIMITED, "slow down")
@@ -138,40 +138,40 @@ func TestRateLimitNeverLooksLikeNoServer(t *testing.T) {
 	claim, err := c.peer().Claim(t.Context(), &peerv1.ClaimRequest{Allocation: anyServer(), Attempt: someID})
 	require.NoError(t, err)
 	assert.Equal(t, billetv1.Outcome_NOT_DONE, claim.GetOutcome(), "the sender must know that nothing was claimed")
-	assert.EqualValues(t, 2, d.back.calls.Load())
+	assert.EqualValues(t, 2, g.back.calls.Load())
 
 	require.NoError(t, errorOf(c.peer().TakeBack(t.Context(), &peerv1.TakeBackRequest{Namespace: "games"})))
-	require.NoError(t, d.matchmaker().try(), "each identity has its own allowance")
+	require.NoError(t, g.matchmaker().try(), "each identity has its own allowance")
 }
 
 func TestRulesReloadAndABrokenFileKeepsTheLastGoodOne(t *testing.T) {
 	t.Parallel()
-	d := open(t, sharedGRPC, withRules("rules: [{identities: us, namespaces: games, verbs: [peer]}]"))
-	lobby := d.matchmaker()
-	stream, err := watch(t.Context(), d.region(), "games")
+	g := open(t, sharedGRPC, withRules("rules: [{identities: us, namespaces: games, verbs: [peer]}]"))
+	lobby := g.matchmaker()
+	stream, err := watch(t.Context(), g.region(), "games")
 	require.NoError(t, err)
 	require.Error(t, lobby.try())
 
-	d.writeRules("rules: [{identities: lobby, namespaces: games, verbs: [allocate]}]")
+	g.writeRules("rules: [{identities: lobby, namespaces: games, verbs: [allocate]}]")
 	eventually(t, "the new rule applies", func() bool { return lobby.try() == nil })
 	requireFailure(t, ping(stream), codes.PermissionDenied, billetv1.Failure_NOT_ALLOWED, "the verb peer")
 
-	d.writeRules("rules: [{identities: lobby, namespaces: games, verbs: [alocate]}]")
-	eventually(t, "the mistake is logged", func() bool { return strings.Contains(d.logs.String(), "did you mean") })
+	g.writeRules("rules: [{identities: lobby, namespaces: games, verbs: [alocate]}]")
+	eventually(t, "the mistake is logged", func() bool { return strings.Contains(g.logs.String(), "did you mean") })
 	require.NoError(t, lobby.try())
 
-	_, err = gateway.New(d.back, d.back, d.options)
+	_, err = gateway.New(g.back, g.back, g.options)
 	require.ErrorContains(t, err, `line 1: unknown verb "alocate"`, "at start there is no last good file")
 }
 
 func TestSenderIsBoundToTheCertificate(t *testing.T) {
 	t.Parallel()
-	d := open(t, nativeGRPC)
-	for _, c := range []caller{d.region(), d.region()} { // two certificates of one name
+	g := open(t, nativeGRPC)
+	for _, c := range []caller{g.region(), g.region()} { // two certificates of one name
 		require.NoError(t, errorOf(c.peer().Claim(t.Context(), &peerv1.ClaimRequest{Allocation: anyServer(), Attempt: someID, Sender: "eu/eu"})))
-		assert.Equal(t, "us/eu/eu", d.back.lastRequest().(*peerv1.ClaimRequest).GetSender())
+		assert.Equal(t, "us/eu/eu", g.back.lastRequest().(*peerv1.ClaimRequest).GetSender())
 		require.NoError(t, errorOf(c.peer().TakeBack(t.Context(), &peerv1.TakeBackRequest{Namespace: "games", Sender: "eu/eu"})))
-		assert.Equal(t, "us/eu/eu", d.back.lastRequest().(*peerv1.TakeBackRequest).GetSender())
+		assert.Equal(t, "us/eu/eu", g.back.lastRequest().(*peerv1.TakeBackRequest).GetSender())
 	}
 }
 

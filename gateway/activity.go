@@ -31,7 +31,7 @@ func (a *activity) quietFor(length time.Duration) bool {
 	return a.inFlight == 0 && time.Since(a.lastEnd) >= length
 }
 
-// wait is for calls whose connection has closed, and which the back end is still winding up.
+// wait returns when no call is in flight. The back end may still be finishing one whose connection has closed.
 func (a *activity) wait() {
 	for !a.quietFor(0) {
 		time.Sleep(10 * time.Millisecond)

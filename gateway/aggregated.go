@@ -42,7 +42,8 @@ func (g *Gateway) aggregatedAPI(proxy *x509.Certificate) http.Handler {
 	mux.HandleFunc("POST "+collection, g.session(proxy).createAllocation)
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		if strings.Contains(r.URL.Path, "/"+gsa.Resource) {
-			writeStatus(w, http.StatusMethodNotAllowed, "a "+gsa.Kind+" is not stored and can only be created, in a namespace; use kubectl create", nil)
+			writeStatus(w, http.StatusMethodNotAllowed,
+				"a "+gsa.Kind+" is not stored and can only be created, in a namespace; use kubectl create", nil)
 		} else {
 			writeStatus(w, http.StatusNotFound, "there is no such path", nil)
 		}
@@ -101,7 +102,9 @@ func writeFailure(w http.ResponseWriter, err error) {
 		if bad, ok := detail.(*errdetails.BadRequest); ok {
 			details := &metav1.StatusDetails{Group: gsa.Group, Kind: gsa.Kind}
 			for _, violation := range bad.GetFieldViolations() {
-				details.Causes = append(details.Causes, metav1.StatusCause{Type: metav1.CauseTypeFieldValueInvalid, Field: violation.GetField(), Message: violation.GetDescription()})
+				details.Causes = append(details.Causes, metav1.StatusCause{
+					Type: metav1.CauseTypeFieldValueInvalid, Field: violation.GetField(), Message: violation.GetDescription(),
+				})
 			}
 			writeStatus(w, http.StatusUnprocessableEntity, fmt.Sprintf("%s is invalid: %s", gsa.Kind, failed.Message()), details)
 			return

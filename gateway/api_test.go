@@ -27,17 +27,19 @@ import (
 
 func TestAgonesRequestReachesTheBackEndInCanonicalForm(t *testing.T) {
 	each(t, transports, func(t *testing.T, way transport) {
-		d := open(t, way)
+		g := open(t, way)
 		arena := &allocation.GameServerSelector{MatchLabels: map[string]string{"agones.dev/fleet": "arena"}}
 		patch := &allocation.MetaPatch{Labels: map[string]string{"mode": "duel"}}
-		reply, headers, err := d.matchmaker().allocate(t.Context(),
+		reply, headers, err := g.matchmaker().allocate(t.Context(),
 			&allocation.AllocationRequest{Namespace: " Games", RequiredGameServerSelector: arena, MetaPatch: patch}, "idempotency-key", "match-1")
 		require.NoError(t, err)
 		requireProto(t, allocated().GetServer(), reply)
 		requireProto(t, &billetv1.AllocateRequest{
-			Key:        "match-1",
-			Allocation: &allocation.AllocationRequest{Namespace: "games", GameServerSelectors: []*allocation.GameServerSelector{arena}, Metadata: patch},
-		}, d.back.lastRequest())
+			Key: "match-1",
+			Allocation: &allocation.AllocationRequest{
+				Namespace: "games", GameServerSelectors: []*allocation.GameServerSelector{arena}, Metadata: patch,
+			},
+		}, g.back.lastRequest())
 		assert.Equal(t, []string{"eu"}, headers.Get("billet-cluster"))
 		assert.Equal(t, []string{"us=FULL,eu=ALLOCATED"}, headers.Get("billet-attempts"))
 	})
@@ -45,25 +47,32 @@ func TestAgonesRequestReachesTheBackEndInCanonicalForm(t *testing.T) {
 
 func TestBadRequestNamesItsFieldAndChangesNothing(t *testing.T) {
 	each(t, transports, func(t *testing.T, way transport) {
-		d := open(t, way)
-		c := d.matchmaker()
+		g := open(t, way)
+		c := g.matchmaker()
 		for want, r := range map[string]*allocation.AllocationRequest{
-			"namespace: is required":                 {},
-			"gameServerSelectors[0].gameServerState": {Namespace: "games", GameServerSelectors: []*allocation.GameServerSelector{{GameServerState: 7}}},
-			"the limit":                              {Namespace: strings.Repeat("n", 1<<20)},
+			"namespace: is required": {},
+			"gameServerSelectors[0].gameServerState": {
+				Namespace: "games", GameServerSelectors: []*allocation.GameServerSelector{{GameServerState: 7}},
+			},
+			"the limit": {Namespace: strings.Repeat("n", 1<<20)},
 		} {
 			_, _, err := c.allocate(t.Context(), r)
 			requireFailure(t, err, codes.InvalidArgument, billetv1.Failure_INVALID_REQUEST, want)
 		}
-		assert.Zero(t, d.back.calls.Load())
+		assert.Zero(t, g.back.calls.Load())
 	})
 }
 
 func TestNoServerHasTheConfiguredCodeOnTheAgonesAPIAlone(t *testing.T) {
-	full := &billetv1.Failure{Reason: billetv1.Failure_NO_SERVER, Attempts: []*billetv1.Attempt{{Cluster: "eu", Outcome: billetv1.Outcome_FULL}}}
+	full := &billetv1.Failure{
+		Reason:   billetv1.Failure_NO_SERVER,
+		Attempts: []*billetv1.Attempt{{Cluster: "eu", Outcome: billetv1.Outcome_FULL}},
+	}
 	each(t, []transport{sharedGRPC, ownGRPC, http1}, func(t *testing.T, way transport) {
-		for configured, want := range map[int]codes.Code{0: codes.ResourceExhausted, 200: codes.OK, 404: codes.NotFound, 503: codes.Unavailable, 418: codes.ResourceExhausted} {
-			c := open(t, way, failing(codes.ResourceExhausted, full), func(d *door) { d.options.UnallocatedStatus = configured }).matchmaker()
+		for configured, want := range map[int]codes.Code{
+			0: codes.ResourceExhausted, 200: codes.OK, 404: codes.NotFound, 503: codes.Unavailable, 418: codes.ResourceExhausted,
+		} {
+			c := open(t, way, failing(codes.ResourceExhausted, full), func(g *testGateway) { g.options.UnallocatedStatus = configured }).matchmaker()
 			reply, headers, err := c.allocate(t.Context(), anyServer())
 			assert.Equal(t, want, status.Code(err), "configured as %d", configured)
 			assert.Empty(t, reply.GetGameServerName())
@@ -71,15 +80,15 @@ func TestNoServerHasTheConfiguredCodeOnTheAgonesAPIAlone(t *testing.T) {
 			assert.Equal(t, http.StatusTooManyRequests, c.post("/v1/allocate", `{"allocation":{"namespace":"games"}}`).code)
 		}
 		down := failing(codes.Unavailable, &billetv1.Failure{Reason: billetv1.Failure_CLUSTERS_UNAVAILABLE})
-		err := open(t, way, down, func(d *door) { d.options.UnallocatedStatus = 200 }).matchmaker().try()
+		err := open(t, way, down, func(g *testGateway) { g.options.UnallocatedStatus = 200 }).matchmaker().try()
 		requireFailure(t, err, codes.Unavailable, billetv1.Failure_CLUSTERS_UNAVAILABLE, "as the back end says")
 	})
 }
 
 func TestAwkwardNamesDoNotCostTheAnswer(t *testing.T) {
 	each(t, transports, func(t *testing.T, way transport) {
-		d := open(t, way, func(d *door) {
-			d.back.onAllocate = func(context.Context, *billetv1.AllocateRequest) (*billetv1.AllocateResponse, error) {
+		g := open(t, way, func(g *testGateway) {
+			g.back.onAllocate = func(context.Context, *billetv1.AllocateRequest) (*billetv1.AllocateResponse, error) {
 				reply := allocated()
 				reply.Cluster, reply.Replayed = "são\r\npaulo", true
 				for range 500 {
@@ -89,7 +98,7 @@ func TestAwkwardNamesDoNotCostTheAnswer(t *testing.T) {
 				return reply, nil
 			}
 		})
-		reply, headers, err := d.matchmaker().allocate(t.Context(), anyServer())
+		reply, headers, err := g.matchmaker().allocate(t.Context(), anyServer())
 		require.NoError(t, err)
 		assert.Equal(t, "arena-1", reply.GetGameServerName())
 		assert.Equal(t, []string{"s%C3%A3o%0D%0Apaulo"}, headers.Get("billet-cluster"))
@@ -102,8 +111,8 @@ func TestAwkwardNamesDoNotCostTheAnswer(t *testing.T) {
 func TestDeadlineIsTheCallersOwn(t *testing.T) {
 	t.Parallel()
 	var left atomic.Int64
-	c := open(t, http1, func(d *door) {
-		d.back.onAllocate = func(ctx context.Context, _ *billetv1.AllocateRequest) (*billetv1.AllocateResponse, error) {
+	c := open(t, http1, func(g *testGateway) {
+		g.back.onAllocate = func(ctx context.Context, _ *billetv1.AllocateRequest) (*billetv1.AllocateResponse, error) {
 			deadline, bounded := ctx.Deadline()
 			if left.Store(0); bounded {
 				left.Store(int64(time.Until(deadline)))
@@ -112,12 +121,16 @@ func TestDeadlineIsTheCallersOwn(t *testing.T) {
 		}
 	}).matchmaker()
 	const body = `{"namespace":"games"}`
-	for header, want := range map[string]time.Duration{"": 0, "2H": 2 * time.Hour, "30M": 30 * time.Minute, "900000m": 15 * time.Minute, "600S": 10 * time.Minute, "600s": 10 * time.Minute, "300000ms": 5 * time.Minute} {
+	for header, want := range map[string]time.Duration{
+		"": 0, "2H": 2 * time.Hour, "30M": 30 * time.Minute, "900000m": 15 * time.Minute,
+		"600S": 10 * time.Minute, "600s": 10 * time.Minute, "300000ms": 5 * time.Minute,
+	} {
 		require.NoError(t, c.post("/gameserverallocation", body, "Grpc-Timeout", header).err())
 		assert.InDelta(t, float64(want), float64(left.Load()), float64(want/5), "grpc-timeout: %s", header)
 	}
 	for _, header := range []string{"5", "soon", "-1S", "0S", "S", "99999999999999H"} {
-		requireFailure(t, c.post("/gameserverallocation", body, "Grpc-Timeout", header).err(), codes.InvalidArgument, billetv1.Failure_INVALID_REQUEST, "grpc-timeout")
+		requireFailure(t, c.post("/gameserverallocation", body, "Grpc-Timeout", header).err(),
+			codes.InvalidArgument, billetv1.Failure_INVALID_REQUEST, "grpc-timeout")
 	}
 	_, err := c.billet().Allocate(t.Context(), &billetv1.AllocateRequest{Allocation: anyServer()})
 	require.NoError(t, err)
@@ -126,8 +139,8 @@ func TestDeadlineIsTheCallersOwn(t *testing.T) {
 
 func TestAnswerThatComesAfterTheDeadlineIsStillSent(t *testing.T) {
 	each(t, []transport{http1, http2}, func(t *testing.T, way transport) {
-		c := open(t, way, func(d *door) {
-			d.back.onAllocate = func(ctx context.Context, _ *billetv1.AllocateRequest) (*billetv1.AllocateResponse, error) {
+		c := open(t, way, func(g *testGateway) {
+			g.back.onAllocate = func(ctx context.Context, _ *billetv1.AllocateRequest) (*billetv1.AllocateResponse, error) {
 				<-ctx.Done()
 				return allocated(), nil
 			}
@@ -142,8 +155,8 @@ func TestCallerWhoLeavesCancelsTheBackEnd(t *testing.T) {
 	each(t, transports, func(t *testing.T, way transport) {
 		ctx, leave := context.WithCancel(t.Context())
 		var cancelled atomic.Bool
-		c := open(t, way, func(d *door) {
-			d.back.onAllocate = func(ctx context.Context, _ *billetv1.AllocateRequest) (*billetv1.AllocateResponse, error) {
+		c := open(t, way, func(g *testGateway) {
+			g.back.onAllocate = func(ctx context.Context, _ *billetv1.AllocateRequest) (*billetv1.AllocateResponse, error) {
 				leave()
 				<-ctx.Done()
 				cancelled.Store(true)
@@ -158,16 +171,18 @@ func TestCallerWhoLeavesCancelsTheBackEnd(t *testing.T) {
 
 func TestRESTWritesWhatAgonesClientsRead(t *testing.T) {
 	t.Parallel()
-	c := open(t, http1, func(d *door) {
-		d.back.onAllocate = func(context.Context, *billetv1.AllocateRequest) (*billetv1.AllocateResponse, error) {
+	c := open(t, http1, func(g *testGateway) {
+		g.back.onAllocate = func(context.Context, *billetv1.AllocateRequest) (*billetv1.AllocateResponse, error) {
 			reply := allocated()
-			reply.Server.Counters = map[string]*allocation.AllocationResponse_CounterStatus{"players": {Count: wrapperspb.Int64(0), Capacity: wrapperspb.Int64(8)}}
+			reply.Server.Counters = map[string]*allocation.AllocationResponse_CounterStatus{
+				"players": {Count: wrapperspb.Int64(0), Capacity: wrapperspb.Int64(8)},
+			}
 			return reply, nil
 		}
 	}).matchmaker()
 	reply := c.post("/gameserverallocation", `{"namespace":"games"}`, "Content-Type", "application/x-www-form-urlencoded")
-	assert.JSONEq(t, `{"gameServerName":"arena-1","ports":[{"name":"default","port":7000}],"address":"127.0.0.1","nodeName":"","source":"local",
-		"addresses":[],"counters":{"players":{"count":"0","capacity":"8"}},"lists":{}}`, reply.body)
+	assert.JSONEq(t, `{"gameServerName":"arena-1","ports":[{"name":"default","port":7000}],"address":"127.0.0.1",
+		"nodeName":"","source":"local","addresses":[],"counters":{"players":{"count":"0","capacity":"8"}},"lists":{}}`, reply.body)
 	assert.Equal(t, "application/json", reply.header.Get("Content-Type"))
 
 	for _, tc := range []struct {
@@ -238,8 +253,8 @@ func TestKeyHeaderIsHonouredOnBilletsAPI(t *testing.T) {
 func TestHealthAndReflection(t *testing.T) {
 	each(t, grpcTransports, func(t *testing.T, way transport) {
 		var loaded atomic.Bool
-		c := open(t, way, func(d *door) {
-			d.options.Ready = func() error {
+		c := open(t, way, func(g *testGateway) {
+			g.options.Ready = func() error {
 				if !loaded.Load() {
 					return errors.New("still loading")
 				}
@@ -272,7 +287,7 @@ func TestHealthAndReflection(t *testing.T) {
 	})
 }
 
-// BenchmarkAllocate is the cost of the door alone, client included: the back end answers at once.
+// BenchmarkAllocate is the cost of the gateway alone, client included: the back end answers at once.
 func BenchmarkAllocate(b *testing.B) {
 	request := &allocation.AllocationRequest{
 		Namespace:           "games",

@@ -49,15 +49,20 @@ func (b billetAPI) Status(ctx context.Context, r *billetv1.StatusRequest) (*bill
 	return b.allocator.Status(ctx, r)
 }
 
-func (b billetAPI) useKey(ctx context.Context, verb access.Verb, r *billetv1.KeyRequest, use func(context.Context, *billetv1.KeyRequest) (*billetv1.KeyResponse, error)) (*billetv1.KeyResponse, error) {
+// keyMethod is the back end's Lookup, Confirm or Release.
+type keyMethod func(context.Context, *billetv1.KeyRequest) (*billetv1.KeyResponse, error)
+
+func (b billetAPI) useKey(ctx context.Context, verb access.Verb, r *billetv1.KeyRequest, use keyMethod) (*billetv1.KeyResponse, error) {
 	if err := b.authorizeAndLimit(ctx, verb, r.GetNamespace(), func() error { return request.Key(r, headerKeys(ctx)) }); err != nil {
 		return nil, err
 	}
 	return use(b.confine(ctx, verb, r.GetNamespace()), r)
 }
 
-// authorizeAndAllocate is Allocate for both APIs, which differ in where the allocation stands in the request.
-func (s session) authorizeAndAllocate(ctx context.Context, r *billetv1.AllocateRequest, allocationAt field.Path) (*billetv1.AllocateResponse, error) {
+// authorizeAndAllocate serves Allocate for both APIs. Errors name fields from allocationAt, which differs between the two.
+func (s session) authorizeAndAllocate(
+	ctx context.Context, r *billetv1.AllocateRequest, allocationAt field.Path,
+) (*billetv1.AllocateResponse, error) {
 	reply, err := s.allocate(s.confine(ctx, access.Allocate, r.GetAllocation().GetNamespace()), r, func() error {
 		return s.authorizeAndLimit(ctx, access.Allocate, r.GetAllocation().GetNamespace(), func() error {
 			return request.Allocate(r, allocationAt, headerKeys(ctx))
@@ -68,7 +73,9 @@ func (s session) authorizeAndAllocate(ctx context.Context, r *billetv1.AllocateR
 }
 
 // allocate is the one way to the back end's Allocate, so that every allocation is measured.
-func (g *Gateway) allocate(ctx context.Context, r *billetv1.AllocateRequest, authorize func() error) (reply *billetv1.AllocateResponse, err error) {
+func (g *Gateway) allocate(
+	ctx context.Context, r *billetv1.AllocateRequest, authorize func() error,
+) (reply *billetv1.AllocateResponse, err error) {
 	start := time.Now()
 	if err = authorize(); err == nil {
 		reply, err = g.allocator.Allocate(ctx, r)

@@ -39,8 +39,8 @@ func load(t *testing.T, c caller) {
 
 func TestCallerWithoutATrustedCertificateGetsNothing(t *testing.T) {
 	each(t, transports, func(t *testing.T, way transport) {
-		d := open(t, way)
-		brief, err := d.ca.Issue(certs.Request{Name: "brief", Role: certs.Matchmaker, Lifetime: time.Nanosecond})
+		g := open(t, way)
+		brief, err := g.ca.Issue(certs.Request{Name: "brief", Role: certs.Matchmaker, Lifetime: time.Nanosecond})
 		require.NoError(t, err)
 		expired, err := tls.X509KeyPair(brief.CertPEM, brief.KeyPEM)
 		require.NoError(t, err)
@@ -49,47 +49,47 @@ func TestCallerWithoutATrustedCertificateGetsNothing(t *testing.T) {
 			"which is not trusted":         issue(t, newCA(t, "federation"), "lobby", certs.Matchmaker),
 			"certificate has expired":      &expired,
 		} {
-			require.Error(t, d.as(identity).try(), logged)
-			eventually(t, "the log says: "+logged, func() bool { return strings.Contains(d.logs.String(), logged) })
+			require.Error(t, g.as(identity).try(), logged)
+			eventually(t, "the log says: "+logged, func() bool { return strings.Contains(g.logs.String(), logged) })
 		}
-		assert.Zero(t, d.back.calls.Load())
+		assert.Zero(t, g.back.calls.Load())
 	})
 }
 
 func TestClientCertificateCanBeTrustedByItself(t *testing.T) {
 	t.Parallel()
-	d := open(t, http1)
+	g := open(t, http1)
 	other := newCA(t, "other")
 	listed, err := other.Issue(certs.Request{Name: "listed", Role: certs.Matchmaker})
 	require.NoError(t, err)
-	require.NoError(t, d.options.ClientCAs.Set(nil, nil, listed.CertPEM))
+	require.NoError(t, g.options.ClientCAs.Set(nil, nil, listed.CertPEM))
 	pair, err := tls.X509KeyPair(listed.CertPEM, listed.KeyPEM)
 	require.NoError(t, err)
-	require.NoError(t, d.as(&pair).try())
-	require.Error(t, d.as(issue(t, other, "sibling", certs.Matchmaker)).try())
+	require.NoError(t, g.as(&pair).try())
+	require.Error(t, g.as(issue(t, other, "sibling", certs.Matchmaker)).try())
 }
 
 func TestTLSCanBeLoosened(t *testing.T) {
 	each(t, transports, func(t *testing.T, way transport) {
-		require.NoError(t, open(t, way, func(d *door) { d.options.DisableMTLS = true }).as(&tls.Certificate{}).try())
-		require.NoError(t, open(t, way, func(d *door) { d.options.DisableTLS = true }).as(&tls.Certificate{}).try())
+		require.NoError(t, open(t, way, func(g *testGateway) { g.options.DisableMTLS = true }).as(&tls.Certificate{}).try())
+		require.NoError(t, open(t, way, func(g *testGateway) { g.options.DisableTLS = true }).as(&tls.Certificate{}).try())
 	})
 }
 
 func TestProbesAndHealthyCallsAreNotLogged(t *testing.T) {
 	each(t, []transport{sharedGRPC, ownGRPC, http1}, func(t *testing.T, way transport) {
-		d := open(t, way)
+		g := open(t, way)
 		for i := range 20 {
-			probe, err := net.Dial("tcp", d.options.GRPC.Addr().String())
+			probe, err := net.Dial("tcp", g.options.GRPC.Addr().String())
 			require.NoError(t, err)
 			require.NoError(t, probe.(*net.TCPConn).SetLinger(i%2)) // some balancers close with a reset
 			require.NoError(t, probe.Close())
 		}
-		c := d.matchmaker()
+		c := g.matchmaker()
 		require.NoError(t, c.try())
-		d.stop()
-		<-d.stopped
-		for line := range strings.Lines(d.logs.String()) {
+		g.stop()
+		<-g.stopped
+		for line := range strings.Lines(g.logs.String()) {
 			assert.Regexp(t, `msg=(serving|"certificates loaded")`, line)
 		}
 	})
@@ -106,19 +106,19 @@ func TestCleartextCallerIsToldToUseTLS(t *testing.T) {
 
 func TestConnectionsAgeOutWithoutFailingACall(t *testing.T) {
 	each(t, transports, func(t *testing.T, way transport) {
-		d := open(t, way, func(d *door) { d.options.MaxConnectionAge = 300 * time.Millisecond })
-		c := d.matchmaker()
+		g := open(t, way, func(g *testGateway) { g.options.MaxConnectionAge = 300 * time.Millisecond })
+		c := g.matchmaker()
 		require.NoError(t, c.try())
 		load(t, c)
 		// HTTP/1 has a connection for each of the four callers.
 		enough := map[bool]int64{true: 12, false: 4}[way == http1]
-		eventually(t, "the client reconnects again and again", func() bool { return d.accepted.Load() >= enough })
+		eventually(t, "the client reconnects again and again", func() bool { return g.accepted.Load() >= enough })
 	})
 }
 
 func TestWatchOutlivesItsConnectionsAge(t *testing.T) {
 	each(t, grpcTransports, func(t *testing.T, way transport) {
-		c := open(t, way, func(d *door) { d.options.MaxConnectionAge = 500 * time.Millisecond }).region()
+		c := open(t, way, func(g *testGateway) { g.options.MaxConnectionAge = 500 * time.Millisecond }).region()
 		old, err := watch(t.Context(), c, "games")
 		require.NoError(t, err)
 		require.True(t, c.conn.WaitForStateChange(t.Context(), connectivity.Ready), "GOAWAY comes though the stream is the only call")
@@ -147,16 +147,16 @@ func ping(stream peerv1.Peer_WatchClient) error {
 
 func TestRemovedCALosesItsOpenConnections(t *testing.T) {
 	each(t, transports, func(t *testing.T, way transport) {
-		d := open(t, way)
+		g := open(t, way)
 		departing := newCA(t, "departing")
-		d.trust(d.ca, departing)
-		stays, goes := d.matchmaker(), d.as(issue(t, departing, "asia", certs.Region))
+		g.trust(g.ca, departing)
+		stays, goes := g.matchmaker(), g.as(issue(t, departing, "asia", certs.Region))
 		require.NoError(t, goes.try())
 		stream, err := watch(t.Context(), goes, "games")
 		require.NoError(t, err)
 		load(t, stays)
 
-		d.trust(d.ca)
+		g.trust(g.ca)
 		_, err = stream.Recv()
 		require.Error(t, err, "a stream that ignores GOAWAY is cut")
 		eventually(t, "its calls are refused", func() bool { return goes.try() != nil })
@@ -165,26 +165,26 @@ func TestRemovedCALosesItsOpenConnections(t *testing.T) {
 
 func TestWholeTrustRotatesUnderLoad(t *testing.T) {
 	each(t, transports, func(t *testing.T, way transport) {
-		d := open(t, way)
+		g := open(t, way)
 		next := newCA(t, "next")
 		var identity atomic.Pointer[tls.Certificate]
 		var served atomic.Value
-		identity.Store(issue(t, d.ca, "lobby", certs.Matchmaker))
-		config := d.clientTLS(identity.Load)
+		identity.Store(issue(t, g.ca, "lobby", certs.Matchmaker))
+		config := g.clientTLS(identity.Load)
 		config.VerifyConnection = func(state tls.ConnectionState) error {
 			served.Store(state.PeerCertificates[0].Subject.CommonName)
 			return nil
 		}
-		c := d.with(config)
+		c := g.with(config)
 		require.NoError(t, c.try())
 		if way != http1 { // whose pool may be dialling with the old certificate at the very moment
 			load(t, c)
 		}
 
-		d.trust(d.ca, next)
+		g.trust(g.ca, next)
 		identity.Store(issue(t, next, "lobby", certs.Matchmaker))
-		d.serveAs("eu-renewed")
-		d.trust(next)
+		g.serveAs("eu-renewed")
+		g.trust(next)
 		eventually(t, "the client moves to a new connection", func() bool { return assert.NoError(t, c.try()) && served.Load() == "eu-renewed" })
 	})
 }
@@ -192,8 +192,8 @@ func TestWholeTrustRotatesUnderLoad(t *testing.T) {
 func TestStopAnswersEveryCallInFlight(t *testing.T) {
 	each(t, transports, func(t *testing.T, way transport) {
 		entered, finish := make(chan struct{}), make(chan struct{})
-		d := open(t, way, func(d *door) {
-			d.back.onAllocate = func(ctx context.Context, _ *billetv1.AllocateRequest) (*billetv1.AllocateResponse, error) {
+		g := open(t, way, func(g *testGateway) {
+			g.back.onAllocate = func(ctx context.Context, _ *billetv1.AllocateRequest) (*billetv1.AllocateResponse, error) {
 				close(entered)
 				select {
 				case <-finish:
@@ -203,24 +203,24 @@ func TestStopAnswersEveryCallInFlight(t *testing.T) {
 				}
 			}
 		})
-		stream, err := watch(t.Context(), d.region(), "games")
+		stream, err := watch(t.Context(), g.region(), "games")
 		require.NoError(t, err)
-		silent, err := net.Dial("tcp", d.options.GRPC.Addr().String())
+		silent, err := net.Dial("tcp", g.options.GRPC.Addr().String())
 		require.NoError(t, err)
 		defer silent.Close()
-		answer, c := make(chan error), d.matchmaker()
+		answer, c := make(chan error), g.matchmaker()
 		go func() { answer <- c.try() }()
 		<-entered
 
-		d.stop()
+		g.stop()
 		select {
-		case <-d.stopped:
+		case <-g.stopped:
 			t.Fatal("Run returned with a call in flight")
 		case <-time.After(1300 * time.Millisecond): // past the point at which idle connections are cut
 		}
 		require.NoError(t, ping(stream), "heartbeats go on while a call is in flight")
 		close(finish)
 		require.NoError(t, <-answer)
-		<-d.stopped // neither the open stream nor the silent socket holds it up
+		<-g.stopped // neither the open stream nor the silent socket holds it up
 	})
 }

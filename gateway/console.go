@@ -111,7 +111,7 @@ func withoutSecrets(attempts []*billetv1.Attempt, r *billetv1.AllocateRequest) [
 }
 
 func quotesRequest(message string, r *billetv1.AllocateRequest) bool {
-	// Shorter values occur in any sentence. Longer ones may have been cut, so their start must do.
+	// A shorter value could occur in any sentence. A longer one may have been cut short, so only its start is looked for.
 	const least, most = 4, 12
 	quoted := func(value string) bool {
 		return len(value) >= least && strings.Contains(message, value[:min(len(value), most)])

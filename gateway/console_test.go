@@ -16,23 +16,23 @@ import (
 	"github.com/billet-project/billet/gateway"
 )
 
-func withConsole(d *door) { d.options.Console = &gateway.Console{Listener: d.listen()} }
+func withConsole(g *testGateway) { g.options.Console = &gateway.Console{Listener: g.listen()} }
 
-func (d *door) askConsole(method, path, body string) string {
-	request, err := http.NewRequest(method, "http://"+d.options.Console.Listener.Addr().String()+path, strings.NewReader(body))
-	require.NoError(d.t, err)
+func (g *testGateway) askConsole(method, path, body string) string {
+	request, err := http.NewRequest(method, "http://"+g.options.Console.Listener.Addr().String()+path, strings.NewReader(body))
+	require.NoError(g.t, err)
 	response, err := http.DefaultClient.Do(request)
-	require.NoError(d.t, err)
+	require.NoError(g.t, err)
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)
-	require.NoError(d.t, err)
+	require.NoError(g.t, err)
 	return response.Status + " " + string(text)
 }
 
 func TestConsoleShowsNoKeyOrMetadata(t *testing.T) {
 	t.Parallel()
 	const password = "hunter2-hunter2-hunter2"
-	d := open(t, ownGRPC, withConsole, failing(codes.Unavailable, &billetv1.Failure{
+	g := open(t, ownGRPC, withConsole, failing(codes.Unavailable, &billetv1.Failure{
 		Reason: billetv1.Failure_CLUSTERS_UNAVAILABLE,
 		Attempts: []*billetv1.Attempt{
 			{Cluster: "us", Message: "connection refused"},
@@ -41,12 +41,12 @@ func TestConsoleShowsNoKeyOrMetadata(t *testing.T) {
 	}))
 	request := anyServer()
 	request.Metadata = &allocation.MetaPatch{Annotations: map[string]string{"password": password}}
-	_, _, err := d.matchmaker().allocate(t.Context(), request, "idempotency-key", "key-one")
+	_, _, err := g.matchmaker().allocate(t.Context(), request, "idempotency-key", "key-one")
 	require.Error(t, err)
-	_, _, err = d.matchmaker().allocate(t.Context(), request, "idempotency-key", "key-one", "idempotency-key", "key-two")
+	_, _, err = g.matchmaker().allocate(t.Context(), request, "idempotency-key", "key-one", "idempotency-key", "key-two")
 	require.ErrorContains(t, err, "key-one")
 
-	traffic := d.askConsole(http.MethodGet, "/api/traffic?namespace="+request.GetNamespace(), "")
+	traffic := g.askConsole(http.MethodGet, "/api/traffic?namespace="+request.GetNamespace(), "")
 	for _, shown := range []string{"CLUSTERS_UNAVAILABLE", "connection refused", "withheld", `"kind":"refused"`} {
 		assert.Contains(t, traffic, shown)
 	}
@@ -55,12 +55,13 @@ func TestConsoleShowsNoKeyOrMetadata(t *testing.T) {
 
 func TestConsoleValidatesAsTheAPIDoesAndCannotAllocate(t *testing.T) {
 	t.Parallel()
-	d := open(t, ownGRPC, withConsole)
-	assert.Regexp(t, `^400 .*namespac.*namespace`, d.askConsole(http.MethodPost, "/api/explain", `{"allocation": {"namespac": "games"}}`))
-	assert.Regexp(t, `^400 .*confirmWithin.*needs a key`, d.askConsole(http.MethodPost, "/api/explain", `{"allocation": {"namespace": "games"}, "confirmWithin": "5s"}`))
-	assert.Regexp(t, `^400 .*cannot be a namespace`, d.askConsole(http.MethodGet, "/api/status?namespace=a_b", ""))
+	g := open(t, ownGRPC, withConsole)
+	assert.Regexp(t, `^400 .*namespac.*namespace`, g.askConsole(http.MethodPost, "/api/explain", `{"allocation": {"namespac": "games"}}`))
+	reply := g.askConsole(http.MethodPost, "/api/explain", `{"allocation": {"namespace": "games"}, "confirmWithin": "5s"}`)
+	assert.Regexp(t, `^400 .*confirmWithin.*needs a key`, reply)
+	assert.Regexp(t, `^400 .*cannot be a namespace`, g.askConsole(http.MethodGet, "/api/status?namespace=a_b", ""))
 	for _, path := range []string{"/api/allocate", "/v1/allocate", "/v1/release", "/gameserverallocation"} {
-		assert.Regexp(t, `^405 `, d.askConsole(http.MethodPost, path, `{}`))
+		assert.Regexp(t, `^405 `, g.askConsole(http.MethodPost, path, `{}`))
 	}
 }
 

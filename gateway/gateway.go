@@ -126,7 +126,8 @@ func (g *Gateway) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	defer context.AfterFunc(ctx, g.Drain)()
 	for _, p := range g.ports() {
-		g.log.Info("serving", "address", p.Listener.Addr().String(), "grpc", p.GRPC != nil, "http", p.HTTP != nil, "tls", p.Identity != nil, "mtls", p.ClientCAs != nil)
+		g.log.Info("serving", "address", p.Listener.Addr().String(),
+			"grpc", p.GRPC != nil, "http", p.HTTP != nil, "tls", p.Identity != nil, "mtls", p.ClientCAs != nil)
 		group.Go(func() error { return p.Serve(ctx) })
 	}
 	if g.options.Console != nil {

@@ -28,7 +28,9 @@ func (s session) grpcServer(options []grpc.ServerOption) *grpc.Server {
 	return server
 }
 
-func (s session) interceptUnary(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (reply any, err error) {
+func (s session) interceptUnary(
+	ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler,
+) (reply any, err error) {
 	if _, probe := info.Server.(healthAPI); probe {
 		return handle(ctx, request)
 	}

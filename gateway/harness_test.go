@@ -93,8 +93,8 @@ func (l *logBuffer) String() string {
 	return l.text.String()
 }
 
-// door is a running gateway with its own CA.
-type door struct {
+// testGateway is a running gateway with its own CA.
+type testGateway struct {
 	*gateway.Gateway
 	t        testing.TB
 	way      transport
@@ -108,32 +108,34 @@ type door struct {
 	stopped chan struct{}
 }
 
-func open(t testing.TB, way transport, adjust ...func(*door)) *door {
-	d := &door{t: t, way: way, back: &backEnd{}, ca: newCA(t, "federation"), stopped: make(chan struct{})}
-	log := slog.New(slog.NewTextHandler(&d.logs, nil))
-	d.options = gateway.Options{GRPC: d.listen(), Identity: certs.NewSource("identity", log), ClientCAs: certs.NewSource("CAs", log), Logger: log}
-	if d.options.REST = d.options.GRPC; way.ownPorts {
-		d.options.REST = d.listen()
+func open(t testing.TB, way transport, adjust ...func(*testGateway)) *testGateway {
+	g := &testGateway{t: t, way: way, back: &backEnd{}, ca: newCA(t, "federation"), stopped: make(chan struct{})}
+	log := slog.New(slog.NewTextHandler(&g.logs, nil))
+	g.options = gateway.Options{
+		GRPC: g.listen(), Identity: certs.NewSource("identity", log), ClientCAs: certs.NewSource("CAs", log), Logger: log,
 	}
-	d.serveAs("eu")
-	d.trust(d.ca)
+	if g.options.REST = g.options.GRPC; way.ownPorts {
+		g.options.REST = g.listen()
+	}
+	g.serveAs("eu")
+	g.trust(g.ca)
 	for _, change := range adjust {
-		change(d)
+		change(g)
 	}
 	var err error
-	d.Gateway, err = gateway.New(d.back, d.back, d.options)
+	g.Gateway, err = gateway.New(g.back, g.back, g.options)
 	require.NoError(t, err)
 	var ctx context.Context
-	ctx, d.stop = context.WithCancel(context.Background())
+	ctx, g.stop = context.WithCancel(context.Background())
 	go func() {
-		defer close(d.stopped)
-		assert.NoError(t, d.Run(ctx))
+		defer close(g.stopped)
+		assert.NoError(t, g.Run(ctx))
 	}()
 	t.Cleanup(func() {
-		d.stop()
-		<-d.stopped
+		g.stop()
+		<-g.stopped
 	})
-	return d
+	return g
 }
 
 func newCA(t testing.TB, name string) *certs.Authority {
@@ -150,29 +152,29 @@ func issue(t testing.TB, ca *certs.Authority, name string, role certs.Role) *tls
 	return &pair
 }
 
-func (d *door) listen() net.Listener {
+func (g *testGateway) listen() net.Listener {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(d.t, err)
-	return countingListener{listener, &d.accepted}
+	require.NoError(g.t, err)
+	return countingListener{listener, &g.accepted}
 }
 
-func (d *door) serveAs(name string) {
-	bundle, err := d.ca.Issue(certs.Request{Name: name, Role: certs.Region, Hosts: []string{"127.0.0.1"}})
-	require.NoError(d.t, err)
-	require.NoError(d.t, d.options.Identity.Set(bundle.CertPEM, bundle.KeyPEM, bundle.CAPEM))
+func (g *testGateway) serveAs(name string) {
+	bundle, err := g.ca.Issue(certs.Request{Name: name, Role: certs.Region, Hosts: []string{"127.0.0.1"}})
+	require.NoError(g.t, err)
+	require.NoError(g.t, g.options.Identity.Set(bundle.CertPEM, bundle.KeyPEM, bundle.CAPEM))
 }
 
-func (d *door) trust(cas ...*certs.Authority) {
+func (g *testGateway) trust(cas ...*certs.Authority) {
 	var pem []byte
 	for _, ca := range cas {
 		pem = append(pem, ca.CertPEM()...)
 	}
-	require.NoError(d.t, d.options.ClientCAs.Set(nil, nil, pem))
+	require.NoError(g.t, g.options.ClientCAs.Set(nil, nil, pem))
 }
 
-func (d *door) clientTLS(identity func() *tls.Certificate) *tls.Config {
+func (g *testGateway) clientTLS(identity func() *tls.Certificate) *tls.Config {
 	return &tls.Config{
-		RootCAs:              d.options.Identity.Current().Pool(),
+		RootCAs:              g.options.Identity.Current().Pool(),
 		ClientSessionCache:   tls.NewLRUClientSessionCache(1),
 		GetClientCertificate: func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return identity(), nil },
 	}
@@ -180,35 +182,35 @@ func (d *door) clientTLS(identity func() *tls.Certificate) *tls.Config {
 
 // caller has a gRPC connection and an HTTP client, both lazy.
 type caller struct {
-	*door
+	*testGateway
 	conn *grpc.ClientConn
 	http *http.Client
 	url  string
 }
 
-func (d *door) matchmaker() caller { return d.as(issue(d.t, d.ca, "lobby", certs.Matchmaker)) }
-func (d *door) region() caller     { return d.as(issue(d.t, d.ca, "us", certs.Region)) }
+func (g *testGateway) matchmaker() caller { return g.as(issue(g.t, g.ca, "lobby", certs.Matchmaker)) }
+func (g *testGateway) region() caller     { return g.as(issue(g.t, g.ca, "us", certs.Region)) }
 
-func (d *door) as(identity *tls.Certificate) caller {
-	return d.with(d.clientTLS(func() *tls.Certificate { return identity }))
+func (g *testGateway) as(identity *tls.Certificate) caller {
+	return g.with(g.clientTLS(func() *tls.Certificate { return identity }))
 }
 
-func (d *door) with(config *tls.Config) caller {
-	web := &http.Transport{TLSClientConfig: config.Clone(), ForceAttemptHTTP2: d.way.http2, MaxIdleConnsPerHost: 16}
-	if d.way.onlyGRPC {
+func (g *testGateway) with(config *tls.Config) caller {
+	web := &http.Transport{TLSClientConfig: config.Clone(), ForceAttemptHTTP2: g.way.http2, MaxIdleConnsPerHost: 16}
+	if g.way.onlyGRPC {
 		config.NextProtos = []string{"h2", certs.OnlyGRPC}
 	}
 	creds, scheme := credentials.NewTLS(config), "https://"
-	if d.options.DisableTLS {
+	if g.options.DisableTLS {
 		creds, scheme = insecure.NewCredentials(), "http://"
 	}
-	conn, err := grpc.NewClient("passthrough:///"+d.options.GRPC.Addr().String(), grpc.WithTransportCredentials(creds))
-	require.NoError(d.t, err)
-	d.t.Cleanup(func() {
+	conn, err := grpc.NewClient("passthrough:///"+g.options.GRPC.Addr().String(), grpc.WithTransportCredentials(creds))
+	require.NoError(g.t, err)
+	g.t.Cleanup(func() {
 		_ = conn.Close()
 		web.CloseIdleConnections()
 	})
-	return caller{door: d, conn: conn, http: &http.Client{Transport: web}, url: scheme + d.options.REST.Addr().String()}
+	return caller{testGateway: g, conn: conn, http: &http.Client{Transport: web}, url: scheme + g.options.REST.Addr().String()}
 }
 
 func (c caller) billet() billetv1.AllocatorClient { return billetv1.NewAllocatorClient(c.conn) }
@@ -255,11 +257,14 @@ func (r restReply) err() error {
 	return status.ErrorProto(&failed)
 }
 
-// allocate calls the Agones API over the door's transport, and returns the response's headers too.
-func (c caller) allocate(ctx context.Context, r *allocation.AllocationRequest, headers ...string) (*allocation.AllocationResponse, metadata.MD, error) {
+// allocate calls the Agones API over the gateway's transport, and returns the response's headers too.
+func (c caller) allocate(
+	ctx context.Context, r *allocation.AllocationRequest, headers ...string,
+) (*allocation.AllocationResponse, metadata.MD, error) {
 	if !c.way.rest {
 		var header, trailer metadata.MD
-		reply, err := allocation.NewAllocationServiceClient(c.conn).Allocate(metadata.AppendToOutgoingContext(ctx, headers...), r, grpc.Header(&header), grpc.Trailer(&trailer))
+		outgoing := metadata.AppendToOutgoingContext(ctx, headers...)
+		reply, err := allocation.NewAllocationServiceClient(c.conn).Allocate(outgoing, r, grpc.Header(&header), grpc.Trailer(&trailer))
 		return reply, metadata.Join(header, trailer), err
 	}
 	raw, err := c.send(ctx, http.MethodPost, "/gameserverallocation", protojson.Format(r), headers...)
@@ -286,11 +291,11 @@ func anyServer() *allocation.AllocationRequest {
 	return &allocation.AllocationRequest{Namespace: "games"}
 }
 
-func failing(code codes.Code, failure *billetv1.Failure) func(*door) {
-	return func(d *door) {
+func failing(code codes.Code, failure *billetv1.Failure) func(*testGateway) {
+	return func(g *testGateway) {
 		failed, err := status.New(code, "as the back end says").WithDetails(failure)
-		require.NoError(d.t, err)
-		d.back.onAllocate = func(context.Context, *billetv1.AllocateRequest) (*billetv1.AllocateResponse, error) {
+		require.NoError(g.t, err)
+		g.back.onAllocate = func(context.Context, *billetv1.AllocateRequest) (*billetv1.AllocateResponse, error) {
 			return nil, failed.Err()
 		}
 	}

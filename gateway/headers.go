@@ -48,7 +48,10 @@ func describeOutcome(ctx context.Context, reply *billetv1.AllocateResponse, err 
 		headers.Append("billet-warning", headerText(warning, ""))
 	}
 	_ = grpc.SetHeader(ctx, headers)
-	trace.SpanFromContext(ctx).SetAttributes(attribute.String("billet.cluster", reply.GetCluster()), attribute.String("billet.game_server", reply.GetServer().GetGameServerName()))
+	trace.SpanFromContext(ctx).SetAttributes(
+		attribute.String("billet.cluster", reply.GetCluster()),
+		attribute.String("billet.game_server", reply.GetServer().GetGameServerName()),
+	)
 }
 
 // headerText percent-encodes the separators, and whatever a header cannot hold.

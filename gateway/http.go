@@ -23,7 +23,9 @@ const (
 )
 
 // serveCall gives an HTTP request what a gRPC call has: metadata, the caller's deadline, and its message in hand.
-func (s session) serveCall(w http.ResponseWriter, r *http.Request, over protocol, method string, call func(ctx context.Context, body []byte) error) error {
+func (s session) serveCall(
+	w http.ResponseWriter, r *http.Request, over protocol, method string, call func(ctx context.Context, body []byte) error,
+) error {
 	headers := metadata.MD{}
 	for _, name := range []string{request.KeyHeader, "traceparent", "tracestate"} {
 		headers.Set(name, r.Header.Values(name)...)

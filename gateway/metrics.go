@@ -56,7 +56,9 @@ func newMetrics() (*metrics, error) {
 	return &m, errors.Join(errs[:]...)
 }
 
-func (m *metrics) recordAllocation(ctx context.Context, r *allocation.AllocationRequest, reply *billetv1.AllocateResponse, err error, took time.Duration) {
+func (m *metrics) recordAllocation(
+	ctx context.Context, r *allocation.AllocationRequest, reply *billetv1.AllocateResponse, err error, took time.Duration,
+) {
 	state, fleet := "error", none
 	switch reason := billetv1.FailureOf(err).GetReason(); {
 	case err == nil:
@@ -70,7 +72,8 @@ func (m *metrics) recordAllocation(ctx context.Context, r *allocation.Allocation
 		state = none
 	}
 	scheduling := cmp.Or(allocation.AllocationRequest_SchedulingStrategy_name[int32(r.GetScheduling())], none)
-	m.allocationSeconds.Record(ctx, took.Seconds(), allocationLabels(fleet, strconv.FormatBool(r.GetMultiClusterSetting().GetEnabled()), scheduling, state))
+	multiCluster := strconv.FormatBool(r.GetMultiClusterSetting().GetEnabled())
+	m.allocationSeconds.Record(ctx, took.Seconds(), allocationLabels(fleet, multiCluster, scheduling, state))
 }
 
 func allocationLabels(fleet, multiCluster, scheduling, state string) metric.MeasurementOption {
@@ -90,7 +93,9 @@ func (m *metrics) recordRPC(ctx context.Context, method string, err error, took 
 }
 
 func (m *metrics) recordCall(ctx context.Context, over protocol, method string, err error) {
-	m.calls.Add(ctx, 1, metric.WithAttributes(attribute.String("method", method), attribute.String("protocol", string(over)), attribute.String("result", resultOf(err))))
+	m.calls.Add(ctx, 1, metric.WithAttributes(
+		attribute.String("method", method), attribute.String("protocol", string(over)), attribute.String("result", resultOf(err)),
+	))
 }
 
 // resultOf is a call's Failure reason or, lacking one, its code.

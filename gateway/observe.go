@@ -47,7 +47,8 @@ func (s session) observe(ctx context.Context, over protocol, method string, call
 		}
 	}
 	if s.log.Enabled(ctx, slog.LevelDebug) {
-		s.log.DebugContext(ctx, "call ended", "method", method, "protocol", over, "caller", spelling.Clip(s.caller.Name), "result", resultOf(err), "message", statusOf(err).Message())
+		s.log.DebugContext(ctx, "call ended", "method", method, "protocol", over, "caller", spelling.Clip(s.caller.Name),
+			"result", resultOf(err), "message", statusOf(err).Message())
 	}
 	return err
 }

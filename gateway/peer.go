@@ -16,7 +16,7 @@ import (
 	"github.com/billet-project/billet/internal/keys"
 )
 
-// peerAPI is billet.peer.v1.Peer. Only Claim counts against a rate: the other calls keep promises already made.
+// peerAPI is billet.peer.v1.Peer. Only Claim counts against a rate: the other calls finish work that was already accepted.
 type peerAPI struct {
 	peerv1.UnsafePeerServer
 	session
@@ -26,7 +26,9 @@ func (p peerAPI) Claim(ctx context.Context, r *peerv1.ClaimRequest) (*peerv1.Cla
 	err := p.authorizeAndLimit(ctx, access.Peer, r.GetAllocation().GetNamespace(), func() error { return request.Claim(r) })
 	if billetv1.FailureOf(err).GetReason() == billetv1.Failure_RATE_LIMITED {
 		// To the sender, Unavailable would mean that a server may have been claimed.
-		return &peerv1.ClaimResponse{Outcome: billetv1.Outcome_NOT_DONE, Refusal: billetv1.Failure_OVERLOADED, Message: status.Convert(err).Message()}, nil
+		return &peerv1.ClaimResponse{
+			Outcome: billetv1.Outcome_NOT_DONE, Refusal: billetv1.Failure_OVERLOADED, Message: status.Convert(err).Message(),
+		}, nil
 	} else if err != nil {
 		return nil, err
 	}
@@ -62,7 +64,7 @@ func (p peerAPI) UseKey(ctx context.Context, r *peerv1.UseKeyRequest) (*peerv1.U
 	if err := p.authorize(ctx, access.Peer, r.GetNamespace(), func() error { return request.UseKey(r) }); err != nil {
 		return nil, err
 	}
-	// Digests are on the watch stream, so one alone does not show that the caller knows the key.
+	// Any watcher sees key digests, so sending one does not prove that the caller knows the key.
 	knowsKey := keys.Sum([]byte(r.GetKeyText())) == claim.IDFrom(r.GetKey())
 	if r.GetUse() == peerv1.UseKeyRequest_RELEASE && !knowsKey && !p.isRegion(r.GetNamespace()) {
 		return nil, refused(fmt.Errorf("only a region may release by a key's digest; upgrade the calling region, or add the access rule %s",
@@ -75,7 +77,8 @@ func (s session) isRegion(namespace string) bool {
 	return s.rules.Rules().IsRegion(s.caller, namespace)
 }
 
-// hideAttempt keeps a caller from taking back another's attempt. Names cannot: Agones gives regions and matchmakers one certificate.
+// hideAttempt keeps a caller from taking back another's attempt. Checking the caller's name would not do,
+// because Agones gives regions and matchmakers the same certificate.
 func hideAttempt(holding *peerv1.KeyHolding) {
 	holding.Attempt = keys.HideAttempt(claim.IDFrom(holding.GetAttempt())).Bytes()
 }
@@ -95,7 +98,8 @@ func (p peerAPI) Watch(stream peerv1.Peer_WatchServer) error {
 	}
 	ctx, end := context.WithCancelCause(stream.Context())
 	defer end(nil)
-	err = p.peer.Watch(&guardedWatch{Peer_WatchServer: stream, session: p.session, ctx: ctx, end: end, namespace: first.GetNamespace(), unread: first})
+	guarded := &guardedWatch{Peer_WatchServer: stream, session: p.session, ctx: ctx, end: end, namespace: first.GetNamespace(), unread: first}
+	err = p.peer.Watch(guarded)
 	if cause := context.Cause(ctx); billetv1.FailureOf(cause) != nil {
 		return cause
 	}

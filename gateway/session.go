@@ -28,18 +28,21 @@ func (g *Gateway) session(client *x509.Certificate) session {
 	return session{Gateway: g, caller: access.NewCaller(client)}
 }
 
-// authorizeAndLimit lets a call through to a back end, or returns the status to answer with.
+// authorizeAndLimit checks the caller's permission and rate, and then validates the request. Its error is the status to answer with.
 // Permission comes first, so that a refused caller learns nothing and costs little.
 func (s session) authorizeAndLimit(ctx context.Context, verb access.Verb, namespace string, validate func() error) error {
-	return s.screen(ctx, (*access.Rules).Admit, verb, namespace, validate)
+	return s.check(ctx, (*access.Rules).Admit, verb, namespace, validate)
 }
 
-// authorize is authorizeAndLimit for calls that a rate must never hold back.
+// authorize checks permission and validates, for calls that a rate limit must never hold back.
 func (s session) authorize(ctx context.Context, verb access.Verb, namespace string, validate func() error) error {
-	return s.screen(ctx, (*access.Rules).Permit, verb, namespace, validate)
+	return s.check(ctx, (*access.Rules).Permit, verb, namespace, validate)
 }
 
-func (s session) screen(ctx context.Context, allow func(*access.Rules, access.Caller, access.Verb, string) error, verb access.Verb, namespace string, validate func() error) error {
+// accessCheck is a method of access.Rules.
+type accessCheck func(rules *access.Rules, caller access.Caller, verb access.Verb, namespace string) error
+
+func (s session) check(ctx context.Context, allow accessCheck, verb access.Verb, namespace string, validate func() error) error {
 	namespace = request.Namespace(namespace)
 	if err := allow(s.rules.Rules(), s.caller, verb, namespace); err != nil {
 		return refused(err)
@@ -53,7 +56,7 @@ func (s session) screen(ctx context.Context, allow func(*access.Rules, access.Ca
 	return nil
 }
 
-// confine tells the back end where the call's claims may land.
+// confine tells the back end in which namespaces the call may claim.
 func (s session) confine(ctx context.Context, verb access.Verb, namespace string) context.Context {
 	return access.WithTargets(ctx, s.rules.Rules().Targets(s.caller, verb, request.Namespace(namespace)))
 }

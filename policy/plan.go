@@ -38,7 +38,7 @@ type Request struct {
 	Allocate *billetv1.AllocateRequest
 	// Policies chooses among the policies by label. Nil chooses all.
 	Policies labels.Selector
-	// MayLandIn says which namespaces the caller's claims may land in. Nil allows all.
+	// MayLandIn reports whether the caller may claim in a namespace. Nil allows all.
 	MayLandIn func(namespace string) bool
 	// Seed draws the weighted order. Derived from a key, it makes every entry point agree.
 	Seed uint64
@@ -87,7 +87,7 @@ const (
 )
 
 // Plan orders the clusters that the policies allow. seen has one entry for each policy, or is nil.
-// What is seen only reorders: a cluster that looks full or down stays listed, as the news may be old.
+// Observations only change the order: a cluster that looks full or down stays listed, as they may be out of date.
 func (t *Table) Plan(request Request, seen []Observation) Plan {
 	if seen == nil {
 		seen = make([]Observation, len(t.Policies))

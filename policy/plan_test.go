@@ -111,8 +111,10 @@ func TestPlan(t *testing.T) {
 		"within the tolerance, priority decides": {
 			policies: abc, request: Request{Allocate: players(ms{"a": 38, "b": 29, "c": 20})}, want: []string{"b", "c", "a"},
 		},
-		"tolerance 0":           {policies: abc, request: Request{Allocate: exact}, want: []string{"b", "a", "c"}},
-		"unmeasured ranks last": {policies: abc[:2], request: Request{Allocate: players(ms{"a": 1, "b": 300}, ms{"b": 300})}, want: []string{"b", "a"}},
+		"tolerance 0": {policies: abc, request: Request{Allocate: exact}, want: []string{"b", "a", "c"}},
+		"unmeasured ranks last": {
+			policies: abc[:2], request: Request{Allocate: players(ms{"a": 1, "b": 300}, ms{"b": 300})}, want: []string{"b", "a"},
+		},
 		"a cap excludes far and unmeasured regions": {
 			policies: abc, request: Request{Allocate: capped}, want: []string{"b"},
 			leftOut: map[string]string{"a": "worst player 120 ms, mean 120 ms; the cap is 80 ms", "c": "not measured"},
@@ -157,9 +159,12 @@ func TestNewTable(t *testing.T) {
 		timeout   time.Duration
 		invalid   string
 	}{
-		"no endpoints is local":  {policy: gsap("a", 1, 1, at())},
-		"naming self is local":   {policy: gsap("self", 1, 1)},
-		"port 443 by default":    {policy: gsap("a", 1, 1, at(" A.Example ", "::1", "[::2]", "127.0.0.1:8443", "a.example:443")), endpoints: []string{"a.example:443", "[::1]:443", "[::2]:443", "127.0.0.1:8443"}},
+		"no endpoints is local": {policy: gsap("a", 1, 1, at())},
+		"naming self is local":  {policy: gsap("self", 1, 1)},
+		"port 443 by default": {
+			policy:    gsap("a", 1, 1, at(" A.Example ", "::1", "[::2]", "127.0.0.1:8443", "a.example:443")),
+			endpoints: []string{"a.example:443", "[::1]:443", "[::2]:443", "127.0.0.1:8443"},
+		},
 		"a scheme is refused":    {policy: gsap("a", 1, 1, at("a", "https://a")), invalid: "allocationEndpoints[1]"},
 		"a resolver is refused":  {policy: gsap("a", 1, 1, at("unix:///run/x")), invalid: "allocationEndpoints[0]"},
 		"a blank is refused":     {policy: gsap("a", 1, 1, at(" ")), invalid: "allocationEndpoints[0]"},

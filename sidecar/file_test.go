@@ -33,9 +33,10 @@ func TestAFileMeansTheSameHoweverItIsSaved(t *testing.T) {
 	want := newDesk(t, sidecar.Options{File: newFile(t, manifest)}).server()
 	require.Contains(t, want, `"rooms":{"count":"1","capacity":"4"}`)
 	for name, text := range map[string]string{
-		"Notepad":         "\ufeff" + strings.ReplaceAll(manifest, "\n", "\r\n"),
-		"PowerShell":      "\xff\xfe" + strings.Join(strings.Split(manifest, ""), "\x00") + "\x00",
-		"JSON":            "{\n\t\"metadata\": {\"name\": \"desk\"},\n\t\"status\": {\"state\": \"Allocated\", \"counters\": {\"rooms\": {\"count\": 1, \"capacity\": 4}}}}",
+		"Notepad":    "\ufeff" + strings.ReplaceAll(manifest, "\n", "\r\n"),
+		"PowerShell": "\xff\xfe" + strings.Join(strings.Split(manifest, ""), "\x00") + "\x00",
+		"JSON": "{\n\t\"metadata\": {\"name\": \"desk\"},\n" +
+			"\t\"status\": {\"state\": \"Allocated\", \"counters\": {\"rooms\": {\"count\": 1, \"capacity\": 4}}}}",
 		"among others":    "# desk\n---\nkind: ConfigMap\nmetadata: {name: other}\n--- # the server\n" + manifest + "---\n",
 		"capital letters": strings.NewReplacer("status", "Status", "count:", "Count:").Replace(manifest),
 	} {

@@ -21,8 +21,8 @@ type health struct {
 	mu       sync.Mutex
 	lastPing time.Time
 	failures int32
-	// verdict says why the game is unhealthy. Once set, it stays.
-	verdict string
+	// failure says why the game is unhealthy. Once set, it stays.
+	failure string
 }
 
 func newHealth() *health { return &health{probed: make(chan struct{})} }
@@ -47,8 +47,8 @@ func (h *health) enforce(ctx context.Context, spec agonesv1.Health, fail func(me
 	period := time.Duration(cmp.Or(max(spec.PeriodSeconds, 0), 5)) * time.Second
 	threshold := cmp.Or(max(spec.FailureThreshold, 0), 3)
 	for {
-		if verdict := h.check(period, threshold); verdict != "" {
-			fail(verdict)
+		if failure := h.check(period, threshold); failure != "" {
+			fail(failure)
 			return
 		}
 		select {
@@ -67,10 +67,10 @@ func (h *health) check(period time.Duration, threshold int32) string {
 		return ""
 	}
 	if h.failures++; h.failures >= threshold {
-		h.verdict = fmt.Sprintf("The game sent no health ping for %s. It must call Health at least every %s (spec.health.periodSeconds).",
+		h.failure = fmt.Sprintf("The game sent no health ping for %s. It must call Health at least every %s (spec.health.periodSeconds).",
 			silence.Round(time.Second), period)
 	}
-	return h.verdict
+	return h.failure
 }
 
 func (h *health) probes() http.Handler {
@@ -79,10 +79,10 @@ func (h *health) probes() http.Handler {
 	mux.HandleFunc("/gshealthz", func(w http.ResponseWriter, _ *http.Request) {
 		h.firstOnce.Do(func() { close(h.probed) })
 		h.mu.Lock()
-		verdict := h.verdict
+		failure := h.failure
 		h.mu.Unlock()
-		if verdict != "" {
-			http.Error(w, verdict, http.StatusInternalServerError)
+		if failure != "" {
+			http.Error(w, failure, http.StatusInternalServerError)
 			return
 		}
 		_, _ = io.WriteString(w, "ok")

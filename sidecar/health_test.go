@@ -11,7 +11,7 @@ import (
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 )
 
-// With the defaults, checks come every 5 s from the first probe, and the third miss in a row is the verdict.
+// With the defaults, checks come every 5 s from the first probe, and the third miss in a row fails the game.
 func TestWhenAGameIsFoundUnhealthy(t *testing.T) {
 	for name, tc := range map[string]struct {
 		firstProbe int
@@ -30,10 +30,10 @@ func TestWhenAGameIsFoundUnhealthy(t *testing.T) {
 				for _, second := range tc.pings {
 					time.AfterFunc(time.Duration(second)*time.Second, h.ping)
 				}
-				var verdict string
-				h.enforce(context.Background(), agonesv1.Health{}, func(message string) { verdict = message })
+				var failure string
+				h.enforce(context.Background(), agonesv1.Health{}, func(message string) { failure = message })
 				assert.Equal(t, time.Duration(tc.want)*time.Second, time.Since(began))
-				assert.Contains(t, verdict, "spec.health.periodSeconds")
+				assert.Contains(t, failure, "spec.health.periodSeconds")
 			})
 		})
 	}

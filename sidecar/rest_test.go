@@ -73,11 +73,13 @@ func (d desk) server() string {
 
 func TestTheSampleServerInJSON(t *testing.T) {
 	server := newDesk(t, sidecar.Options{}).server()
-	assert.Regexp(t, `^{"object_meta":{"name":"local","namespace":"default","uid":"1234","resource_version":"v1","generation":"1","creation_timestamp":"[1-9]\d+",`, server)
+	assert.Regexp(t, `^{"object_meta":{"name":"local","namespace":"default","uid":"1234","resource_version":"v1",`+
+		`"generation":"1","creation_timestamp":"[1-9]\d+",`, server)
 	assert.Contains(t, server, `"deletion_timestamp":"0","annotations":{"annotation":"true"},"labels":{"islocal":"true"}},`+
 		`"spec":{"health":{"disabled":false,"period_seconds":3,"failure_threshold":5,"initial_delay_seconds":10}},`+
 		`"status":{"state":"Ready","address":"127.0.0.1","ports":[{"name":"default","port":7777}],"players":null,`+
-		`"counters":{"rooms":{"count":"1","capacity":"10"}},"lists":{"players":{"capacity":"100","values":["test0","test1","test2"]}},"addresses":[]}}`)
+		`"counters":{"rooms":{"count":"1","capacity":"10"}},`+
+		`"lists":{"players":{"capacity":"100","values":["test0","test1","test2"]}},"addresses":[]}}`)
 }
 
 // Each step builds on those before it.
@@ -99,7 +101,8 @@ func TestREST(t *testing.T) {
 		{"GET /gameserver", "", 200, `"state":"Ready"`},
 		{"PUT /metadata/label", "\ufeff{\"Key\":\"map\",\r\n\"VALUE\":\"dust\"}", 200, `{}`},
 		{"PUT /metadata/annotation", `{"key":"motd","value":"<é>"}`, 200, `{}`},
-		{"GET /gameserver", "", 200, `"annotations":{"agones.dev/sdk-motd":"<é>","annotation":"true"},"labels":{"agones.dev/sdk-map":"dust","islocal":"true"}`},
+		{"GET /gameserver", "", 200, `"annotations":{"agones.dev/sdk-motd":"<é>","annotation":"true"},` +
+			`"labels":{"agones.dev/sdk-map":"dust","islocal":"true"}`},
 
 		{"POST /reserve", `{"seconds":"soon"}`, 400, `seconds`},
 		{"POST /reserve", `{"seconds":1,"Seconds":2}`, 400, `two spellings`},
@@ -181,7 +184,8 @@ func TestTheWebSocketWatchTakesAnyOriginAndLargeUpdates(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	//nolint:bodyclose // the socket owns the body
-	socket, _, err := websocket.Dial(ctx, "ws://"+d.addr+"/watch/gameserver", &websocket.DialOptions{HTTPHeader: http.Header{"Origin": {"game://engine"}}})
+	fromGame := &websocket.DialOptions{HTTPHeader: http.Header{"Origin": {"game://engine"}}}
+	socket, _, err := websocket.Dial(ctx, "ws://"+d.addr+"/watch/gameserver", fromGame)
 	require.NoError(t, err)
 	defer func() { _ = socket.CloseNow() }()
 	socket.SetReadLimit(-1)

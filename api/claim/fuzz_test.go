@@ -11,7 +11,9 @@ import (
 // FuzzRead checks that whatever is read survives being written again.
 func FuzzRead(f *testing.F) {
 	seed := map[string]string{}
-	Record{Entries: []Entry{{Attempt: ID{1}, Sender: "eu"}, {Attempt: ID{2}, Joined: true}, {Attempt: ID{3}, Key: ID{4}, SentAt: 5, Joined: true}}}.Write(seed)
+	Record{Entries: []Entry{
+		{Attempt: ID{1}, Sender: "eu"}, {Attempt: ID{2}, Joined: true}, {Attempt: ID{3}, Key: ID{4}, SentAt: 5, Joined: true},
+	}}.Write(seed)
 	f.Add(seed[Annotation])
 	f.Add(`{"v":1,"joins":"AQ=="}`)
 	f.Fuzz(func(t *testing.T, text string) {

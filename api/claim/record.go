@@ -14,7 +14,7 @@ const (
 	Prefix = "billet.dev/"
 	// Annotation holds the Record as JSON.
 	Annotation = Prefix + "claim"
-	// FenceAnnotation is written only to change a server's resourceVersion, so that a claim in doubt can no longer land.
+	// FenceAnnotation is written only to change a server's resourceVersion, so that a claim in doubt can no longer succeed.
 	FenceAnnotation = Prefix + "fence"
 
 	version = 1

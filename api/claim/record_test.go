@@ -15,7 +15,8 @@ const at = "2030-01-02T03:04:05.000000006Z"
 
 // stored is on live GameServers, so every later version must read and write it alike.
 const stored = `{"v":1,"at":"` + at + `","sealed":true,"confirmBy":"2030-01-02T03:05:00Z","entries":[` +
-	`{"attempt":"AQAAAAAAAAAAAAAAAAAAAA","sender":"eu","sentAt":1893553445000,"key":"AgAAAAAAAAAAAAAAAAAAAA","request":"AwAAAAAAAAAAAAAAAAAAAA"}],` +
+	`{"attempt":"AQAAAAAAAAAAAAAAAAAAAA","sender":"eu","sentAt":1893553445000,` +
+	`"key":"AgAAAAAAAAAAAAAAAAAAAA","request":"AwAAAAAAAAAAAAAAAAAAAA"}],` +
 	`"joins":"AAQAAAAAAAAAAAAAAAAAAAABBQAAAAAAAAAAAAAAAAAAAAYAAAAAAAAAAAAAAAAAAAAHAAAAAAAAAAAAAAAAAAAAAbjglJxw"}`
 
 func TestStoredFormat(t *testing.T) {

@@ -27,7 +27,8 @@ func TestAgonesGoClientCanCreateAndUpdate(t *testing.T) {
 			{id: "", type: Webhook, webhook: {service: {name: a, namespace: ""}, caBundle: null}},
 			{id: b, type: Schedule, schedule: {between: {start: null, end: null}, activePeriod: {timezone: "", startCron: "", duration: ""},
 				policy: {type: Buffer, buffer: {bufferSize: 1, minReplicas: 0, maxReplicas: 1}}}}]}},
-			status: {currentReplicas: 0, desiredReplicas: 0, lastScaleTime: null, ableToScale: false, scalingLimited: false, lastAppliedPolicy: ""}}`},
+			status: {currentReplicas: 0, desiredReplicas: 0, lastScaleTime: null, ableToScale: false,
+				scalingLimited: false, lastAppliedPolicy: ""}}`},
 		"Policy": {policy, `{spec: {priority: 0, weight: 0, connectionInfo: {clusterName: "", secretName: "", namespace: "", serverCa: null}}}`},
 	} {
 		t.Run(kind, func(t *testing.T) {

@@ -85,7 +85,8 @@ func TestBadSchedulesAndChainsAreRefused(t *testing.T) {
 		})
 	}
 	requireRefused(t, api.tryCreate(t, autoscaler, withPolicy(goodBuffer), `spec: {fleetName: My_Fleet}`), "spec.fleetName")
-	requireRefused(t, api.tryCreate(t, autoscaler, withPolicy(goodBuffer), `spec: {sync: {fixedInterval: {seconds: -1}}}`), "spec.sync.fixedInterval.seconds")
+	requireRefused(t, api.tryCreate(t, autoscaler, withPolicy(goodBuffer), `spec: {sync: {fixedInterval: {seconds: -1}}}`),
+		"spec.sync.fixedInterval.seconds")
 }
 
 func TestGoodAutoscalersAreAccepted(t *testing.T) {

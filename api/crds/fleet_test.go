@@ -60,7 +60,8 @@ func TestASetsTemplateIsFixed(t *testing.T) {
 		`spec: {health: {disabled: true}}`:                                     "spec.health",
 		`spec: {counters: {rooms: {}}}`:                                        "spec.counters",
 		`spec: {template: {spec: {containers: [{name: game, image: other}]}}}`: "spec.template.spec.containers",
-		`spec: {template: {spec: {containers: [{name: game, image: billet-udp-game, env: [{name: A, value: b}]}]}}}`: "spec.template.spec.containers",
+		`spec: {template: {spec: {containers: [{name: game, image: billet-udp-game, ` +
+			`env: [{name: A, value: b}]}]}}}`: "spec.template.spec.containers",
 	} {
 		requireRefused(t, api.tryPatch(t, stored, "spec: {template: {"+template+"}}"), "spec.template."+field)
 	}
@@ -101,5 +102,6 @@ func TestFleetsAndSetsStoreATemplateAlike(t *testing.T) {
 	}
 	ofFleet := stored(fleet)
 	require.Equal(t, stored(set), ofFleet)
-	require.Subset(t, ofFleet, object(t, `{counters: {rooms: {count: 0, capacity: 1000}}, lists: {players: {capacity: 1000, values: []}}}`).Object)
+	defaults := object(t, `{counters: {rooms: {count: 0, capacity: 1000}}, lists: {players: {capacity: 1000, values: []}}}`)
+	require.Subset(t, ofFleet, defaults.Object)
 }

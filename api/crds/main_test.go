@@ -27,9 +27,11 @@ const (
 
 	gameServer = `{apiVersion: agones.dev/v1, kind: GameServer, metadata: {name: x}, spec: ` + validSpec + `}`
 	fleet      = `{apiVersion: agones.dev/v1, kind: Fleet, metadata: {name: x}, spec: {template: {spec: ` + validSpec + `}}}`
-	set        = `{apiVersion: agones.dev/v1, kind: GameServerSet, metadata: {name: x}, spec: {replicas: 1, template: {spec: ` + validSpec + `}}}`
+	set        = `{apiVersion: agones.dev/v1, kind: GameServerSet, metadata: {name: x}, ` +
+		`spec: {replicas: 1, template: {spec: ` + validSpec + `}}}`
 	autoscaler = `{apiVersion: autoscaling.agones.dev/v1, kind: FleetAutoscaler, metadata: {name: x}, spec: {fleetName: x}}`
-	policy     = `{apiVersion: multicluster.agones.dev/v1, kind: GameServerAllocationPolicy, metadata: {name: x}, spec: {priority: 1, weight: 1}}`
+	policy     = `{apiVersion: multicluster.agones.dev/v1, kind: GameServerAllocationPolicy, metadata: {name: x}, ` +
+		`spec: {priority: 1, weight: 1}}`
 )
 
 // object lays each YAML document over the ones before it.
@@ -103,7 +105,8 @@ func requireRefused(t *testing.T, err error, field string) {
 	var refusal *apierrors.StatusError
 	require.ErrorAs(t, err, &refusal, "want %s refused", field)
 	status := refusal.Status()
-	require.Equal(t, fmt.Sprint(http.StatusUnprocessableEntity, metav1.StatusReasonInvalid), fmt.Sprint(int(status.Code), status.Reason), status.Message)
+	require.Equal(t, fmt.Sprint(http.StatusUnprocessableEntity, metav1.StatusReasonInvalid),
+		fmt.Sprint(int(status.Code), status.Reason), status.Message)
 	require.True(t, slices.ContainsFunc(status.Details.Causes, func(cause metav1.StatusCause) bool {
 		return cause.Field == field || strings.Contains(cause.Message, "denied request: "+field+": ")
 	}), "no cause names %s: %+v", field, status.Details.Causes)

@@ -23,7 +23,9 @@ func (a api) as(t *testing.T, account, pod string) api {
 	core, rbac, once := cluster.Core.CoreV1(), cluster.Core.RbacV1(), metav1.CreateOptions{}
 	role, err := rbac.Roles(a.namespace).Create(t.Context(), &rbacv1.Role{
 		ObjectMeta: metav1.ObjectMeta{GenerateName: "patch-"},
-		Rules:      []rbacv1.PolicyRule{{APIGroups: []string{"agones.dev"}, Resources: []string{"gameservers"}, Verbs: []string{"list", "patch"}}},
+		Rules: []rbacv1.PolicyRule{
+			{APIGroups: []string{"agones.dev"}, Resources: []string{"gameservers"}, Verbs: []string{"list", "patch"}},
+		},
 	}, once)
 	require.NoError(t, err)
 	_, err = rbac.RoleBindings(a.namespace).Create(t.Context(), &rbacv1.RoleBinding{
@@ -58,7 +60,8 @@ func (a api) as(t *testing.T, account, pod string) api {
 func TestASidecarChangesOnlyWhatTheSDKCanOnItsOwnServer(t *testing.T) {
 	t.Parallel()
 	admin := newAPI(t)
-	running := `{metadata: {labels: {mode: duel}, finalizers: [agones.dev/controller]}, status: {state: Scheduled, address: 192.0.2.7, lists: {players: {}}}}`
+	running := `{metadata: {labels: {mode: duel}, finalizers: [agones.dev/controller]}, ` +
+		`status: {state: Scheduled, address: 192.0.2.7, lists: {players: {}}}}`
 	own, other := admin.create(t, gameServer, running), admin.create(t, gameServer, running, `metadata: {name: other}`)
 	sidecar := admin.as(t, "agones-sdk", own.GetName())
 	requireForbidden := func(err error, why string) {

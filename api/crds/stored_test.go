@@ -10,9 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/billet-project/billet/api/crds"
-	"github.com/billet-project/billet/internal/fullschema"
 	"github.com/billet-project/billet/internal/sandbox"
 	"github.com/billet-project/billet/internal/sandbox/sandboxtest"
+	"github.com/billet-project/billet/test/fullschema"
 )
 
 const anythingGoes = `---

@@ -30,7 +30,7 @@ func (c *conformance) record(name string) {
 	c.received[name] = true
 }
 
-func (c *conformance) verdict(sdkName string) error {
+func (c *conformance) check(sdkName string) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if maps.Equal(c.expected, c.received) {

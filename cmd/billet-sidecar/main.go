@@ -66,5 +66,5 @@ func run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(running.Wait(), calls.verdict(settings.sdkName))
+	return errors.Join(running.Wait(), calls.check(settings.sdkName))
 }

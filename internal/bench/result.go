@@ -54,7 +54,7 @@ func (r Result) Failed() (count int) {
 // Latencies are the times that requests took, in any order.
 type Latencies []time.Duration
 
-// Millis is the least time that this percentage of the requests kept within, or 0 if there were none.
+// Millis is this percentile of the requests' times, or 0 if there were none.
 func (l Latencies) Millis(percent float64) float64 {
 	if len(l) == 0 {
 		return 0

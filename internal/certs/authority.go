@@ -148,8 +148,10 @@ func (a *Authority) Issue(request Request) (Bundle, error) {
 }
 
 func checkName(name string) error {
-	if name == "" || name != strings.TrimSpace(name) || utf8.RuneCountInString(name) > maxNameLength || strings.ContainsFunc(name, unicode.IsControl) {
-		return fmt.Errorf("name %q cannot go in a certificate; use 1 to %d printable characters, with no space at either end", name, maxNameLength)
+	length := utf8.RuneCountInString(name)
+	if length == 0 || length > maxNameLength || name != strings.TrimSpace(name) || strings.ContainsFunc(name, unicode.IsControl) {
+		return fmt.Errorf("name %q cannot go in a certificate; use 1 to %d printable characters, with no space at either end",
+			name, maxNameLength)
 	}
 	return nil
 }

@@ -42,7 +42,9 @@ func (m clientMetrics) Increment(ctx context.Context, code, verb, _ string) {
 }
 
 func (m clientMetrics) Observe(ctx context.Context, verb string, template url.URL, took time.Duration) {
-	m.seconds.Record(ctx, took.Seconds(), metric.WithAttributes(attribute.String("endpoint", endpointOf(template.Path)), attribute.String("verb", verb)))
+	m.seconds.Record(ctx, took.Seconds(), metric.WithAttributes(
+		attribute.String("endpoint", endpointOf(template.Path)), attribute.String("verb", verb),
+	))
 }
 
 // endpointOf takes out the namespace, which client-go's template leaves in some paths.

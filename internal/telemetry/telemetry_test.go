@@ -24,7 +24,10 @@ import (
 
 // setUp calls Setup with only the given variables, as name and value in turn.
 func setUp(t *testing.T, logs io.Writer, variables ...string) (*slog.Logger, error) {
-	for _, name := range []string{"OTEL_SDK_DISABLED", "OTEL_TRACES_EXPORTER", "OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_PROTOCOL"} {
+	for _, name := range []string{
+		"OTEL_SDK_DISABLED", "OTEL_TRACES_EXPORTER",
+		"OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_PROTOCOL",
+	} {
 		t.Setenv(name, "")
 	}
 	for i := 0; i < len(variables); i += 2 {
@@ -97,7 +100,8 @@ func TestSpansReachACollectorAndLogsCarryTheirTrace(t *testing.T) {
 
 	for protocol, endpoint := range map[string]string{"": web.URL, "GRPC": "http://" + listener.Addr().String()} {
 		var logs bytes.Buffer
-		log, err := setUp(t, &logs, "OTEL_EXPORTER_OTLP_ENDPOINT", endpoint, "OTEL_EXPORTER_OTLP_PROTOCOL", protocol, "OTEL_BSP_SCHEDULE_DELAY", "1")
+		log, err := setUp(t, &logs, "OTEL_EXPORTER_OTLP_ENDPOINT", endpoint,
+			"OTEL_EXPORTER_OTLP_PROTOCOL", protocol, "OTEL_BSP_SCHEDULE_DELAY", "1")
 		require.NoError(t, err)
 		ctx, span := otel.Tracer("test").Start(t.Context(), "allocate")
 		log.With("cluster", "eu").InfoContext(ctx, "claimed")
@@ -117,7 +121,8 @@ func TestDeadCollectorHoldsUpNoCaller(t *testing.T) {
 		<-release
 	}))
 	defer web.Close()
-	_, err := setUp(t, io.Discard, "OTEL_EXPORTER_OTLP_ENDPOINT", web.URL, "OTEL_EXPORTER_OTLP_TIMEOUT", "3600000", "OTEL_BSP_EXPORT_TIMEOUT", "3600000")
+	_, err := setUp(t, io.Discard, "OTEL_EXPORTER_OTLP_ENDPOINT", web.URL,
+		"OTEL_EXPORTER_OTLP_TIMEOUT", "3600000", "OTEL_BSP_EXPORT_TIMEOUT", "3600000")
 	require.NoError(t, err)
 	// Several times what the queue holds. Were a full queue to block, this would never end.
 	for range 10_000 {

@@ -74,7 +74,8 @@ func requireImage(t *testing.T, image v1.Image, arch string) {
 
 func TestSavedImage(t *testing.T) {
 	out := t.TempDir()
-	require.NoError(t, run(t.Context(), []string{"images", "-tag", "1.2.3", "-out", out, programDir(t, "linux-arm64", elf.PT_LOAD)}, io.Discard))
+	armPrograms := programDir(t, "linux-arm64", elf.PT_LOAD)
+	require.NoError(t, run(t.Context(), []string{"images", "-tag", "1.2.3", "-out", out, armPrograms}, io.Discard))
 	path := filepath.Join(out, "game-arm64.tar")
 	image, err := tarball.ImageFromPath(path, nil)
 	require.NoError(t, err)

@@ -45,7 +45,8 @@ func (f *requestFlags) register(cmd *cobra.Command) {
 	flags.StringSliceVar(&f.RegionOrder, "region-order", nil, "prefer regions in this order")
 	flags.StringArrayVar(&f.Labels, "label", nil, "NAME=VALUE to put on the server")
 	flags.StringArrayVar(&f.Annotations, "annotation", nil, "NAME=VALUE to put on the server")
-	for _, name := range []string{"fleet", "selector", "policy-selector", "local", "player", "max-latency", "region-order", "label", "annotation"} {
+	requestFlags := []string{"fleet", "selector", "policy-selector", "local", "player", "max-latency", "region-order", "label", "annotation"}
+	for _, name := range requestFlags {
 		cmd.MarkFlagsMutuallyExclusive("filename", name)
 	}
 }

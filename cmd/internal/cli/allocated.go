@@ -7,8 +7,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/billet-project/billet/cmd/internal/cli/display"
+	"github.com/billet-project/billet/cmd/internal/cli/gameservers"
 	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
-	"github.com/billet-project/billet/cmd/internal/cli/servers"
 )
 
 func newAllocated() *cobra.Command {
@@ -33,7 +33,7 @@ func newAllocated() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			found := servers.AllocatedBefore(all, time.Now().Add(-longerThan))
+			found := gameservers.AllocatedBefore(all, time.Now().Add(-longerThan))
 			return format.Print(cmd.OutOrStdout(), found, func(page *display.Page) {
 				if len(found) == 0 {
 					page.Linef("Of %s, none has been Allocated for over %s.", display.Count(len(all), "server"), duration.HumanDuration(longerThan))
@@ -46,11 +46,11 @@ func newAllocated() *cobra.Command {
 	f.register(cmd)
 	f.registerAll(cmd)
 	registerOutput(cmd, &format)
-	cmd.Flags().DurationVar(&longerThan, "longer-than", servers.UnusuallyLong, "list servers last allocated longer ago than this")
+	cmd.Flags().DurationVar(&longerThan, "longer-than", gameservers.UnusuallyLong, "list servers last allocated longer ago than this")
 	return cmd
 }
 
-func describeAllocated(page *display.Page, found []servers.Allocated) {
+func describeAllocated(page *display.Page, found []gameservers.Allocated) {
 	yes := map[bool]string{true: "yes", false: "no"}
 	rows := [][]string{{"NAMESPACE", "NAME", "FLEET", "ALLOCATED FOR", "CLAIMED BY", "SEALED", "KEYED", "SHARED"}}
 	for _, server := range found {

@@ -52,16 +52,20 @@ func (f *allocatorFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.Gateway.DisableTLS, "disable-tls", false, "serve in cleartext, to anyone")
 	flags.BoolVar(&f.Gateway.DisableMTLS, "disable-mtls", false, "serve TLS, to anyone")
 	flags.StringVar(&f.Gateway.AccessRules, "access-rules", "", "YAML file of who may do what (default: any trusted caller may do anything)")
-	flags.IntVar(&f.Gateway.UnallocatedStatus, "http-unallocated-status-code", 429, "HTTP status, and so gRPC code, of \"no server\" on the Agones API")
+	flags.IntVar(&f.Gateway.UnallocatedStatus, "http-unallocated-status-code", 429,
+		"HTTP status, and so gRPC code, of \"no server\" on the Agones API")
 	flags.DurationVar(&f.Gateway.MaxConnectionAge, "max-connection-age", 10*time.Minute, "when a client is asked to reconnect")
 	flags.DurationVar(&f.ShutdownDelay, "readiness-shutdown-duration", 0, "how long to go on serving after SIGTERM, while readiness fails")
 
 	flags.StringVar(&f.Federation.ClusterName, "cluster-name", "", "this cluster's name in policies")
 	flags.StringSliceVar(&f.Federation.Namespaces, "namespaces", nil, "namespaces to serve (default all)")
-	flags.DurationVar(&f.Federation.AttemptTimeout, "remote-allocation-timeout", 10*time.Second, "longest attempt at one cluster, unless its policy says otherwise")
-	flags.DurationVar(&f.Federation.TotalTimeout, "total-remote-allocation-timeout", 30*time.Second, "longest request across all clusters, apart from its wait")
+	flags.DurationVar(&f.Federation.AttemptTimeout, "remote-allocation-timeout", 10*time.Second,
+		"longest attempt at one cluster, unless its policy says otherwise")
+	flags.DurationVar(&f.Federation.TotalTimeout, "total-remote-allocation-timeout", 30*time.Second,
+		"longest request across all clusters, apart from its wait")
 	flags.StringVar(&f.Federation.GossipAddr, "gossip-addr", "", "host:port on which replicas meet (default: this replica is alone)")
-	flags.StringSliceVar(&f.Federation.GossipJoin, "gossip-join", nil, "other replicas as host:port, or service/NAME for the Pods behind a Service")
+	flags.StringSliceVar(&f.Federation.GossipJoin, "gossip-join", nil,
+		"other replicas as host:port, or service/NAME for the Pods behind a Service")
 	flags.IntVar(&f.Federation.ReplicaPort, "replica-port", 0, "port for calls that replicas forward (0: any free one)")
 	flags.IntVar(&f.Federation.MaxInFlight, "max-in-flight", 0, "most requests served at once (0: 1024)")
 	flags.BoolVar(&f.takeBack, "take-back", true, "shut down a server that nobody was told about")

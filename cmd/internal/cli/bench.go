@@ -73,7 +73,8 @@ func (f *benchFlags) checkLoad(cmd *cobra.Command) error {
 	case cmd.Flag("rate").Changed && (load.Rate <= 0 || math.IsNaN(load.Rate)):
 		return usagef("--rate is %v; give a positive number of requests a second", load.Rate)
 	case min(load.Rate*load.Timeout.Seconds(), float64(load.Count)) > maxBenchInFlight:
-		return usagef("--rate %v with --timeout %s could leave over %d requests unanswered; lower either", load.Rate, load.Timeout, maxBenchInFlight)
+		return usagef("--rate %v with --timeout %s could leave over %d requests unanswered; lower either",
+			load.Rate, load.Timeout, maxBenchInFlight)
 	}
 	return nil
 }
@@ -110,7 +111,8 @@ func (f *benchFlags) run(cmd *cobra.Command) error {
 	if err := target.Connect(connecting); err != nil {
 		return err
 	}
-	fmt.Fprintf(cmd.ErrOrStderr(), "Allocating up to %s in namespace %s. They stay Allocated.\n", display.Count(f.load.Count, "server"), display.Word(namespace))
+	fmt.Fprintf(cmd.ErrOrStderr(), "Allocating up to %s in namespace %s. They stay Allocated.\n",
+		display.Count(f.load.Count, "server"), display.Word(namespace))
 	summary := summarise(f.load.Run(cmd.Context(), target.Call))
 	if err := f.format.Print(cmd.OutOrStdout(), summary, summary.describe); err != nil || len(summary.Failures) == 0 {
 		return err

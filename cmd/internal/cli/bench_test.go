@@ -38,7 +38,8 @@ func (s *smallFleet) Allocate(ctx context.Context, r *allocation.AllocationReque
 	for _, key := range metadata.ValueFromIncomingContext(ctx, "idempotency-key") {
 		s.keys[key] = true
 	}
-	if s.calls++; s.calls > 10 || r.GetNamespace() != "games" || r.GetGameServerSelectors()[0].GetMatchLabels()[agonesv1.FleetLabel] != "small" {
+	s.calls++
+	if s.calls > 10 || r.GetNamespace() != "games" || r.GetGameServerSelectors()[0].GetMatchLabels()[agonesv1.FleetLabel] != "small" {
 		return nil, status.Error(codes.ResourceExhausted, "no server")
 	}
 	return &allocation.AllocationResponse{}, nil

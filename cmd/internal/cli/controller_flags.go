@@ -28,16 +28,19 @@ func (f *controllerFlags) register(flags *pflag.FlagSet) {
 	f.options = controller.DefaultOptions()
 	o, sidecar := &f.options, &f.options.Sidecar
 	flags.StringSliceVar(&o.Namespaces, "namespaces", nil, "namespaces whose game servers to run (default all)")
-	flags.StringVar(&o.AgonesNamespace, "agones-namespace", o.AgonesNamespace, "where Agones was installed; nothing is done while its controller holds its lease")
+	flags.StringVar(&o.AgonesNamespace, "agones-namespace", o.AgonesNamespace,
+		"where Agones was installed; nothing is done while its controller holds its lease")
 
 	f.ports = o.PortRanges["default"]
 	flags.Int32Var(&f.ports.Min, "min-port", f.ports.Min, "first host port of the default range")
 	flags.Int32Var(&f.ports.Max, "max-port", f.ports.Max, "last host port of the default range")
 	flags.StringSliceVar(&f.namedRanges, "additional-port-ranges", nil, "more host port ranges, such as voice=9000-9100,query=27015-27115")
 
-	flags.StringVar(&sidecar.Image, "sidecar-image", "billet-sidecar:"+strings.ReplaceAll(version.String(), "+", "_"), "image of the SDK sidecar")
+	flags.StringVar(&sidecar.Image, "sidecar-image", "billet-sidecar:"+strings.ReplaceAll(version.String(), "+", "_"),
+		"image of the SDK sidecar")
 	flags.StringVar(&f.pullPolicy, "sidecar-pull-policy", string(sidecar.PullPolicy), "Always, IfNotPresent or Never")
-	flags.StringVar(&sidecar.ServiceAccount, "sdk-service-account", sidecar.ServiceAccount, "service account of game Pods that name none; only one named agones-sdk is confined to its own GameServer")
+	flags.StringVar(&sidecar.ServiceAccount, "sdk-service-account", sidecar.ServiceAccount,
+		"service account of game Pods that name none; only one named agones-sdk is confined to its own GameServer")
 	flags.Int64Var(&sidecar.RunAsUser, "sidecar-run-as-user", sidecar.RunAsUser, "the sidecar's user id")
 	requests, limits := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("30m")}, corev1.ResourceList{}
 	sidecar.Resources = corev1.ResourceRequirements{Requests: requests, Limits: limits}
@@ -47,7 +50,8 @@ func (f *controllerFlags) register(flags *pflag.FlagSet) {
 	}
 
 	flags.DurationVar(&o.NodeGrace, "node-grace", o.NodeGrace, "how long a Node may be not ready before its unclaimed servers are replaced")
-	flags.DurationVar(&o.TerminationMargin, "termination-margin", o.TerminationMargin, "how long past its grace period a Pod whose containers have ended is force-deleted")
+	flags.DurationVar(&o.TerminationMargin, "termination-margin", o.TerminationMargin,
+		"how long past its grace period a Pod whose containers have ended is force-deleted")
 	flags.DurationVar(&o.ErrorHold, "error-hold", o.ErrorHold, "how long a set's server stays in Error before it is replaced")
 	flags.DurationVar(&o.MaxBackoff, "max-backoff", o.MaxBackoff, "longest pause between tries when a set's new servers keep failing")
 	flags.DurationVar(&o.LeaseDuration, "lease-duration", o.LeaseDuration, "how long a standby waits for a leader that has gone silent")

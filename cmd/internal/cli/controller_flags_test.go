@@ -27,10 +27,13 @@ func controllerOptions(args ...string) (controller.Options, error) {
 }
 
 func TestControllerFlagsAsPeopleTypeThem(t *testing.T) {
-	options, err := controllerOptions("--namespaces=a, b", "--additional-port-ranges=voice = 9000 - 9100, query=1-1", "--sidecar-pull-policy=never", "--sidecar-cpu-request=0")
+	options, err := controllerOptions("--namespaces=a, b", "--additional-port-ranges=voice = 9000 - 9100, query=1-1",
+		"--sidecar-pull-policy=never", "--sidecar-cpu-request=0")
 	require.NoError(t, err)
 	assert.Equal(t, []string{"a", "b"}, options.Namespaces)
-	assert.Equal(t, map[string]controller.PortRange{"default": {Min: 7000, Max: 8000}, "voice": {Min: 9000, Max: 9100}, "query": {Min: 1, Max: 1}}, options.PortRanges)
+	assert.Equal(t, map[string]controller.PortRange{
+		"default": {Min: 7000, Max: 8000}, "voice": {Min: 9000, Max: 9100}, "query": {Min: 1, Max: 1},
+	}, options.PortRanges)
 	assert.EqualValues(t, "Never", options.Sidecar.PullPolicy)
 	assert.Empty(t, options.Sidecar.Resources.Requests)
 }

@@ -88,7 +88,7 @@ func (v *drainVerb) completeClusters(cmd *cobra.Command, args []string, _ string
 	return names, cobra.ShellCompDirectiveNoFileComp
 }
 
-// run changes nothing if any context refuses. One that cannot be reached, often the very region being drained, does not stop the rest.
+// run changes nothing if any context refuses. An unreachable context, often the region being drained, does not stop the rest.
 func (v *drainVerb) run(cmd *cobra.Command, decide drain.Decider) error {
 	if len(v.contexts) == 0 {
 		v.contexts = []string{""}

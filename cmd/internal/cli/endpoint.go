@@ -35,9 +35,11 @@ func (f *callFlags) register(cmd *cobra.Command) {
 	f.kube.register(cmd)
 	registerOutput(cmd, &f.format)
 	flags := cmd.Flags()
-	flags.StringSliceVar(&f.endpoints, "endpoint", tidyList(strings.Split(os.Getenv("BILLET_ENDPOINT"), ",")), "allocator as host[:port]; several are tried in order ($BILLET_ENDPOINT)")
+	flags.StringSliceVar(&f.endpoints, "endpoint", tidyList(strings.Split(os.Getenv("BILLET_ENDPOINT"), ",")),
+		"allocator as host[:port]; several are tried in order ($BILLET_ENDPOINT)")
 	flags.StringVar(&f.tlsDir, "tls-dir", os.Getenv("BILLET_TLS_DIR"), "directory of your tls.crt, tls.key and ca.crt ($BILLET_TLS_DIR)")
-	flags.StringVar(&f.serverName, "server-name", "", "name in the allocator's certificate, if not the endpoint's, as behind kubectl port-forward")
+	flags.StringVar(&f.serverName, "server-name", "",
+		"name in the allocator's certificate, if not the endpoint's, as behind kubectl port-forward")
 	flags.DurationVar(&f.timeout, "timeout", 10*time.Second, "longest wait for the allocator's answer")
 	cobra.CheckErr(cmd.MarkFlagDirname("tls-dir"))
 }
@@ -80,7 +82,8 @@ func (f *callFlags) withClient(ctx context.Context, wait time.Duration, call fun
 
 func describeAttempt(a *billetv1.Attempt) string {
 	outcome := strings.ToLower(strings.ReplaceAll(a.GetOutcome().String(), "_", " "))
-	return strings.TrimSuffix(fmt.Sprintf("%s: %s after %s: %s", a.GetCluster(), outcome, a.GetTook().AsDuration().Round(time.Millisecond), a.GetMessage()), ": ")
+	took := a.GetTook().AsDuration().Round(time.Millisecond)
+	return strings.TrimSuffix(fmt.Sprintf("%s: %s after %s: %s", a.GetCluster(), outcome, took, a.GetMessage()), ": ")
 }
 
 // ask makes a call that changes nothing, once at each endpoint until one answers.

@@ -7,13 +7,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/billet-project/billet/cmd/internal/cli/display"
+	"github.com/billet-project/billet/cmd/internal/cli/gameservers"
 	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
-	"github.com/billet-project/billet/cmd/internal/cli/servers"
 )
 
 func newReleaseFinalizers() *cobra.Command {
 	var f kubeFlags
-	var options servers.ReleaseOptions
+	var options gameservers.ReleaseOptions
 	cmd := &cobra.Command{
 		Use:   "release-finalizers",
 		Short: "After an uninstall, let servers and their namespaces be deleted",
@@ -23,7 +23,7 @@ func newReleaseFinalizers() *cobra.Command {
 		Example: "  billet release-finalizers -A --dry-run\n  billet release-finalizers -n games",
 		Args:    cobra.NoArgs,
 		RunE: f.withCluster(func(cmd *cobra.Command, cluster *kubeclient.Cluster) error {
-			if err := servers.RequireNoController(cmd.Context(), cluster); err != nil {
+			if err := gameservers.RequireNoController(cmd.Context(), cluster); err != nil {
 				return err
 			}
 			all, err := cluster.Servers(cmd.Context(), f.scope(cluster))
@@ -32,11 +32,11 @@ func newReleaseFinalizers() *cobra.Command {
 			}
 			verb, released, kept := map[bool]string{false: "released", true: "would be released"}[options.DryRun], 0, 0
 			for _, server := range all {
-				if !servers.Held(&server) {
+				if !gameservers.Held(&server) {
 					continue
 				}
 				key := client.ObjectKeyFromObject(&server)
-				if ok, err := servers.Release(cmd.Context(), cluster, key, options); err != nil {
+				if ok, err := gameservers.Release(cmd.Context(), cluster, key, options); err != nil {
 					return err
 				} else if ok {
 					released++
@@ -56,6 +56,7 @@ func newReleaseFinalizers() *cobra.Command {
 	f.register(cmd)
 	f.registerAll(cmd)
 	cmd.Flags().BoolVar(&options.DryRun, "dry-run", false, "only show what would change")
-	cmd.Flags().BoolVar(&options.EndMatches, "end-matches", false, "also release deleted servers that are Allocated or Reserved, whose Pods Kubernetes then deletes")
+	cmd.Flags().BoolVar(&options.EndMatches, "end-matches", false,
+		"also release deleted servers that are Allocated or Reserved, whose Pods Kubernetes then deletes")
 	return cmd
 }

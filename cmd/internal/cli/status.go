@@ -97,7 +97,7 @@ func (v *statusVerb) readCluster(ctx context.Context, cluster *kubeclient.Cluste
 	if err != nil {
 		return report, fmt.Errorf("%w\nIf that region is down, ask another: billet status --context NAME", err)
 	}
-	// The next two reads need rights that the policies do not, and the report stands without them.
+	// The next two reads need more permissions than reading policies does, so their errors are ignored.
 	if len(policies) == 0 && v.kube.Namespace == "" {
 		policies, _ = cluster.Policies(ctx, "")
 	}

@@ -33,7 +33,8 @@ func newTrust() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	var v trustVerb
-	cmd.PersistentFlags().StringVar(&v.path, "dir", cmp.Or(os.Getenv("BILLET_TRUST_DIR"), "billet-trust"), "directory of the CA and identities ($BILLET_TRUST_DIR)")
+	cmd.PersistentFlags().StringVar(&v.path, "dir", cmp.Or(os.Getenv("BILLET_TRUST_DIR"), "billet-trust"),
+		"directory of the CA and identities ($BILLET_TRUST_DIR)")
 	cobra.CheckErr(cmd.MarkPersistentFlagDirname("dir"))
 	cmd.AddCommand(v.newInit(), v.newRegion(), v.newMatchmaker(), v.newInstall(), v.newPolicies(), v.newList(), v.newRenew(), v.newRotate())
 	return cmd

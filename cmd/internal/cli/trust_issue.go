@@ -45,7 +45,8 @@ func (v *trustVerb) newRegion() *cobra.Command {
 	v.registerInstall(cmd)
 	registerDays(cmd, &settings.Days)
 	flags := cmd.Flags()
-	flags.StringArrayVar(&contexts, "context", nil, "REGION=CONTEXT, or CONTEXT for a single region (default: the context with the region's name)")
+	flags.StringArrayVar(&contexts, "context", nil,
+		"REGION=CONTEXT, or CONTEXT for a single region (default: the context with the region's name)")
 	flags.StringSliceVar(&settings.Hosts, "host", nil, "further names for the certificate, such as the one that matchmakers call")
 	flags.StringVarP(&settings.Namespace, "namespace", "n", "", "the allocator's namespace (default "+kubeclient.SystemNamespace+")")
 	flags.StringVar(&settings.Secret, "secret", "", "the allocator's Secret (default "+kubeclient.IdentitySecret+")")

@@ -9,7 +9,8 @@ import (
 )
 
 var afterRotation = map[trustdir.Step]string{
-	trustdir.Begin:  "Every identity now trusts the old CA and the new. Once every region and matchmaker has its files: billet trust rotate switch",
+	trustdir.Begin: "Every identity now trusts the old CA and the new. " +
+		"Once every region and matchmaker has its files: billet trust rotate switch",
 	trustdir.Switch: "The new CA has reissued every identity. Once every region and matchmaker has its files: billet trust rotate finish",
 	trustdir.Finish: "No identity trusts an old CA. Give every region and matchmaker its files.",
 }
@@ -62,7 +63,8 @@ func requireCurrent(cmd *cobra.Command, dir trustdir.Dir, sites []trustdir.Site)
 		if current, err := dir.Current(cmd.Context(), site); err != nil {
 			return err
 		} else if !current {
-			return fmt.Errorf("region %s does not hold the last step's files, so this step would cut it off; run `billet trust install %[1]s` first", site.Name)
+			return fmt.Errorf("region %s does not hold the last step's files, so this step would cut it off; run `billet trust install %[1]s` first",
+				site.Name)
 		}
 	}
 	return nil

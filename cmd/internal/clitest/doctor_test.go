@@ -144,7 +144,8 @@ func TestDoctorOnAnInstallation(t *testing.T) {
 		d.Status = appsv1.DeploymentStatus{Replicas: 1, ReadyReplicas: ready}
 		require.NoError(t, cluster.Client.Status().Update(t.Context(), d))
 	}
-	allocator, controller, ping := deployment(namespace, "allocator", "--cluster-name=eu", "--tls-secret", "own"), deployment(namespace, "controller", "--sdk-service-account=sdk"), deployment(namespace, "ping")
+	allocator := deployment(namespace, "allocator", "--cluster-name=eu", "--tls-secret", "own")
+	controller, ping := deployment(namespace, "controller", "--sdk-service-account=sdk"), deployment(namespace, "ping")
 	identity, local := secret(t, namespace, "own", eu.TLSDir), newPolicy(namespace, "eu", 1)
 	sidecar := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "sdk"}}
 	create(t, cluster, allocator, controller, ping, identity, local, sidecar)
@@ -160,43 +161,57 @@ func TestDoctorOnAnInstallation(t *testing.T) {
 	require.NoError(t, cluster.Apply(t.Context(), fmt.Appendf(nil, roles, namespace, "get, list, watch, create, update, delete")))
 	require.NoError(t, cluster.Apply(t.Context(), sandbox.FleetManifest(namespace, "game", "none", 2)))
 	fleet := get[agonesv1.Fleet](t, cluster, namespace, "game")
-	fleet.Status.Conditions = []metav1.Condition{{Type: "Ready", Status: metav1.ConditionFalse, Reason: "Quota", Message: "no Pods left", LastTransitionTime: metav1.Now()}}
+	fleet.Status.Conditions = []metav1.Condition{
+		{Type: "Ready", Status: metav1.ConditionFalse, Reason: "Quota", Message: "no Pods left", LastTransitionTime: metav1.Now()},
+	}
 	require.NoError(t, cluster.Client.Status().Update(t.Context(), fleet))
 	require.NoError(t, cluster.Client.Delete(t.Context(), identity))
 	require.NoError(t, cluster.Client.Delete(t.Context(), sidecar))
 	report(t, cluster, local, metav1.ConditionFalse, "Unreachable", "it is silent; check the network")
 	for d, status := range map[*appsv1.Deployment]corev1.PodStatus{
-		allocator: {ContainerStatuses: []corev1.ContainerStatus{{Name: "allocator", Image: "billet", State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ImagePullBackOff"}}}}},
+		allocator: {ContainerStatuses: []corev1.ContainerStatus{{
+			Name: "allocator", Image: "billet",
+			State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ImagePullBackOff"}},
+		}}},
 		controller: {ContainerStatuses: []corev1.ContainerStatus{{Name: "controller", LastTerminationState: corev1.ContainerState{
 			Terminated: &corev1.ContainerStateTerminated{ExitCode: 1, Message: "starting\nbillet: --min-port is too high\n"},
 		}}}},
 		ping: {Conditions: []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Message: "0/3 nodes"}}},
 	} {
 		setReady(d, 0)
-		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: d.Name, Labels: d.Spec.Template.Labels}, Spec: corev1.PodSpec{Containers: d.Spec.Template.Spec.Containers}}
+		pod := &corev1.Pod{
+			ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: d.Name, Labels: d.Spec.Template.Labels},
+			Spec:       corev1.PodSpec{Containers: d.Spec.Template.Spec.Containers},
+		}
 		create(t, cluster, pod)
 		pod.Status = status
 		require.NoError(t, cluster.Client.Status().Update(t.Context(), pod))
 	}
 	for _, name := range []string{"a", "b"} {
-		seed(t, cluster, namespace, name, agonesv1.StateStarting, func(s *agonesv1.GameServer) { s.Status.Reason, s.Status.Message = "Unschedulable", "no ports" })
+		seed(t, cluster, namespace, name, agonesv1.StateStarting, func(s *agonesv1.GameServer) {
+			s.Status.Reason, s.Status.Message = "Unschedulable", "no ports"
+		})
 	}
 	seed(t, cluster, namespace, "ready", agonesv1.StateReady, heldBy())
 	seed(t, cluster, namespace, "long", agonesv1.StateAllocated, allocatedAgo(7*time.Hour, nil))
-	require.NoError(t, cluster.Client.Delete(t.Context(), seed(t, cluster, namespace, "held", agonesv1.StateShutdown, heldBy(agonesv1.Finalizer))))
+	held := seed(t, cluster, namespace, "held", agonesv1.StateShutdown, heldBy(agonesv1.Finalizer))
+	require.NoError(t, cluster.Client.Delete(t.Context(), held))
 	require.NoError(t, cluster.Client.Delete(t.Context(), get[corev1.Namespace](t, cluster, "", namespace)))
 
 	sh.until(3, "doctor "+line, "PROBLEM Permissions", "Cure: run `helm upgrade`", "ok Namespaces")
 	found := examine(sh, 3, line+" --stuck-after 0s")
 	found.are("Resources")
-	found.are("Components", "problem|cannot get image billet|image.registry", "problem|exits with 1: billet: --min-port is too high|kubectl logs --previous",
+	found.are("Components", "problem|cannot get image billet|image.registry",
+		"problem|exits with 1: billet: --min-port is too high|kubectl logs --previous",
 		"problem|cannot be scheduled: 0/3 nodes|add a node", "problem|no controller holds the lease|mode=full")
-	found.are("Permissions", "problem|/allocator may not: patch gameservers.agones.dev|helm upgrade", "problem|/sdk does not exist|gameNamespaces",
+	found.are("Permissions", "problem|/allocator may not: patch gameservers.agones.dev|helm upgrade",
+		"problem|/sdk does not exist|gameNamespaces",
 		"problem|/controller may not: patch gameserversets.agones.dev; patch fleets.agones.dev/status|helm upgrade")
 	found.are("Identity", "problem|no Secret "+namespace+"/own|billet trust region eu=ENDPOINT --install --context eu")
 	found.are("Policies", "problem|Unreachable: it is silent|check the network", "problem|no usable cluster|undrain")
 	found.are("Fleets", "problem|(Quota): no Pods left|kubectl describe fleet game")
-	found.are("Servers", "problem|2 servers stuck in Starting, such as "+namespace+"/a (Unschedulable: no ports)|has no node", "problem|1 server stuck in Scheduled|call Ready",
+	found.are("Servers", "problem|2 servers stuck in Starting, such as "+namespace+"/a (Unschedulable: no ports)|has no node",
+		"problem|1 server stuck in Scheduled|call Ready",
 		"problem|1 server stuck being deleted|billet release-finalizers", "warning|1 server Allocated for over 6h|billet allocated")
 	found.are("Namespaces", "problem|held by its servers' finalizers|billet release-finalizers -n "+namespace)
 	sh.exits(1, "doctor --context dead").says("reaching the API server")
@@ -206,24 +221,34 @@ func TestDoctorWithLittleAccess(t *testing.T) {
 	t.Parallel()
 	_, eu, _ := regions(t)
 	namespace := sandboxtest.Namespace(t, eu.Cluster)
-	token, err := eu.Core.CoreV1().ServiceAccounts(namespace).CreateToken(t.Context(), "default", &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
+	accounts := eu.Core.CoreV1().ServiceAccounts(namespace)
+	token, err := accounts.CreateToken(t.Context(), "default", &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
 	require.NoError(t, err)
 	limited := &sandbox.Cluster{Config: rest.CopyConfig(eu.Config)}
 	limited.Config.BearerToken = token.Status.Token
-	offline(t).exits(1, "doctor --kubeconfig", kubeconfigIn(t, limited, namespace)).says("SKIPPED Servers", "someone who may read that", "10 skipped").omits("ok Peers")
+	offline(t).exits(1, "doctor --kubeconfig", kubeconfigIn(t, limited, namespace)).
+		says("SKIPPED Servers", "someone who may read that", "10 skipped").omits("ok Peers")
 }
 
 const leftovers = `
 apiVersion: apiregistration.k8s.io/v1
 kind: APIService
 metadata: {name: v1.allocation.agones.dev}
-spec: {group: allocation.agones.dev, version: v1, groupPriorityMinimum: 1000, versionPriority: 15, service: {namespace: agones-system, name: gone}}
+spec:
+  group: allocation.agones.dev
+  version: v1
+  groupPriorityMinimum: 1000
+  versionPriority: 15
+  service: {namespace: agones-system, name: gone}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata: {name: agones-validation-webhook}
 webhooks:
-  - {name: validations.agones.dev, sideEffects: None, admissionReviewVersions: [v1], clientConfig: {service: {namespace: agones-system, name: gone}}}
+  - name: validations.agones.dev
+    sideEffects: None
+    admissionReviewVersions: [v1]
+    clientConfig: {service: {namespace: agones-system, name: gone}}
 `
 
 func TestDoctorThroughAMigration(t *testing.T) {
@@ -252,14 +277,18 @@ func TestDoctorThroughAMigration(t *testing.T) {
 	t.Log("The chart, as it is, gives everything that doctor asks for")
 	helm, err := exec.Command("../../../hack/tool", "helm").Output()
 	require.NoError(t, err)
-	chart, err := exec.Command(strings.TrimSpace(string(helm)), "template", "billet", "../../../charts/billet", "--no-hooks", "-n", "billet-system", "--set", "clusterName=eu", "--set", "tls.mount=true", "--set", "tls.secret=mounted").Output()
+	chart, err := exec.Command(strings.TrimSpace(string(helm)), "template", "billet", "../../../charts/billet",
+		"--no-hooks", "-n", "billet-system",
+		"--set", "clusterName=eu", "--set", "tls.mount=true", "--set", "tls.secret=mounted").Output()
 	require.NoError(t, err)
 	sh.ok("trust init")
 	sh.ok("trust region eu=localhost --context sandbox --secret mounted --install")
 	require.NoError(t, cluster.Apply(t.Context(), chart))
 	seed(t, cluster, "default", "game", agonesv1.StateReady, heldBy())
-	sh.until(3, "doctor", "ok Resources:", "ok Permissions: 1 game namespace", "ok Identity: eu", "billet-allocator has 0 of", "billet-controller has 0 of").omits("Agones's")
+	sh.until(3, "doctor", "ok Resources:", "ok Permissions: 1 game namespace", "ok Identity: eu",
+		"billet-allocator has 0 of", "billet-controller has 0 of").omits("Agones's")
 
 	require.NoError(t, cluster.Apply(t.Context(), []byte(leftovers)))
-	sh.until(3, "doctor", "kubectl delete apiservice v1.allocation.agones.dev", "kubectl delete validatingwebhookconfiguration/agones-validation-webhook")
+	sh.until(3, "doctor", "kubectl delete apiservice v1.allocation.agones.dev",
+		"kubectl delete validatingwebhookconfiguration/agones-validation-webhook")
 }

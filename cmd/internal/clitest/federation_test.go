@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
-	"github.com/billet-project/billet/cmd/internal/cli/servers"
+	"github.com/billet-project/billet/cmd/internal/cli/gameservers"
 	"github.com/billet-project/billet/cmd/internal/cli/status"
 	"github.com/billet-project/billet/internal/sandbox"
 	"github.com/billet-project/billet/internal/sandbox/sandboxtest"
@@ -42,24 +42,25 @@ func TestFederation(t *testing.T) {
 
 	t.Run("explain claims nothing", func(t *testing.T) {
 		sh := matchmaker.in(t)
-		sh.ok("explain --fleet game --player eu=120,us=20ms --max-latency 80ms").says("1 us us worst player 20 ms", "- eu eu worst player 120 ms, mean 120 ms; the cap is 80 ms")
+		sh.ok("explain --fleet game --player eu=120,us=20ms --max-latency 80ms").
+			says("1 us us worst player 20 ms", "- eu eu worst player 120 ms, mean 120 ms; the cap is 80 ms")
 		sh.ok("explain --policy-selector topology.kubernetes.io/region!=us -o yaml").says("reason: its labels do not match")
 		operator.in(t).ok("allocated --longer-than 0s").says("Of 10 servers, none")
 	})
 
 	t.Run("allocate, replay, look up and release by key", func(t *testing.T) {
-		sh, claims := matchmaker.in(t), func() []servers.Allocated {
-			return decode[[]servers.Allocated](operator.in(t).ok("allocated --context us --longer-than 0s -o json"))
+		sh, claims := matchmaker.in(t), func() []gameservers.Allocated {
+			return decode[[]gameservers.Allocated](operator.in(t).ok("allocated --context us --longer-than 0s -o json"))
 		}
 		const allocate = "allocate --fleet game --region-order us --key match-1 --label mode=duel -o json"
 		first := decode[allocated](sh.ok(allocate))
 		require.Equal(t, "us", first.Cluster)
 		require.Equal(t, "duel", serverIn(t, first).Labels["mode"])
-		require.Equal(t, &servers.Claim{By: "eu", Keyed: true}, claims()[0].Claim)
+		require.Equal(t, &gameservers.Claim{By: "eu", Keyed: true}, claims()[0].Claim)
 
 		again := decode[allocated](sh.ok(allocate))
 		require.Equal(t, allocated{Cluster: "us", Key: "match-1", Replayed: true, Server: first.Server}, again)
-		require.Equal(t, &servers.Claim{By: "eu", Keyed: true, Sealed: true}, claims()[0].Claim)
+		require.Equal(t, &gameservers.Claim{By: "eu", Keyed: true, Sealed: true}, claims()[0].Claim)
 		sh.exits(1, "allocate --fleet other --key match-1").says("different request")
 
 		sh.ok("lookup match-1").says("Server: "+first.Server.GameServerName, "Cluster: us", "Address: 127.0.0.1:")
@@ -104,7 +105,8 @@ func TestFederation(t *testing.T) {
 		watched("us Ready Connected")
 
 		f.Link("eu", "us").Refuse()
-		seen := sh.until(3, "status", "eu Ready Local 1 70 100%", "us Unwell Unreachable 1 30 0%", "us is unwell since", "check that its allocator runs")
+		seen := sh.until(3, "status", "eu Ready Local 1 70 100%", "us Unwell Unreachable 1 30 0%",
+			"us is unwell since", "check that its allocator runs")
 		watched("us Unwell Unreachable")
 		matchmaker.in(t).exits(3, "status").says("us is unwell (Unreachable)")
 		matchmaker.in(t).exits(4, "lookup from-file --timeout 1s").says(`repeat the call with key "from-file"`)

@@ -45,10 +45,11 @@ func regions(t *testing.T) (f *sandbox.Federation, eu, us *sandbox.Region) {
 	t.Helper()
 	programs, args := sandbox.Programs{Billet: binary(t)}, []string{"--namespaces=" + sandbox.Namespace}
 	shared.once.Do(func() {
-		shared.federation, shared.err = sandbox.StartFederation(context.Background(), sandbox.FederationOptions{Programs: programs, Regions: []sandbox.RegionOptions{
+		options := sandbox.FederationOptions{Programs: programs, Regions: []sandbox.RegionOptions{
 			{Name: "eu", Priority: 1, Weight: 70, NoController: true, AllocatorArgs: args},
 			{Name: "us", Priority: 1, Weight: 30, NoController: true, AllocatorArgs: args},
-		}})
+		}}
+		shared.federation, shared.err = sandbox.StartFederation(context.Background(), options)
 	})
 	require.NoError(t, shared.err)
 	return shared.federation, shared.federation.Region("eu"), shared.federation.Region("us")

@@ -34,11 +34,14 @@ paris, warsaw     virginia 100%
 Warning: policies/old was not read; pass -R for subdirectories
 `, sh.ok("plan -f policies/").stdout)
 
-	sh.exits(1, "plan -f policies -R").says("policies/old/all.YML:5: metadata.name: policy default/paris is also defined at policies/all.yaml:2")
-	sh.ok("plan -f policies --policy-selector !topology.kubernetes.io/region").says("60 0% not selected", "virginia nowhere: requests fail")
+	sh.exits(1, "plan -f policies -R").
+		says("policies/old/all.YML:5: metadata.name: policy default/paris is also defined at policies/all.yaml:2")
+	sh.ok("plan -f policies --policy-selector !topology.kubernetes.io/region").
+		says("60 0% not selected", "virginia nowhere: requests fail")
 	sh.exits(3, "plan -f policies --policy-selector tier=none").says("NO CLUSTER GETS TRAFFIC")
 	sh.write("typo.yaml", strings.Replace(policies, "weight: 40", "wieght: 40", 1))
-	sh.exits(1, "plan -f policies/all.yaml typo.yaml").says(`typo.yaml:24: spec: unknown field "wieght"; did you mean "weight"?`).omits("SHARE")
+	sh.exits(1, "plan -f policies/all.yaml typo.yaml").
+		says(`typo.yaml:24: spec: unknown field "wieght"; did you mean "weight"?`).omits("SHARE")
 }
 
 func TestPlanAgainstACluster(t *testing.T) {

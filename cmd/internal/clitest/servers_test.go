@@ -16,7 +16,9 @@ import (
 	"github.com/billet-project/billet/internal/sandbox/sandboxtest"
 )
 
-func seed(t *testing.T, cluster *sandbox.Cluster, namespace, name string, state agonesv1.State, edit func(*agonesv1.GameServer)) *agonesv1.GameServer {
+func seed(
+	t *testing.T, cluster *sandbox.Cluster, namespace, name string, state agonesv1.State, edit func(*agonesv1.GameServer),
+) *agonesv1.GameServer {
 	t.Helper()
 	require.NoError(t, cluster.Seed(t.Context(), namespace, 1, func(_ int, server *agonesv1.GameServer) {
 		server.Name, server.Status.State = name, state
@@ -68,7 +70,9 @@ func TestReleaseFinalizers(t *testing.T) {
 	deleted := seed(t, cluster, namespace, "deleted", agonesv1.StateAllocated, heldBy(agonesv1.Finalizer))
 	lease := &coordinationv1.Lease{
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "billet-controller"},
-		Spec:       coordinationv1.LeaseSpec{HolderIdentity: new("one"), LeaseDurationSeconds: new(int32(600)), RenewTime: new(metav1.NowMicro())},
+		Spec: coordinationv1.LeaseSpec{
+			HolderIdentity: new("one"), LeaseDurationSeconds: new(int32(600)), RenewTime: new(metav1.NowMicro()),
+		},
 	}
 	create(t, cluster, lease, &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{

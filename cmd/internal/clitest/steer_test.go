@@ -37,7 +37,8 @@ func TestDrain(t *testing.T) {
 	require.Equal(t, before, weights(eu))
 
 	t.Log("A region is all its clusters, and a dead context stops no other")
-	sh.exits(1, "drain America --context dead --context eu"+in).says("context dead", "nothing was changed there", "context eu: policy "+namespace+"/west: weight 25 -> 0")
+	sh.exits(1, "drain America --context dead --context eu"+in).
+		says("context dead", "nothing was changed there", "context eu: policy "+namespace+"/west: weight 25 -> 0")
 	require.Equal(t, []int64{0, 0, 15, 0}, weights(eu))
 	sh.ok("drain east" + in).says("already 0")
 
@@ -71,7 +72,9 @@ func TestStatusFromPolicies(t *testing.T) {
 	create(t, eu.Cluster, near, full)
 	sh.exits(3, command).says("near Unknown NoStatus", "billet status --endpoint")
 
-	near.Status = multiclusterv1.PolicyStatus{Available: new(int32(4)), RoundTrip: "82ms", CertificateExpiry: &metav1.Time{Time: time.Now().Add(72 * time.Hour)}}
+	near.Status = multiclusterv1.PolicyStatus{
+		Available: new(int32(4)), RoundTrip: "82ms", CertificateExpiry: &metav1.Time{Time: time.Now().Add(72 * time.Hour)},
+	}
 	full.Status.Available = new(int32(0))
 	report(t, eu.Cluster, near, metav1.ConditionTrue, "Connected", "")
 	report(t, eu.Cluster, full, metav1.ConditionTrue, "Connected", "")

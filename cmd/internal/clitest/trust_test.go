@@ -50,7 +50,8 @@ func TestFromNothingToTwoRegions(t *testing.T) {
 	for _, region := range f.Regions { // what the chart's two installs start
 		_, port, _ := strings.Cut(addrs[region.Name], ":")
 		sh.start(region.Name+".log", fmt.Sprintf(
-			"allocator --cluster-name %s --namespaces %s --tls-secret allocator-tls --bind-address 127.0.0.1 --grpc-port %s --health-port 0 --kubeconfig %s",
+			"allocator --cluster-name %s --namespaces %s --tls-secret allocator-tls "+
+				"--bind-address 127.0.0.1 --grpc-port %s --health-port 0 --kubeconfig %s",
 			region.Name, namespace, port, kubeconfigIn(t, region.Cluster, "billet-system")))
 	}
 	sh.ok("trust policies --apply -n " + namespace).says("region us: policy for eu created")
@@ -82,7 +83,8 @@ func TestFromNothingToTwoRegions(t *testing.T) {
 	sh.until(0, "allocate --key rotated"+through+lobby, "Cluster: us")
 
 	sh.ok("trust renew us --install").omits("region eu")
-	require.Equal(t, sh.read("billet-trust/regions/us/tls.key"), string(get[corev1.Secret](t, us.Cluster, "billet-system", "allocator-tls").Data["tls.key"]))
+	installed := get[corev1.Secret](t, us.Cluster, "billet-system", "allocator-tls")
+	require.Equal(t, sh.read("billet-trust/regions/us/tls.key"), string(installed.Data["tls.key"]))
 	require.Subset(t, sh.keys(), keys)
 
 	t.Log("A new address reaches the policies")

@@ -23,7 +23,7 @@ import (
 
 var allocations = schema.GroupVersionResource{Group: "allocation.agones.dev", Version: "v1", Resource: "gameserverallocations"}
 
-func testAggregatedAPI(t *testing.T, s site) {
+func testAggregatedAPI(t *testing.T, s testCluster) {
 	namespace, other := s.oneServer(t), s.oneServer(t)
 	require.NoError(t, s.Apply(t.Context(), fmt.Appendf(nil, `
 apiVersion: multicluster.agones.dev/v1
@@ -52,7 +52,8 @@ spec:
 	sandboxtest.Eventually(t, "discovery", func() error {
 		_, lists, _ := s.Core.Discovery().ServerGroupsAndResources() // as kubectl asks
 		for _, list := range lists {
-			if list.GroupVersion == allocations.GroupVersion().String() && len(list.APIResources) == 1 && list.APIResources[0].ShortNames[0] == "gsa" {
+			resources := list.APIResources
+			if list.GroupVersion == allocations.GroupVersion().String() && len(resources) == 1 && resources[0].ShortNames[0] == "gsa" {
 				_, err := s.Core.Discovery().ServerResourcesForGroupVersion(list.GroupVersion)
 				return err
 			}
@@ -100,7 +101,8 @@ spec:
 
 	nobody := rest.CopyConfig(s.Config)
 	nobody.Impersonate.UserName = "nobody"
-	_, err = dynamic.NewForConfigOrDie(nobody).Resource(allocations).Namespace(namespace).Create(t.Context(), object(""), metav1.CreateOptions{})
+	asNobody := dynamic.NewForConfigOrDie(nobody).Resource(allocations).Namespace(namespace)
+	_, err = asNobody.Create(t.Context(), object(""), metav1.CreateOptions{})
 	require.True(t, apierrors.IsForbidden(err), "%v", err)
 	direct := "https://" + ports.Addr(a.aggregatedPort) + "/apis/allocation.agones.dev/v1/namespaces/" + namespace + "/gameserverallocations"
 	_, _, err = fetch(s.client(t, issue(t, s.ca, "front-proxy", certs.Matchmaker)), http.MethodPost, direct, "{}")

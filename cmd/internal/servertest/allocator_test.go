@@ -31,8 +31,8 @@ import (
 )
 
 func TestAllocator(t *testing.T) {
-	s := newSite(t)
-	for name, test := range map[string]func(*testing.T, site){
+	s := newTestCluster(t)
+	for name, test := range map[string]func(*testing.T, testCluster){
 		"Agones settings, metrics and traces": testDropIn,
 		"certificates from Secrets":           testSecrets,
 		"installed before its identity":       testReadyWithoutIdentity,
@@ -47,7 +47,7 @@ func TestAllocator(t *testing.T) {
 	}
 }
 
-func testDropIn(t *testing.T, s site) {
+func testDropIn(t *testing.T, s testCluster) {
 	var parents sync.Map // of the gateway's spans, by trace
 	receiver := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
@@ -66,9 +66,12 @@ func testDropIn(t *testing.T, s site) {
 	t.Cleanup(receiver.Close)
 	namespace := s.oneServer(t)
 	a := s.startReady(t, []string{
-		"API_SERVER_QPS=400", "API_SERVER_QPS_BURST=500", "PROMETHEUS_EXPORTER=true", "STACKDRIVER_EXPORTER=false", "GCP_PROJECT_ID=", "DISABLE_MTLS=false",
-		"REMOTE_ALLOCATION_TIMEOUT=10s", "TOTAL_REMOTE_ALLOCATION_TIMEOUT=30s", "LOG_LEVEL=Debug", "FEATURE_GATES=CountsAndLists=true&Example=false",
-		"ALLOCATION_BATCH_WAIT_TIME=500ms", "HTTP_UNALLOCATED_STATUS_CODE=404", "OTEL_EXPORTER_OTLP_ENDPOINT=" + receiver.URL, "OTEL_BSP_SCHEDULE_DELAY=10",
+		"API_SERVER_QPS=400", "API_SERVER_QPS_BURST=500", "PROMETHEUS_EXPORTER=true", "STACKDRIVER_EXPORTER=false",
+		"GCP_PROJECT_ID=", "DISABLE_MTLS=false",
+		"REMOTE_ALLOCATION_TIMEOUT=10s", "TOTAL_REMOTE_ALLOCATION_TIMEOUT=30s", "LOG_LEVEL=Debug",
+		"FEATURE_GATES=CountsAndLists=true&Example=false",
+		"ALLOCATION_BATCH_WAIT_TIME=500ms", "HTTP_UNALLOCATED_STATUS_CODE=404",
+		"OTEL_EXPORTER_OTLP_ENDPOINT=" + receiver.URL, "OTEL_BSP_SCHEDULE_DELAY=10",
 	})
 	assert.Contains(t, a.logged(), `"msg":"flag has no effect","flag":"--allocation-batch-wait-time"`)
 
@@ -122,7 +125,7 @@ func tlsOf(client *http.Client) *tls.Config {
 	return client.Transport.(*http.Transport).TLSClientConfig
 }
 
-func testSecrets(t *testing.T, s site) {
+func testSecrets(t *testing.T, s testCluster) {
 	body := joining(s.oneServer(t))
 	a := s.start(t, nil, "--tls-secret", "identity", "--client-ca-secret", "callers")
 	a.awaitPage("/ready", "secrets/identity in namespace default: it does not exist")
@@ -132,7 +135,10 @@ func testSecrets(t *testing.T, s site) {
 		return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: data}
 	}
 	first, second := newCA(t, "first"), newCA(t, "second")
-	for name, data := range map[string]map[string][]byte{"identity": issue(t, s.ca, "eu", certs.Region).Files(), "callers": {"first.crt": first.CertPEM()}} {
+	for name, data := range map[string]map[string][]byte{
+		"identity": issue(t, s.ca, "eu", certs.Region).Files(),
+		"callers":  {"first.crt": first.CertPEM()},
+	} {
 		_, err := secrets.Create(t.Context(), secret(name, data), metav1.CreateOptions{})
 		require.NoError(t, err)
 	}
@@ -145,7 +151,10 @@ func testSecrets(t *testing.T, s site) {
 	require.Error(t, try(second))
 	require.Error(t, try(s.ca), "with client CAs named, the identity's own CA is not trusted too")
 
-	for name, data := range map[string]map[string][]byte{"identity": {certs.CertFile: []byte("junk")}, "callers": {"second.pem": second.CertPEM()}} {
+	for name, data := range map[string]map[string][]byte{
+		"identity": {certs.CertFile: []byte("junk")},
+		"callers":  {"second.pem": second.CertPEM()},
+	} {
 		_, err := secrets.Update(t.Context(), secret(name, data), metav1.UpdateOptions{})
 		require.NoError(t, err)
 	}
@@ -154,7 +163,7 @@ func testSecrets(t *testing.T, s site) {
 	require.Error(t, try(first))
 }
 
-func testReadyWithoutIdentity(t *testing.T, s site) {
+func testReadyWithoutIdentity(t *testing.T, s testCluster) {
 	a := s.start(t, nil, "--tls-secret", "later", "--ready-without-identity")
 	a.awaitPage("/ready", "ok\n")
 
@@ -172,7 +181,7 @@ func testReadyWithoutIdentity(t *testing.T, s site) {
 	require.NoError(t, err)
 }
 
-func testCleanStop(t *testing.T, s site) {
+func testCleanStop(t *testing.T, s testCluster) {
 	namespace := s.oneServer(t)
 	client := s.client(t, issue(t, s.ca, "lobby", certs.Matchmaker))
 
@@ -186,7 +195,8 @@ func testCleanStop(t *testing.T, s site) {
 	a := s.startReady(t, nil)
 	answer := make(chan string, 1)
 	go func() {
-		_, reply, err := fetch(client, http.MethodPost, "https://"+ports.Addr(a.port)+"/v1/allocate", `{"allocation":{"namespace":"`+namespace+`"},"wait":"60s"}`)
+		body := `{"allocation":{"namespace":"` + namespace + `"},"wait":"60s"}`
+		_, reply, err := fetch(client, http.MethodPost, "https://"+ports.Addr(a.port)+"/v1/allocate", body)
 		assert.NoError(t, err)
 		answer <- reply
 	}()
@@ -204,7 +214,7 @@ func testCleanStop(t *testing.T, s site) {
 	require.NoError(t, a.cmd.Wait(), "it exits with status 0")
 }
 
-func testBadFlags(t *testing.T, s site) {
+func testBadFlags(t *testing.T, s testCluster) {
 	var pool ports.Pool
 	defer pool.Release()
 	taken, err := pool.Take(1)

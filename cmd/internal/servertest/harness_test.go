@@ -41,16 +41,16 @@ func command(env []string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-// site is a cluster with a CA, which every test's allocator shares.
-type site struct {
+// testCluster is a cluster with a CA, which every test's allocator shares.
+type testCluster struct {
 	*sandbox.Cluster
 	ca *certs.Authority
 	// proxyCA signs the API server's front proxy.
 	proxyCA *certs.Authority
 }
 
-func newSite(t *testing.T) site {
-	s := site{ca: newCA(t, "federation"), proxyCA: newCA(t, "front proxy")}
+func newTestCluster(t *testing.T) testCluster {
+	s := testCluster{ca: newCA(t, "federation"), proxyCA: newCA(t, "front proxy")}
 	proxy := write(t, issue(t, s.proxyCA, "front-proxy", certs.Matchmaker))
 	s.Cluster = sandboxtest.OwnCluster(t, sandbox.ClusterOptions{APIServerArgs: []string{
 		"--proxy-client-cert-file=" + filepath.Join(proxy, certs.CertFile),
@@ -85,14 +85,14 @@ func write(t *testing.T, bundle certs.Bundle) string {
 }
 
 // oneServer returns a new namespace with the Ready server arena-0.
-func (s site) oneServer(t *testing.T) string {
+func (s testCluster) oneServer(t *testing.T) string {
 	namespace := sandboxtest.Namespace(t, s.Cluster)
 	s.addServer(t, namespace, "arena-0")
 	return namespace
 }
 
 // addServer adds a Ready development server, which needs no Pod.
-func (s site) addServer(t *testing.T, namespace, name string) {
+func (s testCluster) addServer(t *testing.T, namespace, name string) {
 	client := s.Dynamic.Resource(schema.GroupVersionResource{Group: "agones.dev", Version: "v1", Resource: "gameservers"}).Namespace(namespace)
 	_, err := client.Patch(t.Context(), name, types.ApplyPatchType, fmt.Appendf(nil, `
 apiVersion: agones.dev/v1
@@ -108,7 +108,7 @@ status: {state: Ready, address: 127.0.0.1, ports: [{name: default, port: 7000}],
 
 // allocator is a running process.
 type allocator struct {
-	site
+	testCluster
 	t                                *testing.T
 	cmd                              *exec.Cmd
 	log                              string
@@ -116,15 +116,19 @@ type allocator struct {
 }
 
 // start gives the ports by Agones's environment variables.
-func (s site) start(t *testing.T, env []string, args ...string) *allocator {
+func (s testCluster) start(t *testing.T, env []string, args ...string) *allocator {
 	var pool ports.Pool
 	t.Cleanup(pool.Release)
 	taken, err := pool.Take(3)
 	require.NoError(t, err)
-	a := &allocator{site: s, t: t, log: filepath.Join(t.TempDir(), "log"), port: taken[0], healthPort: taken[1], aggregatedPort: taken[2]}
+	a := &allocator{
+		testCluster: s, t: t, log: filepath.Join(t.TempDir(), "log"),
+		port: taken[0], healthPort: taken[1], aggregatedPort: taken[2],
+	}
 	a.cmd = command(
 		append(env, fmt.Sprint("GRPC_PORT=", a.port), fmt.Sprint("HTTP_PORT=", a.port)),
-		append(args, "--kubeconfig", s.Kubeconfig, "--cluster-name", "eu", "--health-port", strconv.Itoa(a.healthPort), "--aggregated-api-port", strconv.Itoa(a.aggregatedPort))...)
+		append(args, "--kubeconfig", s.Kubeconfig, "--cluster-name", "eu",
+			"--health-port", strconv.Itoa(a.healthPort), "--aggregated-api-port", strconv.Itoa(a.aggregatedPort))...)
 	log, err := os.Create(a.log)
 	require.NoError(t, err)
 	defer log.Close()
@@ -140,7 +144,7 @@ func (s site) start(t *testing.T, env []string, args ...string) *allocator {
 	return a
 }
 
-func (s site) startReady(t *testing.T, env []string, args ...string) *allocator {
+func (s testCluster) startReady(t *testing.T, env []string, args ...string) *allocator {
 	a := s.start(t, env, append(args, "--tls-dir", write(t, issue(t, s.ca, "eu", certs.Region)))...)
 	a.awaitPage("/ready", "ok\n")
 	return a
@@ -165,11 +169,13 @@ func (a *allocator) awaitPage(path string, wanted ...string) {
 	})
 }
 
-// client trusts the site's CA, whoever issued its own identity.
-func (s site) client(t *testing.T, identity certs.Bundle) *http.Client {
+// client trusts the testCluster's CA, whoever issued its own identity.
+func (s testCluster) client(t *testing.T, identity certs.Bundle) *http.Client {
 	material, err := certs.Parse(identity.CertPEM, identity.KeyPEM, s.ca.CertPEM())
 	require.NoError(t, err)
-	transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: material.Pool(), Certificates: []tls.Certificate{*material.Certificate}}}
+	transport := &http.Transport{
+		TLSClientConfig: &tls.Config{RootCAs: material.Pool(), Certificates: []tls.Certificate{*material.Certificate}},
+	}
 	t.Cleanup(transport.CloseIdleConnections)
 	return &http.Client{Transport: transport}
 }
@@ -201,5 +207,6 @@ func fetch(client *http.Client, method, url, body string, headers ...string) (in
 
 // joining can be sent any number of times to one server.
 func joining(namespace string) string {
-	return `{"namespace":"` + namespace + `","gameServerSelectors":[{"gameServerState":"Allocated"},{}],"counters":{"players":{"action":"increment","amount":1}}}`
+	return `{"namespace":"` + namespace + `","gameServerSelectors":[{"gameServerState":"Allocated"},{}],` +
+		`"counters":{"players":{"action":"increment","amount":1}}}`
 }

@@ -69,7 +69,7 @@ func (c Console) Handler() http.Handler {
 	})
 }
 
-// namesLoopback stops a site that points its own name at the operator's forwarded port. That port may be any.
+// namesLoopback guards against DNS rebinding. It accepts any port, since the operator chooses which to forward.
 func namesLoopback(host string) bool {
 	name := strings.ToLower((&url.URL{Host: host}).Hostname())
 	return slices.Contains([]string{"localhost", "127.0.0.1", "::1"}, name)

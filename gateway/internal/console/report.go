@@ -60,7 +60,9 @@ func (t *Traffic) Report(namespace string, now time.Time) Report {
 	for i := range report.Points {
 		number := periodOf(now) - int64(steps-1-i)
 		if p := h.periods[number%steps]; p != nil && p.number == number {
-			report.Points[i] = Point{Kinds: maps.Clone(p.kinds), Clusters: maps.Clone(p.clusters), MedianMs: p.percentile(50), P99Ms: p.percentile(99)}
+			report.Points[i] = Point{
+				Kinds: maps.Clone(p.kinds), Clusters: maps.Clone(p.clusters), MedianMs: p.percentile(50), P99Ms: p.percentile(99),
+			}
 		}
 	}
 	report.Recent, report.Troubled = h.recent.rows(), h.troubled.rows()
@@ -85,10 +87,13 @@ func (r *ring) rows() []Row {
 	rows := make([]Row, min(r.added, maxRecent))
 	for i := range rows {
 		a := &r.entries[(r.added-1-i)%maxRecent]
-		rows[i] = Row{Ended: a.Ended, TookMs: milliseconds(a.Took), Kind: a.Kind, Result: a.Result, Server: a.Server, Replayed: a.Replayed, Trace: a.Trace}
+		rows[i] = Row{
+			Ended: a.Ended, TookMs: milliseconds(a.Took), Kind: a.Kind, Result: a.Result, Server: a.Server, Replayed: a.Replayed, Trace: a.Trace,
+		}
 		for _, attempt := range a.Attempts {
 			rows[i].Attempts = append(rows[i].Attempts, RowAttempt{
-				Cluster: attempt.GetCluster(), Outcome: attempt.GetOutcome().String(), TookMs: milliseconds(attempt.GetTook().AsDuration()), Message: attempt.GetMessage(),
+				Cluster: attempt.GetCluster(), Outcome: attempt.GetOutcome().String(),
+				TookMs: milliseconds(attempt.GetTook().AsDuration()), Message: attempt.GetMessage(),
 			})
 		}
 	}

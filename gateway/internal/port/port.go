@@ -26,8 +26,8 @@ import (
 )
 
 const (
-	// notice is how long a busy HTTP/1 client has to see "Connection: close", and a new client to make its first call.
-	notice = 200 * time.Millisecond
+	// noticePeriod is how long a busy HTTP/1 client has to see "Connection: close", and a new client to make its first call.
+	noticePeriod = 200 * time.Millisecond
 	// grace is how long a connection outlives its CA and, at shutdown, the last call.
 	grace = time.Second
 )
@@ -79,7 +79,7 @@ func (p *Port) Serve(ctx context.Context) error {
 			return fmt.Errorf("serving on %s: %w", p.Listener.Addr(), err)
 		default: // such as too many open files, which passes
 			acceptLogs.Do(func() { p.Log.Warn("cannot accept connections", "address", p.Listener.Addr().String(), "error", err) })
-			time.Sleep(notice)
+			time.Sleep(noticePeriod)
 		}
 	}
 }
@@ -115,7 +115,8 @@ func (p *Port) serve(ctx context.Context, raw *conn) {
 		case <-trustChanged:
 			trustChanged = p.ClientCAs.Changed()
 			if p.verify(chain, verifiedAt) != nil {
-				p.Log.Info("closing a connection whose CA is no longer trusted", "client", chain[0].Subject.String(), "address", raw.RemoteAddr().String())
+				p.Log.Info("closing a connection whose CA is no longer trusted",
+					"client", chain[0].Subject.String(), "address", raw.RemoteAddr().String())
 				dismiss(server, raw, func() bool { return true })
 				return
 			}
@@ -129,13 +130,13 @@ func (p *Port) serve(ctx context.Context, raw *conn) {
 // dismiss asks the client to leave. It returns when the client has, or when the grace is over and mayCut agrees.
 func dismiss(server server, raw *conn, mayCut func() bool) {
 	server.retire()
-	for wait := notice; ; wait = grace - notice {
+	for wait := noticePeriod; ; wait = grace - noticePeriod {
 		select {
 		case <-raw.closed:
 			return
 		case <-time.After(wait):
 		}
-		if wait != notice && mayCut() {
+		if wait != noticePeriod && mayCut() {
 			_ = raw.Close()
 			return
 		}

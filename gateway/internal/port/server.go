@@ -80,7 +80,7 @@ func (s *grpcServer) closeWhenIdle()       { s.retired.Do(func() { go s.server.G
 func (s *grpcServer) stop()                { s.server.Stop() }
 
 // retire waits, since a server that has yet to take up its connection would close it without a GOAWAY.
-func (s *grpcServer) retire() { time.AfterFunc(notice, s.closeWhenIdle) }
+func (s *grpcServer) retire() { time.AfterFunc(noticePeriod, s.closeWhenIdle) }
 
 // httpServer also carries gRPC, on a shared port. net/http then owns pings and GOAWAY.
 type httpServer struct {
@@ -133,7 +133,7 @@ func (s *httpServer) stop() {
 	}
 }
 
-// httpLog keeps net/http's remarks on rude clients out of the log, but not its report of a panic.
+// httpLog keeps net/http's complaints about misbehaving clients out of the log, but not its report of a panic.
 type httpLog struct{ log *slog.Logger }
 
 func (h httpLog) Write(line []byte) (int, error) {

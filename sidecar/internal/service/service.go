@@ -39,7 +39,7 @@ type stable struct {
 	called func(name string)
 }
 
-// New returns a Service that calls ping for each health ping, and called with each call's conformance name.
+// New returns a Service that reports each health ping to ping, and each call's conformance name to called.
 func New(state *store.Store, ping func(), called func(name string)) *Service {
 	return &Service{stable{store: state, ping: ping, called: called}, counts{store: state, called: called}}
 }

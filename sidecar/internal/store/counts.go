@@ -120,7 +120,8 @@ func (s *Store) editList(name string, edit func(*agonesv1.List) error) (agonesv1
 		return before, err
 	}
 	if growth := sizeOf(after.Values) - sizeOf(before.Values); growth > 0 && s.listBytes()+growth > maxListBytes {
-		return before, fmt.Errorf("out of range: list %q would bring the lists over the limit of %d bytes; use shorter values", name, maxListBytes)
+		return before, fmt.Errorf("out of range: list %q would bring the lists over the limit of %d bytes; use shorter values",
+			name, maxListBytes)
 	}
 
 	combined := s.unsent.lists[name]

@@ -63,7 +63,7 @@ func (s *Store) follow(ctx context.Context) {
 		if !watching.pause(ctx, err) {
 			return
 		}
-		// The next watch would not mention a deletion in between. If this fails, so will that watch, and say why.
+		// The next watch would not mention a deletion in between. If this read fails, that watch fails too, and logs why.
 		_ = s.refresh(ctx)
 	}
 }
@@ -93,7 +93,7 @@ func isMissing(err error, name string) bool {
 	return ok && apierrors.IsNotFound(err) && failure.ErrStatus.Details != nil && failure.ErrStatus.Details.Name == name
 }
 
-// observe ignores old news: the watch and the answers to writes overtake each other. It needs s.mu.
+// observe ignores an older version, since watch events and the answers to writes arrive in any order. It needs s.mu.
 func (s *Store) observe(server *agonesv1.GameServer) {
 	if server.UID != s.stored.UID || server.ResourceVersion == s.stored.ResourceVersion {
 		return

@@ -76,7 +76,7 @@ func checkKey(key string) error {
 	return nil
 }
 
-// tolerateLocally turns a refusal into a warning on a developer's desk, where Agones checks nothing.
+// tolerateLocally turns a refusal into a warning in local mode, where Agones checks nothing.
 func (s *Store) tolerateLocally(err error) error {
 	if err != nil && s.local() {
 		s.log.Warn("a cluster would refuse this call", "error", err)

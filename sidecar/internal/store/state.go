@@ -76,7 +76,7 @@ func (s *Store) ask(call *stateCall) {
 
 // overtaken reports whether the call would undo an allocation that the sidecar had not seen when it came.
 //
-// A game may have heard of that allocation by another road, while the watch lagged. Neither a live
+// A game may have heard of that allocation from its matchmaker, while the watch lagged. Neither a live
 // read nor the clocks can tell this from an allocation just after the call, so both count as overtaken:
 // a server left Allocated can be freed, and one given to two matches cannot.
 func (c *stateCall) overtaken(server *agonesv1.GameServer) bool {
@@ -129,7 +129,7 @@ func reachable(server *agonesv1.GameServer) bool {
 
 // stampAllocation renews last-allocated. A valid claim record is sealed, since the game has begun its match.
 func (s *Store) stampAllocation(next *agonesv1.GameServer) {
-	// Repeats share a stamp, so whichever of them lands is recognised.
+	// Repeats share a stamp, so whichever of them is stored is recognised.
 	if over := allocationOf(next); s.own.stamp == "" || s.own.over != over {
 		s.own = ownAllocation{stamp: time.Now().UTC().Format(time.RFC3339Nano), over: over}
 	}
@@ -142,7 +142,7 @@ func (s *Store) stampAllocation(next *agonesv1.GameServer) {
 	}
 }
 
-// noticeOwnAllocation keeps the game's own Allocate from overtaking the call that followed it.
+// noticeOwnAllocation makes sure that the game's own Allocate does not cancel the state call that followed it.
 func (s *Store) noticeOwnAllocation() {
 	now := allocationOf(s.stored)
 	if s.own.stamp == "" || s.own.stamp != now.stamp {
@@ -154,7 +154,7 @@ func (s *Store) noticeOwnAllocation() {
 	s.own = ownAllocation{}
 }
 
-// reservationEnd is read from the stored server, so a restart resumes it and any other state cancels it.
+// reservationEnd reads the stored server, so a reservation survives a restart of the sidecar, and any other state cancels it.
 func (s *Store) reservationEnd() (time.Time, bool) {
 	status := s.stored.Status
 	if status.State != agonesv1.StateReserved || status.ReservedUntil == nil || s.stored.DeletionTimestamp != nil {

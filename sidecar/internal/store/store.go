@@ -39,7 +39,7 @@ type Store struct {
 	sent []batch
 	// unsent collects changes for the next write.
 	unsent changes
-	// unsure means that a write may still land on the stored version.
+	// unsure means that a write on the stored version may yet take effect.
 	unsure bool
 	own    ownAllocation
 	// reservedUntil is the last reservation's exact end. The stored one is rounded up to a second.
@@ -161,14 +161,14 @@ func (s *Store) announce() {
 	s.progress = make(chan struct{})
 }
 
-// setStored takes a newer version, and settles what it shows to have landed.
+// setStored takes a newer version, and forgets the pending changes that it already holds.
 func (s *Store) setStored(server *agonesv1.GameServer) {
 	if from, to := s.stored.Status.State, server.Status.State; from != to {
 		s.log.Info("state changed", "from", from, "to", to)
 	}
 	s.stored, s.unsure = server, false
-	landed := slices.IndexFunc(s.sent, func(b batch) bool { return b.id == server.Annotations[writeAnnotation] })
-	s.sent = slices.Delete(s.sent, 0, landed+1)
+	written := slices.IndexFunc(s.sent, func(b batch) bool { return b.id == server.Annotations[writeAnnotation] })
+	s.sent = slices.Delete(s.sent, 0, written+1)
 	s.noticeOwnAllocation()
 
 	for versions := range s.watchers {

@@ -15,7 +15,7 @@ import (
 )
 
 // writeAnnotation names the last batch stored. Every write is conditional on a version that lacks
-// its batches, so however often one is sent, it lands once.
+// its batches, so however often one is sent, it takes effect once.
 const writeAnnotation = claim.Prefix + "sdk-write"
 
 const (
@@ -70,7 +70,7 @@ func (s *Store) writeLoop(ctx context.Context) {
 	}
 }
 
-// plan returns the next write, or else how long there will be none unless something changes.
+// plan returns the next write, or else how long to wait before asking again, if nothing changes sooner.
 func (s *Store) plan() (*write, time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -112,7 +112,7 @@ func (s *Store) plan() (*write, time.Duration) {
 func (s *Store) compose(call *stateCall) *write {
 	w := &write{base: s.stored, next: s.stored.DeepCopy(), call: call}
 	if s.unsure && len(s.sent) == 0 {
-		// A patch that changed nothing would leave the version as it is, and the earlier write free to land.
+		// A patch that changed nothing would leave the version as it is, and the earlier write free to take effect.
 		s.sent = append(s.sent, batch{id: rand.Text()})
 	}
 	for _, b := range s.sent {

@@ -90,7 +90,8 @@ func (e *exam) diagnosePod(pod corev1.Pod) (cause, cure string) {
 		switch exit := cmp.Or(container.State.Terminated, container.LastTerminationState.Terminated); {
 		case container.Ready:
 		case strings.Contains(waiting.Reason, "Image"):
-			return fmt.Sprintf("cannot get image %s: %s", container.Image, cmp.Or(waiting.Message, waiting.Reason)), "correct the chart's image.registry, image.tag or image.pullSecrets"
+			return fmt.Sprintf("cannot get image %s: %s", container.Image, cmp.Or(waiting.Message, waiting.Reason)),
+				"correct the chart's image.registry, image.tag or image.pullSecrets"
 		case exit != nil && exit.Reason == "OOMKilled":
 			return "ran out of memory", "raise its memory limit in the chart's resources"
 		case exit != nil && container.State.Running == nil:
@@ -98,7 +99,8 @@ func (e *exam) diagnosePod(pod corev1.Pod) (cause, cure string) {
 			return fmt.Sprintf("exits with %d: %s", exit.ExitCode, cmp.Or(lastWords[strings.LastIndex(lastWords, "\n")+1:], exit.Reason)),
 				"mend what it says; its whole log is in " + e.run("kubectl logs --previous %s -n %s", pod.Name, e.System)
 		case waiting.Reason != "":
-			return strings.TrimSpace("waits: " + waiting.Reason + " " + waiting.Message), "its events say for what: " + e.run("kubectl describe pod %s -n %s", pod.Name, e.System)
+			return strings.TrimSpace("waits: " + waiting.Reason + " " + waiting.Message),
+				"its events say for what: " + e.run("kubectl describe pod %s -n %s", pod.Name, e.System)
 		default:
 			return "runs, but is not ready", "see Permissions and Identity, then " + e.run("kubectl logs %s -n %s", pod.Name, e.System)
 		}

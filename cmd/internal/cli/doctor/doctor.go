@@ -83,7 +83,8 @@ type exam struct {
 func Examine(ctx context.Context, cluster *kubeclient.Cluster, options Options) (Report, error) {
 	err := cluster.Get(ctx, client.ObjectKey{Name: options.System}, &corev1.Namespace{})
 	if client.IgnoreNotFound(err) != nil && !apierrors.IsForbidden(err) {
-		return Report{}, fmt.Errorf("%w\nCheck your login and network. If the cluster is down, drain it from the others with `billet drain`", cluster.Failed("reaching the API server", err))
+		return Report{}, fmt.Errorf("%w\nCheck your login and network. If the cluster is down, drain it from the others with `billet drain`",
+			cluster.Failed("reaching the API server", err))
 	}
 	e := &exam{Options: options, cluster: cluster, now: time.Now()}
 	e.components = sync.OnceValues(func() (kubeclient.Components, error) { return cluster.Components(ctx, e.System) })
@@ -159,5 +160,6 @@ func (r Report) Describe(page *display.Page) {
 		}
 	}
 	page.Gap()
-	page.Linef("Context %s: %s, %s, %d skipped.", r.Context, display.Count(r.Count(Problem), "problem"), display.Count(r.Count(Warning), "warning"), r.Count(Skipped))
+	page.Linef("Context %s: %s, %s, %d skipped.",
+		r.Context, display.Count(r.Count(Problem), "problem"), display.Count(r.Count(Warning), "warning"), r.Count(Skipped))
 }

@@ -16,7 +16,7 @@ import (
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/cmd/internal/cli/display"
-	"github.com/billet-project/billet/cmd/internal/cli/servers"
+	"github.com/billet-project/billet/cmd/internal/cli/gameservers"
 )
 
 func (e *exam) overdue(since time.Time) bool { return e.now.Sub(since) >= e.StuckAfter }
@@ -31,9 +31,11 @@ func (e *exam) checkFleets(_ context.Context, c *Check) error {
 			if status.ReadyReplicas == 0 && e.overdue(ready.LastTransitionTime.Time) {
 				severity = Problem
 			}
-			c.find(severity, "mend what that names; see Servers, and "+describe, "Fleet %s/%s is not Ready (%s): %s", fleet.Namespace, fleet.Name, ready.Reason, ready.Message)
+			c.find(severity, "mend what that names; see Servers, and "+describe,
+				"Fleet %s/%s is not Ready (%s): %s", fleet.Namespace, fleet.Name, ready.Reason, ready.Message)
 		} else if status.ReadyReplicas == 0 && status.AllocatedReplicas > 0 && status.AllocatedReplicas >= ptr.Deref(fleet.Spec.Replicas, 0) {
-			c.find(Warning, "raise its replicas, or its autoscaler's maxReplicas", "Fleet %s/%s is full: every server is Allocated", fleet.Namespace, fleet.Name)
+			c.find(Warning, "raise its replicas, or its autoscaler's maxReplicas",
+				"Fleet %s/%s is full: every server is Allocated", fleet.Namespace, fleet.Name)
 		}
 	}
 	return err
@@ -70,9 +72,9 @@ func (e *exam) checkServers(_ context.Context, c *Check) error {
 		_, cure := e.stuck(first)
 		c.find(Problem, cure, "%s", what)
 	}
-	if long := servers.AllocatedBefore(all, e.now.Add(-servers.UnusuallyLong)); len(long) > 0 {
+	if long := gameservers.AllocatedBefore(all, e.now.Add(-gameservers.UnusuallyLong)); len(long) > 0 {
 		c.find(Warning, "see whether their matches are over; "+e.run("billet allocated -A")+" lists them",
-			"%s Allocated for over %s", display.Count(len(long), "server"), duration.HumanDuration(servers.UnusuallyLong))
+			"%s Allocated for over %s", display.Count(len(long), "server"), duration.HumanDuration(gameservers.UnusuallyLong))
 	}
 	return nil
 }
@@ -86,7 +88,7 @@ func (e *exam) stuck(server *agonesv1.GameServer) (how, cure string) {
 		if !e.overdue(server.DeletionTimestamp.Time) {
 			return "", ""
 		}
-		if !servers.Held(server) {
+		if !gameservers.Held(server) {
 			return "being deleted", "remove its finalizers " + strings.Join(server.Finalizers, ", ") + ", or restore what does"
 		}
 		return "being deleted", "its Pod must end first: " + e.run("kubectl describe pod %s", pod) +
@@ -116,10 +118,11 @@ func (e *exam) checkNamespaces(ctx context.Context, c *Check) error {
 	all, _ := e.servers() // Servers reports the error
 	c.Examined = "none is stuck being deleted"
 	for _, namespace := range list.Items {
-		if namespace.DeletionTimestamp == nil || !e.overdue(namespace.DeletionTimestamp.Time) || e.Namespace != "" && e.Namespace != namespace.Name {
+		inScope := e.Namespace == "" || e.Namespace == namespace.Name
+		if !inScope || namespace.DeletionTimestamp == nil || !e.overdue(namespace.DeletionTimestamp.Time) {
 			continue
 		}
-		if slices.ContainsFunc(all, func(s agonesv1.GameServer) bool { return s.Namespace == namespace.Name && servers.Held(&s) }) {
+		if slices.ContainsFunc(all, func(s agonesv1.GameServer) bool { return s.Namespace == namespace.Name && gameservers.Held(&s) }) {
 			c.find(Problem, "see Servers if a controller runs; otherwise "+e.run("billet release-finalizers -n %s", namespace.Name),
 				"namespace %s is being deleted, and is held by its servers' finalizers", namespace.Name)
 			continue

@@ -43,23 +43,23 @@ var (
 	sidecarNeeds = []need{{verbs: "get list watch patch", resource: "gameservers.agones.dev"}}
 )
 
-// use is what a game namespace holds.
-type use struct {
+// namespaceUse is what a game namespace holds.
+type namespaceUse struct {
 	servers bool
 	// secrets are those that its policies name.
 	secrets []need
 }
 
-func (e *exam) uses() (map[string]use, error) {
+func (e *exam) uses() (map[string]namespaceUse, error) {
 	policies, policyErr := e.policies()
 	servers, serverErr := e.servers()
 	fleets, fleetErr := e.fleets()
-	uses := map[string]use{}
+	uses := map[string]namespaceUse{}
 	for _, server := range servers {
-		uses[server.Namespace] = use{servers: true}
+		uses[server.Namespace] = namespaceUse{servers: true}
 	}
 	for _, fleet := range fleets {
-		uses[fleet.Namespace] = use{servers: true}
+		uses[fleet.Namespace] = namespaceUse{servers: true}
 	}
 	for _, p := range policies {
 		u := uses[p.Namespace]
@@ -110,12 +110,15 @@ func ownNeeds(component kubeclient.Component) []need {
 	return needs
 }
 
-func (e *exam) checkGameNamespace(ctx context.Context, c *Check, component kubeclient.Component, account client.ObjectKey, namespace string, u use) error {
+func (e *exam) checkGameNamespace(
+	ctx context.Context, c *Check, component kubeclient.Component, account client.ObjectKey, namespace string, u namespaceUse,
+) error {
 	switch {
 	case component.Verb == kubeclient.Controller && !u.servers:
 		return nil
 	case !component.Serves(namespace):
-		c.find(Warning, "add it to the chart's gameNamespaces", "%s does not serve namespace %s, which has servers or policies", component.Name, namespace)
+		c.find(Warning, "add it to the chart's gameNamespaces",
+			"%s does not serve namespace %s, which has servers or policies", component.Name, namespace)
 		return nil
 	case component.Verb == kubeclient.Allocator && u.servers:
 		return e.require(ctx, c, account, namespace, slices.Concat(allocatorNeeds, u.secrets, []need{claimNeed}))
@@ -141,7 +144,9 @@ func (e *exam) require(ctx context.Context, c *Check, account client.ObjectKey, 
 		resource, group, _ := strings.Cut(whole, ".")
 		var verbs []string
 		for verb := range strings.FieldsSeq(n.verbs) {
-			attributes := &authorizationv1.ResourceAttributes{Namespace: namespace, Verb: verb, Group: group, Resource: resource, Subresource: subresource, Name: n.name}
+			attributes := &authorizationv1.ResourceAttributes{
+				Namespace: namespace, Verb: verb, Group: group, Resource: resource, Subresource: subresource, Name: n.name,
+			}
 			if resource == "nodes" {
 				attributes.Namespace = ""
 			}

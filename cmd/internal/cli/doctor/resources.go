@@ -81,7 +81,8 @@ func (e *exam) checkResources(ctx context.Context, c *Check) error {
 		case have == nil:
 			missing = append(missing, want.Kind+" "+want.Name)
 		case have.GetDeletionTimestamp() != nil:
-			c.find(Problem, "let its objects go with "+e.run("billet release-finalizers -A")+", then install again", "%s %s is being deleted", want.Kind, want.Name)
+			c.find(Problem, "let its objects go with "+e.run("billet release-finalizers -A")+", then install again",
+				"%s %s is being deleted", want.Kind, want.Name)
 		}
 	}
 	if len(missing) == count {
@@ -128,7 +129,8 @@ func (e *exam) checkWebhooks(ctx context.Context, c *Check) error {
 		}
 		key := client.ObjectKey{Namespace: service.Namespace, Name: service.Name}
 		if err := e.cluster.Get(ctx, key, &corev1.Service{}); apierrors.IsNotFound(err) {
-			c.find(Problem, e.run("kubectl delete %s", object), "%s is left from Agones, and its Service %s is gone, so writes to servers and Fleets fail", object, key)
+			c.find(Problem, e.run("kubectl delete %s", object),
+				"%s is left from Agones, and its Service %s is gone, so writes to servers and Fleets fail", object, key)
 		} else {
 			errs = append(errs, err)
 		}

@@ -150,10 +150,12 @@ func (e *exam) checkPeers(ctx context.Context, c *Check) error {
 			if h.missingRule != "" {
 				c.find(Warning, "give this region a certificate from `billet trust region`; or, if no matchmaker shares this one, add "+h.missingRule+
 					" to that region's allocator.accessRules, beside rules for its other callers",
-					"policy %s: %s does not know this certificate as a region's, so it takes a Release only from an upgraded allocator", h.policy, h.endpoint)
+					"policy %s: %s does not know this certificate as a region's, so it takes a Release only from an upgraded allocator",
+					h.policy, h.endpoint)
 			}
 		case h.fault.Unreachable && h.connected:
-			c.find(Warning, "nothing, if only regions may call it; otherwise "+h.fault.Cure, "policy %s: %s is not reachable from this machine: %s", h.policy, h.endpoint, h.fault.Cause)
+			c.find(Warning, "nothing, if only regions may call it; otherwise "+h.fault.Cure,
+				"policy %s: %s is not reachable from this machine: %s", h.policy, h.endpoint, h.fault.Cause)
 		default:
 			c.find(Problem, h.fault.Cure, "policy %s: %s: %s", h.policy, h.endpoint, h.fault.Cause)
 		}
@@ -183,16 +185,20 @@ func (e *exam) handshakes(ctx context.Context, c *Check) (handshakes []*handshak
 			case err != nil && p.SecretName == "":
 				c.find(Skipped, "see Identity, or pass --tls-dir", "peers that are called with the allocator's identity: %v", err)
 			case errors.As(err, new(unusable)):
-				c.find(Problem, "give that Secret tls.crt and tls.key, or remove secretName to use the allocator's identity", "policy %s: %v", name, err)
+				c.find(Problem, "give that Secret tls.crt and tls.key, or remove secretName to use the allocator's identity",
+					"policy %s: %v", name, err)
 			case err != nil:
 				c.find(Skipped, "run this as someone who may read that", "policy %s: %v", name, err)
 			case caErr != nil:
-				c.find(Problem, "give a PEM certificate, in base64", "policy %s: serverCa %s", name, strings.TrimPrefix(caErr.Error(), certs.CAFile+" "))
+				c.find(Problem, "give a PEM certificate, in base64",
+					"policy %s: serverCa %s", name, strings.TrimPrefix(caErr.Error(), certs.CAFile+" "))
 			default:
 				identity = &certs.Material{Certificate: identity.Certificate, Roots: slices.Concat(identity.Roots, extra.Roots)}
 				connected := rows[i].Health != status.Unwell && rows[i].Health != status.Unknown
 				for _, endpoint := range p.Endpoints {
-					handshakes = append(handshakes, &handshake{policy: name, endpoint: endpoint, namespace: p.Namespace, identity: identity, connected: connected})
+					handshakes = append(handshakes, &handshake{
+						policy: name, endpoint: endpoint, namespace: p.Namespace, identity: identity, connected: connected,
+					})
 				}
 			}
 		}
@@ -226,7 +232,8 @@ func (e *exam) checkPolicies(ctx context.Context, c *Check) error {
 		}
 	}
 	for _, namespace := range report.Stranded() {
-		c.find(Problem, "mend or undrain one of its clusters", "namespace %s has no usable cluster, so its multi-cluster requests fail", namespace)
+		c.find(Problem, "mend or undrain one of its clusters",
+			"namespace %s has no usable cluster, so its multi-cluster requests fail", namespace)
 	}
 	return nil
 }

@@ -131,7 +131,7 @@ func Clusters(policies []*resource) (names []string) {
 	return slices.Compact(names)
 }
 
-// Apply makes the edits, each only if its policy is as the decider saw it, and otherwise decides again.
+// Apply makes the edits. If a policy has changed since it was read, Apply decides again.
 // It returns every edit made or found needless, also when it fails part way.
 func Apply(ctx context.Context, cluster *kubeclient.Cluster, namespace string, decide Decider) (done []Edit, err error) {
 	err = retry.RetryOnConflict(retry.DefaultRetry, func() error {

@@ -46,8 +46,8 @@ type Fault struct {
 	Unreachable bool
 }
 
-// verdictWait is how long a server may take to refuse a client certificate, which in TLS 1.3 follows the handshake.
-const verdictWait = 2 * time.Second
+// refusalWait is how long a server may take to refuse a client certificate, which in TLS 1.3 follows the handshake.
+const refusalWait = 2 * time.Second
 
 // Probe shakes hands with an endpoint and returns its certificate. It sends no request.
 func Probe(ctx context.Context, endpoint string, identity *certs.Material) (*x509.Certificate, *Fault) {
@@ -56,7 +56,7 @@ func Probe(ctx context.Context, endpoint string, identity *certs.Material) (*x50
 		return nil, diagnose(err)
 	}
 	defer conn.Close()
-	if err = conn.SetReadDeadline(time.Now().Add(verdictWait)); err == nil {
+	if err = conn.SetReadDeadline(time.Now().Add(refusalWait)); err == nil {
 		_, err = conn.Read(make([]byte, 1))
 	}
 	if err != nil && !errors.Is(err, os.ErrDeadlineExceeded) {
@@ -70,13 +70,25 @@ func diagnose(err error) *Fault {
 	var wrongHost x509.HostnameError
 	switch {
 	case errors.As(err, &wrongHost):
-		return &Fault{Cause: wrongHost.Error(), Cure: "name the endpoint as its certificate does, or reissue that with `billet trust region NAME=ENDPOINT --install`"}
+		return &Fault{
+			Cause: wrongHost.Error(),
+			Cure:  "name the endpoint as its certificate does, or reissue that with `billet trust region NAME=ENDPOINT --install`",
+		}
 	case errors.As(err, &invalid) && invalid.Reason == x509.Expired:
-		return &Fault{Cause: invalid.Error(), Cure: "renew that region's identity with `billet trust renew NAME --install`, or correct the clocks"}
+		return &Fault{
+			Cause: invalid.Error(),
+			Cure:  "renew that region's identity with `billet trust renew NAME --install`, or correct the clocks",
+		}
 	case errors.As(err, new(*tls.CertificateVerificationError)):
-		return &Fault{Cause: "its certificate is not trusted: " + err.Error(), Cure: "issue both regions' identities from one CA, or add its CA to ca.crt or the policy's serverCa"}
+		return &Fault{
+			Cause: "its certificate is not trusted: " + err.Error(),
+			Cure:  "issue both regions' identities from one CA, or add its CA to ca.crt or the policy's serverCa",
+		}
 	case strings.Contains(err.Error(), "remote error: tls:"):
-		return &Fault{Cause: "it refuses our certificate: " + err.Error(), Cure: "add our CA to that region's client CAs, or renew our identity if it has expired"}
+		return &Fault{
+			Cause: "it refuses our certificate: " + err.Error(),
+			Cure:  "add our CA to that region's client CAs, or renew our identity if it has expired",
+		}
 	case errors.As(err, new(tls.RecordHeaderError)):
 		return &Fault{Cause: "it does not speak TLS", Cure: "correct the policy's port, and have any load balancer pass TCP through"}
 	}

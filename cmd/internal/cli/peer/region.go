@@ -10,7 +10,7 @@ import (
 	"github.com/billet-project/billet/internal/certs"
 )
 
-// MissingRule asks an endpoint which access rule it lacks to know an identity as a region. It is empty if none.
+// MissingRule returns the access rule that an endpoint needs before it treats the identity as a region, or "" if it needs none.
 func MissingRule(ctx context.Context, endpoint, namespace string, identity *certs.Material) (string, error) {
 	conn, err := grpc.NewClient("passthrough:///"+endpoint, grpc.WithTransportCredentials(credentials.NewTLS(Config(identity))))
 	if err != nil {

@@ -140,7 +140,10 @@ func (r *Row) judge(ready bool) {
 
 // FromAllocator reads an allocator's own answer.
 func FromAllocator(endpoint, namespace string, reply *billetv1.StatusResponse) Report {
-	report := Report{Source: endpoint, Cluster: reply.GetCluster(), Replicas: reply.GetReplicas(), PendingTakeBacks: reply.GetPendingTakeBacks(), Rows: []Row{}}
+	report := Report{
+		Source: endpoint, Cluster: reply.GetCluster(), Replicas: reply.GetReplicas(),
+		PendingTakeBacks: reply.GetPendingTakeBacks(), Rows: []Row{},
+	}
 	for _, p := range reply.GetPolicies() {
 		row := Row{
 			Namespace: namespace, Policy: p.GetPolicy(), Cluster: p.GetCluster(), Region: p.GetRegion(), Priority: p.GetPriority(),
@@ -189,7 +192,10 @@ func FromPolicies(policies []*multiclusterv1.GameServerAllocationPolicy) []Row {
 
 func readStatus(p policy.Policy, resource *multiclusterv1.GameServerAllocationPolicy) Row {
 	status := resource.Status
-	row := Row{Namespace: resource.Namespace, Policy: p.Name, Cluster: p.Cluster, Region: p.Region, Priority: p.Priority, Weight: p.Weight, RoundTrip: status.RoundTrip}
+	row := Row{
+		Namespace: resource.Namespace, Policy: p.Name, Cluster: p.Cluster, Region: p.Region,
+		Priority: p.Priority, Weight: p.Weight, RoundTrip: status.RoundTrip,
+	}
 	if status.Available != nil {
 		row.Available = new(int64(*status.Available))
 	}
@@ -209,7 +215,7 @@ func readStatus(p policy.Policy, resource *multiclusterv1.GameServerAllocationPo
 	return row
 }
 
-// stillUnwell reports whether an old condition tells of a fault, which an edit cannot be assumed to have mended.
+// stillUnwell reports whether an old condition tells of a fault. Editing the policy may not have cured it.
 func stillUnwell(ready *metav1.Condition) bool {
 	return ready.Status != metav1.ConditionTrue && (ready.Reason != string(Drained) || strings.Contains(ready.Message, alsoUnwell))
 }

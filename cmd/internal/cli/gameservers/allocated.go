@@ -1,5 +1,5 @@
-// Package servers finds the GameServers that need a person: those long Allocated, and those held by finalizers.
-package servers
+// Package gameservers finds the GameServers that need a person: those long Allocated, and those held by finalizers.
+package gameservers
 
 import (
 	"slices"
@@ -46,7 +46,9 @@ func AllocatedBefore(all []agonesv1.GameServer, before time.Time) []Allocated {
 		if server.Status.State != agonesv1.StateAllocated || since.After(before) {
 			continue
 		}
-		a := Allocated{Namespace: server.Namespace, Name: server.Name, Fleet: server.Labels[agonesv1.FleetLabel], Node: server.Status.NodeName, Since: since}
+		a := Allocated{
+			Namespace: server.Namespace, Name: server.Name, Fleet: server.Labels[agonesv1.FleetLabel], Node: server.Status.NodeName, Since: since,
+		}
 		if record, ok := claim.Read(server.Status.State, server.Annotations); ok {
 			a.Claim = &Claim{Sealed: record.Sealed, Shared: record.Shared(), ConfirmBy: record.ConfirmBy}
 			if len(record.Entries) > 0 {
