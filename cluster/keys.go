@@ -123,8 +123,9 @@ func (p *Pool) freeKey(key scopedKey) {
 func (p *Pool) replay(a *attempt, held holder, window time.Duration) *peerv1.ClaimResponse {
 	change := markTold(held.attempt, window)
 	mismatch := held.request != a.entry.Request
-	if mismatch {
-		// This caller will be told nothing, so the record is only read.
+	ownAttempt := slices.ContainsFunc(a.request.GetUnanswered(), func(id []byte) bool { return claim.IDFrom(id) == held.attempt })
+	if mismatch || ownAttempt && window == 0 {
+		// The record is only read: this caller will be told nothing, or else is the only one who could take the server back.
 		change.applies = func(claim.Record) bool { return false }
 	}
 	now, err := p.amend(a.wanted, kube.Name{Namespace: a.namespace(), Name: held.server}, change)

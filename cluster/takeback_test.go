@@ -289,3 +289,9 @@ func TestAWriteThatLandsAfterNothingHeldIsTakenBack(t *testing.T) {
 	write.open()
 	y.until("it is taken back", func() bool { return y.get("a").Status.Reason == "TakenBack" })
 }
+
+func TestARequestsOwnSecondAttemptSealsNothing(t *testing.T) {
+	y, r, first := claimed(t)
+	y.requireServer("a", r.claim(key("match"), func(r *peerv1.ClaimRequest) { r.Unanswered = [][]byte{first.Attempt} }))
+	require.Equal(t, shutDown, r.takeBack(first), "that answer was lost too, so nobody has been told")
+}

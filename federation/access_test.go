@@ -97,9 +97,9 @@ func TestARegionWithAPlainCertificateKeepsFederating(t *testing.T) {
 	entry.use(us, 2)
 	first := entry.mustAllocate(key("match"))
 	id := keys.Digest(entry.namespace, "match")
-	routes := entry.federation.table(entry.namespace).Routes
-	w.eventually("the stream has told of the key", func() bool { return routes[0].Holding(id) != nil })
-	assert.Len(t, entry.federation.holders(id, routes), 1, "an attempt and its digest are one holder")
+	routes := entry.federation.directory.Table(entry.namespace).Routes
+	w.eventually("the stream has told of the key", func() bool { _, held := routes[0].Hold(id); return held })
+	assert.Len(t, entry.federation.finder.holders(id, routes, nil), 1, "an attempt and its digest are one holder")
 	assert.Equal(t, nameOf(first), nameOf(entry.mustAllocate(key("match"))))
 	_, err := entry.api().Release(t.Context(), entry.naming("match", first))
 	require.NoError(t, err)

@@ -3,260 +3,260 @@ package federation
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
-	"math/rand/v2"
-	"slices"
+	"fmt"
+	"sync"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
-	"google.golang.org/grpc/codes"
 
-	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
-	"github.com/billet-project/billet/api/claim"
-	"github.com/billet-project/billet/federation/internal/link"
-	"github.com/billet-project/billet/federation/internal/routes"
-	"github.com/billet-project/billet/internal/access"
-	"github.com/billet-project/billet/internal/keys"
+	"github.com/billet-project/billet/federation/internal/peers"
+	"github.com/billet-project/billet/federation/internal/search"
 	"github.com/billet-project/billet/policy"
 )
 
 const (
-	maxRounds  = 4
 	firstPause = 50 * time.Millisecond
-	// reconnectWait is how long a request with nowhere to go waits for a link to come back.
+	// reconnectWait is how long a request with nowhere to go waits for a connection to come back.
 	reconnectWait = 2 * time.Second
 )
 
-// call is one request on its way through the clusters.
+// call carries out one request: the planner orders the clusters, the search decides what to ask next, and the sender asks.
 type call struct {
-	*Federation
-	request   *billetv1.AllocateRequest
-	namespace string
-	began     time.Time
-	planning  policy.Request
-	targets   access.Targets
-	// selectors is a hash of what the request looks for.
-	selectors uint64
-	// key and digest are zero for a request without a key.
-	key, digest claim.ID
-	// local is the table of a request that uses no policies.
-	local *routes.Table
-
-	verdicts map[string]verdict
-	attempts []*billetv1.Attempt
-	// unanswered are the keyed attempts with an unknown outcome, whose fate depends on how the call ends.
-	unanswered []sent
-	// mayHaveAllocated is set by any unknown outcome, at stock Agones too.
-	mayHaveAllocated bool
-	// tookOver means that another replica had this call first, and may have claimed for it.
+	*planner
+	search search.Search
+	sender sender
+	finder *keyFinder
+	// tookOver means that another replica had the request first, and may have claimed for it.
 	tookOver bool
-	// checkedAll is set once every cluster has been asked for the key.
+	// checkedAll is set once every cluster has said that it does not hold the key.
 	checkedAll bool
-	// keyCluster is set while a cluster is known to hold the key.
-	keyCluster string
-	// refusal ends the call: no other cluster may be asked.
-	refusal error
-}
-
-// verdict is where one cluster stands for this call.
-type verdict struct {
-	outcome billetv1.Outcome
-	refusal billetv1.Failure_Reason
-	message string
-	// reached means that the cluster was really asked. again means that asking once more is safe and may help.
-	reached, again bool
-}
-
-// win is a server, not yet passed on.
-type win struct {
-	sent
-	reply *peerv1.ClaimResponse
 }
 
 // allocate is the story of one request. Once it returns a server, the caller counts as told.
-func (f *Federation) allocate(caller context.Context, request *billetv1.AllocateRequest, unknownBefore bool) (*billetv1.AllocateResponse, error) {
-	c, err := f.newCall(caller, request)
+func (f *Federation) allocate(caller context.Context, request *billetv1.AllocateRequest, tookOver bool) (*billetv1.AllocateResponse, error) {
+	p, err := f.newPlanner(caller, request)
 	if err != nil {
 		return nil, err
 	}
-	c.mayHaveAllocated, c.tookOver = unknownBefore, unknownBefore
+	c := &call{planner: p, sender: sender{senderConfig: &f.sending, planner: p}, finder: &f.finder, tookOver: tookOver}
+	c.search.MayHaveAllocated = tookOver
+	inFlight := f.inFlight.Add(1)
 	defer f.inFlight.Add(-1)
-	if f.inFlight.Add(1) > int64(f.options.MaxInFlight) {
-		return nil, c.fail(codes.Unavailable, billetv1.Failure_OVERLOADED,
-			"the allocator is overloaded: %d requests are in progress; retry after a pause", f.options.MaxInFlight)
+	if inFlight > int64(f.options.MaxInFlight) {
+		return nil, c.fail(caller, billetv1.Failure_OVERLOADED,
+			fmt.Sprintf("the allocator is overloaded: %d requests are in progress; retry after a pause", f.options.MaxInFlight))
 	}
-	f.retries.Earn()
+	f.sending.retries.Earn()
 	ctx, cancel := within(caller, f.options.TotalTimeout+request.GetWait().AsDuration())
 	defer cancel()
-	unlock, locked := f.keys.lock(ctx, c.key)
-	if !locked {
-		c.mayHaveAllocated = true
-		return nil, c.fail(endCode(ctx), billetv1.Failure_KEY_UNREACHABLE, "another request with this key is still in progress; retry with the same key")
+	if p.keyed() {
+		unlock, err := f.keyLocks.Lock(ctx, p.key)
+		if err != nil {
+			c.search.MayHaveAllocated = true
+			return nil, c.fail(ctx, billetv1.Failure_KEY_UNREACHABLE, "another request with this key is still in progress; retry with the same key")
+		}
+		defer unlock()
 	}
-	defer unlock()
 
-	won := c.wait(ctx)
-	if won == nil {
-		won = c.search(ctx)
+	won, err := f.wait(ctx, c)
+	if won == nil && err == nil {
+		won, err = c.searchInRounds(ctx)
 	}
 	if won != nil && caller.Err() != nil {
-		c.abandon(won)
+		c.search.MayHaveAllocated = true
+		c.sender.noteUnanswered(won)
 		won = nil
 	}
-	c.settleUnanswered(won)
-	if won == nil {
+	c.sender.finish(won)
+	switch {
+	case err != nil:
+		return nil, err
+	case won == nil:
 		return nil, c.failure(ctx)
 	}
 	return c.answer(won), nil
 }
 
-func (f *Federation) newCall(ctx context.Context, request *billetv1.AllocateRequest) (*call, error) {
-	c := &call{
-		Federation: f, request: request, namespace: request.GetAllocation().GetNamespace(), began: time.Now(),
-		planning: policy.Request{Allocate: request, Seed: rand.Uint64()}, verdicts: map[string]verdict{},
-		selectors: hashSelectors(request.GetAllocation()), targets: access.TargetsOf(ctx),
-	}
-	if c.targets != nil {
-		c.planning.MayLandIn = c.targets.Allow
-	}
-	if request.GetKey() != "" {
-		c.key, c.digest = keys.Digest(c.namespace, request.GetKey()), requestDigest(request)
-		c.planning.Seed = binary.BigEndian.Uint64(c.key[:])
-	}
-	if !request.GetAllocation().GetMultiClusterSetting().GetEnabled() {
-		c.local, c.planning.Allocate = f.directory.Local(f.name, c.namespace), &billetv1.AllocateRequest{Allocation: request.GetAllocation()}
-		return c, nil
-	}
-	var err error
-	if c.planning.Policies, err = policySelector(request); err != nil {
-		return nil, refuse(codes.InvalidArgument, billetv1.Failure_INVALID_REQUEST, "policySelector: %v", err)
-	}
-	return c, nil
-}
-
-// plan orders the clusters by the policies and the news of this moment.
-func (c *call) plan() (*routes.Table, policy.Plan) {
-	table := c.local
-	if table == nil {
-		table = c.table(c.namespace)
-	}
-	now := time.Now()
-	return table, table.Plan(c.planningAt(now), table.Observe(c.selectors, now))
-}
-
-func (c *call) planningAt(now time.Time) policy.Request {
-	planning := c.planning
-	if c.request.GetWait() != nil {
-		planning.Waited = now.Sub(c.began)
-	}
-	return planning
-}
-
-var noPolicies = &routes.Table{Table: policy.NewTable(nil, "")}
-
-func (f *Federation) table(namespace string) *routes.Table {
-	if tables, _ := f.directory.Tables(); tables[namespace] != nil {
-		return tables[namespace]
-	}
-	return noPolicies
-}
-
-// search goes through the plan, and again after a pause while a cluster's failure may pass.
-func (c *call) search(ctx context.Context) *win {
-	var pauses backoff.BackOff
-	for round := 1; c.refusal == nil && ctx.Err() == nil; round++ {
+// searchInRounds goes through the plan, and again for as long as the search asks to.
+func (c *call) searchInRounds(ctx context.Context) (*attempt, error) {
+	pauses := sync.OnceValue(newPauses)
+	for again := true; again && ctx.Err() == nil && !c.search.Refused(); {
 		table, plan := c.plan()
-		won, held := c.replay(ctx, table)
-		if !held {
-			won = c.askInOrder(ctx, table, plan)
-		}
-		if won != nil || c.refusal != nil || round == maxRounds {
-			return won
-		}
-		if pauses == nil {
-			pauses = newPauses()
-		}
+		won, next, err := c.runRound(ctx, table, search.Round{Plan: targetsOf(table, plan.Steps)})
 		switch {
-		case !c.any(func(v verdict) bool { return v.reached }):
-			if held || round > 1 || !c.awaitLink(ctx, table, plan) {
+		case won != nil || err != nil:
+			return won, err
+		case next == search.AwaitConnection:
+			again = awaitConnection(ctx, table, plan)
+		case next == search.Retry:
+			again = c.sender.retries.Spend(time.Now())
+			if again {
+				sleep(ctx, pauses().NextBackOff())
+			}
+		default:
+			again = false
+		}
+	}
+	return nil, nil
+}
+
+// runRound does what the search says until a server is won or the round ends, and returns what is to follow.
+func (c *call) runRound(ctx context.Context, table *peers.Table, round search.Round) (won *attempt, next search.Kind, err error) {
+	round.Holders, round.Silence = c.findHolders(ctx, table)
+	c.search.Begin(round)
+	var checks checks
+	defer checks.stop()
+	for won == nil && ctx.Err() == nil {
+		action := c.search.Next()
+		if action.Kind == search.Stop || action.Kind == search.Retry || action.Kind == search.AwaitConnection {
+			return nil, action.Kind, nil
+		}
+		switch route := &table.Routes[action.Target.Index]; action.Kind {
+		case search.Replay:
+			if err := checkTargets(ctx, route); err != nil {
+				return nil, search.Stop, err
+			}
+			won = c.ask(ctx, route, action)
+		case search.Claim:
+			won = c.ask(ctx, route, action)
+		case search.Skip:
+			c.skip(route)
+		case search.StartChecks:
+			checks.start(ctx, liveRoutes(table, action.Rest), c.request.GetAllocation().GetGameServerSelectors(), c.key)
+		case search.ReadCheck, search.AwaitCheck:
+			c.readCheck(ctx, route, checks.of[route], action.Kind == search.AwaitCheck)
+		}
+	}
+	return won, search.Stop, nil
+}
+
+// findHolders lists the clusters that hold the request's key, and says which other may.
+func (c *call) findHolders(ctx context.Context, table *peers.Table) (targets []search.Target, silence string) {
+	if !c.keyed() {
+		return nil, ""
+	}
+	for i := range table.Routes {
+		if err := table.Routes[i].AwaitKeys(ctx, c.namespace); err != nil {
+			silence = silenceOf(&table.Routes[i], err)
+		}
+	}
+	var reported []holder
+	if checkAll := c.request.GetCheckAllClusters(); (checkAll || c.tookOver) && !c.checkedAll {
+		var unanswered string
+		reported, unanswered = askForKey(ctx, c.key, table.Routes)
+		if checkAll {
+			silence = cmp.Or(unanswered, silence)
+		}
+		c.checkedAll = silence == "" && len(reported) == 0
+	}
+	for _, h := range c.finder.holders(c.key, table.Routes, reported) {
+		targets = append(targets, search.Target{Cluster: table.Routes[h.Where].Cluster, Index: h.Where})
+	}
+	if len(targets) > 1 {
+		c.sender.metrics.splitKeys.Add(ctx, 1)
+	}
+	return targets, silence
+}
+
+// ask tries one cluster, through each of its endpoints until one answers.
+func (c *call) ask(ctx context.Context, route *peers.Route, action search.Action) *attempt {
+	endpoints := route.Usable(time.Now())
+	if len(endpoints) == 0 {
+		c.skip(route)
+	}
+	for i, endpoint := range endpoints {
+		last := i == len(endpoints)-1
+		sent := c.sender.send(ctx, route, endpoint, action.Kind == search.Replay, action.HasFallback() || !last)
+		c.search.Record(route.Cluster, endpoint.Address, sent.result, sent.took)
+		c.finder.learn(c.key, sent)
+		if sent.result.Outcome == billetv1.Outcome_ALLOCATED {
+			return sent
+		}
+		if last || !sent.result.Again || ctx.Err() != nil {
+			return nil
+		}
+		if sent.result.Reached {
+			allowed := c.sender.retries.Spend(time.Now())
+			if !allowed {
 				return nil
 			}
-		case !c.any(func(v verdict) bool { return v.again }), !c.retries.Spend(time.Now()), !sleep(ctx, pauses.NextBackOff()):
-			return nil
 		}
 	}
 	return nil
 }
 
-// askInOrder asks each cluster of the plan that has not yet given its last word.
-func (c *call) askInOrder(ctx context.Context, table *routes.Table, plan policy.Plan) *win {
-	steps := plan.Steps
-	if len(c.verdicts) > 0 {
-		steps = slices.DeleteFunc(slices.Clone(steps), func(step policy.Step) bool {
-			v := c.verdicts[table.Routes[step.Index].Cluster]
-			return v.reached && !v.again
-		})
+func (c *call) skip(route *peers.Route) {
+	address, why := "", "it was down a moment ago"
+	endpoint, fault := route.Best(time.Now())
+	if endpoint != nil {
+		address = endpoint.Address
 	}
-	var checks *survey
-	defer func() { checks.stop() }()
-	for i, step := range steps {
-		route, rest := &table.Routes[step.Index], steps[i+1:]
-		someFull := c.any(func(v verdict) bool { return v.outcome == billetv1.Outcome_FULL })
-		switch {
-		case ctx.Err() != nil || c.refusal != nil || c.keyCluster != "":
-			return nil
-		case step.Outlook == policy.Broken, step.Outlook == policy.Down && someFull && !route.Hopeful():
-			c.skip(route) // when no live cluster has answered, even those set aside are tried
-			continue
-		case checks.foundFull(ctx, c, route, step.Outlook):
-			continue
-		case checks == nil && (someFull || step.Outlook == policy.LooksFull):
-			checks = c.startSurvey(ctx, table, rest)
-		}
-		if won := c.ask(ctx, route, fresh, len(rest) > 0 && rest[0].Outlook == policy.Open); won != nil {
-			return won
-		}
+	if fault != nil {
+		why = peers.Clip(fault.String())
 	}
-	return nil
+	c.search.Skipped(route.Cluster, address, why)
 }
 
-// awaitLink reports whether one of the plan's unreachable clusters came back within a moment.
-func (c *call) awaitLink(ctx context.Context, table *routes.Table, plan policy.Plan) bool {
-	ctx, cancel := context.WithTimeout(ctx, reconnectWait)
-	defer cancel()
-	for hopeful := true; hopeful && sleep(ctx, firstPause); {
-		hopeful = false
-		for _, step := range plan.Steps {
-			_, fault := table.Routes[step.Index].Best(time.Now())
-			if fault == nil || fault.Reason == routes.Failing {
-				return true
-			}
-			hopeful = hopeful || fault.Reason == link.Unreachable
-		}
+// readCheck records a cluster as full if its check says so. asked is nil for one that could not be checked.
+func (c *call) readCheck(ctx context.Context, route *peers.Route, asked *check, wait bool) {
+	if asked == nil {
+		return
 	}
-	return false
+	if wait {
+		await(ctx, asked.done)
+	}
+	if isClosed(asked.done) && asked.err == nil && !asked.reply.GetMatches() && asked.reply.GetHolding() == nil {
+		asked.endpoint.NoteFull(peers.Want{Namespace: route.Namespace, Selectors: c.selectors}, asked.capacity, time.Now())
+		c.search.Record(route.Cluster, asked.endpoint.Address, search.Result{Outcome: billetv1.Outcome_FULL, Reached: true}, asked.took)
+		c.sender.metrics.countAttempt(ctx, route.Cluster, billetv1.Outcome_FULL, asked.took)
+	}
 }
 
-func (c *call) answer(won *win) *billetv1.AllocateResponse {
-	server := won.reply.GetServer()
-	server.Source = source(won.door)
-	if c.key != (claim.ID{}) && !won.stock {
-		c.keys.remember(c.key, place(won.route), won.holding())
+func (c *call) answer(won *attempt) *billetv1.AllocateResponse {
+	if c.keyed() && won.answer.KeepsKeys {
+		c.finder.remember(c.key, won.route, won.hold())
 	}
+	server := won.answer.GetServer()
+	server.Source = source(won.endpoint)
 	return &billetv1.AllocateResponse{
-		Server: server, Cluster: won.route.Cluster, Replayed: won.reply.GetReplayed() != nil,
-		Attempts: c.attempts, Warnings: won.reply.GetWarnings(),
+		Server: server, Cluster: won.route.Cluster, Replayed: won.result.HoldsKey,
+		Attempts: c.search.Attempts, Warnings: won.answer.GetWarnings(),
 	}
+}
+
+func (c *call) failure(ctx context.Context) error {
+	table, plan := c.plan()
+	reason, message := c.search.Failure(targetsOf(table, plan.Steps))
+	if reason == billetv1.Failure_NO_USABLE_POLICY {
+		reason, message = c.whyNoPolicy(table, plan)
+	}
+	return c.fail(ctx, reason, message)
+}
+
+func (c *call) fail(ctx context.Context, reason billetv1.Failure_Reason, message string) error {
+	return fail(ctx, &billetv1.Failure{Reason: reason, Attempts: c.search.Attempts, MayHaveAllocated: c.search.MayHaveAllocated}, message)
 }
 
 // source is as Agones clients expect it.
-func source(door *routes.Door) string { return cmp.Or(door.Endpoint, "local") }
+func source(endpoint *peers.Endpoint) string { return cmp.Or(endpoint.Address, "local") }
 
-func (c *call) any(holds func(verdict) bool) bool {
-	for _, v := range c.verdicts {
-		if holds(v) {
-			return true
+// awaitConnection reports whether one of the plan's unreachable clusters came back within a moment.
+func awaitConnection(ctx context.Context, table *peers.Table, plan policy.Plan) bool {
+	ctx, cancel := context.WithTimeout(ctx, reconnectWait)
+	defer cancel()
+	for hopeful := true; hopeful; {
+		sleep(ctx, firstPause)
+		if ctx.Err() != nil {
+			return false
+		}
+		hopeful = false
+		for _, step := range plan.Steps {
+			_, fault := table.Routes[step.Index].Best(time.Now())
+			if fault == nil || fault.Reason == peers.Failing {
+				return true
+			}
+			hopeful = hopeful || fault.Reason == peers.Unreachable
 		}
 	}
 	return false
@@ -267,12 +267,10 @@ func newPauses() backoff.BackOff {
 		backoff.WithMaxInterval(time.Second), backoff.WithMaxElapsedTime(0))
 }
 
-// sleep reports whether the pause ended before ctx did.
-func sleep(ctx context.Context, pause time.Duration) bool {
+// sleep ends early if ctx does.
+func sleep(ctx context.Context, pause time.Duration) {
 	select {
 	case <-time.After(pause):
-		return true
 	case <-ctx.Done():
-		return false
 	}
 }

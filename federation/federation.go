@@ -24,14 +24,15 @@ import (
 
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/api/claim"
 	"github.com/billet-project/billet/cluster"
-	"github.com/billet-project/billet/federation/internal/health"
-	"github.com/billet-project/billet/federation/internal/home"
-	"github.com/billet-project/billet/federation/internal/queue"
+	"github.com/billet-project/billet/federation/internal/local"
+	"github.com/billet-project/billet/federation/internal/peers"
 	"github.com/billet-project/billet/federation/internal/replicas"
-	"github.com/billet-project/billet/federation/internal/routes"
 	"github.com/billet-project/billet/federation/internal/takeback"
+	"github.com/billet-project/billet/federation/internal/waiting"
 	"github.com/billet-project/billet/internal/certs"
+	"github.com/billet-project/billet/internal/keys"
 	"github.com/billet-project/billet/internal/network"
 )
 
@@ -79,13 +80,13 @@ type Federation struct {
 	client    dynamic.Interface
 	pool      *cluster.Pool
 	group     *replicas.Group
-	home      *home.Home
-	directory *routes.Directory
-	ledger    *takeback.Ledger
-	waiters   *queue.Queue
-	retries   health.Budget
-	keys      keyTable
-	metrics   instruments
+	local     *local.Cluster
+	directory *peers.Directory
+	takeBacks *takeback.Queue
+	waiters   *waiting.Line
+	keyLocks  keys.Locks[claim.ID]
+	finder    keyFinder
+	sending   senderConfig
 
 	inFlight atomic.Int64
 	ready    chan struct{}
@@ -108,7 +109,7 @@ func New(options Options) (*Federation, error) {
 		options.Identity = certs.NewSource("no identity", options.Logger)
 	}
 	f := &Federation{
-		options: options, name: cmp.Or(options.ClusterName, "local"), waiters: queue.New(4 * options.MaxInFlight),
+		options: options, name: cmp.Or(options.ClusterName, "local"), waiters: waiting.New(4 * options.MaxInFlight),
 		ready: make(chan struct{}), draining: make(chan struct{}),
 	}
 	if err := f.assemble(); err != nil {
@@ -117,7 +118,7 @@ func New(options Options) (*Federation, error) {
 	f.drain = sync.OnceFunc(func() {
 		f.group.Leave()
 		close(f.draining)
-		time.AfterFunc(watchGrace, f.home.EndWatches)
+		time.AfterFunc(watchGrace, f.local.EndWatches)
 	})
 	return f, nil
 }
@@ -140,23 +141,27 @@ func (f *Federation) assemble() error {
 		Addr: o.GossipAddr, Join: o.GossipJoin, Port: o.ReplicaPort, Network: o.Network,
 		Client: typed, Namespace: o.Namespace, Logger: o.Logger,
 		Register: func(server grpc.ServiceRegistrar) {
-			peerv1.RegisterPeerServer(server, f.home.Direct())
+			peerv1.RegisterPeerServer(server, f.local.ForReplicas())
 			billetv1.RegisterAllocatorServer(server, service{Federation: f, forwarded: true})
 		},
 	}); err != nil {
 		return err
 	}
-	f.home = home.New(o.ClusterName, f.pool, f.group)
-	f.directory = routes.NewDirectory(routes.Config{
+	f.local = local.New(o.ClusterName, f.pool, f.group)
+	f.directory = peers.NewDirectory(peers.Config{
 		Client: f.client, Namespaces: o.Namespaces, ClusterName: o.ClusterName, Identity: o.Identity, Network: o.Network,
-		Home: f.home, OnChange: f.waiters.Wake, Logger: o.Logger,
+		Local: f.local, OnChange: f.waiters.Wake, Logger: o.Logger,
 	})
-	f.ledger = takeback.New(takeback.Config{
+	f.takeBacks = takeback.New(takeback.Config{
 		ConfigMaps: typed.CoreV1().ConfigMaps(o.Namespace),
 		Watch:      f.client.Resource(corev1.SchemeGroupVersion.WithResource("configmaps")).Namespace(o.Namespace),
 		Deliver:    f.deliverTakeBack, Leads: f.leads, Logger: o.Logger,
 	})
-	f.metrics, err = newInstruments()
+	f.finder.takeBacks = f.takeBacks
+	f.sending = senderConfig{
+		cluster: f.name, attemptTimeout: o.AttemptTimeout, retryGrace: o.RetryGrace, keepUnclaimed: o.KeepUnclaimed, takeBacks: f.takeBacks,
+	}
+	f.sending.metrics, err = newInstruments()
 	return err
 }
 
@@ -177,9 +182,11 @@ func (f *Federation) Run(ctx context.Context) error {
 		// A replica joins, and so takes on namespaces, only once it knows what the others know.
 		tables, _ := f.directory.Tables()
 		for _, table := range tables {
-			settle(ctx, table)
+			for _, route := range table.Routes {
+				route.Settle(ctx)
+			}
 		}
-		start(f.ledger.Run)
+		start(f.takeBacks.Run)
 		tasks.Go(func() error { return f.reportGauges(ctx) })
 		tasks.Go(func() error {
 			if await(ctx, f.group.Joined()) {
@@ -210,22 +217,13 @@ func (f *Federation) Ready() error {
 func (f *Federation) Allocator() billetv1.AllocatorServer { return service{Federation: f} }
 
 // Peer serves other regions, from this cluster alone.
-func (f *Federation) Peer() peerv1.PeerServer { return f.home }
+func (f *Federation) Peer() peerv1.PeerServer { return f.local }
 
 // Drain hands this replica's work to the others, and returns at once. It goes on serving until Run ends.
 func (f *Federation) Drain() { f.drain() }
 
 // leads reports whether this replica does the chores that one must do for all.
-func (f *Federation) leads() bool { return len(f.group.Ahead("")) == 0 }
-
-// settle waits until every connection of a table has succeeded or failed, so that its keys are known.
-func settle(ctx context.Context, table *routes.Table) {
-	for _, route := range table.Routes {
-		for _, door := range route.Doors {
-			door.Settled(ctx)
-		}
-	}
-}
+func (f *Federation) leads() bool { return len(f.group.PreferredOwners("")) == 0 }
 
 // await waits for c, and reports whether it closed before ctx ended.
 func await(ctx context.Context, c <-chan struct{}) bool {

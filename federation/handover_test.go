@@ -78,8 +78,8 @@ func handOver(t *testing.T) (eu *region, api *slowAPI, server string) {
 	}
 	owner := 0
 	w.eventually("they agree on an owner", func() bool {
-		owner = len(pair[0].federation.group.Ahead(eu.namespace))
-		return owner+len(pair[1].federation.group.Ahead(eu.namespace)) == 1
+		owner = len(pair[0].federation.group.PreferredOwners(eu.namespace))
+		return owner+len(pair[1].federation.group.PreferredOwners(eu.namespace)) == 1
 	})
 	api, eu.replica = apis[1-owner], pair[owner]
 	api.lagging.Store(true)
@@ -89,7 +89,7 @@ func handOver(t *testing.T) (eu *region, api *slowAPI, server string) {
 	us.seed(1, nil)
 	eu.stop()
 	eu.replica = pair[1-owner]
-	w.eventually("the other has taken over", func() bool { return len(eu.federation.group.Ahead(eu.namespace)) == 0 })
+	w.eventually("the other has taken over", func() bool { return len(eu.federation.group.PreferredOwners(eu.namespace)) == 0 })
 	eu.awaitAvailable("us", 1)
 	return eu, api, nameOf(first)
 }

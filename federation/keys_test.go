@@ -25,14 +25,14 @@ func (r *region) keyRequest(text string) *billetv1.KeyRequest {
 	return &billetv1.KeyRequest{Namespace: r.namespace, Key: text}
 }
 
-func (r *region) storedDuties() int {
+func (r *region) storedTakeBacks() int {
 	var list corev1.ConfigMapList
 	assert.NoError(r, r.cluster.Client.List(r.Context(), &list, client.InNamespace(r.namespace), client.HasLabels{"billet.dev/take-back"}))
 	return len(list.Items)
 }
 
-func (r *region) awaitNoDuties() {
-	r.eventually("no take-back is left", func() bool { return r.status().GetPendingTakeBacks() == 0 && r.storedDuties() == 0 })
+func (r *region) awaitNoTakeBacks() {
+	r.eventually("no take-back is left", func() bool { return r.status().GetPendingTakeBacks() == 0 && r.storedTakeBacks() == 0 })
 }
 
 // Digests are stored in claim records, so these values can never change.
@@ -136,11 +136,11 @@ func TestALostAnswerIsTakenBackEvenAfterARestartWithThePolicyGone(t *testing.T) 
 
 	require.NoError(t, w.cluster.Client.Delete(t.Context(), entry.stored("eu")))
 	entry.restart()
-	assert.Equal(t, 1, entry.storedDuties())
+	assert.Equal(t, 1, entry.storedTakeBacks())
 	assert.Equal(t, 2, eu.count(agonesv1.StateAllocated))
 	require.NoError(t, path.Heal())
 	eu.awaitCount(agonesv1.StateShutdown, 1)
-	entry.awaitNoDuties()
+	entry.awaitNoTakeBacks()
 
 	var server agonesv1.GameServer
 	require.NoError(t, w.cluster.Client.Get(t.Context(), client.ObjectKey{Namespace: eu.namespace, Name: nameOf(told)}, &server))
@@ -168,7 +168,7 @@ func TestACallerWhoLeavesLeaksNothing(t *testing.T) {
 	eu.leaveMidWrite(key("never retried"))
 	eu.awaitCount(agonesv1.StateShutdown, 2)
 	assert.GreaterOrEqual(t, time.Since(began), 1500*time.Millisecond, "a key earns time for the retry")
-	eu.awaitNoDuties()
+	eu.awaitNoTakeBacks()
 }
 
 func TestARetryKeepsTheServerFromBeingTakenBack(t *testing.T) {
@@ -177,7 +177,7 @@ func TestARetryKeepsTheServerFromBeingTakenBack(t *testing.T) {
 	eu.leaveMidWrite(key("match"))
 	assert.EqualValues(t, 1, eu.status().GetPendingTakeBacks())
 	assert.True(t, eu.mustAllocate(key("match"), hereOnly).GetReplayed())
-	eu.awaitNoDuties()
+	eu.awaitNoTakeBacks()
 	assert.Equal(t, 1, eu.count(agonesv1.StateAllocated))
 	assert.Equal(t, 1, eu.count(agonesv1.StateReady))
 }
@@ -192,10 +192,10 @@ func TestAfterFailoverTheLatestAttemptWins(t *testing.T) {
 	eu.loseNextAnswer(path)
 	told := entry.mustAllocate(key("match"))
 	assert.Equal(t, []string{"eu unknown", "us allocated"}, story(told.GetAttempts()))
-	assert.Len(t, entry.federation.ledger.Abandoned(keys.Digest(entry.namespace, "match")), 1)
+	assert.Len(t, entry.federation.takeBacks.Abandoned(keys.Digest(entry.namespace, "match")), 1)
 
 	require.NoError(t, path.Heal())
-	entry.awaitNoDuties()
+	entry.awaitNoTakeBacks()
 	entry.restart()
 	entry.awaitReason("eu", "Connected")
 	entry.awaitReason("us", "Connected")
@@ -229,10 +229,10 @@ func TestKeysOutlastTheirLink(t *testing.T) {
 	entry.restart() // now only the stream has told of the key
 	entry.awaitReason("eu", "Connected")
 	path.Refuse()
-	before := entry.federation.table(entry.namespace).Routes[0].Doors[0]
+	before := entry.federation.directory.Table(entry.namespace).Routes[0].Endpoints[0]
 	secret.Data = w.issue(w.ca, "client", "127.0.0.1").Files()
 	require.NoError(t, w.cluster.Client.Update(t.Context(), secret))
-	w.eventually("the link is a new one", func() bool { return entry.federation.table(entry.namespace).Routes[0].Doors[0] != before })
+	w.eventually("the link is a new one", func() bool { return entry.federation.directory.Table(entry.namespace).Routes[0].Endpoints[0] != before })
 	_, err = entry.allocate(key("match"))
 	w.failure(err, codes.Unavailable, billetv1.Failure_KEY_UNREACHABLE)
 

@@ -13,7 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
-	"github.com/billet-project/billet/federation/internal/queue"
+	"github.com/billet-project/billet/federation/internal/peers"
 	"github.com/billet-project/billet/internal/keys"
 )
 
@@ -28,7 +28,7 @@ func (w *world) replicated(servers int) (*region, []*replica) {
 	w.eventually("the replicas agree on an order", func() bool {
 		clear(ranked)
 		for _, one := range all {
-			place := len(one.federation.group.Ahead(r.namespace))
+			place := len(one.federation.group.PreferredOwners(r.namespace))
 			if len(one.federation.group.Names()) != len(all) || ranked[place] != nil {
 				return false
 			}
@@ -91,8 +91,8 @@ func TestEqualKeysMeetAtTheOwnerAndOutliveIt(t *testing.T) {
 
 func TestExplainKnowsWhatTheOwnerKnowsOfAKey(t *testing.T) {
 	r, replicas := newWorld(t).replicated(0)
-	here := queue.Place{Cluster: r.name, Namespace: r.namespace}
-	replicas[0].federation.keys.remember(keys.Digest(r.namespace, "match"), here, nil)
+	here := peers.Place{Cluster: r.name, Namespace: r.namespace}
+	replicas[0].federation.finder.recent.Remember(keys.Digest(r.namespace, "match"), keys.Holder[peers.Place]{Where: here}, time.Now())
 	for _, one := range replicas {
 		plan, err := one.api().Explain(t.Context(), r.request(hereOnly, key("match")))
 		require.NoError(t, err)
@@ -109,7 +109,7 @@ func TestWaitersOutliveTheOwner(t *testing.T) {
 	var calls sync.WaitGroup
 	for _, one := range replicas {
 		calls.Go(func() {
-			_, err := one.api().Allocate(t.Context(), r.request(hereOnly, waiting(time.Minute)))
+			_, err := one.api().Allocate(t.Context(), r.request(hereOnly, waitFor(time.Minute)))
 			assert.NoError(t, err)
 		})
 	}

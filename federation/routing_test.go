@@ -110,8 +110,8 @@ func TestAStaleHintDoesNotHideAServer(t *testing.T) {
 	entry, eu, us := w.region("entry", 0), w.region("eu", 0), w.region("us", 1)
 	entry.use(eu, 1)
 	entry.use(us, 2)
-	door := entry.federation.table(entry.namespace).Routes[1].Doors[0]
-	door.NoteFull(wantOf(us), door.Capacity(us.namespace), time.Now().Add(time.Hour))
+	endpoint := entry.federation.directory.Table(entry.namespace).Routes[1].Endpoints[0]
+	endpoint.NoteFull(wantOf(us), endpoint.Cluster().Capacity(us.namespace), time.Now().Add(time.Hour))
 	explained, err := entry.api().Explain(t.Context(), entry.request())
 	require.NoError(t, err)
 	require.Contains(t, explained.GetPlacements()[1].GetReason(), "looks full")
@@ -239,12 +239,12 @@ func TestASlowLinkThatAgesOutDoesNotFlap(t *testing.T) {
 	entry := w.region("entry", 0)
 	eu := w.region("eu", 12, func(r *region) { r.gateway.MaxConnectionAge = 2 * time.Second })
 	entry.use(eu, 1).Delay(300*time.Millisecond, 100*time.Millisecond)
-	door := entry.federation.table(entry.namespace).Routes[0].Doors[0]
-	upSince := door.View().Since
+	endpoint := entry.federation.directory.Table(entry.namespace).Routes[0].Endpoints[0]
+	upSince := endpoint.View().Since
 	for range 12 {
 		assert.Equal(t, []string{"eu allocated"}, story(entry.mustAllocate().GetAttempts()))
 	}
-	assert.Equal(t, upSince, door.View().Since)
+	assert.Equal(t, upSince, endpoint.View().Since)
 	assert.Greater(t, entry.statusOf("eu").GetRoundTrip().AsDuration(), 200*time.Millisecond)
 }
 

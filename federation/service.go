@@ -6,14 +6,13 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
-	"github.com/billet-project/billet/federation/internal/link"
-	"github.com/billet-project/billet/internal/access"
+	"github.com/billet-project/billet/federation/internal/peers"
+	"github.com/billet-project/billet/federation/internal/replicas"
 )
 
 const (
@@ -37,53 +36,50 @@ func (s service) needsOwner(request *billetv1.AllocateRequest) bool {
 	return !s.forwarded && (request.GetKey() != "" || request.GetWait() != nil)
 }
 
-// receive takes up what another replica sent beside its request.
-func (s service) receive(ctx context.Context) context.Context {
-	if s.forwarded {
-		return access.ReceiveTargets(ctx)
-	}
-	return ctx
-}
-
 // Allocate serves a request here, or at the namespace's owner.
 func (s service) Allocate(ctx context.Context, request *billetv1.AllocateRequest) (*billetv1.AllocateResponse, error) {
 	namespace := request.GetAllocation().GetNamespace()
-	if err := s.admit(ctx, namespace); err != nil {
+	if err := s.checkServing(ctx, namespace); err != nil {
 		return nil, err
 	}
-	ctx = s.receive(ctx)
 	if !s.needsOwner(request) {
 		return s.allocate(ctx, request, false)
 	}
-	began, unknown := time.Now(), false
-	for {
-		for _, owner := range s.group.Ahead(namespace) {
-			reply, err := billetv1.NewAllocatorClient(owner).Allocate(access.SendTargets(ctx), request)
-			failure := billetv1.FailureOf(err)
-			switch {
-			case err == nil:
-				return reply, nil
-			case errors.Is(err, link.ErrNotSent), failure.GetReason() == billetv1.Failure_NOT_READY:
-				unknown = unknown || failure.GetMayHaveAllocated()
-			case failure != nil:
-				failure.MayHaveAllocated = failure.GetMayHaveAllocated() || unknown
-				return nil, fail(status.Code(err), failure, status.Convert(err).Message())
-			case request.GetKey() == "" || ctx.Err() != nil:
-				return nil, fail(endCode(ctx), &billetv1.Failure{Reason: billetv1.Failure_CLUSTERS_UNAVAILABLE, MayHaveAllocated: true},
-					"the replica serving this namespace gave no answer: "+status.Convert(err).Message())
-			default:
-				unknown = true // the key makes it safe to go on
-			}
-			request, began = afterWaiting(request, time.Since(began)), time.Now()
-		}
-		reply, err := s.allocate(ctx, request, unknown)
-		handedOver := billetv1.FailureOf(err)
-		if handedOver.GetReason() != billetv1.Failure_NOT_READY {
+	began, mayHaveAllocated := time.Now(), false
+	call := replicas.Call[*billetv1.AllocateResponse]{
+		Namespace: namespace, Repeatable: request.GetKey() != "",
+		There: func(ctx context.Context, owner *peers.Conn) (*billetv1.AllocateResponse, error) {
+			reply, err := billetv1.NewAllocatorClient(owner).Allocate(ctx, afterWaiting(request, time.Since(began)))
+			mayHaveAllocated = mayHaveAllocated || isUnclear(err)
 			return reply, err
-		}
-		unknown = handedOver.GetMayHaveAllocated()
-		request, began = afterWaiting(request, time.Since(began)), time.Now()
+		},
+		Here: func() (*billetv1.AllocateResponse, error) {
+			reply, err := s.allocate(ctx, afterWaiting(request, time.Since(began)), mayHaveAllocated)
+			mayHaveAllocated = mayHaveAllocated || isUnclear(err)
+			return reply, err
+		},
 	}
+	for {
+		reply, err := replicas.ViaOwner(ctx, s.group, call)
+		switch failure := billetv1.FailureOf(err); {
+		case err == nil:
+			return reply, nil
+		case failure == nil:
+			return nil, fail(ctx, &billetv1.Failure{Reason: billetv1.Failure_CLUSTERS_UNAVAILABLE, MayHaveAllocated: true},
+				"the replica serving this namespace gave no answer: "+status.Convert(err).Message())
+		case failure.GetReason() != billetv1.Failure_NOT_READY: // which hands a wait over to the next owner
+			failure.MayHaveAllocated = mayHaveAllocated
+			return nil, withFailure(status.New(status.Code(err), status.Convert(err).Message()), failure)
+		}
+	}
+}
+
+// isUnclear reports whether a failed Allocate may have claimed a server.
+func isUnclear(err error) bool {
+	if failure := billetv1.FailureOf(err); failure != nil {
+		return failure.GetMayHaveAllocated()
+	}
+	return err != nil && !errors.Is(err, peers.ErrNotSent)
 }
 
 // afterWaiting returns the request with its wait and its caps moved on by the time already spent.
@@ -102,10 +98,46 @@ func afterWaiting(request *billetv1.AllocateRequest, waited time.Duration) *bill
 	return request
 }
 
-// admit refuses a namespace that is not served, and any call before the Federation has loaded.
-func (s service) admit(ctx context.Context, namespace string) error {
+// Explain makes the plan that Allocate would, on the replica that would.
+// Without a key, the order within a priority is one draw of many.
+func (s service) Explain(ctx context.Context, request *billetv1.AllocateRequest) (*billetv1.ExplainResponse, error) {
+	namespace := request.GetAllocation().GetNamespace()
+	if err := s.checkServing(ctx, namespace); err != nil {
+		return nil, err
+	}
+	if !s.needsOwner(request) {
+		return s.explain(ctx, request)
+	}
+	return replicas.ViaOwner(ctx, s.group, replicas.Call[*billetv1.ExplainResponse]{
+		Namespace: namespace, Repeatable: true,
+		There: func(ctx context.Context, owner *peers.Conn) (*billetv1.ExplainResponse, error) {
+			return billetv1.NewAllocatorClient(owner).Explain(ctx, request)
+		},
+		Here: func() (*billetv1.ExplainResponse, error) { return s.explain(ctx, request) },
+	})
+}
+
+func (f *Federation) explain(ctx context.Context, request *billetv1.AllocateRequest) (*billetv1.ExplainResponse, error) {
+	p, err := f.newPlanner(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	table, plan := p.plan()
+	if len(table.Routes) == 0 {
+		reason, message := p.whyNoPolicy(table, plan)
+		return nil, refuse(ctx, reason, "%s", message)
+	}
+	reply := &billetv1.ExplainResponse{Placements: p.explain(table, plan)}
+	if holders := f.finder.holders(p.key, table.Routes, nil); len(holders) > 0 {
+		reply.KeyCluster = table.Routes[holders[0].Where].Cluster
+	}
+	return reply, nil
+}
+
+// checkServing refuses a namespace that is not served, and any call before the Federation has loaded.
+func (s service) checkServing(ctx context.Context, namespace string) error {
 	if served := s.options.Namespaces; len(served) > 0 && !slices.Contains(served, namespace) {
-		return refuse(codes.InvalidArgument, billetv1.Failure_INVALID_REQUEST,
+		return refuse(ctx, billetv1.Failure_INVALID_REQUEST,
 			"namespace: this allocator does not serve %q; use one of %q, or add it to the allocator's --namespaces", namespace, served)
 	}
 	if isClosed(s.ready) || s.forwarded { // a replica is loaded before it joins
@@ -115,7 +147,7 @@ func (s service) admit(ctx context.Context, namespace string) error {
 	defer cancel()
 	await(ctx, s.ready)
 	if err := s.Ready(); err != nil {
-		return refuse(codes.Unavailable, billetv1.Failure_NOT_READY, "the allocator is starting: %v", err)
+		return refuse(ctx, billetv1.Failure_NOT_READY, "the allocator is starting: %v", err)
 	}
 	return nil
 }

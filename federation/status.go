@@ -2,7 +2,6 @@ package federation
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -13,23 +12,22 @@ import (
 	"github.com/billet-project/billet/api/allocation"
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
-	"github.com/billet-project/billet/federation/internal/link"
-	"github.com/billet-project/billet/federation/internal/routes"
+	"github.com/billet-project/billet/federation/internal/peers"
 	"github.com/billet-project/billet/policy"
 )
 
 func (s service) Status(ctx context.Context, request *billetv1.StatusRequest) (*billetv1.StatusResponse, error) {
-	if err := s.admit(ctx, request.GetNamespace()); err != nil {
+	if err := s.checkServing(ctx, request.GetNamespace()); err != nil {
 		return nil, err
 	}
 	return &billetv1.StatusResponse{
-		Cluster: s.name, Policies: describe(s.table(request.GetNamespace())), Replicas: s.group.Names(),
-		PendingTakeBacks: uint32(s.ledger.Pending()[request.GetNamespace()]),
+		Cluster: s.name, Policies: describe(s.directory.Table(request.GetNamespace())), Replicas: s.group.Names(),
+		PendingTakeBacks: uint32(s.takeBacks.Pending()[request.GetNamespace()]),
 	}, nil
 }
 
 // describe gives each policy's status, in the table's order.
-func describe(table *routes.Table) []*billetv1.PolicyStatus {
+func describe(table *peers.Table) []*billetv1.PolicyStatus {
 	now := time.Now()
 	statuses := make([]*billetv1.PolicyStatus, len(table.Routes))
 	for i := range table.Routes {
@@ -43,7 +41,8 @@ func describe(table *routes.Table) []*billetv1.PolicyStatus {
 		status := statuses[out.Index]
 		if out.Cause == policy.Duplicate {
 			status.Ready, status.Reason = false, "DuplicateClusterName"
-			status.Message = "another policy has the same clusterName and is used instead, unless a policy selector tells them apart; give each cluster its own name"
+			status.Message = "another policy has the same clusterName and is used instead, " +
+				"unless a policy selector tells them apart; give each cluster its own name"
 			continue
 		}
 		message := "its weight is 0, so it gets no new matches; raise the weight to use it again"
@@ -55,45 +54,31 @@ func describe(table *routes.Table) []*billetv1.PolicyStatus {
 	return statuses
 }
 
-func describeRoute(route *routes.Route, now time.Time) *billetv1.PolicyStatus {
-	status := &billetv1.PolicyStatus{Policy: route.Name, Cluster: route.Cluster, Region: route.Region, Priority: route.Priority, Weight: route.Weight}
-	door, fault := route.Best(now)
+func describeRoute(route *peers.Route, now time.Time) *billetv1.PolicyStatus {
+	status := &billetv1.PolicyStatus{
+		Policy: route.Name, Cluster: route.Cluster, Region: route.Region, Priority: route.Priority, Weight: route.Weight,
+	}
+	endpoint, fault := route.Best(now)
 	if fault != nil {
 		status.Reason, status.Message = string(fault.Reason), fault.String()
 	}
-	if door == nil {
+	if endpoint == nil {
 		return status
 	}
-	view := door.View()
-	status.StockAgones = view.Stock
-	if expiry := door.CertificateExpiry(); !expiry.IsZero() {
+	view, cluster := endpoint.View(), endpoint.Cluster()
+	status.StockAgones = !cluster.KeepsKeys()
+	if expiry := endpoint.CertificateExpiry(); !expiry.IsZero() {
 		status.CertificateExpiry = timestamppb.New(expiry)
 	}
-	if view.Phase == link.Up {
+	if view.Phase == peers.Up {
 		status.RoundTrip = durationpb.New(view.RoundTrip)
-		countServers(status, door.Capacity(route.Namespace))
+		countServers(status, cluster.Capacity(route.Namespace))
 	}
 	if fault == nil {
-		status.Ready = view.Phase == link.Up
-		status.Reason, status.Message = describeHealthy(route, door.Endpoint, view)
+		status.Ready = view.Phase == peers.Up
+		status.Reason, status.Message = cluster.Describe(route.Cluster)
 	}
 	return status
-}
-
-func describeHealthy(route *routes.Route, endpoint string, view *link.View) (reason, message string) {
-	switch {
-	case endpoint == "":
-		return "Local", "served from this cluster"
-	case view.Phase == link.Connecting:
-		return "Connecting", "connecting to " + endpoint
-	case view.PeerRefusal != "":
-		return "PeerServiceRefused", fmt.Sprintf("%s is called as stock Agones, with no keys or taking back, because it says: %s", endpoint, clip(view.PeerRefusal))
-	case view.Stock:
-		return "AgonesOnly", endpoint + " offers only the Agones service: no capacity, keys or taking back"
-	case view.Cluster != "" && view.Cluster != route.Cluster:
-		return "Connected", fmt.Sprintf("connected to %s, which calls itself %q; check the policy's clusterName and endpoint", endpoint, clip(view.Cluster))
-	}
-	return "Connected", "connected to " + endpoint
 }
 
 func countServers(status *billetv1.PolicyStatus, capacity *peerv1.Capacity) {

@@ -104,10 +104,10 @@ func TestASecretRotatesUnderLoadAndABrokenUpdateKeepsTheLastGood(t *testing.T) {
 		}
 	})
 	update := func(data map[string][]byte) {
-		before := entry.federation.table(entry.namespace)
+		before := entry.federation.directory.Table(entry.namespace)
 		secret.Data = data
 		require.NoError(t, w.cluster.Client.Update(t.Context(), secret))
-		w.eventually("the update is read", func() bool { return entry.federation.table(entry.namespace) != before })
+		w.eventually("the update is read", func() bool { return entry.federation.directory.Table(entry.namespace) != before })
 	}
 	renewed, err := w.ca.Issue(certs.Request{Name: "client", Role: certs.Region, Hosts: []string{"127.0.0.1"}, Lifetime: time.Hour})
 	require.NoError(t, err)

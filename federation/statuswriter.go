@@ -16,7 +16,7 @@ import (
 
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	multiclusterv1 "github.com/billet-project/billet/api/multicluster/v1"
-	"github.com/billet-project/billet/federation/internal/routes"
+	"github.com/billet-project/billet/federation/internal/peers"
 )
 
 const (
@@ -29,37 +29,54 @@ const (
 	statusWritesPerSecond = 10
 )
 
+type policyResource = multiclusterv1.GameServerAllocationPolicy
+
+// quietUntil is when one policy's status may next be written: at all, and for new figures alone.
+type quietUntil struct{ all, figures time.Time }
+
 // writeStatuses keeps each policy's status current, from one replica.
 func (f *Federation) writeStatuses(ctx context.Context) {
 	limiter := rate.NewLimiter(statusWritesPerSecond, statusWritesPerSecond)
-	type pause struct{ all, figures time.Time }
-	pauses := map[types.UID]pause{}
-	for sleep(ctx, statusEvery) {
+	quiet := map[types.UID]quietUntil{}
+	for ctx.Err() == nil {
+		sleep(ctx, statusEvery)
 		tables, _ := f.directory.Tables()
 		if !f.leads() {
 			tables = nil
 		}
-		lastPauses := pauses
-		pauses = map[types.UID]pause{}
+		last := quiet
+		quiet = map[types.UID]quietUntil{}
 		for _, table := range tables {
 			for i, seen := range describe(table) {
-				resource, now := table.Routes[i].Resource, time.Now()
-				paused := lastPauses[resource.UID]
-				next, newReason, newFigures := nextStatus(resource, seen)
-				if now.After(paused.all) && (newReason || newFigures && now.After(paused.figures)) && limiter.Wait(ctx) == nil {
-					paused.figures = now.Add(figuresEvery)
-					if err := f.writeStatus(ctx, resource, next); apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
-						paused.all = now.Add(statusRefusedPause)
-						f.options.Logger.Debug("cannot write a policy's status", "policy", resource.Name, "error", err)
-					}
-				}
-				pauses[resource.UID] = paused
+				resource := table.Routes[i].Resource
+				quiet[resource.UID] = f.updateStatus(ctx, limiter, resource, seen, last[resource.UID])
 			}
 		}
 	}
 }
 
-func nextStatus(resource *multiclusterv1.GameServerAllocationPolicy, seen *billetv1.PolicyStatus) (next multiclusterv1.PolicyStatus, newReason, newFigures bool) {
+func (f *Federation) updateStatus(
+	ctx context.Context, limiter *rate.Limiter, resource *policyResource, seen *billetv1.PolicyStatus, quiet quietUntil,
+) quietUntil {
+	now := time.Now()
+	next, newReason, newFigures := nextStatus(resource, seen)
+	due := newReason || newFigures && now.After(quiet.figures)
+	if !due || now.Before(quiet.all) {
+		return quiet
+	}
+	quiet.figures = now.Add(figuresEvery)
+	err := limiter.Wait(ctx)
+	if err == nil {
+		err = f.writeStatus(ctx, resource, next)
+	}
+	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
+		quiet.all = now.Add(statusRefusedPause)
+		f.options.Logger.Debug("cannot write a policy's status", "policy", resource.Name, "error", err)
+	}
+	return quiet
+}
+
+func nextStatus(resource *policyResource, seen *billetv1.PolicyStatus) (next multiclusterv1.PolicyStatus, newReason, newFigures bool) {
 	last := resource.Status
 	next = multiclusterv1.PolicyStatus{ObservedGeneration: resource.Generation, Conditions: last.DeepCopy().Conditions}
 	if seen.Available != nil {
@@ -72,7 +89,8 @@ func nextStatus(resource *multiclusterv1.GameServerAllocationPolicy, seen *bille
 		next.RoundTrip = steadyRoundTrip(last.RoundTrip, seen.GetRoundTrip().AsDuration())
 	}
 	ready := metav1.Condition{
-		Type: readyCondition, Status: metav1.ConditionFalse, Reason: seen.GetReason(), Message: seen.GetMessage(), ObservedGeneration: resource.Generation,
+		Type: readyCondition, Status: metav1.ConditionFalse, Reason: seen.GetReason(), Message: seen.GetMessage(),
+		ObservedGeneration: resource.Generation,
 	}
 	if seen.GetReady() {
 		ready.Status = metav1.ConditionTrue
@@ -94,7 +112,7 @@ func steadyRoundTrip(shown string, now time.Duration) string {
 	return fmt.Sprintf("%dms", now.Round(time.Millisecond).Milliseconds())
 }
 
-func (f *Federation) writeStatus(ctx context.Context, resource *multiclusterv1.GameServerAllocationPolicy, status multiclusterv1.PolicyStatus) error {
+func (f *Federation) writeStatus(ctx context.Context, resource *policyResource, status multiclusterv1.PolicyStatus) error {
 	ctx, cancel := context.WithTimeout(ctx, figuresEvery)
 	defer cancel()
 	value, err := json.Marshal(status)
@@ -102,7 +120,7 @@ func (f *Federation) writeStatus(ctx context.Context, resource *multiclusterv1.G
 		return err
 	}
 	patch := fmt.Appendf(nil, `[{"op":"add","path":"/status","value":%s}]`, value)
-	_, err = f.client.Resource(routes.PolicyResource).Namespace(resource.Namespace).
+	_, err = f.client.Resource(peers.PolicyResource).Namespace(resource.Namespace).
 		Patch(ctx, resource.Name, types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: "billet-allocator"}, "status")
 	return err
 }

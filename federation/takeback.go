@@ -1,7 +1,6 @@
 package federation
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"time"
@@ -15,61 +14,59 @@ import (
 // These functions are the only source of take-backs. Each concerns an attempt that
 // this process sent, and whose answer it has not begun to pass on and never will.
 
-// noteUnanswered deals with an attempt whose outcome is unknown.
-func (c *call) noteUnanswered(out sent) {
-	c.mayHaveAllocated = true
+// noteUnanswered deals with an attempt whose outcome is unknown, or whose server came after the caller had left.
+func (s *sender) noteUnanswered(a *attempt) {
 	switch {
-	case out.stock:
-	case c.key == claim.ID{}:
-		c.takeBack(out, takeback.Duty{NotBefore: time.Now()})
+	case !a.answer.KeepsKeys:
+	case s.planner.keyed():
+		s.unanswered = append(s.unanswered, a)
 	default:
-		c.unanswered = append(c.unanswered, out)
+		s.takeBack(a, takeback.Item{NotBefore: time.Now()})
 	}
 }
 
-// abandon deals with a server that came after the caller had left.
-func (c *call) abandon(won *win) { c.noteUnanswered(won.sent) }
-
-// settleUnanswered decides the fate of keyed attempts, now that the call's own is known.
-func (c *call) settleUnanswered(won *win) {
-	for _, out := range c.unanswered {
+// finish decides the fate of keyed attempts, now that the request has won a server or failed.
+func (s *sender) finish(won *attempt) {
+	for _, a := range s.unanswered {
 		switch {
 		case won == nil:
-			c.takeBack(out, takeback.Duty{NotBefore: time.Now().Add(c.options.RetryGrace)})
-		case !bytes.Equal(out.request.GetAttempt(), won.holding().GetAttempt()):
-			c.takeBack(out, takeback.Duty{NotBefore: time.Now(), Superseded: c.key})
+			s.takeBack(a, takeback.Item{NotBefore: time.Now().Add(s.retryGrace)})
+		case claim.IDFrom(a.request.GetAttempt()) != won.hold().Attempt:
+			s.takeBack(a, takeback.Item{NotBefore: time.Now(), Superseded: s.planner.key})
 		}
 	}
 }
 
-func (c *call) takeBack(out sent, duty takeback.Duty) {
-	if c.options.KeepUnclaimed || out.request.GetReplayOnly() {
+func (s *sender) takeBack(a *attempt, item takeback.Item) {
+	if s.keepUnclaimed || a.request.GetReplayOnly() {
 		return
 	}
-	duty.Attempt, duty.ExpiresAt = claim.IDFrom(out.request.GetAttempt()), out.request.GetExpiresAt()
-	route := out.route
-	c.ledger.Add(takeback.Destination{
-		PolicyNamespace: c.namespace, Cluster: route.Cluster, Endpoints: route.Endpoints, Namespace: route.Namespace,
-		SecretName: route.SecretName, ServerCA: route.ServerCA, Sender: out.request.GetSender(),
-	}, duty)
+	item.Attempt, item.ExpiresAt = claim.IDFrom(a.request.GetAttempt()), a.request.GetExpiresAt()
+	p := a.route.Policy
+	s.takeBacks.Add(takeback.Destination{
+		PolicyNamespace: s.planner.namespace, Cluster: p.Cluster, Endpoints: p.Endpoints, Namespace: p.Namespace,
+		SecretName: p.SecretName, ServerCA: p.ServerCA, Sender: a.request.GetSender(),
+	}, item)
 }
 
 // deliverTakeBack reaches the cluster as the attempt did or, failing that, as its policy says today.
-func (f *Federation) deliverTakeBack(ctx context.Context, to takeback.Destination, request *peerv1.TakeBackRequest) (*peerv1.TakeBackResponse, error) {
+func (f *Federation) deliverTakeBack(
+	ctx context.Context, to takeback.Destination, request *peerv1.TakeBackRequest,
+) (*peerv1.TakeBackResponse, error) {
 	if f.options.KeepUnclaimed {
 		return nil, errors.New("taking back is switched off")
 	}
 	route := f.directory.Reach(to.PolicyNamespace, &policy.Policy{
 		Cluster: to.Cluster, Namespace: to.Namespace, Endpoints: to.Endpoints, SecretName: to.SecretName, ServerCA: to.ServerCA,
 	})
-	doors := usableDoors(&route)
-	for _, today := range f.table(to.PolicyNamespace).Routes {
-		if len(doors) == 0 && today.Cluster == to.Cluster {
-			doors = usableDoors(&today)
+	endpoints := route.Usable(time.Now())
+	for _, today := range f.directory.Table(to.PolicyNamespace).Routes {
+		if len(endpoints) == 0 && today.Cluster == to.Cluster {
+			endpoints = today.Usable(time.Now())
 		}
 	}
-	if len(doors) == 0 {
+	if len(endpoints) == 0 {
 		return nil, errors.New("the cluster is unreachable")
 	}
-	return doors[0].TakeBack(ctx, request)
+	return endpoints[0].Cluster().TakeBack(ctx, request)
 }

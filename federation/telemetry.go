@@ -12,6 +12,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/federation/internal/search"
 )
 
 const scope = "github.com/billet-project/billet/federation"
@@ -38,17 +39,18 @@ func newInstruments() (instruments, error) {
 }
 
 func (m instruments) countAttempt(ctx context.Context, cluster string, outcome billetv1.Outcome, took time.Duration) {
-	m.attempts.Record(ctx, took.Seconds(), metric.WithAttributes(attribute.String("cluster", cluster), attribute.String("outcome", outcomeName(outcome))))
+	m.attempts.Record(ctx, took.Seconds(),
+		metric.WithAttributes(attribute.String("cluster", cluster), attribute.String("outcome", search.OutcomeName(outcome))))
 }
 
-func startAttemptSpan(ctx context.Context, cluster, endpoint string) (context.Context, func(verdict)) {
+func startAttemptSpan(ctx context.Context, cluster, endpoint string) (context.Context, func(search.Result)) {
 	ctx, span := tracer.Start(ctx, "attempt", trace.WithSpanKind(trace.SpanKindClient))
-	return ctx, func(v verdict) {
+	return ctx, func(result search.Result) {
 		if span.IsRecording() {
 			span.SetAttributes(attribute.String("billet.cluster", cluster), attribute.String("billet.endpoint", endpoint),
-				attribute.String("billet.outcome", outcomeName(v.outcome)))
-			if v.outcome != billetv1.Outcome_ALLOCATED && v.outcome != billetv1.Outcome_FULL {
-				span.SetStatus(otelcodes.Error, v.message)
+				attribute.String("billet.outcome", search.OutcomeName(result.Outcome)))
+			if result.Outcome != billetv1.Outcome_ALLOCATED && result.Outcome != billetv1.Outcome_FULL {
+				span.SetStatus(otelcodes.Error, result.Message)
 			}
 		}
 		span.End()
@@ -70,12 +72,13 @@ func (f *Federation) reportGauges(ctx context.Context) error {
 		share     = gauge("billet_policy_share", "The part of the traffic that the policy would get now.")
 		available = gauge("billet_policy_available_servers", "Ready servers in the policy's cluster.")
 		roundTrip = gauge("billet_policy_round_trip_seconds", "The time to the policy's cluster and back.")
-		expiry    = gauge("billet_policy_certificate_expiry_timestamp_seconds", "When the first certificate on the policy's connection expires.")
-		inFlight  = gauge("billet_requests_in_flight", "Requests being served, not counting those that wait.")
-		waiting   = gauge("billet_requests_waiting", "Requests waiting for a server.")
-		pending   = gauge("billet_take_backs_pending", "Attempts that their cluster has yet to take back.")
-		keys      = gauge("billet_keys", "Keys remembered: those that peers hold, and those answered here in the last minutes.")
-		replicas  = gauge("billet_replicas", "Allocator replicas that this one can see, itself included.")
+		expiry    = gauge("billet_policy_certificate_expiry_timestamp_seconds",
+			"When the first certificate on the policy's connection expires.")
+		inFlight = gauge("billet_requests_in_flight", "Requests being served, not counting those that wait.")
+		waiting  = gauge("billet_requests_waiting", "Requests waiting for a server.")
+		pending  = gauge("billet_take_backs_pending", "Attempts that their cluster has yet to take back.")
+		keys     = gauge("billet_keys", "Keys remembered: those that peers hold, and those answered here in the last minutes.")
+		replicas = gauge("billet_replicas", "Allocator replicas that this one can see, itself included.")
 	)
 	if err := errors.Join(problems...); err != nil {
 		return err
@@ -85,17 +88,18 @@ func (f *Federation) reportGauges(ctx context.Context) error {
 		o.ObserveFloat64(waiting, float64(f.waiters.Len()))
 		o.ObserveFloat64(replicas, float64(len(f.group.Names())))
 		o.ObserveFloat64(keys, float64(f.directory.PeerKeys()), metric.WithAttributes(attribute.String("table", "peers")))
-		o.ObserveFloat64(keys, float64(f.keys.size()), metric.WithAttributes(attribute.String("table", "recent")))
-		duties := 0
-		for _, count := range f.ledger.Pending() {
-			duties += count
+		o.ObserveFloat64(keys, float64(f.keyLocks.Len()+f.finder.recent.Len()), metric.WithAttributes(attribute.String("table", "recent")))
+		takeBacks := 0
+		for _, count := range f.takeBacks.Pending() {
+			takeBacks += count
 		}
-		o.ObserveFloat64(pending, float64(duties))
+		o.ObserveFloat64(pending, float64(takeBacks))
 		tables, _ := f.directory.Tables()
 		for namespace, table := range tables {
 			for _, s := range describe(table) {
 				labels := metric.WithAttributes(
-					attribute.String("namespace", namespace), attribute.String("policy", s.GetPolicy()), attribute.String("cluster", s.GetCluster()))
+					attribute.String("namespace", namespace), attribute.String("policy", s.GetPolicy()),
+					attribute.String("cluster", s.GetCluster()))
 				usable := 0.0
 				if s.GetReady() {
 					usable = 1

@@ -2,143 +2,128 @@ package federation
 
 import (
 	"context"
-	"maps"
 	"math"
 	"slices"
 	"time"
 
-	"google.golang.org/grpc/codes"
-
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
-	"github.com/billet-project/billet/api/claim"
-	"github.com/billet-project/billet/federation/internal/queue"
-	"github.com/billet-project/billet/federation/internal/routes"
+	"github.com/billet-project/billet/federation/internal/peers"
+	"github.com/billet-project/billet/federation/internal/search"
+	"github.com/billet-project/billet/federation/internal/waiting"
 	"github.com/billet-project/billet/policy"
 )
 
 // lastLook is kept at the end of a deadline, beside the round trips, to ask every cluster once more.
 const lastLook = 200 * time.Millisecond
 
-// wait stands in line for a server, if the request asks to. It returns nil when the time is up,
-// and the usual search then has the last word.
-func (c *call) wait(ctx context.Context) *win {
+// wait stands in line for a server, if the request asks to. It returns neither server nor error
+// when the time is up, and the usual search then has the last word.
+func (f *Federation) wait(ctx context.Context, c *call) (*attempt, error) {
 	if c.request.GetWait().AsDuration() <= 0 {
-		return nil
+		return nil, nil
 	}
 	table, plan := c.plan()
 	overCap := slices.ContainsFunc(plan.LeftOut, func(out policy.LeftOut) bool { return out.Cause == policy.OverCap })
 	if len(plan.Steps) == 0 && !overCap {
-		return nil
+		return nil, nil
 	}
-	if won, held := c.replay(ctx, table); held {
-		return won
+	won, _, err := c.runRound(ctx, table, search.Round{Turn: true}) // with no plan, it only replays
+	if won != nil || err != nil || c.search.KeyHeld() || c.search.Refused() {
+		return won, err
 	}
-	waiting, stop := context.WithDeadline(ctx, c.waitEnd(ctx, table))
-	defer stop()
-	ticket := c.waiters.Join(c.openings)
-	if ticket == nil {
-		c.refusal = c.fail(codes.Unavailable, billetv1.Failure_OVERLOADED, "too many requests are waiting; retry after a pause")
-		return nil
+	waiter := f.waiters.Join(func() []waiting.Opening { return openings(c) })
+	if waiter == nil {
+		return nil, c.fail(ctx, billetv1.Failure_OVERLOADED, "too many requests are waiting; retry after a pause")
 	}
-	c.inFlight.Add(-1) // the queue has its own limit
-	defer c.inFlight.Add(1)
-	// Answers go out of date. This runs after Leave, when the queue no longer reads the verdicts.
-	defer maps.DeleteFunc(c.verdicts, func(_ string, v verdict) bool { return !v.closesDoor() })
-	defer ticket.Leave()
+	f.inFlight.Add(-1) // the line has its own limit
+	defer f.inFlight.Add(1)
+	defer c.search.ForgetStale() // after Leave, when the line no longer reads the search
+	defer waiter.Leave()
 	for _, route := range table.Routes {
-		if len(route.Endpoints) == 0 {
-			defer c.home.Follow(route.Namespace, c.waiters.Wake)()
+		if route.IsLocal() {
+			defer f.local.Follow(route.Namespace, f.waiters.Wake)()
 		}
 	}
-
-	pauses, draining := newPauses(), c.draining
-	for c.refusal == nil {
-		select {
-		case <-waiting.Done():
-			return nil
-		case <-draining:
-			if draining = nil; len(c.group.Ahead(c.namespace)) == 0 {
-				continue
-			}
-			// Another replica would not know which clusters must not be asked again.
-			if !c.any(verdict.closesDoor) {
-				c.refusal = c.fail(codes.Unavailable, billetv1.Failure_NOT_READY, "this replica is stopping, so another must take over the wait")
-			}
-			return nil
-		case at := <-ticket.Turns():
-			won, faulted := c.takeTurn(ctx, at)
-			if won != nil {
-				return won
-			}
-			if faulted {
-				sleep(waiting, pauses.NextBackOff())
-			}
-			ticket.Rest()
-		}
-	}
-	return nil
+	return f.takeTurns(ctx, c, waiter, waitEnd(ctx, c.planner, table))
 }
 
-func (c *call) waitEnd(ctx context.Context, table *routes.Table) time.Time {
+func (f *Federation) takeTurns(ctx context.Context, c *call, waiter *waiting.Waiter, end time.Time) (*attempt, error) {
+	inLine, stop := context.WithDeadline(ctx, end)
+	defer stop()
+	pauses, draining := newPauses(), f.draining
+	for !c.search.Refused() {
+		select {
+		case <-inLine.Done():
+			return nil, nil
+		case <-draining:
+			draining = nil
+			if len(f.group.PreferredOwners(c.namespace)) == 0 {
+				continue
+			}
+			if c.search.AnyExcluded() { // another replica would not know to leave those clusters alone
+				return nil, nil
+			}
+			return nil, c.fail(ctx, billetv1.Failure_NOT_READY, "this replica is stopping, so another must take over the wait")
+		case place := <-waiter.Turns():
+			table, plan := c.plan()
+			steps := stepsFrom(place, c, table, plan)
+			won, _, err := c.runRound(ctx, table, search.Round{Turn: true, Plan: targetsOf(table, steps)})
+			if won != nil || err != nil {
+				return won, err
+			}
+			if result, _ := c.search.Result(place.Cluster); !result.Full() || len(steps) == 0 || c.search.KeyHeld() {
+				sleep(inLine, pauses.NextBackOff())
+			}
+			waiter.Rest()
+		}
+	}
+	return nil, nil
+}
+
+// stepsFrom returns the plan from the place of a turn on, or nothing if the plan has lost that place.
+func stepsFrom(place peers.Place, c *call, table *peers.Table, plan policy.Plan) []policy.Step {
+	i := slices.IndexFunc(plan.Steps, func(step policy.Step) bool { return table.Routes[step.Index].Place() == place })
+	if i < 0 || c.search.Excluded(place.Cluster) {
+		return nil
+	}
+	return plan.Steps[i:]
+}
+
+func waitEnd(ctx context.Context, p *planner, table *peers.Table) time.Time {
 	var slowest time.Duration
 	for _, route := range table.Routes {
-		for _, door := range route.Doors {
-			slowest = max(slowest, door.View().RoundTrip)
+		for _, endpoint := range route.Endpoints {
+			slowest = max(slowest, endpoint.View().RoundTrip)
 		}
 	}
 	deadline, _ := ctx.Deadline()
 	latest := deadline.Add(-min(lastLook+2*slowest, time.Until(deadline)/2))
-	if asked := c.began.Add(c.request.GetWait().AsDuration()); asked.Before(latest) {
+	if asked := p.began.Add(p.request.GetWait().AsDuration()); asked.Before(latest) {
 		return asked
 	}
 	return latest
 }
 
 // openings lists the clusters that look to have room, but for those that must not be asked again.
-// Any that has failed this call goes last. If the key has come to hold a server, that is the only opening.
-func (c *call) openings() []queue.Opening {
+// Any that has failed this request goes last. If the key has come to hold a server, that is the only opening.
+func openings(c *call) []waiting.Opening {
 	table, plan := c.plan()
-	if c.key != (claim.ID{}) {
-		if holders := c.holders(c.key, table.Routes); len(holders) > 0 {
-			return []queue.Opening{{Place: place(holders[0].route), Room: math.MaxInt}}
+	if c.keyed() {
+		if holders := c.finder.holders(c.key, table.Routes, nil); len(holders) > 0 {
+			return []waiting.Opening{{Place: table.Routes[holders[0].Where].Place(), Room: math.MaxInt}}
 		}
 	}
-	var openings, doubtful []queue.Opening
+	var likely, doubtful []waiting.Opening
 	for _, step := range plan.Steps {
 		route := &table.Routes[step.Index]
-		opening := queue.Opening{Place: place(route), Room: step.Room}
-		switch v, asked := c.verdicts[route.Cluster]; {
-		case step.Outlook != policy.Open || v.closesDoor():
-		case asked && v.outcome != billetv1.Outcome_FULL:
+		opening := waiting.Opening{Place: route.Place(), Room: step.Room}
+		switch result, asked := c.search.Result(route.Cluster); {
+		case step.Outlook != policy.Open || c.search.Excluded(route.Cluster):
+		case asked && !result.Full():
 			doubtful = append(doubtful, opening)
 		default:
-			openings = append(openings, opening)
+			likely = append(likely, opening)
 		}
 	}
-	return append(openings, doubtful...)
-}
-
-func (v verdict) closesDoor() bool {
-	return v.outcome == billetv1.Outcome_UNKNOWN && !v.again ||
-		v.refusal == billetv1.Failure_INVALID_REQUEST || v.refusal == billetv1.Failure_NOT_ALLOWED
-}
-
-// takeTurn asks the one cluster that the queue has set aside room in.
-func (c *call) takeTurn(ctx context.Context, at queue.Place) (won *win, faulted bool) {
-	table, plan := c.plan()
-	if won, held := c.replay(ctx, table); held {
-		return won, true
-	}
-	for i, step := range plan.Steps {
-		if route := &table.Routes[step.Index]; place(route) == at && !c.verdicts[route.Cluster].closesDoor() {
-			others := i+1 < len(plan.Steps) && plan.Steps[i+1].Outlook == policy.Open
-			won = c.ask(ctx, route, fresh, others)
-			return won, c.verdicts[route.Cluster].outcome != billetv1.Outcome_FULL
-		}
-	}
-	return nil, true // the plan has changed under the turn
-}
-
-func place(route *routes.Route) queue.Place {
-	return queue.Place{Cluster: route.Cluster, Namespace: route.Namespace}
+	return append(likely, doubtful...)
 }

@@ -15,7 +15,7 @@ import (
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 )
 
-func waiting(d time.Duration) func(*billetv1.AllocateRequest) {
+func waitFor(d time.Duration) func(*billetv1.AllocateRequest) {
 	return func(request *billetv1.AllocateRequest) { request.Wait = durationpb.New(d) }
 }
 
@@ -28,7 +28,7 @@ type outcome struct {
 func (r *region) queueUp(ctx context.Context, edits ...func(*billetv1.AllocateRequest)) <-chan outcome {
 	done, before := make(chan outcome, 1), r.federation.waiters.Len()
 	go func() {
-		reply, err := r.api().Allocate(ctx, r.request(append([]func(*billetv1.AllocateRequest){waiting(time.Minute)}, edits...)...))
+		reply, err := r.api().Allocate(ctx, r.request(append([]func(*billetv1.AllocateRequest){waitFor(time.Minute)}, edits...)...))
 		done <- outcome{reply, err}
 	}()
 	r.eventually("the request waits", func() bool { return r.federation.waiters.Len() > before })
@@ -70,7 +70,7 @@ func TestAWaitEndsWithARealNoServer(t *testing.T) {
 	entry, us := w.region("entry", 0), w.region("us", 0)
 	entry.use(us, 1)
 	began := time.Now()
-	_, err := entry.allocate(waiting(600 * time.Millisecond))
+	_, err := entry.allocate(waitFor(600 * time.Millisecond))
 	w.failure(err, codes.ResourceExhausted, billetv1.Failure_NO_SERVER)
 	assert.GreaterOrEqual(t, time.Since(began), 600*time.Millisecond)
 	assert.EqualValues(t, 1, us.claims.Load(), "asked once, at the end")
@@ -82,7 +82,7 @@ func TestTheCapLoosensWhileWaiting(t *testing.T) {
 	entry.use(entry, 1)
 	entry.use(us, 1)
 	began := time.Now()
-	reply := entry.mustAllocate(waiting(time.Minute), func(r *billetv1.AllocateRequest) {
+	reply := entry.mustAllocate(waitFor(time.Minute), func(r *billetv1.AllocateRequest) {
 		r.Players = []*billetv1.Player{{LatencyMs: map[string]uint32{"eu": 20, "us": 110}}}
 		r.LatencyCaps = []*billetv1.LatencyCap{{MaxMs: 50}, {After: durationpb.New(500 * time.Millisecond), MaxMs: 150}}
 	})
@@ -98,7 +98,7 @@ func TestTheLineIsBounded(t *testing.T) {
 		line = append(line, eu.queueUp(t.Context(), hereOnly))
 		w.eventually("a waiter is not in flight", func() bool { return eu.federation.inFlight.Load() == 0 })
 	}
-	_, err := eu.allocate(hereOnly, waiting(time.Minute))
+	_, err := eu.allocate(hereOnly, waitFor(time.Minute))
 	w.failure(err, codes.Unavailable, billetv1.Failure_OVERLOADED)
 	eu.seed(4, nil)
 	for _, waiter := range line {
@@ -113,14 +113,14 @@ func TestAWaiterGetsPastAClusterThatRefuses(t *testing.T) {
 	entry.use(eu, 1)
 	entry.use(entry, 2)
 	eu.refuseWrites(http.StatusTooManyRequests)
-	assert.Equal(t, []string{"eu not done", "entry allocated"}, story(entry.mustAllocate(waiting(time.Minute)).GetAttempts()))
+	assert.Equal(t, []string{"eu not done", "entry allocated"}, story(entry.mustAllocate(waitFor(time.Minute)).GetAttempts()))
 }
 
 func TestAWaiterWhoseAnswerWasLostGetsItsServer(t *testing.T) {
 	w := newWorld(t)
 	entry, eu := w.region("entry", 0), w.region("eu", 0)
 	path := entry.use(eu, 1)
-	waiter := entry.queueUp(t.Context(), key("match"), waiting(time.Hour))
+	waiter := entry.queueUp(t.Context(), key("match"), waitFor(time.Hour))
 	eu.loseNextAnswer(path)
 	eu.seed(1, nil)
 	entry.awaitReason("eu", "Unreachable")

@@ -29,7 +29,8 @@ import (
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	multiclusterv1 "github.com/billet-project/billet/api/multicluster/v1"
-	"github.com/billet-project/billet/federation/internal/routes"
+	"github.com/billet-project/billet/federation/internal/peers"
+	"github.com/billet-project/billet/federation/internal/search"
 	"github.com/billet-project/billet/gateway"
 	"github.com/billet-project/billet/internal/certs"
 	"github.com/billet-project/billet/internal/sandbox"
@@ -134,7 +135,7 @@ func (r *region) start(addr string, edits ...func(*Options)) *replica {
 	require.NoError(r, err)
 	front := r.gateway
 	front.GRPC, front.Identity, front.ClientCAs, front.Logger, front.Ready = listener, r.identity, r.identity, options.Logger, f.Ready
-	door, err := gateway.New(f.Allocator(), countingPeer{f.Peer(), r}, front)
+	server, err := gateway.New(f.Allocator(), countingPeer{f.Peer(), r}, front)
 	require.NoError(r, err)
 
 	run := func(task func(context.Context) error) (stop func()) {
@@ -143,8 +144,8 @@ func (r *region) start(addr string, edits ...func(*Options)) *replica {
 		running.Go(func() { assert.NoError(r, task(ctx)) })
 		return func() { cancel(); running.Wait() }
 	}
-	stopFederation, stopDoor := run(f.Run), run(door.Run)
-	stop := sync.OnceFunc(func() { f.Drain(); stopDoor(); stopFederation() })
+	stopFederation, stopGateway := run(f.Run), run(server.Run)
+	stop := sync.OnceFunc(func() { f.Drain(); stopGateway(); stopFederation() })
 	r.Cleanup(stop)
 	r.eventually("the allocator is ready", func() bool { return f.Ready() == nil })
 	return &replica{federation: f, addr: addr, stop: stop}
@@ -363,7 +364,7 @@ func (r *region) useAgones(name string, priority int32, answer func(context.Cont
 // story is each attempt as "cluster outcome".
 func story(attempts []*billetv1.Attempt) (lines []string) {
 	for _, attempt := range attempts {
-		lines = append(lines, attempt.GetCluster()+" "+outcomeName(attempt.GetOutcome()))
+		lines = append(lines, attempt.GetCluster()+" "+search.OutcomeName(attempt.GetOutcome()))
 	}
 	return lines
 }
@@ -375,6 +376,6 @@ func (w *world) failure(err error, code codes.Code, reason billetv1.Failure_Reas
 	return billetv1.FailureOf(err)
 }
 
-func wantOf(r *region) routes.Want {
-	return routes.Want{Namespace: r.namespace, Selectors: hashSelectors(nil)}
+func wantOf(r *region) peers.Want {
+	return peers.Want{Namespace: r.namespace, Selectors: hashSelectors(nil)}
 }

@@ -14,12 +14,9 @@ import (
 
 	"github.com/cenkalti/backoff/v4"
 	"github.com/hashicorp/memberlist"
-	"go.opentelemetry.io/otel"
-	"go.opentelemetry.io/otel/propagation"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/keepalive"
-	"google.golang.org/grpc/metadata"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -74,7 +71,7 @@ func (g *Group) Run(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("listening for other replicas: %w; choose another --replica-port", err)
 	}
-	server := grpc.NewServer(grpc.Creds(credentials.NewTLS(g.tls)), grpc.UnaryInterceptor(continueTrace),
+	server := grpc.NewServer(grpc.Creds(credentials.NewTLS(g.tls)), grpc.UnaryInterceptor(resume),
 		// A forwarded wait must end soon after its caller has gone silent, or it would win a server for nobody.
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Second, Timeout: 2 * time.Second}),
 		grpc.StaticStreamWindowSize(1<<20), grpc.StaticConnWindowSize(1<<20))
@@ -83,7 +80,7 @@ func (g *Group) Run(ctx context.Context) error {
 	defer func() {
 		defer time.AfterFunc(lastCalls, server.Stop).Stop()
 		server.GracefulStop()
-		g.closeLinks(true)
+		g.closeConns(true)
 	}()
 
 	members, err := g.startGossip(gossipKey, listener.Addr().(*net.TCPAddr).Port)
@@ -111,7 +108,7 @@ func (g *Group) Run(ctx context.Context) error {
 			sayFarewell()
 		case <-ticker.C:
 			g.Epoch()
-			g.closeLinks(false)
+			g.closeConns(false)
 		}
 	}
 }
@@ -218,14 +215,3 @@ func (delegate) NotifyMsg([]byte)                     {}
 func (delegate) GetBroadcasts(int, int) [][]byte      { return nil }
 func (delegate) LocalState(bool) []byte               { return nil }
 func (delegate) MergeRemoteState([]byte, bool)        {}
-
-// continueTrace keeps a forwarded call in the trace of the replica that sent it.
-func continueTrace(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
-	propagator, headers := otel.GetTextMapPropagator(), propagation.MapCarrier{}
-	for _, field := range propagator.Fields() {
-		if values := metadata.ValueFromIncomingContext(ctx, field); len(values) > 0 {
-			headers[field] = values[0]
-		}
-	}
-	return handle(propagator.Extract(ctx, headers), request)
-}

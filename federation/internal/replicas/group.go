@@ -17,7 +17,7 @@ import (
 	"google.golang.org/grpc"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/billet-project/billet/federation/internal/link"
+	"github.com/billet-project/billet/federation/internal/peers"
 	"github.com/billet-project/billet/internal/network"
 )
 
@@ -54,14 +54,14 @@ type Group struct {
 
 	mu        sync.Mutex
 	others    map[string]member
-	retired   []*link.Link
+	retired   []*peers.Conn
 	epoch     uint64
 	lastPulse time.Time
 }
 
 type member struct {
 	endpoint string
-	link     *link.Link
+	conn     *peers.Conn
 }
 
 // Joined is closed after the first try at joining, whatever came of it.
@@ -79,9 +79,9 @@ func (g *Group) leaving() bool {
 	}
 }
 
-// Ahead returns the reachable replicas with a better right to a namespace than this one, best first.
+// PreferredOwners returns the reachable replicas with a better right to a namespace than this one, best first.
 // None means that this replica is its owner.
-func (g *Group) Ahead(namespace string) []*link.Link {
+func (g *Group) PreferredOwners(namespace string) []*peers.Conn {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if len(g.others) == 0 {
@@ -89,14 +89,14 @@ func (g *Group) Ahead(namespace string) []*link.Link {
 	}
 	names := []string{g.self}
 	for name, other := range g.others {
-		if other.link.View().Phase != link.Down {
+		if other.conn.View().Phase != peers.Down {
 			names = append(names, name)
 		}
 	}
-	var ahead []*link.Link
+	var ahead []*peers.Conn
 	for _, name := range rank(names, namespace) {
 		if name != g.self {
-			ahead = append(ahead, g.others[name].link)
+			ahead = append(ahead, g.others[name].conn)
 		} else if !g.leaving() {
 			break
 		}
@@ -156,27 +156,27 @@ func (g *Group) observe(node *memberlist.Node, present bool) {
 	g.epoch++
 	if wasPresent {
 		delete(g.others, node.Name)
-		g.retired = append(g.retired, known.link)
+		g.retired = append(g.retired, known.conn)
 	}
 	if present {
-		g.others[node.Name] = member{endpoint: endpoint, link: link.Open(link.Config{
+		g.others[node.Name] = member{endpoint: endpoint, conn: peers.Dial(peers.ConnConfig{
 			Endpoint: endpoint, TLS: g.tls, Network: g.config.Network, OnChange: g.newEpoch, Logger: g.config.Logger.With("replica", node.Name),
 		})}
 	}
 	g.config.Logger.Info("replicas changed", "replica", node.Name, "present", present, "replicas", len(g.others)+1)
 }
 
-// closeLinks closes the links to replicas that have left, once their calls are done, or else all of them.
-func (g *Group) closeLinks(all bool) {
-	var done []*link.Link
+// closeConns closes the connections to replicas that have left, once their calls are done, or else all of them.
+func (g *Group) closeConns(all bool) {
+	var done []*peers.Conn
 	g.mu.Lock()
 	if all {
 		for _, other := range g.others {
-			done = append(done, other.link)
+			done = append(done, other.conn)
 		}
 		clear(g.others)
 	}
-	g.retired = slices.DeleteFunc(g.retired, func(l *link.Link) bool {
+	g.retired = slices.DeleteFunc(g.retired, func(l *peers.Conn) bool {
 		if all || !l.Busy() {
 			done = append(done, l)
 			return true

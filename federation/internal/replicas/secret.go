@@ -46,7 +46,7 @@ func loadSecret(ctx context.Context, secrets corev1client.SecretInterface) ([]by
 }
 
 // deriveKeys returns the gossip key, and TLS settings that accept only holders of the same secret.
-// Replicas thus trust each other whatever the front door's certificates are.
+// Replicas thus trust each other whatever the gateway's certificates are.
 func deriveKeys(secret []byte) ([]byte, *tls.Config, error) {
 	const name = "replica.billet.dev"
 	gossip, gossipErr := hkdf.Key(sha256.New, secret, nil, "gossip", 32)

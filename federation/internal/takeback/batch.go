@@ -31,8 +31,8 @@ type Destination struct {
 	Sender string `json:"sender"`
 }
 
-// Duty is an attempt whose answer reached nobody.
-type Duty struct {
+// Item is an attempt whose answer reached nobody.
+type Item struct {
 	Attempt claim.ID `json:"attempt"`
 	// ExpiresAt is as the attempt gave it: Unix milliseconds on the destination's clock.
 	ExpiresAt int64 `json:"expiresAt"`
@@ -40,17 +40,19 @@ type Duty struct {
 	NotBefore time.Time `json:"notBefore"`
 	// Superseded is the key, if it has since been given another server.
 	Superseded claim.ID `json:"superseded,omitzero"`
+	// HeldNothing means that the cluster found no server. It is asked again for a while, as a write can land late.
+	HeldNothing bool `json:"heldNothing,omitempty"`
 }
 
 // stored is a batch as its ConfigMap holds it. Later releases must still read it.
 type stored struct {
 	Version     int         `json:"v"`
 	Destination Destination `json:"destination"`
-	Duties      []Duty      `json:"duties"`
+	Items       []Item      `json:"duties"`
 }
 
-func encode(name string, destination Destination, duties []Duty) *corev1.ConfigMap {
-	text, _ := json.Marshal(stored{Version: version, Destination: destination, Duties: duties}) // no field can fail to encode
+func encode(name string, destination Destination, items []Item) *corev1.ConfigMap {
+	text, _ := json.Marshal(stored{Version: version, Destination: destination, Items: items}) // no field can fail to encode
 	return &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{label: "pending"}},
 		Data:       map[string]string{field: string(text)},

@@ -23,13 +23,13 @@ func TestStoredFormat(t *testing.T) {
 			PolicyNamespace: "games", Cluster: "us", Endpoints: []string{"us.example:443"},
 			Namespace: "live", SecretName: "to-us", ServerCA: []byte("CA"), Sender: "eu",
 		},
-		Duties: []Duty{{Attempt: claim.ID{1}, ExpiresAt: 1700000000123, NotBefore: time.Unix(1700000000, 0).UTC(), Superseded: claim.ID{2}}},
+		Items: []Item{{Attempt: claim.ID{1}, ExpiresAt: 1700000000123, NotBefore: time.Unix(1700000000, 0).UTC(), Superseded: claim.ID{2}}},
 	}
 	got, err := decode(&corev1.ConfigMap{Data: map[string]string{"batch.json": versionOne}})
 	require.NoError(t, err)
 	assert.Equal(t, want, got)
 
-	written := encode("name", want.Destination, want.Duties)
+	written := encode("name", want.Destination, want.Items)
 	assert.JSONEq(t, versionOne, written.Data["batch.json"])
 	assert.Contains(t, written.Labels, "billet.dev/take-back")
 

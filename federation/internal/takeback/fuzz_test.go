@@ -7,7 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// FuzzDecode checks that no duty is lost or changed when a batch that was read is stored again.
+// FuzzDecode checks that no item is lost or changed when a batch that was read is stored again.
 func FuzzDecode(f *testing.F) {
 	f.Add(versionOne)
 	f.Add(`{"v":1,"duties":[{},null]}`)
@@ -16,12 +16,12 @@ func FuzzDecode(f *testing.F) {
 		if err != nil {
 			return
 		}
-		second, err := decode(encode("name", first.Destination, first.Duties))
+		second, err := decode(encode("name", first.Destination, first.Items))
 		require.NoError(t, err)
-		require.Len(t, second.Duties, len(first.Duties))
-		for i, duty := range first.Duties {
-			require.Equal(t, duty.Attempt, second.Duties[i].Attempt)
-			require.True(t, duty.NotBefore.Equal(second.Duties[i].NotBefore))
+		require.Len(t, second.Items, len(first.Items))
+		for i, item := range first.Items {
+			require.Equal(t, item.Attempt, second.Items[i].Attempt)
+			require.True(t, item.NotBefore.Equal(second.Items[i].NotBefore))
 		}
 	})
 }

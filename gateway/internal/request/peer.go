@@ -18,12 +18,17 @@ func Claim(r *peerv1.ClaimRequest) error {
 		c.id("key", r.Key)
 		c.id("request", r.Request)
 	}
-	if c.within("abandoned", len(r.Abandoned), maxAttempts) {
-		for i, attempt := range r.Abandoned {
-			c.id(field.Path("abandoned").Index(i), attempt)
+	c.attempts("abandoned", r.Abandoned)
+	c.attempts("unanswered", r.Unanswered)
+	return c.err
+}
+
+func (c *checker) attempts(at field.Path, attempts [][]byte) {
+	if c.within(at, len(attempts), maxAttempts) {
+		for i, attempt := range attempts {
+			c.id(at.Index(i), attempt)
 		}
 	}
-	return c.err
 }
 
 // Check checks a peer's Check. A bare probe needs no namespace.

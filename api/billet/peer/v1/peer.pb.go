@@ -667,7 +667,10 @@ type ClaimRequest struct {
 	ReplayOnly    bool                 `protobuf:"varint,8,opt,name=replay_only,json=replayOnly,proto3" json:"replay_only,omitempty"`
 	ConfirmWithin *durationpb.Duration `protobuf:"bytes,9,opt,name=confirm_within,json=confirmWithin,proto3" json:"confirm_within,omitempty"`
 	// Attempts with this key that the sender has given up. What they claimed is not replayed.
-	Abandoned     [][]byte `protobuf:"bytes,10,rep,name=abandoned,proto3" json:"abandoned,omitempty"`
+	Abandoned [][]byte `protobuf:"bytes,10,rep,name=abandoned,proto3" json:"abandoned,omitempty"`
+	// Earlier attempts of the same request, which the sender will take back unless it passes their server on.
+	// A replay of one needs no seal.
+	Unanswered    [][]byte `protobuf:"bytes,11,rep,name=unanswered,proto3" json:"unanswered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -768,6 +771,13 @@ func (x *ClaimRequest) GetConfirmWithin() *durationpb.Duration {
 func (x *ClaimRequest) GetAbandoned() [][]byte {
 	if x != nil {
 		return x.Abandoned
+	}
+	return nil
+}
+
+func (x *ClaimRequest) GetUnanswered() [][]byte {
+	if x != nil {
+		return x.Unanswered
 	}
 	return nil
 }
@@ -1325,7 +1335,7 @@ const file_billet_peer_v1_peer_proto_rawDesc = "" +
 	"KeyHolding\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\fR\aattempt\x12\x17\n" +
-	"\asent_at\x18\x03 \x01(\x03R\x06sentAt\"\xe4\x02\n" +
+	"\asent_at\x18\x03 \x01(\x03R\x06sentAt\"\x84\x03\n" +
 	"\fClaimRequest\x12=\n" +
 	"\n" +
 	"allocation\x18\x01 \x01(\v2\x1d.allocation.AllocationRequestR\n" +
@@ -1341,7 +1351,10 @@ const file_billet_peer_v1_peer_proto_rawDesc = "" +
 	"replayOnly\x12@\n" +
 	"\x0econfirm_within\x18\t \x01(\v2\x19.google.protobuf.DurationR\rconfirmWithin\x12\x1c\n" +
 	"\tabandoned\x18\n" +
-	" \x03(\fR\tabandoned\"\x98\x02\n" +
+	" \x03(\fR\tabandoned\x12\x1e\n" +
+	"\n" +
+	"unanswered\x18\v \x03(\fR\n" +
+	"unanswered\"\x98\x02\n" +
 	"\rClaimResponse\x12,\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x12.billet.v1.OutcomeR\aoutcome\x126\n" +
 	"\x06server\x18\x02 \x01(\v2\x1e.allocation.AllocationResponseR\x06server\x126\n" +

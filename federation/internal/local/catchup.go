@@ -1,0 +1,128 @@
+package local
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
+)
+
+const (
+	// A stand-in cannot tell when the owner is serving too, so it catches up this often.
+	standInTrust  = time.Second
+	maxNamespaces = 1024
+	// silentAfter this long without an answer, the API server counts as cut off, like a silent region.
+	silentAfter = time.Second
+)
+
+// moment is a time, and the epoch of the replica group at that time.
+type moment struct {
+	epoch uint64
+	at    time.Time
+}
+
+// upToDate reports whether the pool has surely seen the keys that other replicas stored in a namespace,
+// for requests that go to the owner of ownerOf. It also returns the present moment.
+func (c *Cluster) upToDate(namespace, ownerOf string) (moment, bool) {
+	now := moment{epoch: c.group.Epoch(), at: time.Now()}
+	if now.epoch == 0 {
+		return now, true
+	}
+	c.mu.Lock()
+	last := c.caughtUp[namespace]
+	c.mu.Unlock()
+	return now, last.epoch == now.epoch && (now.at.Sub(last.at) < standInTrust || len(c.group.PreferredOwners(ownerOf)) == 0)
+}
+
+// catchUpForKey brings the pool up to date before it answers for a key.
+// Without a key it does nothing: compare-and-swap already covers a stale pool.
+func (c *Cluster) catchUpForKey(ctx context.Context, namespace string, key []byte) error {
+	if len(key) == 0 {
+		return nil
+	}
+	if now, ok := c.upToDate(namespace, namespace); !ok {
+		return c.catchUp(ctx, namespace, now)
+	}
+	return nil
+}
+
+func (c *Cluster) catchUp(ctx context.Context, namespace string, now moment) error {
+	if err := c.pool.CatchUp(ctx, namespace); err != nil {
+		return status.Errorf(codes.Unavailable, "catching up with the API server: %v", err)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(c.caughtUp) >= maxNamespaces {
+		clear(c.caughtUp)
+	}
+	c.caughtUp[namespace] = now
+	return nil
+}
+
+// catchUp is one that runs in the background, for all the requests that are to be planned.
+type catchUp struct {
+	epoch        uint64
+	done, silent chan struct{}
+	err          error
+}
+
+// AwaitKeys returns once Holding knows the keys that other replicas stored in a namespace, while they served
+// the requests of ownerOf. It does not wait for a silent API server, which would stop requests for every region.
+func (c *Cluster) AwaitKeys(ctx context.Context, namespace, ownerOf string) error {
+	now, ok := c.upToDate(namespace, ownerOf)
+	for !ok {
+		run := c.startCatchUp(namespace, now)
+		select {
+		case <-run.silent:
+			return nil
+		case <-ctx.Done():
+			return status.Error(codes.Unavailable, "this replica is still catching up with its API server")
+		case <-run.done:
+		}
+		ok = run.err != nil || run.epoch >= now.epoch
+	}
+	return nil
+}
+
+func (c *Cluster) startCatchUp(namespace string, now moment) *catchUp {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if run := c.catchUps[namespace]; run != nil {
+		return run
+	}
+	run := &catchUp{epoch: now.epoch, done: make(chan struct{}), silent: make(chan struct{})}
+	c.catchUps[namespace] = run
+	ctx, stop := context.WithCancel(context.Background())
+	go func() {
+		if c.fallsSilent(ctx, namespace) {
+			close(run.silent)
+		}
+	}()
+	go func() {
+		defer stop()
+		run.err = c.catchUp(ctx, namespace, now) // the pool bounds it
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.catchUps, namespace)
+		close(run.done)
+	}()
+	return run
+}
+
+// fallsSilent probes the API server until it fails to answer, or ctx ends.
+func (c *Cluster) fallsSilent(ctx context.Context, namespace string) bool {
+	for {
+		probing, cancel := context.WithTimeout(ctx, silentAfter)
+		_, err := c.pool.Check(probing, &peerv1.CheckRequest{Namespace: namespace, Probe: true})
+		if err == nil {
+			<-probing.Done()
+		}
+		cancel()
+		if err != nil || ctx.Err() != nil {
+			return ctx.Err() == nil
+		}
+	}
+}

@@ -1,0 +1,112 @@
+// Package local is the allocator's own cluster as callers see it: the pool,
+// reached through the replica that owns the namespace.
+package local
+
+import (
+	"context"
+	"sync"
+
+	"google.golang.org/grpc/status"
+
+	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
+	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/api/claim"
+	"github.com/billet-project/billet/cluster"
+	"github.com/billet-project/billet/federation/internal/peers"
+	"github.com/billet-project/billet/federation/internal/replicas"
+)
+
+// Cluster serves the peer protocol from this cluster. It implements peerv1.PeerServer and peers.Local.
+type Cluster struct {
+	peerv1.UnimplementedPeerServer
+	*state
+	forwarded bool
+}
+
+type state struct {
+	name  string
+	pool  *cluster.Pool
+	group *replicas.Group
+	// closing ends the watch streams.
+	closing chan struct{}
+
+	mu        sync.Mutex
+	caughtUp  map[string]moment
+	catchUps  map[string]*catchUp
+	followers map[string]*follower
+}
+
+// New returns the cluster with this name.
+func New(name string, pool *cluster.Pool, group *replicas.Group) *Cluster {
+	return &Cluster{state: &state{
+		name: name, pool: pool, group: group, closing: make(chan struct{}),
+		caughtUp: map[string]moment{}, catchUps: map[string]*catchUp{}, followers: map[string]*follower{},
+	}}
+}
+
+// ForReplicas returns the same cluster for calls from other replicas, which are never forwarded again.
+func (c *Cluster) ForReplicas() *Cluster { return &Cluster{state: c.state, forwarded: true} }
+
+// Capacity is what this replica sees of a namespace.
+func (c *Cluster) Capacity(namespace string) *peerv1.Capacity { return c.pool.Capacity(namespace) }
+
+// Holding is what this replica sees of a key.
+func (c *Cluster) Holding(namespace string, key claim.ID) *peerv1.KeyHolding {
+	return c.pool.Holding(namespace, key)
+}
+
+// KeepsKeys is always true.
+func (*Cluster) KeepsKeys() bool { return true }
+
+// Describe says that no network is involved.
+func (*Cluster) Describe(string) (reason, message string) { return "Local", "served from this cluster" }
+
+// viaOwner makes one of a cluster's calls at the owner of a namespace.
+func viaOwner[Request, Reply any](ctx context.Context, c *Cluster, namespace string, request Request,
+	method func(peers.Cluster, context.Context, Request) (Reply, error), here func() (Reply, error),
+) (Reply, error) {
+	return replicas.ViaOwner(ctx, c.group, replicas.Call[Reply]{
+		Namespace: namespace, Forwarded: c.forwarded, Here: here,
+		There: func(ctx context.Context, owner *peers.Conn) (Reply, error) {
+			return method(owner.Cluster(), ctx, request)
+		},
+	})
+}
+
+// Claim returns no error: every outcome is in the reply.
+func (c *Cluster) Claim(ctx context.Context, request *peerv1.ClaimRequest) (*peerv1.ClaimResponse, error) {
+	namespace := request.GetAllocation().GetNamespace()
+	return viaOwner(ctx, c, namespace, request, peers.Cluster.Claim, func() (*peerv1.ClaimResponse, error) {
+		if err := c.catchUpForKey(ctx, namespace, request.GetKey()); err != nil {
+			return &peerv1.ClaimResponse{Outcome: billetv1.Outcome_NOT_DONE, Message: status.Convert(err).Message()}, nil
+		}
+		return c.pool.Claim(ctx, request), nil
+	})
+}
+
+// Check asks without claiming.
+func (c *Cluster) Check(ctx context.Context, request *peerv1.CheckRequest) (*peerv1.CheckResponse, error) {
+	return viaOwner(ctx, c, request.GetNamespace(), request, peers.Cluster.Check, func() (*peerv1.CheckResponse, error) {
+		if err := c.catchUpForKey(ctx, request.GetNamespace(), request.GetKey()); err != nil {
+			return nil, err
+		}
+		return c.pool.Check(ctx, request)
+	})
+}
+
+// UseKey looks up, confirms or releases.
+func (c *Cluster) UseKey(ctx context.Context, request *peerv1.UseKeyRequest) (*peerv1.UseKeyResponse, error) {
+	return viaOwner(ctx, c, request.GetNamespace(), request, peers.Cluster.UseKey, func() (*peerv1.UseKeyResponse, error) {
+		if err := c.catchUpForKey(ctx, request.GetNamespace(), request.GetKey()); err != nil {
+			return nil, err
+		}
+		return c.pool.UseKey(ctx, request)
+	})
+}
+
+// TakeBack goes to the owner, which knows of the writes still in flight.
+func (c *Cluster) TakeBack(ctx context.Context, request *peerv1.TakeBackRequest) (*peerv1.TakeBackResponse, error) {
+	return viaOwner(ctx, c, request.GetNamespace(), request, peers.Cluster.TakeBack, func() (*peerv1.TakeBackResponse, error) {
+		return c.pool.TakeBack(ctx, request)
+	})
+}

@@ -1,0 +1,140 @@
+package local
+
+import (
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/billet-project/billet/api/allocation"
+	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
+	"github.com/billet-project/billet/cluster"
+)
+
+const (
+	// pushPause gathers changes under load. After a quiet spell a change goes out at once.
+	pushPause = 20 * time.Millisecond
+	// keysPerUpdate keeps a large set of keys from delaying heartbeats on a slow link.
+	keysPerUpdate = 2000
+	// forgetAfter this long without a ping, the watcher is gone.
+	forgetAfter = 30 * time.Second
+)
+
+// EndWatches ends every watch stream, so that a graceful stop need not wait for them. Call it once.
+func (c *Cluster) EndWatches() { close(c.closing) }
+
+// Watch implements peerv1.PeerServer. Any replica can serve it, since each sees the whole pool.
+func (c *Cluster) Watch(stream peerv1.Peer_WatchServer) error {
+	first, err := stream.Recv()
+	if err != nil {
+		return err
+	}
+	select {
+	case <-c.pool.Synced():
+	default:
+		return status.Error(codes.Unavailable, "the allocator is still loading its game servers")
+	}
+	w := &watcher{stream: stream, pool: c.pool, namespace: first.GetNamespace(), sequence: first.GetSequence(), cluster: c.name}
+	var changes <-chan struct{}
+	if w.namespace != "" {
+		w.changes = c.pool.Subscribe(w.namespace)
+		defer w.changes.Close()
+		changes = w.changes.Changed()
+	}
+
+	pings, ended := receivePings(stream)
+	silence := time.NewTimer(forgetAfter)
+	defer silence.Stop()
+	var resume <-chan time.Time
+	pushes := changes
+	for err = w.send(true); err == nil; {
+		select {
+		case w.sequence = <-pings:
+			silence.Reset(forgetAfter)
+			err = w.send(true)
+		case <-pushes:
+			pushes, resume = nil, time.After(pushPause)
+			err = w.send(false)
+		case <-resume:
+			pushes = changes
+		case <-ended:
+			return nil
+		case <-silence.C:
+			return nil
+		case <-c.closing:
+			return status.Error(codes.Unavailable, "the allocator is stopping")
+		}
+	}
+	return err
+}
+
+// receivePings delivers the latest ping's number until the stream ends.
+func receivePings(stream peerv1.Peer_WatchServer) (<-chan uint64, <-chan struct{}) {
+	pings, ended := make(chan uint64, 1), make(chan struct{})
+	go func() {
+		defer close(ended)
+		for {
+			ping, err := stream.Recv()
+			if err != nil {
+				return
+			}
+			select {
+			case <-pings:
+			default:
+			}
+			pings <- ping.GetSequence()
+		}
+	}()
+	return pings, ended
+}
+
+// watcher is what one stream has been told, and is still owed.
+type watcher struct {
+	stream    peerv1.Peer_WatchServer
+	pool      *cluster.Pool
+	changes   *cluster.Subscription
+	namespace string
+	sequence  uint64
+	// cluster is cleared once sent.
+	cluster  string
+	capacity *peerv1.Capacity
+}
+
+// send passes on what has changed. Between heartbeats, it keeps quiet about changes that reorder nothing.
+func (w *watcher) send(heartbeat bool) error {
+	update := &peerv1.Update{Sequence: w.sequence, KeysComplete: true}
+	if w.changes != nil {
+		// Capacity is read first: whoever learns that the last server has gone also learns its key.
+		if capacity := w.pool.Capacity(w.namespace); capacity != w.capacity && (heartbeat || isNews(w.capacity, capacity)) {
+			update.Capacity, w.capacity = capacity, capacity
+		}
+		update.KeysAdded, update.KeysRemoved = w.changes.Keys()
+	}
+	if !heartbeat && update.Capacity == nil && len(update.KeysAdded)+len(update.KeysRemoved) == 0 {
+		return nil
+	}
+	for len(update.KeysAdded)+len(update.KeysRemoved) > keysPerUpdate {
+		part := &peerv1.Update{Sequence: w.sequence, Now: time.Now().UnixMilli()}
+		if n := min(len(update.KeysRemoved), keysPerUpdate); n > 0 {
+			part.KeysRemoved, update.KeysRemoved = update.KeysRemoved[:n], update.KeysRemoved[n:]
+		} else {
+			part.KeysAdded, update.KeysAdded = update.KeysAdded[:keysPerUpdate], update.KeysAdded[keysPerUpdate:]
+		}
+		if err := w.stream.Send(part); err != nil {
+			return err
+		}
+	}
+	update.Now, update.Cluster, w.cluster = time.Now().UnixMilli(), w.cluster, ""
+	return w.stream.Send(update)
+}
+
+// isNews reports whether an offer has come or gone, gained Ready servers, or changed its room.
+func isNews(last, next *peerv1.Capacity) bool {
+	sameRoom := func(a, b *peerv1.Room) bool { return a.GetKey() == b.GetKey() && a.GetMost() == b.GetMost() }
+	return !slices.EqualFunc(last.GetOffers(), next.GetOffers(), func(a, b *peerv1.Offer) bool {
+		return a.GetFleet() == b.GetFleet() && a.GetState() == b.GetState() &&
+			(b.GetServers() <= a.GetServers() || b.GetState() == allocation.GameServerSelector_ALLOCATED) &&
+			slices.EqualFunc(a.GetCounters(), b.GetCounters(), sameRoom) && slices.EqualFunc(a.GetLists(), b.GetLists(), sameRoom)
+	})
+}

@@ -1,0 +1,112 @@
+// Package peers reaches the clusters that policies name. It keeps a warm connection to each endpoint, knows at every
+// moment whether it answers, what it offers and which keys it holds, and gives every kind of cluster one interface.
+package peers
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
+	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/api/claim"
+)
+
+// Cluster is what can be asked of a cluster. It has three forms: this cluster, a Billet peer and a stock Agones peer.
+type Cluster interface {
+	// Claim puts every outcome in its reply. The error is nil, or wraps ErrNotSent.
+	Claim(context.Context, *peerv1.ClaimRequest) (*peerv1.ClaimResponse, error)
+	Check(context.Context, *peerv1.CheckRequest) (*peerv1.CheckResponse, error)
+	UseKey(context.Context, *peerv1.UseKeyRequest) (*peerv1.UseKeyResponse, error)
+	TakeBack(context.Context, *peerv1.TakeBackRequest) (*peerv1.TakeBackResponse, error)
+	// Capacity is nil if the cluster does not say.
+	Capacity(namespace string) *peerv1.Capacity
+	// KeepsKeys reports whether the cluster remembers keys, and can take an attempt back.
+	KeepsKeys() bool
+	// Describe says how the cluster is reached, as a condition's reason and message. name is what its policy calls it.
+	Describe(name string) (reason, message string)
+}
+
+// Local is the allocator's own cluster.
+type Local interface {
+	Cluster
+	// Holding is the cluster's hold on a key, from memory, or nil.
+	Holding(namespace string, key claim.ID) *peerv1.KeyHolding
+	// AwaitKeys returns once Holding knows what other replicas claimed for the requests of ownerOf.
+	AwaitKeys(ctx context.Context, namespace, ownerOf string) error
+}
+
+// billetPeer is another Billet allocator.
+type billetPeer struct{ conn *Conn }
+
+func (p billetPeer) Claim(ctx context.Context, request *peerv1.ClaimRequest) (*peerv1.ClaimResponse, error) {
+	reply, err := peerv1.NewPeerClient(p.conn).Claim(ctx, request)
+	if err != nil {
+		return outcomeOf(err)
+	}
+	return reply, nil
+}
+
+func (p billetPeer) Check(ctx context.Context, request *peerv1.CheckRequest) (*peerv1.CheckResponse, error) {
+	return peerv1.NewPeerClient(p.conn).Check(ctx, request)
+}
+
+func (p billetPeer) UseKey(ctx context.Context, request *peerv1.UseKeyRequest) (*peerv1.UseKeyResponse, error) {
+	return peerv1.NewPeerClient(p.conn).UseKey(ctx, request)
+}
+
+func (p billetPeer) TakeBack(ctx context.Context, request *peerv1.TakeBackRequest) (*peerv1.TakeBackResponse, error) {
+	return peerv1.NewPeerClient(p.conn).TakeBack(ctx, request)
+}
+
+func (p billetPeer) Capacity(string) *peerv1.Capacity { return p.conn.View().capacity }
+
+func (billetPeer) KeepsKeys() bool { return true }
+
+func (p billetPeer) Describe(name string) (reason, message string) {
+	view, address := p.conn.View(), p.conn.config.Endpoint
+	switch {
+	case view.Phase == Connecting:
+		return "Connecting", "connecting to " + address
+	case view.cluster != "" && view.cluster != name:
+		return "Connected", fmt.Sprintf("connected to %s, which calls itself %q; check the policy's clusterName and endpoint",
+			address, Clip(view.cluster))
+	}
+	return "Connected", "connected to " + address
+}
+
+// outcomeOf sorts a failed claim into those that surely did nothing and those that may have claimed.
+func outcomeOf(err error) (*peerv1.ClaimResponse, error) {
+	failure := status.Convert(err)
+	reply := &peerv1.ClaimResponse{Outcome: billetv1.Outcome_NOT_DONE, Message: failure.Message()}
+	if errors.Is(err, ErrNotSent) {
+		return reply, err
+	}
+	switch failure.Code() {
+	case codes.InvalidArgument, agonesInvalid:
+		reply.Refusal = billetv1.Failure_INVALID_REQUEST
+	case codes.PermissionDenied, codes.Unauthenticated:
+		reply.Refusal = billetv1.Failure_NOT_ALLOWED
+	case codes.Aborted, codes.Unimplemented: // contention, or a peer that has changed kind
+	default:
+		if refusal := billetv1.FailureOf(err); refusal != nil && !refusal.GetMayHaveAllocated() {
+			reply.Refusal = refusal.GetReason()
+		} else {
+			reply.Outcome = billetv1.Outcome_UNKNOWN
+		}
+	}
+	return reply, nil
+}
+
+// Clip bounds text that came from another cluster, and keeps it valid for protobuf.
+func Clip(text string) string {
+	const most = 300
+	if len(text) > most {
+		text = text[:most] + "…"
+	}
+	return strings.ToValidUTF8(text, "")
+}

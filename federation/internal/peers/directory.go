@@ -1,0 +1,322 @@
+package peers
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/dynamic"
+
+	multiclusterv1 "github.com/billet-project/billet/api/multicluster/v1"
+	"github.com/billet-project/billet/federation/internal/mirror"
+	"github.com/billet-project/billet/internal/certs"
+	"github.com/billet-project/billet/internal/network"
+	"github.com/billet-project/billet/policy"
+)
+
+const (
+	// maxPolicies is for one namespace. Each policy endpoint holds a connection.
+	maxPolicies = 1000
+	// linger keeps an unused connection for the requests that were planned before an edit.
+	linger     = 1500 * time.Millisecond
+	sweepEvery = 250 * time.Millisecond
+)
+
+// PolicyResource names the policies to the API server.
+var PolicyResource = multiclusterv1.GroupVersion.WithResource("gameserverallocationpolicies")
+
+type resource = multiclusterv1.GameServerAllocationPolicy
+
+// Config says where policies are read, and who the allocator is.
+type Config struct {
+	Client dynamic.Interface
+	// Namespaces is empty for all.
+	Namespaces []string
+	// ClusterName may be empty.
+	ClusterName string
+	Identity    *certs.Source
+	Network     network.Network
+	Local       Local
+	// OnChange is called when a policy, a connection or a cluster's capacity changes. It must not block.
+	OnChange func()
+	Logger   *slog.Logger
+}
+
+// Directory holds every namespace's Table.
+type Directory struct {
+	config  Config
+	local   *Endpoint
+	changed chan struct{}
+	loaded  chan struct{}
+	current atomic.Pointer[snapshot]
+
+	mu        sync.Mutex
+	secrets   secrets
+	endpoints map[endpointKey]remote
+	keys      map[clusterKey]*Keys
+}
+
+// remote is an endpoint with the connection that the Directory opened for it.
+type remote struct {
+	*Endpoint
+	conn *Conn
+}
+
+type snapshot struct {
+	tables map[string]*Table
+	// unreadable is why the policies may be missing or out of date.
+	unreadable error
+}
+
+// endpointKey makes new credentials a new endpoint, so that rotation never disturbs a call in flight.
+type endpointKey struct {
+	clusterKey
+	endpoint    string
+	credentials fingerprint
+}
+
+// clusterKey is where a policy leads, whatever its endpoints and credentials.
+type clusterKey struct{ policyNamespace, cluster, namespace string }
+
+func clusterOf(policyNamespace string, p *policy.Policy) clusterKey {
+	return clusterKey{policyNamespace: policyNamespace, cluster: p.Cluster, namespace: p.Namespace}
+}
+
+// NewDirectory returns a Directory that is empty until Run has loaded it.
+func NewDirectory(config Config) *Directory {
+	d := &Directory{
+		config: config, changed: make(chan struct{}, 1), loaded: make(chan struct{}),
+		endpoints: map[endpointKey]remote{}, keys: map[clusterKey]*Keys{},
+		local: &Endpoint{connection: inProcess{config.Local}, log: config.Logger.With("endpoint", "local")},
+	}
+	d.current.Store(&snapshot{})
+	return d
+}
+
+// Loaded is closed once the policies have been read.
+func (d *Directory) Loaded() <-chan struct{} { return d.loaded }
+
+// Tables returns the Table of each namespace that has policies, and why policies may be missing.
+func (d *Directory) Tables() (map[string]*Table, error) {
+	current := d.current.Load()
+	return current.tables, current.unreadable
+}
+
+var noPolicies = &Table{Table: policy.NewTable(nil, "")}
+
+// Table returns one namespace's Table, which may be empty.
+func (d *Directory) Table(namespace string) *Table {
+	return cmp.Or(d.current.Load().tables[namespace], noPolicies)
+}
+
+// PeerKeys counts the keys remembered for all peers.
+func (d *Directory) PeerKeys() (count int) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, keys := range d.keys {
+		n, _ := keys.count()
+		count += n
+	}
+	return count
+}
+
+// Local returns the Table of a request that uses no policies: this cluster, under the given name.
+func (d *Directory) Local(name, namespace string) *Table {
+	table := policy.NewTable([]*resource{{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Namespace: namespace}, Spec: multiclusterv1.PolicySpec{Weight: 1},
+	}}, "")
+	table.Policies[0].Name = ""
+	return &Table{Table: table, Routes: []Route{d.localRoute(&table.Policies[0])}}
+}
+
+func (d *Directory) localRoute(p *policy.Policy) Route {
+	return Route{Policy: p, Endpoints: []*Endpoint{d.local}, local: d.config.Local}
+}
+
+// Reach returns a route for a policy that may no longer exist. Its connections stay open while it is asked for.
+func (d *Directory) Reach(policyNamespace string, p *policy.Policy) Route {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.route(policyNamespace, p)
+}
+
+// Run follows the policies until ctx ends.
+func (d *Directory) Run(ctx context.Context) {
+	d.mu.Lock()
+	d.secrets = newSecrets(ctx, d.config, d.noteChange)
+	d.mu.Unlock()
+	var probes sync.WaitGroup
+	defer d.closeAll()
+	defer probes.Wait()
+
+	namespaces := d.config.Namespaces
+	if len(namespaces) == 0 {
+		namespaces = []string{metav1.NamespaceAll}
+	}
+	var sources []*mirror.Mirror[resource]
+	for _, namespace := range namespaces {
+		sources = append(sources, mirror.Start[resource](ctx, mirror.Config{
+			Resource: d.config.Client.Resource(PolicyResource).Namespace(namespace), OnChange: d.noteChange, Logger: d.config.Logger,
+		}))
+	}
+	for _, source := range sources {
+		select {
+		case <-source.Settled():
+		case <-ctx.Done():
+			return
+		}
+	}
+	identityChanged := d.config.Identity.Changed()
+	d.rebuild(ctx, sources)
+	close(d.loaded)
+
+	ticker := time.NewTicker(sweepEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-identityChanged:
+			identityChanged = d.config.Identity.Changed()
+			d.rebuild(ctx, sources)
+		case <-d.changed:
+			d.rebuild(ctx, sources)
+		case now := <-ticker.C:
+			for _, endpoint := range d.sweep(now) {
+				if endpoint.breaker.ProbeDue(now) {
+					probes.Go(func() { endpoint.probe(ctx) })
+				}
+			}
+		}
+	}
+}
+
+func (d *Directory) noteChange() {
+	select {
+	case d.changed <- struct{}{}:
+	default:
+	}
+}
+
+func (d *Directory) rebuild(ctx context.Context, sources []*mirror.Mirror[resource]) {
+	next := &snapshot{tables: map[string]*Table{}}
+	byNamespace := map[string]map[string]*resource{}
+	for _, source := range sources {
+		resources, err := source.Items()
+		if err != nil {
+			next.unreadable = err
+		}
+		for _, r := range resources {
+			if byNamespace[r.Namespace] == nil {
+				byNamespace[r.Namespace] = map[string]*resource{}
+			}
+			byNamespace[r.Namespace][r.Name] = r
+		}
+	}
+	var wanted []*secret
+	d.mu.Lock()
+	for namespace, resources := range byNamespace {
+		table := &Table{Table: policy.NewTable(slices.Collect(maps.Values(resources)), d.config.ClusterName)}
+		next.tables[namespace] = table
+		for i := range table.Policies {
+			p := &table.Policies[i]
+			if i >= maxPolicies {
+				p.Invalid = fmt.Errorf("namespace %s has more than %d policies; remove some", namespace, maxPolicies)
+			}
+			if p.Invalid == nil && len(p.Endpoints) > 0 && p.SecretName != "" {
+				wanted = append(wanted, d.secrets.follow(namespace, p.SecretName))
+			}
+		}
+	}
+	d.mu.Unlock()
+	awaitSecrets(ctx, wanted)
+
+	d.mu.Lock()
+	for namespace, table := range next.tables {
+		for i := range table.Policies {
+			route := d.route(namespace, &table.Policies[i])
+			route.Resource = byNamespace[namespace][route.Name]
+			table.Routes = append(table.Routes, route)
+		}
+	}
+	d.current.Store(next)
+	d.mu.Unlock()
+	d.config.OnChange()
+}
+
+func (d *Directory) route(policyNamespace string, p *policy.Policy) Route {
+	if p.Invalid == nil && len(p.Endpoints) == 0 {
+		return d.localRoute(p)
+	}
+	cluster := clusterOf(policyNamespace, p)
+	if d.keys[cluster] == nil {
+		d.keys[cluster] = &Keys{}
+	}
+	route := Route{Policy: p, keys: d.keys[cluster]}
+	if p.Invalid != nil {
+		route.Broken = &Fault{Reason: InvalidPolicy, Cause: p.Invalid.Error()}
+		return route
+	}
+	trusted, fault := d.secrets.credentials(policyNamespace, p)
+	if fault != nil {
+		route.Broken = fault
+		return route
+	}
+	for _, address := range p.Endpoints {
+		key := endpointKey{clusterKey: cluster, endpoint: address, credentials: trusted.fingerprint()}
+		if _, open := d.endpoints[key]; !open {
+			log := d.config.Logger.With("cluster", p.Cluster)
+			conn := Dial(ConnConfig{
+				Endpoint: address, TLS: trusted.config(), Network: d.config.Network,
+				Namespace: p.Namespace, Keys: route.keys, OnChange: d.config.OnChange, Logger: log,
+			})
+			d.endpoints[key] = remote{&Endpoint{connection: conn, Address: address, log: log.With("endpoint", address)}, conn}
+		}
+		d.endpoints[key].lastWanted = time.Now()
+		route.Endpoints = append(route.Endpoints, d.endpoints[key].Endpoint)
+	}
+	return route
+}
+
+// sweep closes the endpoints and forgets the Secrets that nothing uses any more, and returns the endpoints left.
+func (d *Directory) sweep(now time.Time) []*Endpoint {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	inUse := map[clusterKey]bool{}
+	for namespace, table := range d.current.Load().tables {
+		for _, route := range table.Routes {
+			inUse[clusterOf(namespace, route.Policy)] = true
+			d.secrets.keep(namespace, route.SecretName, now)
+			for _, endpoint := range route.Endpoints {
+				endpoint.lastWanted = now
+			}
+		}
+	}
+	d.secrets.sweep(now)
+	open := []*Endpoint{d.local}
+	for key, endpoint := range d.endpoints {
+		if now.Sub(endpoint.lastWanted) > linger && !endpoint.conn.Busy() {
+			endpoint.conn.Close()
+			delete(d.endpoints, key)
+		} else {
+			open, inUse[key.clusterKey] = append(open, endpoint.Endpoint), true
+		}
+	}
+	maps.DeleteFunc(d.keys, func(cluster clusterKey, _ *Keys) bool { return !inUse[cluster] })
+	return open
+}
+
+func (d *Directory) closeAll() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, endpoint := range d.endpoints {
+		endpoint.conn.Close()
+	}
+}
