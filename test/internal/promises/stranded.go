@@ -10,7 +10,7 @@ import (
 const (
 	// storeTime is how long an allocator that can reach its API server may take to store a take-back.
 	storeTime = time.Second
-	// secondAttemptAfter is the least pause before an allocator tries a cluster again within one call.
+	// secondAttemptAfter is the least pause before an allocator tries a cluster again within a call that does not wait.
 	secondAttemptAfter = 25 * time.Millisecond
 )
 
@@ -126,7 +126,7 @@ func (k *checker) lostAttempts(c call, t *tenancy) (n int) {
 	// An answer lists the attempts of one process, and none of an owner that failed before it.
 	ownerFailed := k.during(c.span, func(o outage) bool { return o.Region == c.entry.Region && o.Trouble.hitsAllocator() })
 	switch {
-	case len(ownerFailed) > 0, c.unanswered() && c.to.Sub(c.from) >= secondAttemptAfter:
+	case len(ownerFailed) > 0, c.unanswered() && (c.waits || c.to.Sub(c.from) >= secondAttemptAfter):
 		return 2
 	case c.unanswered(), !c.succeeded() && len(c.attempts) == 0:
 		return 1
