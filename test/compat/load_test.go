@@ -20,7 +20,7 @@ import (
 const (
 	// A short match lasts for this many retries of its request, so that calls are in flight whenever a process stops.
 	retriesPerMatch = 10
-	retryEvery      = 50 * time.Millisecond
+	retryEvery      = 100 * time.Millisecond
 )
 
 // load is one matchmaker at each region's load balancer, playing short matches in each region by turns. Any error ends it.

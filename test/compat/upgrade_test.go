@@ -63,6 +63,7 @@ func TestUpgrade(t *testing.T) {
 		require.NoError(t, eu.Apply(ctx, crds.Manifest()))
 		require.NoError(t, u.StartSecondController(ctx, eu, u.current.Billet, todaysSidecar))
 		require.NoError(t, eu.Allocators[1].Replace(ctx, u.current.Billet))
+		u.repeatRelease(t, eu.Allocators[1], eu)
 		u.load.awaitRound(t)
 		require.Equal(t, leader, leaderOf(t, eu), "today's controller took a lease that was held")
 	})
@@ -75,6 +76,7 @@ func TestUpgrade(t *testing.T) {
 		require.NoError(t, eu.Allocators[0].Replace(ctx, u.current.Billet))
 		require.NoError(t, u.AwaitHealthy(ctx))
 		require.NoError(t, eu.Allocators[1].Replace(ctx, u.release.Billet))
+		u.repeatRelease(t, eu.Allocators[0], eu)
 		u.load.awaitRound(t)
 		require.Equal(t, leader, leaderOf(t, eu), "the released controller took a lease that was held")
 	})
@@ -83,13 +85,15 @@ func TestUpgrade(t *testing.T) {
 		require.NoError(t, eu.Allocators[1].Replace(ctx, u.current.Billet))
 		u.takeBack(t, u.strand(t, eu, us))
 		u.takeBack(t, u.strand(t, us, eu))
+		u.repeatRelease(t, eu.Allocators[0], us)
+		u.renewTrust(t)
 	})
-	step("today's billet trust takes over the directory", u.renewTrust)
 	step("the last region is upgraded with a take-back pending", func(t *testing.T) {
 		pending := u.strand(t, us, eu)
 		require.NoError(t, us.Apply(ctx, crds.Manifest()))
 		for _, allocator := range us.Allocators {
 			require.NoError(t, allocator.Replace(ctx, u.current.Billet))
+			u.repeatRelease(t, eu.Allocators[0], us)
 			u.load.awaitRound(t)
 		}
 		require.NoError(t, us.Controller.Replace(ctx, u.current.Billet, todaysSidecar))
@@ -189,6 +193,28 @@ func (u *upgrade) keepMatchWithTodaysSidecar(t *testing.T, region *sandbox.Regio
 		require.NoError(t, sandbox.Say(m.server, "EXIT"))
 	}
 	t.Fatalf("no server in %s has today's sidecar", region.Name)
+}
+
+// repeatRelease has one of today's allocators release a named server twice. The key has a new match by the second time,
+// which must be spared even though released allocators know nothing of the name.
+func (u *upgrade) repeatRelease(t *testing.T, todays *sandbox.Service, in *sandbox.Region) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	via, key := matchmaker(t, u.Federation, todays.Addr), newKey()
+	release := func(m *match) error {
+		_, err := via.ReleaseServer(ctx, &billetv1.KeyRequest{Namespace: sandbox.Namespace, Key: key, Cluster: in.Name, ServerName: m.name()})
+		return err
+	}
+	first := u.start(t, via, request(key, in.Name))
+	require.NoError(t, release(first))
+	next := u.start(t, matchmaker(t, u.Federation, in.Endpoint.Addr()), first.request)
+	require.NotEqual(t, first.name(), next.name())
+
+	require.ErrorIs(t, release(first), client.ErrKeyNotFound)
+	require.NoError(t, next.running(ctx))
+	require.NoError(t, release(next))
+	require.NoError(t, next.gone(ctx))
 }
 
 // renewTrust reissues every identity from the released CA. The running allocators of both versions take up the new files.
