@@ -41,7 +41,7 @@ func TestChartUpgrade(t *testing.T) {
 		}
 		require.NotEmpty(t, field.list("enum"), path)
 		for _, value := range field.list("enum") {
-			helm("template", "billet", today(t, "charts/billet"), "-f", defaults, "--set", "clusterName=eu", "--set", path+"="+value.(string))
+			helm("template", "billet", today(t, "charts/billet"), "-f", defaults, "--set", "clusterName=eu,"+path+"="+value.(string))
 		}
 	}
 }

@@ -55,7 +55,8 @@ func harmlessChanges(t *testing.T, dir, module string) (patterns []*regexp.Regex
 
 func TestGoAPI(t *testing.T) {
 	t.Parallel()
-	require.Empty(t, strings.Join(goBreaks(t, released(t, "."), today(t, ".")), "\n"), "programs written against the release would not compile")
+	breaks := goBreaks(t, released(t, "."), today(t, "."))
+	require.Empty(t, strings.Join(breaks, "\n"), "programs written against the release would not compile")
 }
 
 func TestGoBreaksAreFound(t *testing.T) {

@@ -59,7 +59,9 @@ func releasedPrograms(t *testing.T) sandbox.Programs {
 	t.Helper()
 	output, err := buildRelease()
 	require.NoError(t, err, "building the release:\n%s", output)
-	return sandbox.Programs{Billet: released(t, "bin/billet"), Sidecar: released(t, "bin/billet-sidecar"), Game: released(t, "bin/udp-game")}
+	return sandbox.Programs{
+		Billet: released(t, "bin/billet"), Sidecar: released(t, "bin/billet-sidecar"), Game: released(t, "bin/udp-game"),
+	}
 }
 
 // run returns a command's standard output, and fails the test unless it succeeds.

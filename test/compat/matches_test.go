@@ -36,7 +36,8 @@ func newKey() string { return fmt.Sprint("match-", keysUsed.Add(1)) }
 // Naming the region rules out the splits that docs/guarantees.md allows.
 func request(key, region string) *billetv1.AllocateRequest {
 	wanted := sandbox.Request()
-	wanted.MultiClusterSetting.PolicySelector = &allocation.LabelSelector{MatchLabels: map[string]string{multiclusterv1.RegionLabel: region}}
+	policy := map[string]string{multiclusterv1.RegionLabel: region}
+	wanted.MultiClusterSetting.PolicySelector = &allocation.LabelSelector{MatchLabels: policy}
 	wanted.Metadata = &allocation.MetaPatch{Labels: map[string]string{key: "claimed"}}
 	return &billetv1.AllocateRequest{Allocation: wanted, Key: key, Wait: durationpb.New(patience / 2)}
 }

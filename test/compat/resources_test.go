@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
@@ -44,7 +43,10 @@ func servedSchemas(t *testing.T, manifest string) map[string]schema {
 	t.Helper()
 	schemas := map[string]schema{}
 	for _, crd := range documents[apiextensionsv1.CustomResourceDefinition](t, manifest) {
-		for _, version := range slices.DeleteFunc(crd.Spec.Versions, func(v apiextensionsv1.CustomResourceDefinitionVersion) bool { return !v.Served }) {
+		for _, version := range crd.Spec.Versions {
+			if !version.Served {
+				continue
+			}
 			text, err := json.Marshal(version.Schema.OpenAPIV3Schema)
 			require.NoError(t, err)
 			schemas[crd.Name+"/"+version.Name] = parseSchema(t, string(text))
@@ -97,7 +99,8 @@ func TestExampleManifests(t *testing.T) {
 
 func TestExampleForALocalSidecar(t *testing.T) {
 	t.Parallel()
-	sidecar := exec.CommandContext(t.Context(), sandboxtest.Programs(t).Sidecar, "--local", "--file", released(t, "examples/udp-game/local.yaml"),
+	sidecar := exec.CommandContext(t.Context(), sandboxtest.Programs(t).Sidecar,
+		"--local", "--file", released(t, "examples/udp-game/local.yaml"),
 		"--address=127.0.0.1", "--grpc-port=0", "--http-port=0", "--timeout=1", "--log-level=warn")
 	sidecar.Env = []string{}
 	warnings, err := sidecar.CombinedOutput()

@@ -59,7 +59,8 @@ func (c comparison) compare(path string, before, after, defaults schema) (found 
 	}
 	for _, required := range after.list("required") {
 		name := required.(string)
-		if !slices.Contains(before.list("required"), required) && defaults[name] == nil && after.child("properties").child(name)["default"] == nil {
+		hasDefault := defaults[name] != nil || after.child("properties").child(name)["default"] != nil
+		if !hasDefault && !slices.Contains(before.list("required"), required) {
 			found = append(found, fmt.Sprintf("%s.%s: now required", path, name))
 		}
 	}
@@ -106,7 +107,8 @@ func narrowedKeywords(before, after schema) (found []string) {
 		narrowed := false
 		switch keyword {
 		case "type", "enum", "const", "format":
-			narrowed = was == nil || slices.ContainsFunc(before.list(keyword), func(v any) bool { return !slices.Contains(after.list(keyword), v) })
+			dropped := func(value any) bool { return !slices.Contains(after.list(keyword), value) }
+			narrowed = was == nil || slices.ContainsFunc(before.list(keyword), dropped)
 		case "minimum", "minLength", "minItems", "minProperties":
 			narrowed = was == nil || is.(float64) > was.(float64)
 		case "maximum", "maxLength", "maxItems", "maxProperties":

@@ -203,7 +203,8 @@ func (u *upgrade) repeatRelease(t *testing.T, todays *sandbox.Service, in *sandb
 	defer cancel()
 	via, key := matchmaker(t, u.Federation, todays.Addr), newKey()
 	release := func(m *match) error {
-		_, err := via.ReleaseServer(ctx, &billetv1.KeyRequest{Namespace: sandbox.Namespace, Key: key, Cluster: in.Name, ServerName: m.name()})
+		named := &billetv1.KeyRequest{Namespace: sandbox.Namespace, Key: key, Cluster: in.Name, ServerName: m.name()}
+		_, err := via.ReleaseServer(ctx, named)
 		return err
 	}
 	first := u.start(t, via, request(key, in.Name))
