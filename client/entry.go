@@ -71,7 +71,8 @@ func parseEndpoint(endpoint string) (string, error) {
 		host, port = strings.Trim(text, "[]"), "443"
 	}
 	number, err := strconv.ParseUint(port, 10, 16)
-	if err != nil || number == 0 || host == "" || strings.ContainsAny(host, "/,[]") || strings.ContainsFunc(host, unicode.IsSpace) || strings.Contains(host, ":") && net.ParseIP(host) == nil {
+	isName := host != "" && !strings.ContainsAny(host, "/,[]:") && !strings.ContainsFunc(host, unicode.IsSpace)
+	if err != nil || number == 0 || !isName && net.ParseIP(host) == nil {
 		return "", fmt.Errorf("endpoint %q is not a host and port, such as eu.example.com:443", endpoint)
 	}
 	return net.JoinHostPort(host, port), nil

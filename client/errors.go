@@ -88,8 +88,8 @@ func (e *Error) GRPCStatus() *status.Status {
 	return e.cause
 }
 
-// verdict is what one failed try means.
-type verdict struct {
+// failedTry is what the error of one try means.
+type failedTry struct {
 	cause   *status.Status
 	failure *billetv1.Failure
 	// unknown: it may have taken effect. retry: another try may do better. unfit: the entry region is at fault.
@@ -97,8 +97,8 @@ type verdict struct {
 }
 
 // judge reads a try's error. sent is whether the request was put on a connection.
-func judge(err error, sent bool) verdict {
-	v := verdict{cause: status.Convert(err), failure: billetv1.FailureOf(err)}
+func judge(err error, sent bool) failedTry {
+	v := failedTry{cause: status.Convert(err), failure: billetv1.FailureOf(err)}
 	v.unknown = v.failure.GetMayHaveAllocated()
 	switch v.failure.GetReason() {
 	case billetv1.Failure_REASON_UNSPECIFIED: // the network, a proxy or gRPC itself
@@ -121,7 +121,7 @@ func judge(err error, sent bool) verdict {
 }
 
 // note adds a try. A final answer tells most, then Billet's own, then any that the deadline did not cut short.
-func (e *Error) note(endpoint string, v verdict, cutShort bool) {
+func (e *Error) note(endpoint string, v failedTry, cutShort bool) {
 	e.unknown = e.unknown || v.unknown
 	explained := e.Reason != billetv1.Failure_REASON_UNSPECIFIED
 	if e.cause == nil || v.failure != nil || !v.retry || !explained && !cutShort {

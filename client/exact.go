@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/internal/keys"
 )
 
 const (
@@ -21,9 +22,8 @@ const (
 	exactKeysKept = 100_000
 )
 
-// exactKey is what a Client has done for one key. Whoever holds turn may use the rest.
+// exactKey is what a Client has done for one key. Whoever holds its lock may use it.
 type exactKey struct {
-	turn chan struct{}
 	// tried means that an Allocate may have taken effect.
 	tried bool
 	// cluster and server are set from the moment that a Confirm may be sent for them, until they are known to be gone.
@@ -38,6 +38,8 @@ type scopedKey struct{ namespace, key string }
 
 // exactKeys remembers the latest keys.
 type exactKeys struct {
+	locks keys.Locks[*exactKey]
+
 	mu         sync.Mutex
 	young, old map[scopedKey]*exactKey
 }
@@ -48,7 +50,7 @@ func (k *exactKeys) get(namespace, key string) *exactKey {
 	defer k.mu.Unlock()
 	state := cmp.Or(k.young[id], k.old[id])
 	if state == nil {
-		state = &exactKey{turn: make(chan struct{}, 1)}
+		state = &exactKey{}
 	}
 	if k.young == nil || len(k.young) >= exactKeysKept {
 		k.old, k.young = k.young, map[scopedKey]*exactKey{}
@@ -63,19 +65,17 @@ func (c *Client) allocateExactly(ctx context.Context, request *billetv1.Allocate
 	ctx, cancel := withDefaultDeadline(ctx, waitOf(request))
 	defer cancel()
 	state := c.exactKeys.get(request.GetAllocation().GetNamespace(), request.GetKey())
-	select {
-	case state.turn <- struct{}{}:
-		defer func() { <-state.turn }()
-	case <-ctx.Done():
-		return nil, &Error{Key: request.GetKey(), verb: verbAllocate, unknown: true, ended: ctx.Err()}
+	unlock, err := c.exactKeys.locks.Lock(ctx, state)
+	if err != nil {
+		return nil, &Error{Key: request.GetKey(), verb: verbAllocate, unknown: true, ended: err}
 	}
+	defer unlock()
 	if request.GetConfirmWithin().AsDuration() == 0 {
 		request.ConfirmWithin = durationpb.New(exactConfirmWithin)
 	}
 	for {
 		allocation := &Allocation{Key: request.GetKey(), AllocateResponse: &billetv1.AllocateResponse{Replayed: true}}
 		if state.server == "" {
-			var err error
 			if allocation, err = c.claim(ctx, request, state); err != nil {
 				return nil, err
 			}
@@ -88,7 +88,10 @@ func (c *Client) allocateExactly(ctx context.Context, request *billetv1.Allocate
 			if allocation.Server == nil {
 				allocation.Server, allocation.Cluster = kept.GetServer(), kept.GetCluster()
 			}
-			return c.sameRequest(ctx, request, state, allocation)
+			if err := c.checkSameRequest(ctx, request, state); err != nil {
+				return nil, err
+			}
+			return allocation, nil
 		}
 	}
 }
@@ -121,15 +124,14 @@ func (c *Client) confirm(ctx context.Context, request *billetv1.AllocateRequest,
 	return kept, nil
 }
 
-// sameRequest passes a key's server on, unless the allocator says that it was claimed for a different request.
-func (c *Client) sameRequest(ctx context.Context, request *billetv1.AllocateRequest, state *exactKey, held *Allocation) (*Allocation, error) {
-	if state.request != hashOf(request) {
-		request.CheckAllClusters = true
-		if _, err := c.allocate(ctx, request, nil); err != nil {
-			return nil, err
-		}
+// checkSameRequest lets the allocator judge a request that differs from the one that claimed the key's server.
+func (c *Client) checkSameRequest(ctx context.Context, request *billetv1.AllocateRequest, state *exactKey) error {
+	if state.request == hashOf(request) {
+		return nil
 	}
-	return held, nil
+	request.CheckAllClusters = true
+	_, err := c.allocate(ctx, request, nil)
+	return err
 }
 
 var requestSeed = maphash.MakeSeed()

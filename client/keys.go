@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"fmt"
 	"strings"
 
 	"google.golang.org/grpc"
@@ -59,13 +58,15 @@ func (c *Client) byKey(ctx context.Context, call call, method keyMethod, request
 
 // named refuses a reply about another server, which an older entry region gives since it ignores the names.
 func named(method keyMethod) keyMethod {
-	return func(api billetv1.AllocatorClient, ctx context.Context, r *billetv1.KeyRequest, options ...grpc.CallOption) (*billetv1.KeyResponse, error) {
+	return func(
+		api billetv1.AllocatorClient, ctx context.Context, r *billetv1.KeyRequest, options ...grpc.CallOption,
+	) (*billetv1.KeyResponse, error) {
 		response, err := method(api, ctx, r, options...)
 		server := response.GetServer().GetGameServerName()
 		if err != nil || meets(r.GetCluster(), response.GetCluster()) && meets(r.GetServerName(), server) {
 			return response, err
 		}
-		other := status.New(codes.NotFound, fmt.Sprintf("key: it holds %q in cluster %q, and not the server named", server, response.GetCluster()))
+		other := status.Newf(codes.NotFound, "key: it holds %q in cluster %q, and not the server named", server, response.GetCluster())
 		other, _ = other.WithDetails(&billetv1.Failure{Reason: billetv1.Failure_KEY_NOT_FOUND}) // only an OK status takes none
 		return nil, other.Err()
 	}
@@ -76,7 +77,9 @@ func meets(wanted, got string) bool {
 }
 
 // releaseNamed looks the named server up first, where it may, so that an older entry region releases no other.
-func releaseNamed(api billetv1.AllocatorClient, ctx context.Context, r *billetv1.KeyRequest, options ...grpc.CallOption) (*billetv1.KeyResponse, error) {
+func releaseNamed(
+	api billetv1.AllocatorClient, ctx context.Context, r *billetv1.KeyRequest, options ...grpc.CallOption,
+) (*billetv1.KeyResponse, error) {
 	if r.GetCluster() != "" || r.GetServerName() != "" {
 		_, err := named(billetv1.AllocatorClient.Lookup)(api, ctx, r, options...)
 		if err != nil && status.Code(err) != codes.PermissionDenied {

@@ -34,7 +34,9 @@ type call struct {
 }
 
 // allocate is the story of one request. Once it returns a server, the caller counts as told.
-func (f *Federation) allocate(caller context.Context, request *billetv1.AllocateRequest, tookOver bool) (*billetv1.AllocateResponse, error) {
+func (f *Federation) allocate(
+	caller context.Context, request *billetv1.AllocateRequest, tookOver bool,
+) (*billetv1.AllocateResponse, error) {
 	p, err := f.newPlanner(caller, request)
 	if err != nil {
 		return nil, err

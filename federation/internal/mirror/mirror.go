@@ -131,7 +131,8 @@ func (s store[T]) put(object any) {
 	raw.SetManagedFields(nil)
 	item := new(T)
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(raw.Object, item); err != nil {
-		s.config.Logger.Error("ignoring a malformed object; mend it or delete it", "kind", raw.GetKind(), "name", nameOf(raw).String(), "error", err)
+		s.config.Logger.Error("ignoring a malformed object; mend it or delete it",
+			"kind", raw.GetKind(), "name", nameOf(raw).String(), "error", err)
 		delete(s.items, nameOf(raw))
 		return
 	}

@@ -40,7 +40,8 @@ func loadSecret(ctx context.Context, secrets corev1client.SecretInterface) ([]by
 		return nil, fmt.Errorf("reading or creating Secret %s: %w", secretName, err)
 	}
 	if len(secret.Data[secretField]) < secretBytes {
-		return nil, fmt.Errorf("the Secret %s has under %d bytes in %q; delete it and restart the allocators", secretName, secretBytes, secretField)
+		return nil, fmt.Errorf("the Secret %s has under %d bytes in %q; delete it and restart the allocators",
+			secretName, secretBytes, secretField)
 	}
 	return secret.Data[secretField], nil
 }
