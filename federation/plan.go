@@ -37,7 +37,7 @@ func (f *Federation) newPlanner(ctx context.Context, request *billetv1.AllocateR
 		planning: policy.Request{Allocate: request, Seed: rand.Uint64()}, selectors: hashSelectors(request.GetAllocation()),
 	}
 	if targets := access.TargetsOf(ctx); targets != nil {
-		p.planning.MayLandIn = targets.Allow
+		p.planning.Targets = targets
 	}
 	if p.keyed() {
 		p.key, p.digest = keys.Digest(p.namespace, request.GetKey()), requestDigest(request)

@@ -38,8 +38,8 @@ type Request struct {
 	Allocate *billetv1.AllocateRequest
 	// Policies chooses among the policies by label. Nil chooses all.
 	Policies labels.Selector
-	// MayLandIn reports whether the caller may claim in a namespace. Nil allows all.
-	MayLandIn func(namespace string) bool
+	// Targets reports whether the caller may claim in a namespace. Nil allows all.
+	Targets interface{ Allow(namespace string) bool }
 	// Seed draws the weighted order. Derived from a key, it makes every entry point agree.
 	Seed uint64
 	// Waited is how long the request has waited, which decides the latency cap in force.
@@ -101,7 +101,7 @@ func (t *Table) Plan(request Request, seen []Observation) Plan {
 		switch {
 		case request.Policies != nil && !request.Policies.Matches(p.labels):
 			plan.leaveOut(i, NotSelected)
-		case request.MayLandIn != nil && !request.MayLandIn(p.Namespace):
+		case request.Targets != nil && !request.Targets.Allow(p.Namespace):
 			plan.leaveOut(i, NotAllowed)
 		case ruler.overCap(step.distance):
 			plan.leaveOut(i, OverCap)
