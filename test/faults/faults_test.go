@@ -31,7 +31,8 @@ func TestPromisesHoldThroughFaults(t *testing.T) {
 		Allocations: *allocations, Faults: *faults, Troubles: promises.Troubles(),
 		Callers: *callers, Pause: 1500 * time.Millisecond, NewsTime: 2 * time.Second, Logf: t.Logf,
 	})
-	t.Logf("Seed %d, on real API servers, in %v, with clocks ahead by %v:\n%v", *seed, time.Since(began).Round(time.Second), clockAhead, report)
+	took := time.Since(began).Round(time.Second)
+	t.Logf("Seed %d, on real API servers, in %v, with clocks ahead by %v:\n%v", *seed, took, clockAhead, report)
 	assert.NoError(t, err)
 	for _, finding := range report.Findings {
 		t.Error(finding)

@@ -52,6 +52,10 @@ spec:
   policy: {type: Buffer, buffer: {bufferSize: %[5]d, minReplicas: %[6]d, maxReplicas: 2000}}
 `
 
+func fleetManifest(name, annotations string, buffer, least int) []byte {
+	return fmt.Appendf(nil, manifest, name, annotations, promises.GuestCounter, node.SimulatedGame, buffer, least)
+}
+
 // world is three regions of two replicas each, as real processes on real API servers.
 type world struct {
 	apiServers
@@ -84,10 +88,8 @@ func startWorld(t *testing.T) *world {
 	const plain, confirming = 18, 5
 	for _, region := range w.federation.Regions {
 		window := "billet.dev/confirm-within: " + promises.TemplateWindow.String()
-		require.NoError(t, errors.Join(
-			region.Apply(t.Context(), fmt.Appendf(nil, manifest, promises.Fleet, "", promises.GuestCounter, node.SimulatedGame, 8, plain)),
-			region.Apply(t.Context(), fmt.Appendf(nil, manifest, promises.ConfirmFleet, window, promises.GuestCounter, node.SimulatedGame, 3, confirming)),
-		))
+		require.NoError(t, region.Apply(t.Context(), fleetManifest(promises.Fleet, "", 8, plain)))
+		require.NoError(t, region.Apply(t.Context(), fleetManifest(promises.ConfirmFleet, window, 3, confirming)))
 		w.regions[region.Name] = region.Client
 		w.skewLinksFrom(region)
 		for i, allocator := range region.Allocators {

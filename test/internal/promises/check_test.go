@@ -229,7 +229,9 @@ func TestEndings(t *testing.T) {
 			t.confirmBy = at(2000)
 			s.tells(confirm, eu0, 100, t)
 		}, false},
-		"released by its caller":            {Releasing, shutdown, reasonReleased, func(s story, _ *tenancy) { s.fails(release, eu0, 100, 200) }, true},
+		"released by its caller": {Releasing, shutdown, reasonReleased, func(s story, _ *tenancy) {
+			s.fails(release, eu0, 100, 200)
+		}, true},
 		"released by the key's last caller": {Releasing, shutdown, reasonReleased, nil, false},
 		"released under another name": {Releasing, shutdown, reasonReleased, func(s story, _ *tenancy) {
 			s.fails(release, eu0, 100, 200).named = serverID{"eu", "other"}

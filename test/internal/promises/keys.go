@@ -151,7 +151,8 @@ func (k *checker) newsLimit(t *tenancy, region string, until time.Time) Limit {
 	delays := delaysNews(t.region, region)
 	// A replica that starts while the way is blocked has lost what it had learnt.
 	since := t.seen
-	for _, o := range k.during(span{since, until}, func(o outage) bool { return o.Region == region && o.Trouble.in(KillAllocator, StopAllocator) }) {
+	restarts := func(o outage) bool { return o.Region == region && o.Trouble.in(KillAllocator, StopAllocator) }
+	for _, o := range k.during(span{since, until}, restarts) {
 		if len(k.during(o.span, delays)) > 0 {
 			since = latest(since, o.from)
 		}
