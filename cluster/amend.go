@@ -3,27 +3,26 @@ package cluster
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"slices"
 	"time"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/api/claim"
-	"github.com/billet-project/billet/cluster/internal/kube"
+	"github.com/billet-project/billet/cluster/internal/apiclient"
 )
 
-// An amendment changes a claimed server, if its valid record is one that the amendment applies to.
+// An amendment is a change to a claimed server. It is made only if the server has a valid record for which applies is true.
 type amendment struct {
 	kind    writeKind
 	applies func(claim.Record) bool
-	edit    func(*kube.Patch, claim.Record)
+	edit    func(*apiclient.Patch, claim.Record)
 }
 
-// seal marks an attempt's server as one that somebody may have been told of.
+// seal notes in the record that a caller may have been told of the attempt's server, so that nobody takes it back.
 func seal(attempt claim.ID) amendment { return markTold(attempt, 0) }
 
-// markTold keeps an attempt from being taken back. With a window, a server that awaits confirmation
-// goes on awaiting it, for that long from now. Any other is sealed.
+// markTold keeps an attempt from being taken back. If a window is given and the server awaits confirmation,
+// it extends the deadline to that long from now. Otherwise it seals the record.
 func markTold(attempt claim.ID, window time.Duration) amendment {
 	return amendment{
 		kind: writeSeal,
@@ -31,7 +30,7 @@ func markTold(attempt claim.ID, window time.Duration) amendment {
 			_, found := record.Find(attempt)
 			return found && !record.Sealed
 		},
-		edit: func(patch *kube.Patch, record claim.Record) {
+		edit: func(patch *apiclient.Patch, record claim.Record) {
 			if window == 0 || record.ConfirmBy.IsZero() {
 				record.Sealed = true
 			} else {
@@ -50,7 +49,7 @@ func markTold(attempt claim.ID, window time.Duration) amendment {
 
 // shutDown ends a server, for its Fleet to replace. It never returns to Ready, because the game has seen a match's data.
 func shutDown(kind writeKind, reason, message string, applies func(claim.Record) bool) amendment {
-	return amendment{kind: kind, applies: applies, edit: func(patch *kube.Patch, _ claim.Record) {
+	return amendment{kind: kind, applies: applies, edit: func(patch *apiclient.Patch, _ claim.Record) {
 		patch.Status.State, patch.Status.Reason, patch.Status.Message = agonesv1.StateShutdown, reason, message
 	}}
 }
@@ -59,14 +58,14 @@ func shutDown(kind writeKind, reason, message string, applies func(claim.Record)
 type amended struct {
 	*server
 	// live is nil if the server has been deleted.
-	live *kube.GameServer
+	live *apiclient.GameServer
 	// changed means that the amendment took effect.
 	changed bool
 }
 
 // amend makes an amendment by compare-and-swap. The pool's copy is only a first guess: a write is
 // conditional on it, and a decision not to write is checked by a live read.
-func (p *Pool) amend(ctx context.Context, name kube.Name, change amendment) (amended, error) {
+func (p *Pool) amend(ctx context.Context, name apiclient.Name, change amendment) (amended, error) {
 	select {
 	case p.amendments <- struct{}{}:
 		defer func() { <-p.amendments }()
@@ -78,36 +77,42 @@ func (p *Pool) amend(ctx context.Context, name kube.Name, change amendment) (ame
 		return amended{server: &server{name: name.Name}}, nil
 	}
 	applies := func() bool { return now.record != nil && change.applies(*now.record) }
-	var inDoubt *kube.Patch
-	pauses := kube.Backoff()
+	var inDoubt *apiclient.Patch
+	pauses := apiclient.Backoff()
 	for failures := 0; ; {
 		if applies() {
 			patch := now.patch()
 			change.edit(patch, *now.record)
 			written, err := p.patch(ctx, change.kind, name, patch)
-			switch code := kube.Code(err); {
-			case err == nil:
-				return p.learn(name, amended{newServer(written), written, true}), nil
-			case code == http.StatusConflict || code == http.StatusNotFound:
-			case kube.Refused(err) || failures+1 == patientTries || !kube.Pause(ctx, pauses):
-				return amended{}, fmt.Errorf("writing GameServer %s: %w", name.Name, err)
-			default:
-				inDoubt = patch
+			if err == nil {
+				return p.learn(name, amended{server: newServer(written), live: written, changed: true}), nil
+			}
+			if !lostRace(err) {
 				failures++
+				err = fmt.Errorf("writing GameServer %s: %w", name.Name, err)
+				if apiclient.Refused(err) || failures == patientTries {
+					return amended{}, err
+				}
+				apiclient.Pause(ctx, pauses)
+				if ctx.Err() != nil {
+					return amended{}, err
+				}
+				inDoubt = patch
 			}
 		}
 		live, latest, err := p.read(ctx, name, now.server)
 		if err != nil {
 			return amended{}, fmt.Errorf("reading GameServer %s: %w", name.Name, err)
 		}
-		if now = p.learn(name, amended{server: latest, live: live}); !applies() {
+		now = p.learn(name, amended{server: latest, live: live})
+		if !applies() {
 			now.changed = inDoubt != nil && live != nil && live.Status.State == inDoubt.Status.State
 			return now, nil
 		}
 	}
 }
 
-func (p *Pool) learn(name kube.Name, now amended) amended {
+func (p *Pool) learn(name apiclient.Name, now amended) amended {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if n := p.namespaces[name.Namespace]; n != nil {
@@ -125,8 +130,8 @@ func (s *server) holds(attempt claim.ID) bool {
 	return found
 }
 
-// shutDown makes an amendment that ends a server, and leaves a trace of it.
-func (p *Pool) shutDown(ctx context.Context, name kube.Name, change amendment) (amended, error) {
+// shutDown makes an amendment that ends a server, and logs it.
+func (p *Pool) shutDown(ctx context.Context, name apiclient.Name, change amendment) (amended, error) {
 	now, err := p.amend(ctx, name, change)
 	if now.changed {
 		p.log.Info("Shut down a claimed server", "namespace", name.Namespace, "name", name.Name, "cause", change.kind)

@@ -55,13 +55,13 @@ func spread(callers, n int, job func(int)) {
 // BenchmarkWrite sets claims beside the bare update that is their floor. Run it with -benchtime 500x.
 func BenchmarkWrite(b *testing.B) {
 	for _, callers := range []int{1, 64} {
-		prepare := func(b *testing.B) (*yard, *replica) {
-			y := yardIn(b, sandboxtest.Cluster(b))
+		prepare := func(b *testing.B) (*fixture, *replica) {
+			f := fixtureIn(b, sandboxtest.Cluster(b))
 			spread(16, b.N, func(i int) {
-				y.add(strconv.Itoa(i), inFleet, room(1<<40))
-				y.patch(strconv.Itoa(i), `{"metadata":{"managedFields":[{}]}}`)
+				f.add(strconv.Itoa(i), inFleet, room(1<<40))
+				f.patch(strconv.Itoa(i), `{"metadata":{"managedFields":[{}]}}`)
 			})
-			return y, y.start()
+			return f, f.start()
 		}
 		claims := func(b *testing.B, r *replica, n int, options ...option) {
 			b.ResetTimer()
@@ -72,17 +72,17 @@ func BenchmarkWrite(b *testing.B) {
 			b.ReportMetric(float64(r.writes.Load())/float64(n), "writes/claim")
 		}
 		b.Run(fmt.Sprintf("callers=%d/bare-update", callers), func(b *testing.B) {
-			y, r := prepare(b)
+			f, r := prepare(b)
 			r.stop()
 			bodies := make([]string, b.N)
 			spread(16, b.N, func(i int) {
-				text, err := y.servers(y.kube.RESTClient().Get()).Name(strconv.Itoa(i)).DoRaw(b.Context())
+				text, err := f.servers(f.client.RESTClient().Get()).Name(strconv.Itoa(i)).DoRaw(b.Context())
 				assert.NoError(b, err)
 				bodies[i] = strings.Replace(string(text), `"Ready"`, `"Allocated"`, 1)
 			})
 			b.ResetTimer()
 			spread(callers, b.N, func(i int) {
-				y.do(y.servers(y.kube.RESTClient().Put()).Name(strconv.Itoa(i)).SetHeader("Content-Type", "application/json").Body([]byte(bodies[i])))
+				f.do(f.servers(f.client.RESTClient().Put()).Name(strconv.Itoa(i)).SetHeader("Content-Type", "application/json").Body([]byte(bodies[i])))
 			})
 			b.ReportMetric(float64(b.N)/b.Elapsed().Seconds(), "claims/s")
 		})
@@ -91,9 +91,9 @@ func BenchmarkWrite(b *testing.B) {
 			claims(b, r, b.N)
 		})
 		b.Run(fmt.Sprintf("callers=%d/keyed-join", callers), func(b *testing.B) {
-			y := yardIn(b, sandboxtest.Cluster(b))
-			y.add("shared", inFleet, room(1<<40))
-			claims(b, y.start(), b.N*(1+callers/8), joining)
+			f := fixtureIn(b, sandboxtest.Cluster(b))
+			f.add("shared", inFleet, room(1<<40))
+			claims(b, f.start(), b.N*(1+callers/8), joining)
 		})
 	}
 }
@@ -151,7 +151,7 @@ func BenchmarkMemory(b *testing.B) {
 				ctx, stop := context.WithCancel(b.Context())
 				ended := async(func() error { return pool.Run(ctx) })
 				<-pool.Synced()
-				r := &replica{Pool: pool, y: &yard{TB: b, namespace: "games"}}
+				r := &replica{Pool: pool, f: &fixture{TB: b, namespace: "games"}}
 				require.Equal(b, servers, r.offered())
 				b.ReportMetric((liveHeap()-before)/1e6, "live-MB")
 				stop()

@@ -7,18 +7,18 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/billet-project/billet/cluster/internal/kube"
+	"github.com/billet-project/billet/cluster/internal/apiclient"
 )
 
 const catchUpTimeout = 30 * time.Second
 
 type catchUpScope struct {
-	feed      *kube.Feed
+	feed      *apiclient.Feed
 	namespace string
 }
 
-// catchUp is a scope with a round under way. A caller cannot rely on a round that began before it
-// called, so all who arrive meanwhile share the next.
+// catchUp exists while a scope is catching up, which it does in rounds. A round that began before a call
+// may miss a change that the caller needs, so all who call during one round share the next.
 type catchUp struct{ next *round }
 
 type round struct {

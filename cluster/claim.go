@@ -30,10 +30,10 @@ type attempt struct {
 	// The pool's lock guards the rest.
 
 	// users counts the call and any write that serves it.
-	users   int
-	key     *scopedKey // set while the attempt has the use of its key
-	tries   int
-	noShare bool // a shared write was refused, and it may have been another request's fault
+	users     int
+	unlockKey func() // nil unless the attempt has locked its key
+	tries     int
+	noShare   bool // a shared write was refused, and it may have been another request's fault
 }
 
 func (a *attempt) namespace() string { return a.request.GetAllocation().GetNamespace() }
@@ -54,7 +54,7 @@ func (p *Pool) Claim(ctx context.Context, request *peerv1.ClaimRequest) *peerv1.
 		a.wanted, cancel = context.WithDeadlineCause(a.wanted, time.UnixMilli(expiry), errExpired)
 		defer cancel()
 	}
-	if refusal := p.admit(a); refusal != nil {
+	if refusal := p.register(a); refusal != nil {
 		return refusal
 	}
 	defer func() {
@@ -64,11 +64,11 @@ func (p *Pool) Claim(ctx context.Context, request *peerv1.ClaimRequest) *peerv1.
 	}()
 
 	if a.entry.Key != (claim.ID{}) {
-		key := scopedKey{a.namespace(), a.entry.Key}
-		if p.takeKey(a.wanted, key) != nil {
+		unlock, err := p.keyLocks.Lock(a.wanted, scopedKey{a.namespace(), a.entry.Key})
+		if err != nil {
 			return a.unwanted("while an earlier request with its key was still being written")
 		}
-		a.key = &key
+		a.unlockKey = unlock
 	}
 	for {
 		if response := p.try(ctx, a); response != nil {
@@ -77,7 +77,8 @@ func (p *Pool) Claim(ctx context.Context, request *peerv1.ClaimRequest) *peerv1.
 	}
 }
 
-func (p *Pool) admit(a *attempt) *peerv1.ClaimResponse {
+// register adds an attempt to those in progress, or returns the answer that refuses it.
+func (p *Pool) register(a *attempt) *peerv1.ClaimResponse {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch err := p.serves(a.namespace()); {
@@ -98,86 +99,101 @@ func (p *Pool) admit(a *attempt) *peerv1.ClaimResponse {
 	return nil
 }
 
-// release ends one user's part in an attempt. Its key stays in use until the last has gone, so
+// release ends one user's part in an attempt. Its key stays locked until the last has gone, so
 // that a retry waits to learn what a write in doubt did.
 func (p *Pool) release(a *attempt) {
 	if a.users--; a.users == 0 {
 		delete(p.attempts, a.entry.Attempt)
-		if a.key != nil {
-			p.freeKey(*a.key)
+		if a.unlockKey != nil {
+			a.unlockKey()
 		}
 	}
 }
 
-// try makes one pass: replay, or choose and write. It returns nil if the pool changed under it.
+// try makes one pass: replay, or choose and write. It returns nil if the attempt must choose again.
 func (p *Pool) try(ctx context.Context, a *attempt) *peerv1.ClaimResponse {
 	if a.stale() {
 		return a.unwanted("before a write started")
 	}
 	p.mu.Lock()
-	next := p.plan(ctx, a)
+	next := p.decide(a)
 	p.mu.Unlock()
-	return next()
+	switch {
+	case next.replay != nil:
+		return p.replay(a, *next.replay, next.confirmWindow)
+	case next.queued != nil:
+		return p.await(ctx, next.queued)
+	case next.retryAfter != nil:
+		select {
+		case <-next.retryAfter:
+			return nil
+		case <-a.wanted.Done():
+			return a.unwanted("while the only matching servers were being written")
+		}
+	}
+	return next.answer
 }
 
-// plan decides under the lock what an attempt does next, and returns the part to do without it.
-func (p *Pool) plan(ctx context.Context, a *attempt) func() *peerv1.ClaimResponse {
+// A decision is what an attempt does next. Exactly one of answer, replay, queued and retryAfter is set.
+type decision struct {
+	answer *peerv1.ClaimResponse
+	// replay is the hold that the request's key already has, and confirmWindow the time to confirm it in.
+	replay        *holder
+	confirmWindow time.Duration
+	// queued is the attempt's claim on the chosen server, which awaits its write.
+	queued *queuedClaim
+	// retryAfter is closed when a matching server, now promised to others, may have become free.
+	retryAfter <-chan struct{}
+}
+
+// decide needs the pool's lock, and never waits. If it chooses a server it also queues the claim, so that no other attempt gets it.
+func (p *Pool) decide(a *attempt) decision {
 	n := p.namespaces[a.namespace()]
 	if !p.running() {
-		return answer(notDone(billetv1.Failure_NOT_READY, errNotRunning.Error()))
+		return decision{answer: notDone(billetv1.Failure_NOT_READY, errNotRunning.Error())}
 	}
 	if n == nil {
-		return answer(full(fmt.Sprintf("namespace %q has no game servers", a.namespace())))
+		return decision{answer: full(fmt.Sprintf("namespace %q has no game servers", a.namespace()))}
 	}
 	if held, ok := n.holderOf(a.entry.Key, a.request.GetAbandoned()); ok {
-		window := n.servers[held.server].confirmWindow(a.request)
-		return func() *peerv1.ClaimResponse { return p.replay(a, held, window) }
+		return decision{replay: &held, confirmWindow: n.servers[held.Where.server].confirmWindow(a.request)}
 	}
 	if a.request.GetReplayOnly() {
-		return answer(full("the key holds no server here"))
+		return decision{answer: full("the key holds no server here")}
 	}
 	best, selector := n.index.Choose(a.query)
 	if best == nil {
-		l := n.laneThatMayFree(a.query)
-		if l == nil {
-			return answer(full("no game server matches the request"))
+		if q := n.queueThatMayFree(a.query); q != nil {
+			return decision{retryAfter: q.nextChange()}
 		}
-		moved := l.nextMove()
-		return func() *peerv1.ClaimResponse {
-			select {
-			case <-moved:
-				return nil
-			case <-a.wanted.Done():
-				return a.unwanted("while the only matching servers were being written")
-			}
-		}
+		return decision{answer: full("no game server matches the request")}
 	}
-	if a.tries == 0 && n.lanes[best.Name] == nil && n.overloaded() {
-		return answer(notDone(billetv1.Failure_OVERLOADED, fmt.Sprintf("%d writes are waiting for the cluster's API server; try again shortly", len(n.queue))))
+	if a.tries == 0 && n.queues[best.Name] == nil && n.overloaded() {
+		message := fmt.Sprintf("%d writes are waiting for the cluster's API server; try again shortly", len(n.waiting))
+		return decision{answer: notDone(billetv1.Failure_OVERLOADED, message)}
 	}
 	a.tries++
-	t := n.board(a, best, selector)
-	return func() *peerv1.ClaimResponse { return p.await(ctx, t) }
+	return decision{queued: n.enqueueClaim(a, best, selector)}
 }
 
-func (p *Pool) await(ctx context.Context, t *ticket) *peerv1.ClaimResponse {
+func (p *Pool) await(ctx context.Context, c *queuedClaim) *peerv1.ClaimResponse {
 	select {
-	case result := <-t.result:
-		return p.conclude(t, result)
-	case <-t.wanted.Done():
+	case result := <-c.result:
+		return p.conclude(c, result)
+	case <-c.wanted.Done():
 	}
 	p.mu.Lock()
-	withdrawn := t.withdraw()
+	withdrawn := c.withdraw()
 	p.mu.Unlock()
 	if withdrawn {
-		return t.unwanted("before a write started")
+		return c.unwanted("before a write started")
 	}
 	// Expiry only stops writes from starting. A caller who is still here gets the result.
 	select {
-	case result := <-t.result:
-		return p.conclude(t, result)
+	case result := <-c.result:
+		return p.conclude(c, result)
 	case <-ctx.Done():
-		return unknown(fmt.Sprintf("the call ended (%v) while GameServer %s was being written", context.Cause(ctx), t.lane.name))
+		return unknown(fmt.Sprintf("the call ended (%v) while GameServer %s was being written", context.Cause(ctx), c.queue.name))
 	}
 }
 
@@ -189,8 +205,4 @@ func (a *attempt) stale() bool {
 
 func (a *attempt) unwanted(when string) *peerv1.ClaimResponse {
 	return notDone(0, fmt.Sprintf("%v %s", cmp.Or(context.Cause(a.wanted), errExpired), when))
-}
-
-func answer(response *peerv1.ClaimResponse) func() *peerv1.ClaimResponse {
-	return func() *peerv1.ClaimResponse { return response }
 }

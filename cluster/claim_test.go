@@ -24,14 +24,14 @@ import (
 )
 
 func TestClaimIsOneWriteAndReturnsTheResult(t *testing.T) {
-	y := newYard(t)
-	y.add("a", room(4), func(s *agonesv1.GameServer) {
+	f := newFixture(t)
+	f.add("a", room(4), func(s *agonesv1.GameServer) {
 		s.Labels["billet.dev/note"] = "private"
 		s.Status.Lists = map[string]agonesv1.List{"names": {Capacity: 2, Values: []string{"old"}}}
 		s.Status.Players = &agonesv1.PlayersStatus{Capacity: 9, IDs: []string{}}
 	})
-	before, r := y.get("a"), y.start()
-	request := y.request(joining, key("match"), func(r *peerv1.ClaimRequest) {
+	before, r := f.get("a"), f.start()
+	request := f.request(joining, key("match"), func(r *peerv1.ClaimRequest) {
 		r.Allocation.Metadata = &allocation.MetaPatch{
 			Labels: map[string]string{"mode": "ranked"}, Annotations: map[string]string{"map": `<"dust">`, agonesv1.LastAllocatedAnnotation: "mine"},
 		}
@@ -39,7 +39,7 @@ func TestClaimIsOneWriteAndReturnsTheResult(t *testing.T) {
 	})
 
 	response := r.send(request)
-	after := y.get("a")
+	after := f.get("a")
 	at := after.Annotations[agonesv1.LastAllocatedAnnotation]
 	want := &peerv1.ClaimResponse{
 		Outcome: billetv1.Outcome_ALLOCATED, Warnings: []string{`list "absent": the server has no such list; declare it in spec.lists`},
@@ -51,8 +51,10 @@ func TestClaimIsOneWriteAndReturnsTheResult(t *testing.T) {
 				Labels:      map[string]string{agonesv1.FleetLabel: "duel", "mode": "ranked"},
 				Annotations: map[string]string{agonesv1.DevAddressAnnotation: "127.0.0.1", "map": `<"dust">`, agonesv1.LastAllocatedAnnotation: at},
 			},
-			Counters: map[string]*allocation.AllocationResponse_CounterStatus{"players": {Count: wrapperspb.Int64(1), Capacity: wrapperspb.Int64(4)}},
-			Lists:    map[string]*allocation.AllocationResponse_ListStatus{"names": {Values: []string{"new"}, Capacity: wrapperspb.Int64(2)}},
+			Counters: map[string]*allocation.AllocationResponse_CounterStatus{
+				"players": {Count: wrapperspb.Int64(1), Capacity: wrapperspb.Int64(4)},
+			},
+			Lists: map[string]*allocation.AllocationResponse_ListStatus{"names": {Values: []string{"new"}, Capacity: wrapperspb.Int64(2)}},
 		},
 	}
 	require.True(t, proto.Equal(want, response), "%v", response)
@@ -68,10 +70,11 @@ func TestClaimIsOneWriteAndReturnsTheResult(t *testing.T) {
 	require.Equal(t, before.Spec, after.Spec)
 	require.Equal(t, claim.Record{Version: 1, LastAllocated: at, Entries: []claim.Entry{{
 		Attempt: claim.ID(request.Attempt), Sender: "eu", SentAt: request.SentAt, Key: claim.ID(request.Key), Request: claim.ID(request.Request),
-	}}}, y.record("a"))
+	}}}, f.record("a"))
 
-	y.until("both Events are written", func() bool {
-		events, err := y.kube.CoreV1().Events(y.namespace).List(t.Context(), metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(after.UID)})
+	f.until("both Events are written", func() bool {
+		ofServer := metav1.ListOptions{FieldSelector: "involvedObject.uid=" + string(after.UID)}
+		events, err := f.client.CoreV1().Events(f.namespace).List(t.Context(), ofServer)
 		require.NoError(t, err)
 		kinds := map[string]string{}
 		for _, event := range events.Items {
@@ -82,9 +85,11 @@ func TestClaimIsOneWriteAndReturnsTheResult(t *testing.T) {
 }
 
 func TestTheWriteIsInTheCallersTrace(t *testing.T) {
-	y := newYard(t).with("a")
-	caller := trace.NewSpanContext(trace.SpanContextConfig{TraceID: trace.TraceID(digest(y.namespace)), SpanID: trace.SpanID{1}, TraceFlags: trace.FlagsSampled})
-	y.requireServer("a", y.start().Claim(trace.ContextWithSpanContext(t.Context(), caller), y.request()))
+	f := newFixture(t).with("a")
+	caller := trace.NewSpanContext(trace.SpanContextConfig{
+		TraceID: trace.TraceID(digest(f.namespace)), SpanID: trace.SpanID{1}, TraceFlags: trace.FlagsSampled,
+	})
+	f.requireServer("a", f.start().Claim(trace.ContextWithSpanContext(t.Context(), caller), f.request()))
 	var children []string
 	for _, span := range spans.Ended() {
 		if span.Parent().Equal(caller) {
@@ -95,25 +100,25 @@ func TestTheWriteIsInTheCallersTrace(t *testing.T) {
 }
 
 func TestManagedFieldsAreDroppedOnlyInSets(t *testing.T) {
-	y := newYard(t).with("alone")
-	y.add("in-set", func(s *agonesv1.GameServer) {
+	f := newFixture(t).with("alone")
+	f.add("in-set", func(s *agonesv1.GameServer) {
 		s.OwnerReferences = []metav1.OwnerReference{{APIVersion: "agones.dev/v1", Kind: "GameServerSet", Name: "set", UID: "1"}}
 	})
-	require.NotEmpty(t, y.get("in-set").ManagedFields)
-	r := y.start()
-	y.requireServer("alone", r.claim())
-	y.requireServer("in-set", r.claim())
-	require.NotEmpty(t, y.get("alone").ManagedFields)
-	require.Empty(t, y.get("in-set").ManagedFields)
+	require.NotEmpty(t, f.get("in-set").ManagedFields)
+	r := f.start()
+	f.requireServer("alone", r.claim())
+	f.requireServer("in-set", r.claim())
+	require.NotEmpty(t, f.get("alone").ManagedFields)
+	require.Empty(t, f.get("in-set").ManagedFields)
 }
 
 func TestCompetingReplicasHandOutEachServerOnce(t *testing.T) {
-	y := newYard(t)
+	f := newFixture(t)
 	const servers, callers = 30, 45
 	for i := range servers {
-		y.add(fmt.Sprint("s", i))
+		f.add(fmt.Sprint("s", i))
 	}
-	replicas := []*replica{y.start(), y.start(), y.start()}
+	replicas := []*replica{f.start(), f.start(), f.start()}
 	var responses []<-chan *peerv1.ClaimResponse
 	for i := range callers {
 		responses = append(responses, replicas[i%3].begin(annotating("match", fmt.Sprint(i))))
@@ -123,19 +128,19 @@ func TestCompetingReplicasHandOutEachServerOnce(t *testing.T) {
 		if response := <-pending; response.GetOutcome() == billetv1.Outcome_FULL {
 			full++
 		} else {
-			y.requireOutcome(billetv1.Outcome_ALLOCATED, response)
-			require.Equal(t, fmt.Sprint(i), y.get(response.GetServer().GetGameServerName()).Annotations["match"])
+			f.requireOutcome(billetv1.Outcome_ALLOCATED, response)
+			require.Equal(t, fmt.Sprint(i), f.get(response.GetServer().GetGameServerName()).Annotations["match"])
 		}
 	}
 	require.Equal(t, callers-servers, full)
 }
 
 func TestConcurrentClaimsPackAsSequentialOnesWould(t *testing.T) {
-	y := newYard(t)
+	f := newFixture(t)
 	for i := range 14 {
-		y.add(fmt.Sprintf("s%02d", i), func(s *agonesv1.GameServer) { s.Status.NodeName = fmt.Sprint("node-", i%3) })
+		f.add(fmt.Sprintf("s%02d", i), func(s *agonesv1.GameServer) { s.Status.NodeName = fmt.Sprint("node-", i%3) })
 	}
-	r, nodes := y.start(), map[string]int{}
+	r, nodes := f.start(), map[string]int{}
 	var responses []<-chan *peerv1.ClaimResponse
 	for range 7 {
 		responses = append(responses, r.begin())
@@ -147,56 +152,56 @@ func TestConcurrentClaimsPackAsSequentialOnesWould(t *testing.T) {
 }
 
 func TestAStalePoolTriesAnotherServer(t *testing.T) {
-	y := newYard(t).with("a", "b", "c", "d")
-	r := y.start()
+	f := newFixture(t).with("a", "b", "c", "d")
+	r := f.start()
 	r.freezeWatch()
-	y.patch("a", `{"status":{"state":"Allocated"}}`)
-	y.delete("b")
-	y.patch("c", `{"metadata":{"labels":{"touched":"yes"}}}`)
-	conflicts := y.measured("billet_pool_writes_total", "kind", "claim", "result", "conflict")
+	f.patch("a", `{"status":{"state":"Allocated"}}`)
+	f.delete("b")
+	f.patch("c", `{"metadata":{"labels":{"touched":"yes"}}}`)
+	conflicts := f.measured("billet_pool_writes_total", "kind", "claim", "result", "conflict")
 
-	y.requireServer("c", r.claim())
-	require.NotContains(t, y.get("a").Annotations, claim.Annotation)
-	require.GreaterOrEqual(t, y.measured("billet_pool_writes_total", "kind", "claim", "result", "conflict"), conflicts+2)
+	f.requireServer("c", r.claim())
+	require.NotContains(t, f.get("a").Annotations, claim.Annotation)
+	require.GreaterOrEqual(t, f.measured("billet_pool_writes_total", "kind", "claim", "result", "conflict"), conflicts+2)
 }
 
 func TestOlderEventsDoNotUndoAWrite(t *testing.T) {
-	y := newYard(t).with("a")
-	r := y.start()
+	f := newFixture(t).with("a")
+	r := f.start()
 	r.freezeWatch()
-	y.patch("a", `{"metadata":{"labels":{"step":"1"}}}`)
-	y.add("marker", state(agonesv1.StateAllocated), func(s *agonesv1.GameServer) { s.Labels = nil })
-	y.requireServer("a", r.claim(key("match")))
-	require.NotNil(t, r.Holding(y.namespace, claim.ID(digest("match"))), "the write's result enters the pool at once")
+	f.patch("a", `{"metadata":{"labels":{"step":"1"}}}`)
+	f.add("marker", state(agonesv1.StateAllocated), func(s *agonesv1.GameServer) { s.Labels = nil })
+	f.requireServer("a", r.claim(key("match")))
+	require.NotNil(t, r.Holding(f.namespace, claim.ID(digest("match"))), "the write's result enters the pool at once")
 
 	r.deliverEvents(2)
-	y.until("the event after the old one has arrived", func() bool { return len(r.Capacity(y.namespace).GetOffers()) == 2 })
+	f.until("the event after the old one has arrived", func() bool { return len(r.Capacity(f.namespace).GetOffers()) == 2 })
 	writes := r.writes.Load()
-	y.requireOutcome(billetv1.Outcome_FULL, r.claim())
+	f.requireOutcome(billetv1.Outcome_FULL, r.claim())
 	require.Equal(t, writes, r.writes.Load())
 }
 
 func TestFullWaitsForAWriteThatMayFail(t *testing.T) {
-	y := newYard(t).with("a")
-	r := y.start()
+	f := newFixture(t).with("a")
+	r := f.start()
 	gate := r.hold()
 	first := r.begin()
 	<-gate.reached
 	second := r.begin()
 	r.untilLoad(2, 0)
-	check, err := r.Check(t.Context(), &peerv1.CheckRequest{Namespace: y.namespace})
+	check, err := r.Check(t.Context(), &peerv1.CheckRequest{Namespace: f.namespace})
 	require.NoError(t, err)
 	require.True(t, check.GetMatches())
 
 	gate.then <- refuse(http.StatusForbidden, "no")
-	y.requireRefusal(0, <-first)
-	y.requireServer("a", <-second)
-	y.requireOutcome(billetv1.Outcome_FULL, r.claim())
+	f.requireRefusal(0, <-first)
+	f.requireServer("a", <-second)
+	f.requireOutcome(billetv1.Outcome_FULL, r.claim())
 }
 
 func TestDefiniteRefusalsSayWhyAndFreeTheServer(t *testing.T) {
-	y := newYard(t).with("a")
-	r := y.start()
+	f := newFixture(t).with("a")
+	r := f.start()
 	r.inject(refuse(http.StatusForbidden, "may not patch"), refuse(http.StatusTooManyRequests, "slow down"),
 		func(context.Context, func() (*http.Response, error)) (*http.Response, error) {
 			return nil, &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}
@@ -206,10 +211,10 @@ func TestDefiniteRefusalsSayWhyAndFreeTheServer(t *testing.T) {
 		cause   string
 	}{{0, "may not patch"}, {billetv1.Failure_OVERLOADED, "slow down"}, {0, "connection refused"}} {
 		response := r.claim()
-		y.requireRefusal(want.refusal, response)
+		f.requireRefusal(want.refusal, response)
 		require.Contains(t, response.GetMessage(), want.cause)
 	}
-	y.requireServer("a", r.claim())
+	f.requireServer("a", r.claim())
 }
 
 func TestOverloadIsRefusedAtOnce(t *testing.T) {
@@ -219,71 +224,71 @@ func TestOverloadIsRefusedAtOnce(t *testing.T) {
 		"too many claims": func(p *cluster.Pool) { p.LimitWrites(1, 100); p.LimitClaims(2) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			y := newYard(t).with("a", "b", "c")
-			r := y.start(limit)
+			f := newFixture(t).with("a", "b", "c")
+			r := f.start(limit)
 			gate := r.hold()
 			first := r.begin()
 			<-gate.reached
 			second := r.begin()
 			r.untilLoad(2, 1)
 
-			y.requireRefusal(billetv1.Failure_OVERLOADED, r.claim())
+			f.requireRefusal(billetv1.Failure_OVERLOADED, r.claim())
 			require.EqualValues(t, 1, r.writes.Load())
 			gate.open()
-			y.requireServer("a", <-first)
-			y.requireServer("b", <-second)
-			y.requireServer("c", r.claim())
+			f.requireServer("a", <-first)
+			f.requireServer("b", <-second)
+			f.requireServer("c", r.claim())
 		})
 	}
 }
 
 func TestNoWriteStartsForARequestThatEnded(t *testing.T) {
-	y := newYard(t).with("a", "b")
-	r := y.start(func(p *cluster.Pool) { p.LimitWrites(1, 10) })
+	f := newFixture(t).with("a", "b")
+	r := f.start(func(p *cluster.Pool) { p.LimitWrites(1, 10) })
 	expiringIn := func(d time.Duration) option {
 		return func(r *peerv1.ClaimRequest) { r.ExpiresAt = time.Now().Add(d).UnixMilli() }
 	}
 	gone, cancel := context.WithCancel(t.Context())
 	cancel()
-	y.requireRefusal(0, r.Claim(gone, y.request()))
-	y.requireRefusal(0, r.claim(expiringIn(-time.Second)))
+	f.requireRefusal(0, r.Claim(gone, f.request()))
+	f.requireRefusal(0, r.claim(expiringIn(-time.Second)))
 
 	gate := r.hold()
 	first := r.begin()
 	<-gate.reached
-	leave := r.beginLeaving(y.request())
+	leave := r.beginLeaving(f.request())
 	r.untilLoad(2, 1)
-	y.requireRefusal(0, leave())
+	f.requireRefusal(0, leave())
 	expired := r.claim(expiringIn(20 * time.Millisecond))
-	y.requireRefusal(0, expired)
+	f.requireRefusal(0, expired)
 	require.Contains(t, expired.GetMessage(), "expired")
 
 	gate.open()
-	y.requireServer("a", <-first)
-	y.requireServer("b", r.claim())
+	f.requireServer("a", <-first)
+	f.requireServer("b", r.claim())
 	require.EqualValues(t, 2, r.writes.Load())
 }
 
 func TestRequestsThatCannotBeServed(t *testing.T) {
-	y := newYard(t).with("a")
-	idle, err := cluster.New(cluster.Options{Config: y.config})
+	f := newFixture(t).with("a")
+	idle, err := cluster.New(cluster.Options{Config: f.config})
 	require.NoError(t, err)
-	y.requireRefusal(billetv1.Failure_NOT_READY, idle.Claim(t.Context(), y.request()))
-	require.True(t, idle.Capacity(y.namespace).GetTruncated(), "a pool that knows nothing must not look full")
+	f.requireRefusal(billetv1.Failure_NOT_READY, idle.Claim(t.Context(), f.request()))
+	require.True(t, idle.Capacity(f.namespace).GetTruncated(), "a pool that knows nothing must not look full")
 	_, err = cluster.New(cluster.Options{})
 	require.ErrorContains(t, err, "Config")
 
-	r := y.start()
-	y.requireRefusal(billetv1.Failure_NOT_ALLOWED, r.send(nil))
-	y.requireRefusal(billetv1.Failure_NOT_ALLOWED, r.claim(func(r *peerv1.ClaimRequest) { r.Allocation.Namespace = "other" }))
-	y.requireRefusal(billetv1.Failure_INVALID_REQUEST, r.claim(func(r *peerv1.ClaimRequest) { r.Attempt = []byte("short") }))
-	y.requireRefusal(billetv1.Failure_INVALID_REQUEST, r.claim(func(r *peerv1.ClaimRequest) { r.Key = []byte("short") }))
-	y.requireServer("a", r.claim(func(r *peerv1.ClaimRequest) {
+	r := f.start()
+	f.requireRefusal(billetv1.Failure_NOT_ALLOWED, r.send(nil))
+	f.requireRefusal(billetv1.Failure_NOT_ALLOWED, r.claim(func(r *peerv1.ClaimRequest) { r.Allocation.Namespace = "other" }))
+	f.requireRefusal(billetv1.Failure_INVALID_REQUEST, r.claim(func(r *peerv1.ClaimRequest) { r.Attempt = []byte("short") }))
+	f.requireRefusal(billetv1.Failure_INVALID_REQUEST, r.claim(func(r *peerv1.ClaimRequest) { r.Key = []byte("short") }))
+	f.requireServer("a", r.claim(func(r *peerv1.ClaimRequest) {
 		r.Allocation.GameServerSelectors = []*allocation.GameServerSelector{{Lists: map[string]*allocation.ListSelector{"x": nil}}, nil}
 		r.Allocation.Priorities, r.Allocation.Counters = []*allocation.Priority{nil}, map[string]*allocation.CounterAction{"x": nil}
 	}))
 
 	r.stop()
-	y.requireRefusal(billetv1.Failure_NOT_READY, r.claim())
-	require.Error(t, r.CatchUp(t.Context(), y.namespace))
+	f.requireRefusal(billetv1.Failure_NOT_READY, r.claim())
+	require.Error(t, r.CatchUp(t.Context(), f.namespace))
 }

@@ -8,7 +8,7 @@ import (
 
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	"github.com/billet-project/billet/api/claim"
-	"github.com/billet-project/billet/cluster/internal/kube"
+	"github.com/billet-project/billet/cluster/internal/apiclient"
 )
 
 const (
@@ -51,7 +51,7 @@ func overdue(record claim.Record) bool {
 type expiry struct {
 	pool *Pool
 	// graceEnds has the overdue servers whose games may still confirm.
-	graceEnds map[kube.Name]time.Time
+	graceEnds map[apiclient.Name]time.Time
 }
 
 func (e *expiry) shutDownOverdue(ctx context.Context) error {
@@ -67,7 +67,7 @@ func (e *expiry) shutDownOverdue(ctx context.Context) error {
 	return probeErr
 }
 
-func (e *expiry) shutDown(ctx context.Context, servers []kube.Name, message string) error {
+func (e *expiry) shutDown(ctx context.Context, servers []apiclient.Name, message string) error {
 	return inParallel(len(servers), func(i int) error {
 		_, err := e.pool.shutDown(ctx, servers[i], shutDown(writeExpire, "NotConfirmed", message, overdue))
 		return err
@@ -76,7 +76,7 @@ func (e *expiry) shutDown(ctx context.Context, servers []kube.Name, message stri
 
 // pastGrace returns the servers that have stayed overdue for a while, with the API server answering throughout.
 // A game has its players before its sidecar has written so, and after an outage that write must get in first.
-func (e *expiry) pastGrace(ctx context.Context, servers []kube.Name) (due []kube.Name, err error) {
+func (e *expiry) pastGrace(ctx context.Context, servers []apiclient.Name) (due []apiclient.Name, err error) {
 	earlier := e.graceEnds
 	e.graceEnds = nil
 	if len(servers) == 0 {
@@ -84,10 +84,10 @@ func (e *expiry) pastGrace(ctx context.Context, servers []kube.Name) (due []kube
 	}
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	if _, err := e.pool.api.Now(ctx, kube.GameServers, servers[0].Namespace); err != nil {
+	if _, err := e.pool.api.Now(ctx, apiclient.GameServers, servers[0].Namespace); err != nil {
 		return nil, err
 	}
-	e.graceEnds = map[kube.Name]time.Time{}
+	e.graceEnds = map[apiclient.Name]time.Time{}
 	for _, name := range servers {
 		end, known := earlier[name]
 		if !known {
@@ -103,7 +103,7 @@ func (e *expiry) pastGrace(ctx context.Context, servers []kube.Name) (due []kube
 
 // overdueServers lists the servers whose time to be confirmed has passed, by who was to confirm.
 // A game on a Node that is out of touch may have players and no way to say so, and is left alone.
-func (p *Pool) overdueServers() (byCaller, byGame []kube.Name) {
+func (p *Pool) overdueServers() (byCaller, byGame []apiclient.Name) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, n := range p.namespaces {

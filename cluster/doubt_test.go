@@ -17,7 +17,7 @@ import (
 )
 
 func TestAWriteInDoubtTakesEffectOnce(t *testing.T) {
-	for name, f := range map[string]fault{
+	for name, failure := range map[string]fault{
 		"the reply is lost":   loseReply,
 		"the request is lost": loseRequest,
 		"the reply is cut short": func(_ context.Context, send func() (*http.Response, error)) (*http.Response, error) {
@@ -34,23 +34,23 @@ func TestAWriteInDoubtTakesEffectOnce(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			y := newYard(t)
-			y.add("a", room(5))
-			y.add("b", room(5))
-			r := y.start()
+			f := newFixture(t)
+			f.add("a", room(5))
+			f.add("b", room(5))
+			r := f.start()
 			for seat := range int64(2) {
-				r.inject(f)
-				y.requireServer("a", r.claim(joining))
-				require.Equal(t, seat+1, y.get("a").Status.Counters["players"].Count)
+				r.inject(failure)
+				f.requireServer("a", r.claim(joining))
+				require.Equal(t, seat+1, f.get("a").Status.Counters["players"].Count)
 			}
-			y.requireState("b", agonesv1.StateReady)
+			f.requireState("b", agonesv1.StateReady)
 		})
 	}
 }
 
 func TestAWriteCanCommitAfterAReadMissedIt(t *testing.T) {
-	y := newYard(t).with("a", "b")
-	r := y.start()
+	f := newFixture(t).with("a", "b")
+	r := f.start()
 	delayed := make(chan func() (*http.Response, error), 1)
 	r.inject(func(_ context.Context, send func() (*http.Response, error)) (*http.Response, error) {
 		delayed <- send
@@ -63,57 +63,57 @@ func TestAWriteCanCommitAfterAReadMissedIt(t *testing.T) {
 
 	require.Equal(t, http.StatusOK, commit(<-delayed))
 	third.open()
-	y.requireServer("a", <-response)
-	y.requireState("b", agonesv1.StateReady)
+	f.requireServer("a", <-response)
+	f.requireState("b", agonesv1.StateReady)
 }
 
 func TestAHungWriteIsRepeated(t *testing.T) {
-	y := newYard(t).with("a")
-	r := y.start(func(p *cluster.Pool) { p.LimitCalls(300 * time.Millisecond) })
+	f := newFixture(t).with("a")
+	r := f.start(func(p *cluster.Pool) { p.LimitCalls(300 * time.Millisecond) })
 	r.hold()
 	r.begin()
-	y.until("a is claimed", func() bool { return y.get("a").Status.State == agonesv1.StateAllocated })
+	f.until("a is claimed", func() bool { return f.get("a").Status.State == agonesv1.StateAllocated })
 }
 
 func TestAServerInDoubtIsNeitherOfferedNorCalledFull(t *testing.T) {
-	y := newYard(t)
-	y.add("a", room(5))
-	r := y.start()
+	f := newFixture(t)
+	f.add("a", room(5))
+	r := f.start()
 	r.always(refuse(http.StatusInternalServerError, "etcd is away"))
 	first := r.claim(joining, key("match"))
-	y.requireOutcome(billetv1.Outcome_UNKNOWN, first)
+	f.requireOutcome(billetv1.Outcome_UNKNOWN, first)
 	require.Contains(t, first.GetMessage(), "etcd is away")
-	require.EqualValues(t, 1, y.measured("billet_pool_writes_in_doubt", "namespace", y.namespace))
+	require.EqualValues(t, 1, f.measured("billet_pool_writes_in_doubt", "namespace", f.namespace))
 
 	other, retry := r.begin(joining), r.begin(joining, key("match"))
 	r.untilLoad(3, 0)
 	r.always(nil)
-	y.requireServer("a", <-other)
+	f.requireServer("a", <-other)
 	replayed := <-retry
-	y.requireServer("a", replayed)
+	f.requireServer("a", replayed)
 	require.NotNil(t, replayed.GetReplayed())
-	require.EqualValues(t, 2, y.get("a").Status.Counters["players"].Count)
+	require.EqualValues(t, 2, f.get("a").Status.Counters["players"].Count)
 }
 
 func TestACallerWhoLeavesMidWriteIsToldUnknown(t *testing.T) {
-	y := newYard(t).with("a", "b")
-	r := y.start()
+	f := newFixture(t).with("a", "b")
+	r := f.start()
 	gate := r.hold()
-	leave := r.beginLeaving(y.request(key("match")))
+	leave := r.beginLeaving(f.request(key("match")))
 	<-gate.reached
-	y.requireOutcome(billetv1.Outcome_UNKNOWN, leave())
+	f.requireOutcome(billetv1.Outcome_UNKNOWN, leave())
 
 	retry := r.begin(key("match"))
 	r.untilLoad(2, 0)
 	gate.then <- loseReply
-	y.requireServer("a", <-retry)
-	y.requireState("b", agonesv1.StateReady)
+	f.requireServer("a", <-retry)
+	f.requireState("b", agonesv1.StateReady)
 }
 
 func TestAfterExpiryAWriteInDoubtIsSettledAndNoOtherClaims(t *testing.T) {
 	// expired returns the delayed write of an attempt that has since expired, and the gate of the try after it.
-	expired := func(y *yard) (commitDelayed func() int, next gate, response <-chan *peerv1.ClaimResponse) {
-		r := y.with("a", "b").start()
+	expired := func(f *fixture) (commitDelayed func() int, next gate, response <-chan *peerv1.ClaimResponse) {
+		r := f.with("a", "b").start()
 		first, next := r.hold(), r.hold()
 		var expiry time.Time
 		// On a slow machine an attempt can expire before its write starts. The next gets longer.
@@ -125,7 +125,7 @@ func TestAfterExpiryAWriteInDoubtIsSettledAndNoOtherClaims(t *testing.T) {
 			case <-response:
 			}
 		}
-		y.until("the attempt has expired", func() bool { return time.Now().After(expiry.Add(time.Millisecond)) })
+		f.until("the attempt has expired", func() bool { return time.Now().After(expiry.Add(time.Millisecond)) })
 		first.then <- func(_ context.Context, send func() (*http.Response, error)) (*http.Response, error) {
 			commitDelayed = func() int { return commit(send) }
 			return nil, errLost
@@ -134,30 +134,30 @@ func TestAfterExpiryAWriteInDoubtIsSettledAndNoOtherClaims(t *testing.T) {
 		return commitDelayed, next, response
 	}
 	t.Run("the fence comes first", func(t *testing.T) {
-		y := newYard(t)
-		commitDelayed, fence, response := expired(y)
+		f := newFixture(t)
+		commitDelayed, fence, response := expired(f)
 		fence.open()
-		y.requireRefusal(0, <-response)
+		f.requireRefusal(0, <-response)
 		require.Equal(t, http.StatusConflict, commitDelayed())
-		y.requireState("a", agonesv1.StateReady)
-		y.requireState("b", agonesv1.StateReady)
+		f.requireState("a", agonesv1.StateReady)
+		f.requireState("b", agonesv1.StateReady)
 	})
 	t.Run("the claim comes first", func(t *testing.T) {
-		y := newYard(t)
-		commitDelayed, fence, response := expired(y)
+		f := newFixture(t)
+		commitDelayed, fence, response := expired(f)
 		require.Equal(t, http.StatusOK, commitDelayed())
 		fence.open()
-		y.requireServer("a", <-response)
+		f.requireServer("a", <-response)
 	})
 }
 
 func TestKeyedJoinsCountOnceOnBadLinks(t *testing.T) {
-	y := newYard(t)
+	f := newFixture(t)
 	const servers, seats = 4, 25
 	for i := range servers {
-		y.add(strconv.Itoa(i), room(seats))
+		f.add(strconv.Itoa(i), room(seats))
 	}
-	replicas := []*replica{y.start(), y.start(), y.start()}
+	replicas := []*replica{f.start(), f.start(), f.start()}
 	for i, r := range replicas {
 		random := rand.New(rand.NewPCG(1, uint64(i)))
 		for range 30 {
@@ -172,24 +172,24 @@ func TestKeyedJoinsCountOnceOnBadLinks(t *testing.T) {
 	})
 	players := map[string]int64{}
 	for _, response := range told {
-		y.requireOutcome(billetv1.Outcome_ALLOCATED, response)
+		f.requireOutcome(billetv1.Outcome_ALLOCATED, response)
 		players[response.GetServer().GetGameServerName()]++
 	}
 	for name, count := range players {
 		require.EqualValues(t, seats, count)
-		require.Equal(t, count, y.get(name).Status.Counters["players"].Count)
+		require.Equal(t, count, f.get(name).Status.Counters["players"].Count)
 	}
 }
 
 func TestStoppingMidWriteIsUnknown(t *testing.T) {
-	y := newYard(t).with("a", "b")
-	r := y.start(func(p *cluster.Pool) { p.LimitWrites(1, 10) })
+	f := newFixture(t).with("a", "b")
+	r := f.start(func(p *cluster.Pool) { p.LimitWrites(1, 10) })
 	gate := r.hold()
 	writing := r.begin()
 	<-gate.reached
 	queued := r.begin()
 	r.untilLoad(2, 1)
 	r.stop()
-	y.requireOutcome(billetv1.Outcome_UNKNOWN, <-writing)
-	y.requireRefusal(billetv1.Failure_NOT_READY, <-queued)
+	f.requireOutcome(billetv1.Outcome_UNKNOWN, <-writing)
+	f.requireRefusal(billetv1.Failure_NOT_READY, <-queued)
 }

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/billet-project/billet/cluster/internal/kube"
+	"github.com/billet-project/billet/cluster/internal/apiclient"
 )
 
 const (
@@ -19,23 +19,23 @@ const (
 // events writes Kubernetes Events off the request's path. They compete with claims for the API
 // server, so all beyond a small rate are shed.
 type events struct {
-	api     *kube.Client
+	api     *apiclient.Client
 	metrics *metrics
 	log     *slog.Logger
-	queue   chan kube.Event
+	queue   chan apiclient.Event
 	// Warnings have an allowance of their own, so that routine Events cannot crowd them out.
 	normal, warning *rate.Limiter
 }
 
-func newEvents(api *kube.Client, metrics *metrics, log *slog.Logger) *events {
+func newEvents(api *apiclient.Client, metrics *metrics, log *slog.Logger) *events {
 	return &events{
-		api: api, metrics: metrics, log: log, queue: make(chan kube.Event, 2*eventBurst),
+		api: api, metrics: metrics, log: log, queue: make(chan apiclient.Event, 2*eventBurst),
 		normal: rate.NewLimiter(eventsPerSecond, eventBurst), warning: rate.NewLimiter(eventsPerSecond, eventBurst),
 	}
 }
 
 // offer never waits.
-func (e *events) offer(event kube.Event) {
+func (e *events) offer(event apiclient.Event) {
 	allowance := e.normal
 	if event.Warning {
 		allowance = e.warning

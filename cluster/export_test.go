@@ -18,13 +18,13 @@ func (p *Pool) SetCommitGrace(grace time.Duration) { p.limits.commitGrace = grac
 
 func (p *Pool) SetSidecarGrace(grace time.Duration) { p.limits.sidecarGrace = grace }
 
-// Load returns how many claims are in progress, and how many of them wait in a lane.
+// Load returns how many claims are in progress, and how many of them are queued.
 func (p *Pool) Load() (claims, waiting int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, n := range p.namespaces {
-		for _, l := range n.lanes {
-			waiting += len(l.tickets)
+		for _, q := range n.queues {
+			waiting += len(q.claims)
 		}
 	}
 	return len(p.attempts), waiting

@@ -3,21 +3,21 @@ package cluster
 import (
 	"context"
 
-	"github.com/billet-project/billet/cluster/internal/kube"
+	"github.com/billet-project/billet/cluster/internal/apiclient"
 )
 
-type namespaceFeeds struct{ servers, pods *kube.Feed }
+type namespaceFeeds struct{ servers, pods *apiclient.Feed }
 
 func (p *Pool) follow(namespaces []string) {
-	nodes := kube.Sink[*kube.Node]{Put: p.putNode, Delete: p.deleteNode, Sweep: p.sweepNodes}
-	pods := kube.Sink[*kube.Pod]{Put: p.putPod, Delete: p.deletePod, Sweep: p.sweepPods}
-	servers := kube.Sink[*kube.GameServer]{Put: p.putServer, Delete: p.deleteServer, Sweep: p.sweepServers}
-	p.nodeFeed = kube.NewFeed(p.api, kube.Nodes, "", nodes, p.log)
+	nodes := apiclient.Sink[*apiclient.Node]{Put: p.putNode, Delete: p.deleteNode, Sweep: p.sweepNodes}
+	pods := apiclient.Sink[*apiclient.Pod]{Put: p.putPod, Delete: p.deletePod, Sweep: p.sweepPods}
+	servers := apiclient.Sink[*apiclient.GameServer]{Put: p.putServer, Delete: p.deleteServer, Sweep: p.sweepServers}
+	p.nodeFeed = apiclient.NewFeed(p.api, apiclient.Nodes, "", nodes, p.log)
 	p.feeds = map[string]namespaceFeeds{}
 	for _, name := range namespaces {
 		p.feeds[name] = namespaceFeeds{
-			servers: kube.NewFeed(p.api, kube.GameServers, name, servers, p.log),
-			pods:    kube.NewFeed(p.api, kube.Pods, name, pods, p.log),
+			servers: apiclient.NewFeed(p.api, apiclient.GameServers, name, servers, p.log),
+			pods:    apiclient.NewFeed(p.api, apiclient.Pods, name, pods, p.log),
 		}
 	}
 }
@@ -32,7 +32,7 @@ func (p *Pool) feedsOf(namespace string) (namespaceFeeds, bool) {
 
 // startFeeds reports whether all have synced before ctx ended.
 func (p *Pool) startFeeds(ctx context.Context) bool {
-	start := func(feeds ...*kube.Feed) {
+	start := func(feeds ...*apiclient.Feed) {
 		for _, feed := range feeds {
 			p.work.Go(func() { feed.Run(ctx) })
 		}
@@ -43,9 +43,9 @@ func (p *Pool) startFeeds(ctx context.Context) bool {
 			}
 		}
 	}
-	// Nodes go first, because each one that turns ready has every server looked at.
+	// Nodes go first, because the pool scans every server whenever a Node turns ready.
 	start(p.nodeFeed)
-	var rest []*kube.Feed
+	var rest []*apiclient.Feed
 	for _, feeds := range p.feeds {
 		rest = append(rest, feeds.servers, feeds.pods)
 	}
@@ -53,7 +53,7 @@ func (p *Pool) startFeeds(ctx context.Context) bool {
 	return ctx.Err() == nil
 }
 
-func (p *Pool) putServer(from *kube.GameServer) {
+func (p *Pool) putServer(from *apiclient.GameServer) {
 	if from.Malformed != nil {
 		p.log.Warn("A GameServer is malformed and will not be offered; correct or delete it",
 			"namespace", from.Meta.Namespace, "name", from.Meta.Name.Name, "error", from.Malformed)
@@ -71,12 +71,12 @@ func (p *Pool) putServer(from *kube.GameServer) {
 	}
 }
 
-func (p *Pool) knows(ref kube.Ref) bool {
+func (p *Pool) knows(ref apiclient.Ref) bool {
 	s := p.lookUp(ref.Name)
 	return s != nil && s.version >= ref.Version
 }
 
-func (p *Pool) lookUp(name kube.Name) *server {
+func (p *Pool) lookUp(name apiclient.Name) *server {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if n := p.namespaces[name.Namespace]; n != nil {
@@ -85,7 +85,7 @@ func (p *Pool) lookUp(name kube.Name) *server {
 	return nil
 }
 
-func (p *Pool) deleteServer(ref kube.Ref) {
+func (p *Pool) deleteServer(ref apiclient.Ref) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	n := p.namespace(ref.Namespace)
@@ -95,7 +95,7 @@ func (p *Pool) deleteServer(ref kube.Ref) {
 	n.forgetIfEmpty()
 }
 
-func (p *Pool) sweepServers(listing kube.Listing) {
+func (p *Pool) sweepServers(listing apiclient.Listing) {
 	p.sweep(listing, func(n *namespace) {
 		for name, s := range n.servers {
 			if listing.Gone(n.nameOf(name), s.version) {
@@ -105,7 +105,7 @@ func (p *Pool) sweepServers(listing kube.Listing) {
 	})
 }
 
-func (p *Pool) sweep(listing kube.Listing, sweep func(*namespace)) {
+func (p *Pool) sweep(listing apiclient.Listing, sweep func(*namespace)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for name, n := range p.namespaces {
@@ -116,7 +116,7 @@ func (p *Pool) sweep(listing kube.Listing, sweep func(*namespace)) {
 	}
 }
 
-func (p *Pool) putPod(pod *kube.Pod) {
+func (p *Pool) putPod(pod *apiclient.Pod) {
 	game := pod.Game()
 	if !game.Offered("") {
 		p.deletePod(pod.Meta.Ref)
@@ -129,7 +129,7 @@ func (p *Pool) putPod(pod *kube.Pod) {
 	n.offer(pod.Meta.Name.Name)
 }
 
-func (p *Pool) deletePod(ref kube.Ref) {
+func (p *Pool) deletePod(ref apiclient.Ref) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if n := p.namespaces[ref.Namespace]; n != nil {
@@ -143,7 +143,7 @@ func (n *namespace) losePod(name string) {
 	n.offer(name)
 }
 
-func (p *Pool) sweepPods(listing kube.Listing) {
+func (p *Pool) sweepPods(listing apiclient.Listing) {
 	p.sweep(listing, func(n *namespace) {
 		for name, pod := range n.livePods {
 			if listing.Gone(n.nameOf(name), pod.version) {
@@ -153,29 +153,29 @@ func (p *Pool) sweepPods(listing kube.Listing) {
 	})
 }
 
-func (p *Pool) putNode(node *kube.Node) {
+func (p *Pool) putNode(node *apiclient.Node) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.setNode(node.Meta.Ref, node.Ready())
 }
 
-func (p *Pool) deleteNode(ref kube.Ref) {
+func (p *Pool) deleteNode(ref apiclient.Ref) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.setNode(ref, false)
 }
 
-func (p *Pool) sweepNodes(listing kube.Listing) {
+func (p *Pool) sweepNodes(listing apiclient.Listing) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for name, version := range p.readyNodes {
-		if ref := (kube.Ref{Name: kube.Name{Name: name}, Version: version}); listing.Gone(ref.Name, version) {
+		if ref := (apiclient.Ref{Name: apiclient.Name{Name: name}, Version: version}); listing.Gone(ref.Name, version) {
 			p.setNode(ref, false)
 		}
 	}
 }
 
-func (p *Pool) setNode(ref kube.Ref, ready bool) {
+func (p *Pool) setNode(ref apiclient.Ref, ready bool) {
 	node := ref.Name.Name
 	_, wasReady := p.readyNodes[node]
 	if ready {
@@ -196,6 +196,7 @@ func (p *Pool) setNode(ref kube.Ref, ready bool) {
 		}
 	}
 	if affected > 0 {
-		p.log.Info("A Node's readiness changed; its servers are offered only while it is ready", "node", node, "ready", ready, "servers", affected)
+		p.log.Info("A Node's readiness changed; its servers are offered only while it is ready",
+			"node", node, "ready", ready, "servers", affected)
 	}
 }

@@ -28,10 +28,10 @@ func (r *replica) queueBehind(others ...option) (gate, []<-chan *peerv1.ClaimRes
 }
 
 func TestJoinsShareWritesEvenBehindTheFirstClaim(t *testing.T) {
-	y := newYard(t)
-	y.add("a", room(300))
-	y.add("b", room(300))
-	r := y.start()
+	f := newFixture(t)
+	f.add("a", room(300))
+	f.add("b", room(300))
+	r := f.start()
 	gate, responses := r.queueBehind()
 	for i := range 199 {
 		responses = append(responses, r.begin(joining, key(fmt.Sprint(i))))
@@ -42,23 +42,23 @@ func TestJoinsShareWritesEvenBehindTheFirstClaim(t *testing.T) {
 	seats := map[int64]bool{}
 	for _, pending := range responses {
 		response := <-pending
-		y.requireServer("a", response)
+		f.requireServer("a", response)
 		seats[response.GetServer().GetCounters()["players"].GetCount().GetValue()] = true
 	}
 	require.Len(t, seats, 200, "each join sees the count that its own turn left")
-	require.EqualValues(t, 200, y.get("a").Status.Counters["players"].Count)
+	require.EqualValues(t, 200, f.get("a").Status.Counters["players"].Count)
 	require.EqualValues(t, 2, r.writes.Load())
-	y.requireState("b", agonesv1.StateReady)
+	f.requireState("b", agonesv1.StateReady)
 
-	y.requireServer("a", r.claim(joining, key("7")))
-	require.EqualValues(t, 200, y.get("a").Status.Counters["players"].Count, "a retried join takes no second seat")
+	f.requireServer("a", r.claim(joining, key("7")))
+	require.EqualValues(t, 200, f.get("a").Status.Counters["players"].Count, "a retried join takes no second seat")
 }
 
 func TestJoinsNeverOverfillWhenReplicasCompete(t *testing.T) {
-	y := newYard(t)
-	y.add("a", room(40))
-	y.add("b", room(40))
-	replicas, outcomes := []*replica{y.start(), y.start()}, map[string]int{}
+	f := newFixture(t)
+	f.add("a", room(40))
+	f.add("b", room(40))
+	replicas, outcomes := []*replica{f.start(), f.start()}, map[string]int{}
 	var responses []<-chan *peerv1.ClaimResponse
 	for i := range 100 {
 		responses = append(responses, replicas[i%2].begin(joining))
@@ -68,28 +68,28 @@ func TestJoinsNeverOverfillWhenReplicasCompete(t *testing.T) {
 		outcomes[response.GetOutcome().String()+response.GetServer().GetGameServerName()]++
 	}
 	require.Equal(t, map[string]int{"ALLOCATEDa": 40, "ALLOCATEDb": 40, "FULL": 20}, outcomes)
-	require.EqualValues(t, 40, y.get("a").Status.Counters["players"].Count)
-	require.EqualValues(t, 40, y.get("b").Status.Counters["players"].Count)
+	require.EqualValues(t, 40, f.get("a").Status.Counters["players"].Count)
+	require.EqualValues(t, 40, f.get("b").Status.Counters["players"].Count)
 }
 
 func TestJoinsBehindAFailedClaimChooseAgain(t *testing.T) {
-	y := newYard(t)
-	y.add("a", room(5))
-	r := y.start()
+	f := newFixture(t)
+	f.add("a", room(5))
+	r := f.start()
 	gate, responses := r.queueBehind(key("1"), key("2"))
 	gate.then <- refuse(http.StatusForbidden, "no")
-	y.requireRefusal(0, <-responses[0])
-	y.requireServer("a", <-responses[1])
-	y.requireServer("a", <-responses[2])
-	require.EqualValues(t, 2, y.get("a").Status.Counters["players"].Count)
-	require.True(t, y.record("a").Sealed)
+	f.requireRefusal(0, <-responses[0])
+	f.requireServer("a", <-responses[1])
+	f.requireServer("a", <-responses[2])
+	require.EqualValues(t, 2, f.get("a").Status.Counters["players"].Count)
+	require.True(t, f.record("a").Sealed)
 }
 
 func TestAJoinUsesRoomThatAWriteInFlightMakes(t *testing.T) {
-	y := newYard(t)
-	y.add("a", room(1))
-	r := y.start()
-	y.requireServer("a", r.claim(joining))
+	f := newFixture(t)
+	f.add("a", room(1))
+	r := f.start()
+	f.requireServer("a", r.claim(joining))
 	gate := r.hold()
 	leaving := r.begin(joining, func(r *peerv1.ClaimRequest) {
 		r.Allocation.GameServerSelectors[0].Counters = nil
@@ -99,15 +99,15 @@ func TestAJoinUsesRoomThatAWriteInFlightMakes(t *testing.T) {
 	arriving := r.begin(joining)
 	r.untilLoad(2, 1)
 	gate.open()
-	y.requireServer("a", <-leaving)
-	y.requireServer("a", <-arriving)
-	y.requireOutcome(billetv1.Outcome_FULL, r.claim(joining))
+	f.requireServer("a", <-leaving)
+	f.requireServer("a", <-arriving)
+	f.requireOutcome(billetv1.Outcome_FULL, r.claim(joining))
 }
 
 func TestTheGameSeesEveryJoinsMetadata(t *testing.T) {
-	y := newYard(t)
-	y.add("a", room(5))
-	r := y.start()
+	f := newFixture(t)
+	f.add("a", room(5))
+	r := f.start()
 	gate, responses := r.queueBehind(annotating("player", "1"), annotating("other", "x"), annotating("player", "2"))
 	gate.open()
 	for i, want := range []string{"", "1", "1", "2"} {
@@ -117,37 +117,37 @@ func TestTheGameSeesEveryJoinsMetadata(t *testing.T) {
 }
 
 func TestOneBadJoinFailsAlone(t *testing.T) {
-	y := newYard(t)
-	y.add("a", room(5))
-	r := y.start()
+	f := newFixture(t)
+	f.add("a", room(5))
+	r := f.start()
 	gate, responses := r.queueBehind(key("1"), annotating("huge", strings.Repeat("x", 300<<10)), key("2"))
 	gate.open()
 	bad := <-responses[2]
-	y.requireRefusal(0, bad)
+	f.requireRefusal(0, bad)
 	require.Contains(t, bad.GetMessage(), "metadata.annotations")
 	for _, i := range []int{0, 1, 3} {
-		y.requireServer("a", <-responses[i])
+		f.requireServer("a", <-responses[i])
 	}
-	require.EqualValues(t, 3, y.get("a").Status.Counters["players"].Count)
+	require.EqualValues(t, 3, f.get("a").Status.Counters["players"].Count)
 }
 
 func TestASharedServerForgetsOldKeysButNotTheFirst(t *testing.T) {
-	y := newYard(t)
-	y.add("a", room(1000))
-	r := y.start()
-	y.requireServer("a", r.claim(joining, key("first")))
-	y.requireServer("a", r.claim(joining, key("oldest")))
+	f := newFixture(t)
+	f.add("a", room(1000))
+	r := f.start()
+	f.requireServer("a", r.claim(joining, key("first")))
+	f.requireServer("a", r.claim(joining, key("oldest")))
 	var responses []<-chan *peerv1.ClaimResponse
 	for i := range claim.MaxJoinKeys {
 		responses = append(responses, r.begin(joining, key(fmt.Sprint(i))))
 	}
 	for _, response := range responses {
-		y.requireServer("a", <-response)
+		f.requireServer("a", <-response)
 	}
-	subscription := r.Subscribe(y.namespace)
+	subscription := r.Subscribe(f.namespace)
 	defer subscription.Close()
 	held, _ := subscription.Keys()
 	require.Len(t, held, claim.MaxJoinKeys+1)
-	require.NotNil(t, r.Holding(y.namespace, claim.ID(digest("first"))))
-	require.Nil(t, r.Holding(y.namespace, claim.ID(digest("oldest"))))
+	require.NotNil(t, r.Holding(f.namespace, claim.ID(digest("first"))))
+	require.Nil(t, r.Holding(f.namespace, claim.ID(digest("oldest"))))
 }

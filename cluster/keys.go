@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -11,7 +10,8 @@ import (
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/api/claim"
-	"github.com/billet-project/billet/cluster/internal/kube"
+	"github.com/billet-project/billet/cluster/internal/apiclient"
+	"github.com/billet-project/billet/internal/keys"
 )
 
 type scopedKey struct {
@@ -20,66 +20,67 @@ type scopedKey struct {
 }
 
 // holder is a keyed entry in a server's valid record.
-type holder struct {
-	server           string
-	attempt, request claim.ID
-	sentAt           int64
+type holder = keys.Holder[heldServer]
+
+// heldServer is the server that a key holds, with the digest of the request that claimed it.
+type heldServer struct {
+	server  string
+	request claim.ID
 }
 
-func (h holder) holding(key claim.ID) *peerv1.KeyHolding {
-	return &peerv1.KeyHolding{Key: key.Bytes(), Attempt: h.attempt.Bytes(), SentAt: h.sentAt}
-}
+// byServerName orders the holders of an attempt that claimed two servers, so that every replica prefers the same one.
+func byServerName(a, b heldServer) int { return cmp.Compare(b.server, a.server) }
 
-// rekey follows a change in a server's record.
+// rekey updates the table of keys after a change in a server's record.
 func (n *namespace) rekey(server string, before, after []claim.Entry) {
 	// A record only loses entries and gains them at its end, so one pass pairs up those that stay.
 	for _, entry := range before {
 		if len(after) > 0 && after[0] == entry {
 			after = after[1:]
 		} else if entry.Key != (claim.ID{}) {
-			n.setHolders(entry.Key, slices.DeleteFunc(n.keys[entry.Key], func(h holder) bool { return h.server == server && h.attempt == entry.Attempt }))
+			_, wasHeld := n.keys[entry.Key]
+			n.keys.Remove(entry.Key, func(h holder) bool { return h.Where.server == server && h.Attempt == entry.Attempt })
+			n.notifyKey(entry.Key, wasHeld)
 		}
 	}
 	for _, entry := range after {
 		if entry.Key == (claim.ID{}) {
 			continue
 		}
-		holders := append(n.keys[entry.Key], holder{server, entry.Attempt, entry.Request, entry.SentAt}) //nolint:gocritic // setHolders stores it
-		// The latest attempt wins. Ties break the same way on every replica.
-		slices.SortFunc(holders, func(a, b holder) int {
-			return cmp.Or(cmp.Compare(b.sentAt, a.sentAt), bytes.Compare(b.attempt[:], a.attempt[:]), cmp.Compare(b.server, a.server))
-		})
-		if len(holders) > 1 {
+		_, wasHeld := n.keys[entry.Key]
+		if wasHeld {
 			n.pool.metrics.duplicateKeys.Add(context.Background(), 1)
 		}
-		n.setHolders(entry.Key, holders)
+		hold := keys.Hold{Attempt: entry.Attempt, SentAt: entry.SentAt}
+		n.keys.AddFunc(entry.Key, holder{Hold: hold, Where: heldServer{server, entry.Request}}, byServerName)
+		n.notifyKey(entry.Key, wasHeld)
 	}
 }
 
-func (n *namespace) setHolders(key claim.ID, holders []holder) {
-	_, was := n.keys[key]
-	if len(holders) == 0 {
-		delete(n.keys, key)
-	} else {
-		n.keys[key] = holders
-	}
+func (n *namespace) notifyKey(key claim.ID, wasHeld bool) {
+	_, isHeld := n.keys[key]
 	for _, s := range n.pool.subscriptions[n.name] {
-		s.keyChanged(key, was, len(holders) > 0)
+		s.keyChanged(key, wasHeld, isHeld)
 	}
 }
 
+// holderOf returns the key's latest holder that is not among the abandoned attempts.
 func (n *namespace) holderOf(key claim.ID, abandoned [][]byte) (holder, bool) {
 	for _, h := range n.keys[key] {
-		if !slices.ContainsFunc(abandoned, func(attempt []byte) bool { return claim.IDFrom(attempt) == h.attempt }) {
+		if !hasAttempt(abandoned, h.Attempt) {
 			return h, true
 		}
 	}
 	return holder{}, false
 }
 
+func hasAttempt(ids [][]byte, attempt claim.ID) bool {
+	return slices.ContainsFunc(ids, func(id []byte) bool { return claim.IDFrom(id) == attempt })
+}
+
 func (n *namespace) holding(key claim.ID) *peerv1.KeyHolding {
-	if h, ok := n.holderOf(key, nil); ok {
-		return h.holding(key)
+	if h, ok := n.keys.Latest(key); ok {
+		return h.Proto(key)
 	}
 	return nil
 }
@@ -94,44 +95,19 @@ func (p *Pool) Holding(namespace string, key claim.ID) *peerv1.KeyHolding {
 	return nil
 }
 
-// takeKey waits until nobody else in this process is using a key.
-func (p *Pool) takeKey(ctx context.Context, key scopedKey) error {
-	for {
-		p.mu.Lock()
-		freed := p.keysInUse[key]
-		if freed == nil {
-			p.keysInUse[key] = make(chan struct{})
-		}
-		p.mu.Unlock()
-		if freed == nil {
-			return nil
-		}
-		select {
-		case <-freed:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-}
-
-func (p *Pool) freeKey(key scopedKey) {
-	close(p.keysInUse[key])
-	delete(p.keysInUse, key)
-}
-
 // replay answers with the server that a key holds, or returns nil if it turns out to hold it no longer.
 func (p *Pool) replay(a *attempt, held holder, window time.Duration) *peerv1.ClaimResponse {
-	change := markTold(held.attempt, window)
-	mismatch := held.request != a.entry.Request
-	ownAttempt := slices.ContainsFunc(a.request.GetUnanswered(), func(id []byte) bool { return claim.IDFrom(id) == held.attempt })
+	change := markTold(held.Attempt, window)
+	mismatch := held.Where.request != a.entry.Request
+	ownAttempt := hasAttempt(a.request.GetUnanswered(), held.Attempt)
 	if mismatch || ownAttempt && window == 0 {
-		// The record is only read: this caller will be told nothing, or else is the only one who could take the server back.
+		// No seal is needed. After a mismatch the caller is told of no server, and only its sender can take an attempt back.
 		change.applies = func(claim.Record) bool { return false }
 	}
-	now, err := p.amend(a.wanted, kube.Name{Namespace: a.namespace(), Name: held.server}, change)
+	now, err := p.amend(a.wanted, apiclient.Name{Namespace: a.namespace(), Name: held.Where.server}, change)
 	var response *peerv1.ClaimResponse
 	switch {
-	case err == nil && !now.holds(held.attempt):
+	case err == nil && !now.holds(held.Attempt):
 		return nil
 	case mismatch:
 		return notDone(billetv1.Failure_KEY_MISMATCH, "the key was first used with a different request; use a new key for each match")
@@ -143,7 +119,7 @@ func (p *Pool) replay(a *attempt, held holder, window time.Duration) *peerv1.Cla
 			response.Warnings = []string{"confirm_within has no effect: the key's server is already confirmed or shared, or was claimed without it"}
 		}
 	}
-	response.Replayed = held.holding(a.entry.Key)
+	response.Replayed = held.Proto(a.entry.Key)
 	return response
 }
 
@@ -153,14 +129,11 @@ func (p *Pool) UseKey(ctx context.Context, request *peerv1.UseKeyRequest) (*peer
 	if err := p.serves(key.namespace); err != nil {
 		return nil, err
 	}
-	if err := p.takeKey(ctx, key); err != nil {
+	unlock, err := p.keyLocks.Lock(ctx, key)
+	if err != nil {
 		return nil, fmt.Errorf("an earlier request with the key is still being written: %w", err)
 	}
-	defer func() {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.freeKey(key)
-	}()
+	defer unlock()
 	if err := p.learnOfHold(ctx, key, request.GetServerName()); err != nil {
 		return nil, err
 	}
@@ -169,24 +142,24 @@ func (p *Pool) UseKey(ctx context.Context, request *peerv1.UseKeyRequest) (*peer
 		if !ok {
 			return keyNotFound(), nil
 		}
-		name := kube.Name{Namespace: key.namespace, Name: held.server}
+		name := apiclient.Name{Namespace: key.namespace, Name: held.Where.server}
 		if request.GetUse() == peerv1.UseKeyRequest_RELEASE {
-			return p.releaseHeld(ctx, name, held.attempt) // never an older holder, which is another match
+			return p.releaseHeld(ctx, name, held.Attempt) // never an older holder, which is another match
 		}
-		// With neither answer nor error, the record was void and the pool has learnt so.
-		if response, err := p.sealHeld(ctx, name, held.attempt); response != nil || err != nil {
+		// sealHeld returns neither answer nor error if the record was void. The pool has then dropped that holder.
+		if response, err := p.sealHeld(ctx, name, held.Attempt); response != nil || err != nil {
 			return response, err
 		}
 	}
 }
 
 // learnOfHold catches up if the named server holds the key and the pool has yet to see that.
-// A caller who hears that the server it named is gone may claim another, so that is never said on a cache's word.
+// It asks the API server, not the cache, because a caller who hears that its server is gone may claim another.
 func (p *Pool) learnOfHold(ctx context.Context, key scopedKey, name string) error {
 	if _, known := p.holderOf(key, name); known || name == "" {
 		return nil
 	}
-	_, latest, err := p.read(ctx, kube.Name{Namespace: key.namespace, Name: name}, &server{name: name})
+	_, latest, err := p.read(ctx, apiclient.Name{Namespace: key.namespace, Name: name}, &server{name: name})
 	if err != nil {
 		return fmt.Errorf("reading GameServer %s: %w", name, err)
 	}
@@ -206,7 +179,7 @@ func (p *Pool) holderOf(key scopedKey, server string) (holder, bool) {
 	defer p.mu.Unlock()
 	if n := p.namespaces[key.namespace]; n != nil {
 		for _, h := range n.keys[key.key] {
-			if server == "" || h.server == server {
+			if server == "" || h.Where.server == server {
 				return h, true
 			}
 		}
@@ -214,7 +187,7 @@ func (p *Pool) holderOf(key scopedKey, server string) (holder, bool) {
 	return holder{}, false
 }
 
-func (p *Pool) sealHeld(ctx context.Context, name kube.Name, attempt claim.ID) (*peerv1.UseKeyResponse, error) {
+func (p *Pool) sealHeld(ctx context.Context, name apiclient.Name, attempt claim.ID) (*peerv1.UseKeyResponse, error) {
 	now, err := p.amend(ctx, name, seal(attempt))
 	if err != nil || !now.holds(attempt) {
 		return nil, err
@@ -222,7 +195,7 @@ func (p *Pool) sealHeld(ctx context.Context, name kube.Name, attempt claim.ID) (
 	return &peerv1.UseKeyResponse{Server: describeAsIs(now.live)}, nil
 }
 
-func (p *Pool) releaseHeld(ctx context.Context, name kube.Name, attempt claim.ID) (*peerv1.UseKeyResponse, error) {
+func (p *Pool) releaseHeld(ctx context.Context, name apiclient.Name, attempt claim.ID) (*peerv1.UseKeyResponse, error) {
 	now, err := p.shutDown(ctx, name, shutDown(writeRelease, "Released", "The matchmaker released the server", func(record claim.Record) bool {
 		_, found := record.Find(attempt)
 		return found && !record.Shared()

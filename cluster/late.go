@@ -11,17 +11,17 @@ import (
 )
 
 const (
-	// lateWriteLimit outlasts Linux's 15 minutes of resending a write that another replica left in its socket.
+	// lateWriteLimit is longer than the 15 minutes for which Linux resends a write that a dead replica left in its socket.
 	lateWriteLimit = 20 * time.Minute
 	maxLateWrites  = 100_000
 )
 
 // lateWrites remembers the attempts that were ordered taken back while they held nothing, since another
-// replica's write for one can still land. The pool's lock guards it.
+// replica's write for one can still commit. The pool's lock guards it.
 type lateWrites struct {
 	orders map[claim.ID]takeBackOrder
-	// landed are the orders whose attempts have since shown up in a record.
-	landed    map[claim.ID]takeBackOrder
+	// committed are the orders whose attempts have since shown up in a record.
+	committed map[claim.ID]takeBackOrder
 	nextSweep time.Time
 }
 
@@ -31,11 +31,11 @@ type takeBackOrder struct {
 }
 
 func newLateWrites() lateWrites {
-	return lateWrites{orders: map[claim.ID]takeBackOrder{}, landed: map[claim.ID]takeBackOrder{}}
+	return lateWrites{orders: map[claim.ID]takeBackOrder{}, committed: map[claim.ID]takeBackOrder{}}
 }
 
-// expectLateWrites remembers the items that held nothing. Past the limit it does not, and the sender's own repeats must do.
-func (p *Pool) expectLateWrites(request *peerv1.TakeBackRequest, results []verdict) {
+// expectLateWrites remembers the items that held nothing. Past maxLateWrites it relies on the sender, which repeats its order.
+func (p *Pool) expectLateWrites(request *peerv1.TakeBackRequest, results []takeBackResult) {
 	order := takeBackOrder{namespace: request.GetNamespace(), sender: request.GetSender(), until: time.Now().Add(lateWriteLimit)}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -44,26 +44,26 @@ func (p *Pool) expectLateWrites(request *peerv1.TakeBackRequest, results []verdi
 			p.late.orders[claim.IDFrom(item.GetAttempt())] = order
 		}
 	}
-	if n := p.namespaces[order.namespace]; n != nil { // one may have landed since it was looked for
+	if n := p.namespaces[order.namespace]; n != nil { // one may have committed since it was looked for
 		for _, s := range n.servers {
 			p.late.notice(s.entries())
 		}
 	}
 }
 
-// notice looks at a server's record. Only its first entry can be taken back.
+// notice marks an order as committed if its attempt is first in a server's record. No other entry can be taken back.
 func (l *lateWrites) notice(entries []claim.Entry) {
 	if len(entries) == 0 {
 		return
 	}
 	if order, ordered := l.orders[entries[0].Attempt]; ordered {
-		l.landed[entries[0].Attempt] = order
+		l.committed[entries[0].Attempt] = order
 	}
 }
 
 func (l *lateWrites) forget(attempt claim.ID) {
 	delete(l.orders, attempt)
-	delete(l.landed, attempt)
+	delete(l.committed, attempt)
 }
 
 func (l *lateWrites) sweep(now time.Time) {
@@ -73,16 +73,16 @@ func (l *lateWrites) sweep(now time.Time) {
 	}
 }
 
-// takeBackLate carries out the orders whose writes have landed.
+// takeBackLate carries out the orders whose writes have committed.
 func (p *Pool) takeBackLate(ctx context.Context) error {
 	p.mu.Lock()
 	p.late.sweep(time.Now())
-	landed := maps.Clone(p.late.landed)
+	committed := maps.Clone(p.late.committed)
 	p.mu.Unlock()
 
 	var failures []error
-	for attempt, order := range landed {
-		results := make([]verdict, 1)
+	for attempt, order := range committed {
+		results := make([]takeBackResult, 1)
 		err := p.takeBackKnown(ctx, &peerv1.TakeBackRequest{
 			Namespace: order.namespace, Sender: order.sender, Items: []*peerv1.TakeBackRequest_Item{{Attempt: attempt.Bytes()}},
 		}, results)

@@ -12,7 +12,7 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/billet-project/billet/cluster/internal/kube"
+	"github.com/billet-project/billet/cluster/internal/apiclient"
 )
 
 const instrumentationScope = "github.com/billet-project/billet/cluster"
@@ -55,7 +55,8 @@ func newMetrics() (*metrics, error) {
 	m.takeBacks = counter("billet_pool_take_backs_total", "Attempts that this cluster was asked to take back, by result.")
 	m.duplicateKeys = counter("billet_pool_duplicate_keys_total", "Times that a key was seen to hold a second server in this cluster.")
 	m.eventsShed = counter("billet_pool_events_shed_total", "Kubernetes Events left unwritten to spare the API server.")
-	m.servers = gauge("billet_pool_servers", "Ready and Allocated servers, by whether they are offered. Those with a lost Node or Pod are not.")
+	m.servers = gauge("billet_pool_servers",
+		"Ready and Allocated servers, by whether they are offered. Those with a lost Node or Pod are not.")
 	m.longAllocated = gauge("billet_pool_long_allocated_servers", "Allocated servers whose last allocation was unusually long ago.")
 	m.inDoubt = gauge("billet_pool_writes_in_doubt", "Claiming writes that the API server has yet to settle.")
 	m.keys = gauge("billet_pool_keys", "Keys that hold a server in this cluster.")
@@ -77,15 +78,15 @@ func (m *metrics) wrote(kind writeKind, err error) {
 	switch {
 	case err == nil:
 		result = "ok"
-	case kube.Code(err) == http.StatusConflict:
+	case apiclient.Code(err) == http.StatusConflict:
 		result = "conflict"
-	case kube.Refused(err):
+	case apiclient.Refused(err):
 		result = "refused"
 	}
 	m.writes.Add(context.Background(), 1, metric.WithAttributes(attribute.String("kind", string(kind)), attribute.String("result", result)))
 }
 
-func (m *metrics) tookBack(results []verdict) {
+func (m *metrics) tookBack(results []takeBackResult) {
 	for _, result := range results {
 		m.takeBacks.Add(context.Background(), 1, metric.WithAttributes(attribute.String("result", strings.ToLower(result.String()))))
 	}
@@ -125,14 +126,15 @@ func (m *metrics) observeNamespace(observer metric.Observer, n *namespace, longA
 			offered.ready++
 		}
 	}
-	for _, l := range n.lanes {
-		if l.flight != nil && l.flight.inDoubt {
+	for _, q := range n.queues {
+		if q.batch != nil && q.batch.inDoubt {
 			inDoubt++
 		}
 	}
 	namespace := attribute.String("namespace", n.name)
 	servers := func(count int64, state string, offered bool) {
-		observer.ObserveInt64(m.servers, count, metric.WithAttributes(namespace, attribute.String("state", state), attribute.Bool("offered", offered)))
+		labels := metric.WithAttributes(namespace, attribute.String("state", state), attribute.Bool("offered", offered))
+		observer.ObserveInt64(m.servers, count, labels)
 	}
 	servers(offered.ready, "Ready", true)
 	servers(all.ready-offered.ready, "Ready", false)

@@ -5,16 +5,17 @@ import (
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/api/claim"
+	"github.com/billet-project/billet/cluster/internal/apiclient"
 	"github.com/billet-project/billet/cluster/internal/capacity"
 	"github.com/billet-project/billet/cluster/internal/index"
-	"github.com/billet-project/billet/cluster/internal/kube"
+	"github.com/billet-project/billet/internal/keys"
 	"github.com/billet-project/billet/internal/liveness"
 )
 
 // server is one committed version of a GameServer. It never changes.
 type server struct {
 	name    string
-	version kube.Version
+	version apiclient.Version
 	// candidate is nil unless the server is Ready or Allocated, and is not being deleted.
 	candidate *index.Server
 	// record is nil unless it is valid.
@@ -30,7 +31,7 @@ type server struct {
 	dropManagedFields bool
 }
 
-func newServer(from *kube.GameServer) *server {
+func newServer(from *apiclient.GameServer) *server {
 	meta, status := &from.Meta, &from.Status
 	s := &server{name: meta.Name.Name, version: meta.Version}
 	if from.Deleting() || (status.State != agonesv1.StateReady && status.State != agonesv1.StateAllocated) {
@@ -64,9 +65,9 @@ func (s *server) awaitsConfirm() bool {
 	return s != nil && s.record != nil && !s.record.Sealed && !s.record.ConfirmBy.IsZero()
 }
 
-// livePod is a Pod whose game is alive, unless its server says that an earlier run was the one to become Ready.
+// livePod is a Pod whose game is alive. Its server is still not offered if the game has restarted since it became Ready.
 type livePod struct {
-	version kube.Version
+	version apiclient.Version
 	game    liveness.Game
 }
 
@@ -77,17 +78,17 @@ type namespace struct {
 
 	servers  map[string]*server
 	livePods map[string]livePod
-	// usable are the candidates whose Node and Pod are well, as committed. The summary is of these.
+	// usable are the candidates whose Node and Pod are well, without their queued claims. The summary counts these.
 	usable  map[string]*index.Server
 	summary *capacity.Summary
-	// index holds the usable servers as they will be once the claims in their lanes are written.
+	// index holds the usable servers as they will be once their queued claims are written.
 	index *index.Index
 
-	keys        map[claim.ID][]holder
+	keys        keys.Table[heldServer]
 	unconfirmed map[string]struct{}
 
-	lanes   map[string]*lane
-	queue   []*lane // waiting for a writer, oldest first
+	queues  map[string]*serverQueue // by server
+	waiting []*serverQueue          // those that wait for a writer, oldest first
 	writers int
 }
 
@@ -97,7 +98,7 @@ func (p *Pool) namespace(name string) *namespace {
 		n = &namespace{
 			pool: p, name: name, servers: map[string]*server{}, livePods: map[string]livePod{},
 			usable: map[string]*index.Server{}, summary: capacity.New(), index: index.New(p.nodeTotals),
-			keys: map[claim.ID][]holder{}, unconfirmed: map[string]struct{}{}, lanes: map[string]*lane{},
+			keys: keys.Table[heldServer]{}, unconfirmed: map[string]struct{}{}, queues: map[string]*serverQueue{},
 		}
 		p.namespaces[name] = n
 	}
@@ -110,8 +111,8 @@ func (n *namespace) forgetIfEmpty() {
 	}
 }
 
-func (n *namespace) nameOf(server string) kube.Name {
-	return kube.Name{Namespace: n.name, Name: server}
+func (n *namespace) nameOf(server string) apiclient.Name {
+	return apiclient.Name{Namespace: n.name, Name: server}
 }
 
 // set replaces what is known of a server. Nil forgets it.
@@ -144,7 +145,7 @@ func vanished(last *server) *server {
 	return &server{name: last.name, version: last.version + 1}
 }
 
-// offer brings the summary and the index into line with a server, its Node, its Pod and its lane.
+// offer brings the summary and the index into line with a server, its Node, its Pod and its queue.
 func (n *namespace) offer(name string) {
 	var usable *index.Server
 	if s := n.servers[name]; s != nil && s.candidate != nil {
@@ -163,8 +164,8 @@ func (n *namespace) offer(name string) {
 		n.summary.Replace(before, usable)
 		n.pool.notify(n.name)
 	}
-	if l := n.lanes[name]; l != nil {
-		usable = l.project(usable)
+	if q := n.queues[name]; q != nil {
+		usable = q.project(usable)
 	}
 	n.index.Set(name, usable)
 }

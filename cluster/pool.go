@@ -20,8 +20,9 @@ import (
 	"github.com/billet-project/billet/api/allocation"
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	"github.com/billet-project/billet/api/claim"
+	"github.com/billet-project/billet/cluster/internal/apiclient"
 	"github.com/billet-project/billet/cluster/internal/index"
-	"github.com/billet-project/billet/cluster/internal/kube"
+	"github.com/billet-project/billet/internal/keys"
 )
 
 // Options configures a Pool.
@@ -53,9 +54,10 @@ type limits struct {
 	amendments int
 	// callTimeout bounds one try at the API server.
 	callTimeout time.Duration
-	// commitGrace is how long after its expiry an attempt's write may still land, if another process started it.
+	// commitGrace is how long after its expiry an attempt's write may still commit, if another process started it.
 	commitGrace time.Duration
-	// sidecarGrace is how long a sidecar gets to write that its game has confirmed. It is above the sidecar's longest pause between tries.
+	// sidecarGrace is how long a sidecar gets to write that its game has confirmed.
+	// It is above the sidecar's longest pause between tries.
 	sidecarGrace time.Duration
 }
 
@@ -71,22 +73,22 @@ type Pool struct {
 	options    Options
 	limits     limits
 	log        *slog.Logger
-	api        *kube.Client
+	api        *apiclient.Client
 	metrics    *metrics
 	events     *events
-	nodeFeed   *kube.Feed
+	nodeFeed   *apiclient.Feed
 	feeds      map[string]namespaceFeeds // by namespace, or under "" for all
 	amendments chan struct{}
 	synced     chan struct{}
 	work       sync.WaitGroup
+	keyLocks   keys.Locks[scopedKey]
 
 	mu            sync.Mutex
 	life          context.Context // Run's
 	namespaces    map[string]*namespace
-	readyNodes    map[string]kube.Version
+	readyNodes    map[string]apiclient.Version
 	nodeTotals    index.Nodes
 	attempts      map[claim.ID]*attempt
-	keysInUse     map[scopedKey]chan struct{}
 	subscriptions map[string][]*Subscription
 	catchUps      map[catchUpScope]*catchUp
 	late          lateWrites
@@ -97,7 +99,7 @@ func New(options Options) (*Pool, error) {
 	if options.Config == nil {
 		return nil, errors.New("cluster: Options.Config is unset; give it the API server's address and credentials")
 	}
-	api, err := kube.New(options.Config)
+	api, err := apiclient.New(options.Config)
 	if err != nil {
 		return nil, fmt.Errorf("cluster: Options.Config: %w", err)
 	}
@@ -105,8 +107,8 @@ func New(options Options) (*Pool, error) {
 	p := &Pool{
 		options: options, limits: defaultLimits, log: cmp.Or(options.Logger, slog.Default()), api: api,
 		amendments: make(chan struct{}, defaultLimits.amendments), synced: make(chan struct{}),
-		namespaces: map[string]*namespace{}, readyNodes: map[string]kube.Version{}, nodeTotals: index.Nodes{},
-		attempts: map[claim.ID]*attempt{}, keysInUse: map[scopedKey]chan struct{}{},
+		namespaces: map[string]*namespace{}, readyNodes: map[string]apiclient.Version{}, nodeTotals: index.Nodes{},
+		attempts:      map[claim.ID]*attempt{},
 		subscriptions: map[string][]*Subscription{}, catchUps: map[catchUpScope]*catchUp{}, late: newLateWrites(),
 	}
 	if p.metrics, err = newMetrics(); err != nil {
@@ -209,7 +211,7 @@ func (p *Pool) Check(ctx context.Context, request *peerv1.CheckRequest) (*peerv1
 		return nil, err
 	}
 	if request.GetProbe() {
-		if _, err := p.api.Now(ctx, kube.GameServers, request.GetNamespace()); err != nil {
+		if _, err := p.api.Now(ctx, apiclient.GameServers, request.GetNamespace()); err != nil {
 			return nil, fmt.Errorf("the cluster's API server failed a probe: %w", err)
 		}
 	}
@@ -219,7 +221,7 @@ func (p *Pool) Check(ctx context.Context, request *peerv1.CheckRequest) (*peerv1
 	defer p.mu.Unlock()
 	if n := p.namespaces[request.GetNamespace()]; n != nil {
 		best, _ := n.index.Choose(query)
-		response.Matches = best != nil || n.laneThatMayFree(query) != nil
+		response.Matches = best != nil || n.queueThatMayFree(query) != nil
 		response.Holding = n.holding(claim.IDFrom(request.GetKey()))
 	}
 	return response, nil

@@ -12,8 +12,8 @@ import (
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/api/claim"
+	"github.com/billet-project/billet/cluster/internal/apiclient"
 	"github.com/billet-project/billet/cluster/internal/index"
-	"github.com/billet-project/billet/cluster/internal/kube"
 )
 
 func full(message string) *peerv1.ClaimResponse {
@@ -28,57 +28,63 @@ func notDone(refusal billetv1.Failure_Reason, message string) *peerv1.ClaimRespo
 	return &peerv1.ClaimResponse{Outcome: billetv1.Outcome_NOT_DONE, Refusal: refusal, Message: message}
 }
 
-// conclude turns a ticket's result into the answer, or into nil if the attempt should choose again.
-func (p *Pool) conclude(t *ticket, result result) *peerv1.ClaimResponse {
+// conclude turns a queued claim's result into the answer, or into nil if the attempt should choose again.
+func (p *Pool) conclude(claimed *queuedClaim, result result) *peerv1.ClaimResponse {
 	switch {
 	case result.doubt != nil:
-		return unknown("the write to GameServer " + t.lane.name + " may yet take effect: " + result.doubt.Error())
-	case kube.Code(result.refusal) == http.StatusTooManyRequests:
+		return unknown("the write to GameServer " + claimed.queue.name + " may yet take effect: " + result.doubt.Error())
+	case apiclient.Code(result.refusal) == http.StatusTooManyRequests:
 		return notDone(billetv1.Failure_OVERLOADED, result.refusal.Error())
 	case result.refusal != nil:
-		return notDone(0, "GameServer "+t.lane.name+" was not written: "+result.refusal.Error())
+		return notDone(0, "GameServer "+claimed.queue.name+" was not written: "+result.refusal.Error())
 	case result.written == nil:
 		return nil
 	}
 	// Requests that shared a write each see the counters and lists as their own turn left them.
-	response := &peerv1.ClaimResponse{Outcome: billetv1.Outcome_ALLOCATED, Server: describe(result.written, t.after)}
-	event := kube.Event{Server: result.written.Meta.Name, UID: result.written.Meta.UID, Reason: "Allocated", Message: "Allocated"}
+	response := &peerv1.ClaimResponse{Outcome: billetv1.Outcome_ALLOCATED, Server: describe(result.written, claimed.after)}
+	event := apiclient.Event{Server: result.written.Meta.Name, UID: result.written.Meta.UID, Reason: "Allocated", Message: "Allocated"}
 	p.events.offer(event)
-	for _, skipped := range t.skipped {
+	for _, skipped := range claimed.skipped {
 		response.Warnings = append(response.Warnings, skipped.Message)
 		event.Warning, event.Reason, event.Message = true, skipped.Reason, skipped.Message
 		p.events.offer(event)
 	}
-	if t.before.Allocated && t.request.GetConfirmWithin().AsDuration() > 0 {
-		response.Warnings = append(response.Warnings, "confirm_within has no effect: the request joined a shared server, which is never shut down for it")
+	if claimed.before.Allocated && claimed.request.GetConfirmWithin().AsDuration() > 0 {
+		response.Warnings = append(response.Warnings,
+			"confirm_within has no effect: the request joined a shared server, which is never shut down for it")
 	}
 	if _, err := parseGameWindow(result.written.Meta.Annotations[confirmWithinAnnotation]); err != nil {
 		response.Warnings = append(response.Warnings, err.Error())
 		event.Warning, event.Reason, event.Message = true, "InvalidConfirmWithin", err.Error()
 		p.events.offer(event)
 	}
-	p.metrics.succeeded(t.tries)
+	p.metrics.succeeded(claimed.tries)
 	return response
 }
 
 // describe builds a reply that shares nothing with the pool, taking counters and lists from rooms.
-func describe(server *kube.GameServer, rooms *index.Server) *allocation.AllocationResponse {
+func describe(server *apiclient.GameServer, rooms *index.Server) *allocation.AllocationResponse {
 	status := &server.Status
 	reply := &allocation.AllocationResponse{
 		GameServerName: server.Meta.Name.Name, Address: status.Address, NodeName: status.NodeName, Source: "local",
-		Metadata: &allocation.AllocationResponse_GameServerMetadata{Labels: public(server.Meta.Labels), Annotations: public(server.Meta.Annotations)},
+		Metadata: &allocation.AllocationResponse_GameServerMetadata{
+			Labels: public(server.Meta.Labels), Annotations: public(server.Meta.Annotations),
+		},
 	}
 	for _, port := range status.Ports {
 		reply.Ports = append(reply.Ports, &allocation.AllocationResponse_GameServerStatusPort{Name: port.Name, Port: port.Port})
 	}
 	for _, address := range status.Addresses {
-		reply.Addresses = append(reply.Addresses, &allocation.AllocationResponse_GameServerStatusAddress{Type: address.Type, Address: address.Address})
+		reply.Addresses = append(reply.Addresses,
+			&allocation.AllocationResponse_GameServerStatusAddress{Type: address.Type, Address: address.Address})
 	}
 	if len(rooms.Counters) > 0 {
 		reply.Counters = map[string]*allocation.AllocationResponse_CounterStatus{}
 	}
 	for _, c := range rooms.Counters {
-		reply.Counters[c.Key] = &allocation.AllocationResponse_CounterStatus{Count: wrapperspb.Int64(c.Count), Capacity: wrapperspb.Int64(c.Capacity)}
+		reply.Counters[c.Key] = &allocation.AllocationResponse_CounterStatus{
+			Count: wrapperspb.Int64(c.Count), Capacity: wrapperspb.Int64(c.Capacity),
+		}
 	}
 	if len(rooms.Lists) > 0 {
 		reply.Lists = map[string]*allocation.AllocationResponse_ListStatus{}
@@ -89,7 +95,7 @@ func describe(server *kube.GameServer, rooms *index.Server) *allocation.Allocati
 	return reply
 }
 
-func describeAsIs(server *kube.GameServer) *allocation.AllocationResponse {
+func describeAsIs(server *apiclient.GameServer) *allocation.AllocationResponse {
 	return describe(server, index.NewServer("", "", nil, server.Status.Counters, server.Status.Lists))
 }
 

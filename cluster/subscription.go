@@ -5,6 +5,7 @@ import (
 
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	"github.com/billet-project/billet/api/claim"
+	"github.com/billet-project/billet/internal/keys"
 )
 
 var (
@@ -82,18 +83,18 @@ func (s *Subscription) Changed() <-chan struct{} { return s.changed }
 func (s *Subscription) Keys() (added []*peerv1.KeyHolding, removed [][]byte) {
 	s.pool.mu.Lock()
 	defer s.pool.mu.Unlock()
-	var held map[claim.ID][]holder
+	var held keys.Table[heldServer]
 	if n := s.pool.namespaces[s.namespace]; n != nil {
 		held = n.keys
 	}
 	if s.unread == nil {
 		for key, holders := range held {
-			added = append(added, holders[0].holding(key))
+			added = append(added, holders[0].Proto(key))
 		}
 	}
 	for key := range s.unread {
 		if holders := held[key]; holders != nil {
-			added = append(added, holders[0].holding(key))
+			added = append(added, holders[0].Proto(key))
 		} else {
 			removed = append(removed, key.Bytes())
 		}
@@ -107,7 +108,8 @@ func (s *Subscription) Close() {
 	s.pool.mu.Lock()
 	defer s.pool.mu.Unlock()
 	all := s.pool.subscriptions
-	if all[s.namespace] = slices.DeleteFunc(all[s.namespace], func(other *Subscription) bool { return other == s }); len(all[s.namespace]) == 0 {
+	all[s.namespace] = slices.DeleteFunc(all[s.namespace], func(other *Subscription) bool { return other == s })
+	if len(all[s.namespace]) == 0 {
 		delete(all, s.namespace)
 	}
 }

@@ -11,18 +11,18 @@ import (
 
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	"github.com/billet-project/billet/api/claim"
-	"github.com/billet-project/billet/cluster/internal/kube"
+	"github.com/billet-project/billet/cluster/internal/apiclient"
 )
 
-type verdict = peerv1.TakeBackResponse_Result
+type takeBackResult = peerv1.TakeBackResponse_Result
 
 // TakeBack shuts down the servers that these attempts claimed, unless somebody may have been told
 // of them. The sender vouches that it never passed their answers on.
 //
-// An item that cannot be settled yet is PENDING. It fails only if it settled none.
+// An item that cannot be settled yet is PENDING. TakeBack returns an error only if it settled no item.
 func (p *Pool) TakeBack(ctx context.Context, request *peerv1.TakeBackRequest) (*peerv1.TakeBackResponse, error) {
 	if p.options.KeepUnclaimed {
-		results := slices.Repeat([]verdict{peerv1.TakeBackResponse_KEPT}, len(request.GetItems()))
+		results := slices.Repeat([]takeBackResult{peerv1.TakeBackResponse_KEPT}, len(request.GetItems()))
 		p.metrics.tookBack(results)
 		return &peerv1.TakeBackResponse{Results: results}, nil
 	}
@@ -31,7 +31,7 @@ func (p *Pool) TakeBack(ctx context.Context, request *peerv1.TakeBackRequest) (*
 	}
 	// The order matters: an attempt that is over, and then absent from a pool that has caught up, holds nothing.
 	over := p.stopAttempts(request)
-	results := make([]verdict, len(over))
+	results := make([]takeBackResult, len(over))
 	err := p.takeBackKnown(ctx, request, results)
 
 	undecided := false
@@ -57,7 +57,8 @@ func (p *Pool) TakeBack(ctx context.Context, request *peerv1.TakeBackRequest) (*
 	return &peerv1.TakeBackResponse{Results: results}, nil
 }
 
-// stopAttempts keeps the items from starting further writes here, and reports which can start none anywhere.
+// stopAttempts keeps the items from starting further writes in this process.
+// It reports which are over: not in progress here, and expired, so that no other process starts a write either.
 func (p *Pool) stopAttempts(request *peerv1.TakeBackRequest) (over []bool) {
 	expired := time.Now().Add(-p.limits.commitGrace).UnixMilli()
 	p.mu.Lock()
@@ -73,7 +74,7 @@ func (p *Pool) stopAttempts(request *peerv1.TakeBackRequest) (over []bool) {
 }
 
 // takeBackKnown settles the pending items that the pool has a record of.
-func (p *Pool) takeBackKnown(ctx context.Context, request *peerv1.TakeBackRequest, results []verdict) error {
+func (p *Pool) takeBackKnown(ctx context.Context, request *peerv1.TakeBackRequest, results []takeBackResult) error {
 	claimed := map[claim.ID][]*server{}
 	for i, item := range request.GetItems() {
 		if results[i] == peerv1.TakeBackResponse_PENDING {
@@ -110,13 +111,14 @@ func (p *Pool) findClaimed(namespace string, claimed map[claim.ID][]*server) {
 	}
 }
 
-func (p *Pool) takeBackFrom(ctx context.Context, request *peerv1.TakeBackRequest, attempt claim.ID, s *server) (verdict, error) {
+func (p *Pool) takeBackFrom(ctx context.Context, request *peerv1.TakeBackRequest, attempt claim.ID, s *server) (takeBackResult, error) {
 	mayEnd := func(record claim.Record) bool {
-		return judge(record, attempt, request.GetSender()) == peerv1.TakeBackResponse_SHUT_DOWN
+		return allowedResult(record, attempt, request.GetSender()) == peerv1.TakeBackResponse_SHUT_DOWN
 	}
 	if mayEnd(*s.record) {
 		message := fmt.Sprintf("Cluster %q claimed the server, and its answer reached nobody", request.GetSender())
-		now, err := p.shutDown(ctx, kube.Name{Namespace: request.GetNamespace(), Name: s.name}, shutDown(writeTakeBack, "TakenBack", message, mayEnd))
+		name := apiclient.Name{Namespace: request.GetNamespace(), Name: s.name}
+		now, err := p.shutDown(ctx, name, shutDown(writeTakeBack, "TakenBack", message, mayEnd))
 		switch {
 		case now.changed:
 			return peerv1.TakeBackResponse_SHUT_DOWN, nil
@@ -125,11 +127,11 @@ func (p *Pool) takeBackFrom(ctx context.Context, request *peerv1.TakeBackRequest
 		}
 		s = now.server
 	}
-	return judge(*s.record, attempt, request.GetSender()), nil
+	return allowedResult(*s.record, attempt, request.GetSender()), nil
 }
 
-// judge says what a valid record allows a sender to do about its attempt.
-func judge(record claim.Record, attempt claim.ID, sender string) verdict {
+// allowedResult says what a valid record allows a sender to do about its attempt.
+func allowedResult(record claim.Record, attempt claim.ID, sender string) takeBackResult {
 	switch entry, found := record.Find(attempt); {
 	case !found:
 		return peerv1.TakeBackResponse_PENDING

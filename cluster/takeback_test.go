@@ -24,8 +24,8 @@ const (
 	joined      = peerv1.TakeBackResponse_JOINED
 )
 
-func (y *yard) order(attempts ...*peerv1.ClaimRequest) *peerv1.TakeBackRequest {
-	order := &peerv1.TakeBackRequest{Namespace: y.namespace, Sender: "eu"}
+func (f *fixture) order(attempts ...*peerv1.ClaimRequest) *peerv1.TakeBackRequest {
+	order := &peerv1.TakeBackRequest{Namespace: f.namespace, Sender: "eu"}
 	for _, a := range attempts {
 		order.Items = append(order.Items, &peerv1.TakeBackRequest_Item{Attempt: a.Attempt, ExpiresAt: a.ExpiresAt})
 	}
@@ -34,8 +34,8 @@ func (y *yard) order(attempts ...*peerv1.ClaimRequest) *peerv1.TakeBackRequest {
 
 // takeBack is an order from the cluster "eu".
 func (r *replica) takeBack(attempt *peerv1.ClaimRequest) peerv1.TakeBackResponse_Result {
-	response, err := r.TakeBack(r.y.Context(), r.y.order(attempt))
-	if !assert.NoError(r.y, err) {
+	response, err := r.TakeBack(r.f.Context(), r.f.order(attempt))
+	if !assert.NoError(r.f, err) {
 		return -1
 	}
 	return response.GetResults()[0]
@@ -47,41 +47,41 @@ func later(attempt *peerv1.ClaimRequest) *peerv1.ClaimRequest {
 }
 
 // claimed starts a pool, and claims the one server with the key "match".
-func claimed(t *testing.T, options ...option) (*yard, *replica, *peerv1.ClaimRequest) {
-	y := newYard(t)
-	y.add("a", room(5))
-	r, attempt := y.start(), y.request(append(options, key("match"))...)
-	y.requireServer("a", r.send(attempt))
-	return y, r, attempt
+func claimed(t *testing.T, options ...option) (*fixture, *replica, *peerv1.ClaimRequest) {
+	f := newFixture(t)
+	f.add("a", room(5))
+	r, attempt := f.start(), f.request(append(options, key("match"))...)
+	f.requireServer("a", r.send(attempt))
+	return f, r, attempt
 }
 
 // What makes a server one that somebody may have been told of.
 var telling = map[string]func(*replica){
-	"a replay": func(r *replica) { r.y.requireServer("a", r.claim(key("match"))) },
-	"Lookup":   func(r *replica) { require.NotNil(r.y, r.use(lookup, "match").GetServer()) },
-	"Confirm":  func(r *replica) { require.NotNil(r.y, r.use(confirm, "match").GetServer()) },
-	"a join":   func(r *replica) { r.y.requireServer("a", r.claim(joining)) },
+	"a replay": func(r *replica) { r.f.requireServer("a", r.claim(key("match"))) },
+	"Lookup":   func(r *replica) { require.NotNil(r.f, r.use(lookup, "match").GetServer()) },
+	"Confirm":  func(r *replica) { require.NotNil(r.f, r.use(confirm, "match").GetServer()) },
+	"a join":   func(r *replica) { r.f.requireServer("a", r.claim(joining)) },
 }
 
 func TestAnUnsealedClaimIsShutDown(t *testing.T) {
-	y, r, attempt := claimed(t)
-	before := y.measured("billet_pool_take_backs_total", "result", "shut_down")
+	f, r, attempt := claimed(t)
+	before := f.measured("billet_pool_take_backs_total", "result", "shut_down")
 	r.inject(loseReply)
 	require.Equal(t, shutDown, r.takeBack(attempt))
-	status := y.get("a").Status
+	status := f.get("a").Status
 	require.Equal(t, agonesv1.StateShutdown, status.State)
 	require.Equal(t, "TakenBack", status.Reason)
 	require.Contains(t, status.Message, `"eu"`)
-	require.Greater(t, y.measured("billet_pool_take_backs_total", "result", "shut_down"), before)
+	require.Greater(t, f.measured("billet_pool_take_backs_total", "result", "shut_down"), before)
 
-	y.requireOutcome(billetv1.Outcome_FULL, r.claim(key("match")))
+	f.requireOutcome(billetv1.Outcome_FULL, r.claim(key("match")))
 	require.Equal(t, nothingHeld, r.takeBack(later(attempt)))
 }
 
 func TestASealRacingATakeBackWins(t *testing.T) {
 	for name, tell := range telling {
 		t.Run(name, func(t *testing.T) {
-			y, r, attempt := claimed(t)
+			f, r, attempt := claimed(t)
 			gate := r.hold()
 			result := async(func() peerv1.TakeBackResponse_Result { return r.takeBack(attempt) })
 			<-gate.reached
@@ -89,36 +89,36 @@ func TestASealRacingATakeBackWins(t *testing.T) {
 			gate.open()
 			require.Equal(t, kept, <-result)
 			require.Equal(t, kept, r.takeBack(later(attempt)))
-			y.requireState("a", agonesv1.StateAllocated)
+			f.requireState("a", agonesv1.StateAllocated)
 		})
 	}
 }
 
 func TestATakeBackRacingASealLeavesNobodyTold(t *testing.T) {
-	y, r, attempt := claimed(t)
+	f, r, attempt := claimed(t)
 	gate := r.hold()
 	replay := r.begin(key("match"))
 	<-gate.reached
 	require.Equal(t, shutDown, r.takeBack(attempt))
 	gate.open()
-	y.requireOutcome(billetv1.Outcome_FULL, <-replay)
+	f.requireOutcome(billetv1.Outcome_FULL, <-replay)
 }
 
 func TestAWriteServingSeveralRequestsIsSealed(t *testing.T) {
-	y := newYard(t).with("a")
-	y.add("b", room(5))
-	r := y.start(func(p *cluster.Pool) { p.LimitWrites(1, 10) })
+	f := newFixture(t).with("a")
+	f.add("b", room(5))
+	r := f.start(func(p *cluster.Pool) { p.LimitWrites(1, 10) })
 	gate := r.hold()
 	r.begin()
 	<-gate.reached
-	host := y.request(joining)
+	host := f.request(joining)
 	hosted := async(func() *peerv1.ClaimResponse { return r.send(host) })
 	r.untilLoad(2, 1)
 	guest := r.begin(joining)
 	r.untilLoad(3, 2)
 	gate.open()
-	y.requireServer("b", <-hosted)
-	y.requireServer("b", <-guest)
+	f.requireServer("b", <-hosted)
+	f.requireServer("b", <-guest)
 	require.EqualValues(t, 2, r.writes.Load())
 	require.Equal(t, kept, r.takeBack(host))
 }
@@ -126,57 +126,57 @@ func TestAWriteServingSeveralRequestsIsSealed(t *testing.T) {
 func TestAVoidRecordIsNotTakenBackEvenFromAStalePool(t *testing.T) {
 	for name, patch := range voiding {
 		t.Run(name, func(t *testing.T) {
-			y, r, attempt := claimed(t)
+			f, r, attempt := claimed(t)
 			r.freezeWatch()
-			y.patch("a", patch)
-			version := y.get("a").ResourceVersion
+			f.patch("a", patch)
+			version := f.get("a").ResourceVersion
 			require.Equal(t, pending, r.takeBack(attempt))
-			require.Equal(t, version, y.get("a").ResourceVersion)
+			require.Equal(t, version, f.get("a").ResourceVersion)
 		})
 	}
 }
 
 func TestTheNextMatchOnAServerIsNotTakenBack(t *testing.T) {
-	y, stale, attempt := claimed(t)
+	f, stale, attempt := claimed(t)
 	stale.freezeWatch()
-	y.patch("a", `{"status":{"state":"Ready"}}`)
-	y.requireServer("a", y.start().claim(key("match")))
+	f.patch("a", `{"status":{"state":"Ready"}}`)
+	f.requireServer("a", f.start().claim(key("match")))
 	require.Equal(t, pending, stale.takeBack(attempt))
-	y.requireState("a", agonesv1.StateAllocated)
+	f.requireState("a", agonesv1.StateAllocated)
 }
 
 func TestOnlyTheSenderMayTakeBack(t *testing.T) {
-	y, r, attempt := claimed(t, func(r *peerv1.ClaimRequest) { r.Sender = "us" })
+	f, r, attempt := claimed(t, func(r *peerv1.ClaimRequest) { r.Sender = "us" })
 	require.Equal(t, kept, r.takeBack(attempt))
-	y.requireState("a", agonesv1.StateAllocated)
+	f.requireState("a", agonesv1.StateAllocated)
 }
 
 func TestAJoinIsNotReversed(t *testing.T) {
-	y, r, _ := claimed(t)
-	for _, join := range []*peerv1.ClaimRequest{y.request(joining), y.request(joining, key("guest"))} {
-		y.requireServer("a", r.send(join))
+	f, r, _ := claimed(t)
+	for _, join := range []*peerv1.ClaimRequest{f.request(joining), f.request(joining, key("guest"))} {
+		f.requireServer("a", r.send(join))
 		require.Equal(t, joined, r.takeBack(join))
 	}
-	y.requireState("a", agonesv1.StateAllocated)
-	require.EqualValues(t, 2, y.get("a").Status.Counters["players"].Count)
-	require.GreaterOrEqual(t, y.measured("billet_pool_take_backs_total", "result", "joined"), int64(2))
+	f.requireState("a", agonesv1.StateAllocated)
+	require.EqualValues(t, 2, f.get("a").Status.Counters["players"].Count)
+	require.GreaterOrEqual(t, f.measured("billet_pool_take_backs_total", "result", "joined"), int64(2))
 }
 
 func TestNothingHeldWaitsForExpiryAndItsGrace(t *testing.T) {
-	y := newYard(t)
-	r, unsent := y.start(), y.request()
+	f := newFixture(t)
+	r, unsent := f.start(), f.request()
 	require.Equal(t, pending, r.takeBack(unsent))
 	require.Equal(t, nothingHeld, r.takeBack(later(unsent)))
-	require.Equal(t, pending, y.start(func(p *cluster.Pool) { p.SetCommitGrace(time.Hour) }).takeBack(later(unsent)))
+	require.Equal(t, pending, f.start(func(p *cluster.Pool) { p.SetCommitGrace(time.Hour) }).takeBack(later(unsent)))
 }
 
 func TestNothingHeldWaitsForAWriteInDoubt(t *testing.T) {
-	y := newYard(t).with("a")
-	r, attempt := y.start(), y.request()
+	f := newFixture(t).with("a")
+	r, attempt := f.start(), f.request()
 	gate := r.hold()
 	leave := r.beginLeaving(attempt)
 	<-gate.reached
-	y.requireOutcome(billetv1.Outcome_UNKNOWN, leave())
+	f.requireOutcome(billetv1.Outcome_UNKNOWN, leave())
 	require.Equal(t, pending, r.takeBack(later(attempt)))
 
 	gate.then <- loseRequest
@@ -185,38 +185,38 @@ func TestNothingHeldWaitsForAWriteInDoubt(t *testing.T) {
 }
 
 func TestNothingHeldWaitsToCatchUp(t *testing.T) {
-	y := newYard(t).with("a")
-	stale, attempt := y.start(), y.request()
+	f := newFixture(t).with("a")
+	stale, attempt := f.start(), f.request()
 	thaw := stale.freezeWatch()
-	y.requireServer("a", y.start().send(attempt))
+	f.requireServer("a", f.start().send(attempt))
 
 	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 	defer cancel()
-	_, err := stale.TakeBack(ctx, y.order(later(attempt)))
+	_, err := stale.TakeBack(ctx, f.order(later(attempt)))
 	require.ErrorContains(t, err, "catching up")
 	thaw()
 	require.Equal(t, shutDown, stale.takeBack(later(attempt)))
 }
 
 func TestATakeBackStopsAnAttemptThatStillWaits(t *testing.T) {
-	y := newYard(t).with("a", "b")
-	r, attempt := y.start(func(p *cluster.Pool) { p.LimitWrites(1, 10) }), y.request()
+	f := newFixture(t).with("a", "b")
+	r, attempt := f.start(func(p *cluster.Pool) { p.LimitWrites(1, 10) }), f.request()
 	gate := r.hold()
 	r.begin()
 	<-gate.reached
 	waiting := async(func() *peerv1.ClaimResponse { return r.send(attempt) })
 	r.untilLoad(2, 1)
 	require.Equal(t, pending, r.takeBack(attempt))
-	y.requireRefusal(0, <-waiting)
+	f.requireRefusal(0, <-waiting)
 }
 
 func TestABatchIsAnsweredInOrderAndAFailureSettlesNothing(t *testing.T) {
-	y, r, attempt := claimed(t)
+	f, r, attempt := claimed(t)
 	r.inject(refuse(http.StatusForbidden, "may not patch"))
-	_, err := r.TakeBack(t.Context(), y.order(later(attempt)))
+	_, err := r.TakeBack(t.Context(), f.order(later(attempt)))
 	require.ErrorContains(t, err, "may not patch")
 
-	response, err := r.TakeBack(t.Context(), y.order(y.request(), later(attempt), later(y.request())))
+	response, err := r.TakeBack(t.Context(), f.order(f.request(), later(attempt), later(f.request())))
 	require.NoError(t, err)
 	require.Equal(t, []peerv1.TakeBackResponse_Result{pending, shutDown, nothingHeld}, response.GetResults())
 }
@@ -226,27 +226,27 @@ func confirmWithin(d time.Duration) option {
 }
 
 func TestKeepUnclaimedSwitchesOffOnlyTakingBack(t *testing.T) {
-	y := newYard(t).with("a", "b")
-	r, attempt := y.startWith(cluster.Options{Namespaces: []string{y.namespace}, KeepUnclaimed: true}), y.request()
-	y.requireServer("a", r.send(attempt))
+	f := newFixture(t).with("a", "b")
+	r, attempt := f.startWith(cluster.Options{Namespaces: []string{f.namespace}, KeepUnclaimed: true}), f.request()
+	f.requireServer("a", r.send(attempt))
 	require.Equal(t, kept, r.takeBack(attempt))
-	y.requireServer("b", r.claim(key("match"), confirmWithin(time.Millisecond)))
-	y.until("b is shut down", func() bool { return y.get("b").Status.State == agonesv1.StateShutdown })
-	y.requireState("a", agonesv1.StateAllocated)
+	f.requireServer("b", r.claim(key("match"), confirmWithin(time.Millisecond)))
+	f.until("b is shut down", func() bool { return f.get("b").Status.State == agonesv1.StateShutdown })
+	f.requireState("a", agonesv1.StateAllocated)
 }
 
 func TestAnyReplicaShutsDownWhatWasNotConfirmed(t *testing.T) {
-	y := newYard(t).with("a", "b")
-	first := y.start()
-	y.requireServer("a", first.claim(key("patient"), confirmWithin(time.Hour)))
+	f := newFixture(t).with("a", "b")
+	first := f.start()
+	f.requireServer("a", first.claim(key("patient"), confirmWithin(time.Hour)))
 	first.inject(nil)
 	first.always(refuse(http.StatusForbidden, "no"))
-	y.requireServer("b", first.claim(key("late"), confirmWithin(time.Millisecond)))
+	f.requireServer("b", first.claim(key("late"), confirmWithin(time.Millisecond)))
 	first.stop()
 
-	second := y.start()
-	y.until("b is shut down", func() bool { return y.get("b").Status.Reason == "NotConfirmed" })
-	y.requireState("b", agonesv1.StateShutdown)
+	second := f.start()
+	f.until("b is shut down", func() bool { return f.get("b").Status.Reason == "NotConfirmed" })
+	f.requireState("b", agonesv1.StateShutdown)
 	require.Equal(t, billetv1.Failure_KEY_NOT_FOUND, second.use(confirm, "late").GetRefusal())
 	require.Equal(t, "a", second.use(confirm, "patient").GetServer().GetGameServerName())
 }
@@ -254,44 +254,44 @@ func TestAnyReplicaShutsDownWhatWasNotConfirmed(t *testing.T) {
 func TestASealRacingExpiryWins(t *testing.T) {
 	for name, tell := range telling {
 		t.Run(name, func(t *testing.T) {
-			y := newYard(t)
-			y.add("a", room(5))
-			r := y.start()
+			f := newFixture(t)
+			f.add("a", room(5))
+			r := f.start()
 			r.inject(nil)
 			expiry := r.hold()
-			y.requireServer("a", r.claim(key("match"), confirmWithin(time.Millisecond)))
+			f.requireServer("a", r.claim(key("match"), confirmWithin(time.Millisecond)))
 			<-expiry.reached
 			tell(r)
 			expiry.open()
-			y.until("expiry has lost, and read why", func() bool { return r.reads.Load() > 0 })
-			y.requireState("a", agonesv1.StateAllocated)
+			f.until("expiry has lost, and read why", func() bool { return r.reads.Load() > 0 })
+			f.requireState("a", agonesv1.StateAllocated)
 		})
 	}
 }
 
 func TestConfirmWithinNeverEndsASharedServer(t *testing.T) {
-	y := newYard(t)
-	y.add("a", room(5), state(agonesv1.StateAllocated))
-	response := y.start().claim(joining, key("guest"), confirmWithin(time.Millisecond))
+	f := newFixture(t)
+	f.add("a", room(5), state(agonesv1.StateAllocated))
+	response := f.start().claim(joining, key("guest"), confirmWithin(time.Millisecond))
 	require.Contains(t, response.GetWarnings()[0], "confirm_within has no effect")
-	require.Zero(t, y.record("a").ConfirmBy)
+	require.Zero(t, f.record("a").ConfirmBy)
 }
 
-func TestAWriteThatLandsAfterNothingHeldIsTakenBack(t *testing.T) {
-	y := newYard(t).with("a")
-	owner, standIn, attempt := y.start(), y.start(), y.request()
+func TestAWriteThatCommitsAfterNothingHeldIsTakenBack(t *testing.T) {
+	f := newFixture(t).with("a")
+	owner, standIn, attempt := f.start(), f.start(), f.request()
 	write := owner.hold()
 	leave := owner.beginLeaving(attempt)
 	<-write.reached
-	y.requireOutcome(billetv1.Outcome_UNKNOWN, leave())
+	f.requireOutcome(billetv1.Outcome_UNKNOWN, leave())
 
 	require.Equal(t, nothingHeld, standIn.takeBack(later(attempt)))
 	write.open()
-	y.until("it is taken back", func() bool { return y.get("a").Status.Reason == "TakenBack" })
+	f.until("it is taken back", func() bool { return f.get("a").Status.Reason == "TakenBack" })
 }
 
 func TestARequestsOwnSecondAttemptSealsNothing(t *testing.T) {
-	y, r, first := claimed(t)
-	y.requireServer("a", r.claim(key("match"), func(r *peerv1.ClaimRequest) { r.Unanswered = [][]byte{first.Attempt} }))
+	f, r, first := claimed(t)
+	f.requireServer("a", r.claim(key("match"), func(r *peerv1.ClaimRequest) { r.Unanswered = [][]byte{first.Attempt} }))
 	require.Equal(t, shutDown, r.takeBack(first), "that answer was lost too, so nobody has been told")
 }

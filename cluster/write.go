@@ -10,79 +10,79 @@ import (
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/billet-project/billet/cluster/internal/kube"
+	"github.com/billet-project/billet/cluster/internal/apiclient"
 )
 
 const (
 	// patientTries is how many tries a caller waits through before it is told UNKNOWN.
 	patientTries = 4
-	// crowd is how many joins must have shared a write for the next to wait, up to maxGather, for as many.
-	crowd     = 8
-	maxGather = 10 * time.Millisecond
+	// After a batch of largeBatch claims or more, the writer waits up to maxGather for as many again.
+	largeBatch = 8
+	maxGather  = 10 * time.Millisecond
 )
 
-// writeQueue is one writer. It serves the waiting lanes in turn, and ends when there are none.
-func (n *namespace) writeQueue() {
+// runWriter is one writer. It serves the waiting queues in turn, and ends when there are none.
+func (n *namespace) runWriter() {
 	p := n.pool
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for len(n.queue) > 0 {
-		l := n.queue[0]
-		n.queue[0], n.queue = nil, n.queue[1:]
-		if f := l.takeOff(); f != nil {
+	for len(n.waiting) > 0 {
+		q := n.waiting[0]
+		n.waiting[0], n.waiting = nil, n.waiting[1:]
+		if b := q.startBatch(); b != nil {
 			p.mu.Unlock()
 			started := time.Now()
-			outcome, latest := l.write(f)
+			outcome, latest := q.write(b)
 			p.mu.Lock()
-			l.land(outcome, latest)
-			if outcome.written != nil && len(f.tickets) >= crowd {
-				l.gather(len(f.tickets), min(time.Since(started), maxGather))
+			q.finishBatch(outcome, latest)
+			if outcome.written != nil && len(b.claims) >= largeBatch {
+				q.gather(len(b.claims), min(time.Since(started), maxGather))
 			}
 		}
-		if len(l.tickets) == 0 {
-			delete(n.lanes, l.name)
+		if len(q.claims) == 0 {
+			delete(n.queues, q.name)
 		} else {
-			l.queuedAt = time.Now()
-			n.queue = append(n.queue, l)
+			q.queuedAt = time.Now()
+			n.waiting = append(n.waiting, q)
 		}
 	}
 	n.writers--
 	n.forgetIfEmpty()
 }
 
-// gather releases the lock until more tickets have come. Callers who were just answered tend to
+// gather releases the lock until more claims are queued. Callers who were just answered tend to
 // come straight back, and without the wait they would form two groups that take turns to write.
-func (l *lane) gather(more int, patience time.Duration) {
+func (q *serverQueue) gather(more int, patience time.Duration) {
 	gathered := make(chan struct{})
-	l.gathered, l.expected = gathered, len(l.tickets)+more
-	l.namespace.pool.mu.Unlock()
+	q.gathered, q.expected = gathered, len(q.claims)+more
+	q.namespace.pool.mu.Unlock()
 	select {
 	case <-gathered:
 	case <-time.After(patience):
 	}
-	l.namespace.pool.mu.Lock()
-	l.gathered = nil
+	q.namespace.pool.mu.Lock()
+	q.gathered = nil
 }
 
-// write carries a flight to a definite end, unless the pool stops. It also returns the newest
+// write sends a batch until it knows whether the batch committed, or the pool stops. It also returns the newest
 // version of the server that it saw, if any.
 //
 // A try with no clear answer can still commit, even after a read that missed it. So the same
 // conditional write is repeated until it succeeds or the version has moved on; only then does a
-// read settle whether the flight's attempts are in the record.
+// read settle whether the batch's attempts are in the record.
 //
 // Once the attempts have expired, their senders may have been told that they hold nothing. From
-// then on the write repeated is a fence, which moves the version and claims nothing.
-func (l *lane) write(f *flight) (result, *server) {
-	p, name := l.namespace.pool, l.namespace.nameOf(l.name)
-	ctx, span := p.metrics.tracer.Start(trace.ContextWithSpan(p.life, trace.SpanFromContext(f.tickets[0].wanted)), "cluster.write",
-		trace.WithAttributes(attribute.String("gameserver", l.name), attribute.Int("requests", len(f.tickets))))
+// then on it repeats a fence instead: a write that moves the version and claims nothing.
+func (q *serverQueue) write(b *batchWrite) (result, *server) {
+	p, name := q.namespace.pool, q.namespace.nameOf(q.name)
+	ctx, span := p.metrics.tracer.Start(trace.ContextWithSpan(p.life, trace.SpanFromContext(b.claims[0].wanted)), "cluster.write",
+		trace.WithAttributes(attribute.String("gameserver", q.name), attribute.Int("requests", len(b.claims))))
 	defer span.End()
 
-	kind, patch, pauses := writeClaim, f.patch(time.Now()), kube.Backoff()
+	kind, patch, pauses := writeClaim, b.patch(time.Now()), apiclient.Backoff()
 	for try := 1; ; try++ {
-		if try > 1 && f.expired(time.Now()) {
-			kind, patch = writeFence, f.fence()
+		if try > 1 && b.expired(time.Now()) {
+			kind, patch = writeFence, b.fence()
 		}
 		written, err := p.patch(ctx, kind, name, patch)
 		if err == nil && kind == writeFence {
@@ -92,67 +92,74 @@ func (l *lane) write(f *flight) (result, *server) {
 			return result{written: written}, newServer(written)
 		}
 		span.RecordError(err)
-		lostRace := kube.Code(err) == http.StatusConflict || kube.Code(err) == http.StatusNotFound
-		if try == 1 && !lostRace && kube.Refused(err) {
+		if try == 1 && !lostRace(err) && apiclient.Refused(err) {
 			span.SetStatus(codes.Error, "refused")
 			return result{refusal: err}, nil
 		}
-		if try > 1 || lostRace {
-			if live, latest, err := p.read(ctx, name, f.base); err == nil && latest.version != f.base.version {
-				if f.landedOn(latest) {
+		if try > 1 || lostRace(err) {
+			if live, latest, err := p.read(ctx, name, b.base); err == nil && latest.version != b.base.version {
+				if b.committedIn(latest) {
 					return result{written: live}, latest
 				}
 				return result{}, latest
 			}
 		}
-		l.doubt(ctx, f, err, try)
-		if !kube.Pause(ctx, pauses) {
+		q.markInDoubt(ctx, b, err, try)
+		apiclient.Pause(ctx, pauses)
+		if ctx.Err() != nil {
 			return result{doubt: err}, nil
 		}
 	}
 }
 
-// doubt stops offering the server, and in time lets the callers go.
-func (l *lane) doubt(ctx context.Context, f *flight, err error, tries int) {
-	n := l.namespace
+// lostRace reports whether a conditional write failed because somebody else changed or deleted the server.
+func lostRace(err error) bool {
+	code := apiclient.Code(err)
+	return code == http.StatusConflict || code == http.StatusNotFound
+}
+
+// markInDoubt stops offering the server. After patientTries it answers the callers UNKNOWN, while the writer goes on trying.
+func (q *serverQueue) markInDoubt(ctx context.Context, b *batchWrite, err error, tries int) {
+	n := q.namespace
 	n.pool.mu.Lock()
 	defer n.pool.mu.Unlock()
-	if !f.inDoubt {
-		f.inDoubt = true
-		n.offer(l.name)
-		n.pool.log.WarnContext(ctx, "A write is in doubt; its server is not offered until the API server settles it", "namespace", n.name, "name", l.name, "error", err)
+	if !b.inDoubt {
+		b.inDoubt = true
+		n.offer(q.name)
+		n.pool.log.WarnContext(ctx, "A write is in doubt; its server is not offered until the API server settles it",
+			"namespace", n.name, "name", q.name, "error", err)
 	}
 	if tries == patientTries {
-		for _, t := range f.tickets {
-			t.answer(result{doubt: err})
+		for _, c := range b.claims {
+			c.answer(result{doubt: err})
 		}
 	}
 }
 
-// land puts a write's result in the pool, and only then tells the callers.
-func (l *lane) land(outcome result, latest *server) {
-	n, f := l.namespace, l.flight
-	l.flight = nil
+// finishBatch puts a write's result in the pool, and only then tells the callers.
+func (q *serverQueue) finishBatch(outcome result, latest *server) {
+	n, b := q.namespace, q.batch
+	q.batch = nil
 	if latest != nil {
 		n.learn(latest)
-		if f.inDoubt {
-			n.pool.log.Info("A write in doubt is settled", "namespace", n.name, "name", l.name, "claimed", outcome.written != nil)
+		if b.inDoubt {
+			n.pool.log.Info("A write in doubt is settled", "namespace", n.name, "name", q.name, "claimed", outcome.written != nil)
 		}
 	}
-	n.offer(l.name)
+	n.offer(q.name)
 	badContent := []int{http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity}
-	retryAlone := len(f.tickets) > 1 && slices.Contains(badContent, kube.Code(outcome.refusal))
-	for _, t := range f.tickets {
+	retryAlone := len(b.claims) > 1 && slices.Contains(badContent, apiclient.Code(outcome.refusal))
+	for _, c := range b.claims {
 		if retryAlone {
-			t.noShare, outcome = true, result{}
+			c.noShare, outcome = true, result{}
 		}
-		t.answer(outcome)
-		n.pool.release(t.attempt)
+		c.answer(outcome)
+		n.pool.release(c.attempt)
 	}
 }
 
 // patch makes one try at a conditional write.
-func (p *Pool) patch(ctx context.Context, kind writeKind, name kube.Name, patch *kube.Patch) (*kube.GameServer, error) {
+func (p *Pool) patch(ctx context.Context, kind writeKind, name apiclient.Name, patch *apiclient.Patch) (*apiclient.GameServer, error) {
 	ctx, cancel := context.WithTimeout(ctx, p.limits.callTimeout)
 	defer cancel()
 	written, err := p.api.Patch(ctx, name, patch)
@@ -160,12 +167,12 @@ func (p *Pool) patch(ctx context.Context, kind writeKind, name kube.Name, patch 
 	return written, err
 }
 
-// read returns a server as it is now, whole and in compact form. A deleted one has only the latter.
-func (p *Pool) read(ctx context.Context, name kube.Name, last *server) (*kube.GameServer, *server, error) {
+// read returns a server as it is now, both as the API server gave it and in the pool's form. The first is nil if it was deleted.
+func (p *Pool) read(ctx context.Context, name apiclient.Name, last *server) (*apiclient.GameServer, *server, error) {
 	ctx, cancel := context.WithTimeout(ctx, p.limits.callTimeout)
 	defer cancel()
 	live, err := p.api.Get(ctx, name)
-	if kube.Code(err) == http.StatusNotFound {
+	if apiclient.Code(err) == http.StatusNotFound {
 		return nil, vanished(last), nil
 	}
 	if err != nil {

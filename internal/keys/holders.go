@@ -62,6 +62,13 @@ func (t Table[Where]) Add(key claim.ID, holder Holder[Where]) {
 	LatestFirst(t[key])
 }
 
+// AddFunc is Add for holders that may have equal holds. tieBreak orders those, whichever was added first.
+func (t Table[Where]) AddFunc(key claim.ID, holder Holder[Where], tieBreak func(a, b Where) int) {
+	t[key] = append(t[key], holder)
+	slices.SortFunc(t[key], func(a, b Holder[Where]) int { return tieBreak(a.Where, b.Where) })
+	LatestFirst(t[key])
+}
+
 // Set makes this the key's only holder.
 func (t Table[Where]) Set(key claim.ID, holder Holder[Where]) { t[key] = []Holder[Where]{holder} }
 

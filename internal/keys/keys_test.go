@@ -2,6 +2,7 @@ package keys
 
 import (
 	"context"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -20,6 +21,17 @@ func holder(where string, attempt byte, sentAt int64) Holder[string] {
 func TestDigestsNeverChange(t *testing.T) {
 	assert.Equal(t, "Tc6IpMftBjenfieFWVa2yQ", Digest("default", "match-1").String())
 	assert.NotEqual(t, Digest("a", "k"), Digest("b", "k"), "keys are scoped by namespace")
+}
+
+func TestEqualHoldsAreOrderedByTheTieBreak(t *testing.T) {
+	want := []Holder[string]{holder("z", 1, 20), holder("y", 2, 10), holder("a", 1, 10), holder("b", 1, 10)}
+	rapid.Check(t, func(t *rapid.T) {
+		table, key := Table[string]{}, claim.ID{1}
+		for _, h := range rapid.Permutation(want).Draw(t, "order") {
+			table.AddFunc(key, h, strings.Compare)
+		}
+		require.Equal(t, want, table[key])
+	})
 }
 
 func TestCurrent(t *testing.T) {

@@ -85,7 +85,8 @@ func TestFollowsChangesExactly(t *testing.T) {
 			total += int(offer.GetServers())
 		}
 		require.Equal(t, len(servers), total)
-		require.True(t, proto.Equal(&peerv1.Capacity{Offers: fresh.Capacity().GetOffers()}, &peerv1.Capacity{Offers: summary.Capacity().GetOffers()}))
+		want := &peerv1.Capacity{Offers: fresh.Capacity().GetOffers()}
+		require.True(t, proto.Equal(want, &peerv1.Capacity{Offers: summary.Capacity().GetOffers()}))
 	})
 }
 

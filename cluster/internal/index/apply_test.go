@@ -52,11 +52,15 @@ func TestListActions(t *testing.T) {
 		capacity int64
 		skipped  bool
 	}{
-		"duplicates are skipped":      {&allocation.ListAction{AddValues: values{"a", "c", "c"}}, values{"a", "b", "c"}, 4, false},
-		"the tail is cut":             {&allocation.ListAction{AddValues: values{"c", "d", "e"}}, values{"a", "b", "c", "d"}, 4, false},
-		"a delete makes no room":      {&allocation.ListAction{AddValues: values{"c", "d", "e"}, DeleteValues: values{"a", "z"}}, values{"b", "c", "d"}, 4, false},
-		"capacity comes first":        {&allocation.ListAction{Capacity: wrapperspb.Int64(1), AddValues: values{"c"}}, values{"a"}, 1, false},
-		"too much capacity":           {&allocation.ListAction{Capacity: wrapperspb.Int64(1001), AddValues: values{"c"}}, values{"a", "b", "c"}, 4, true},
+		"duplicates are skipped": {&allocation.ListAction{AddValues: values{"a", "c", "c"}}, values{"a", "b", "c"}, 4, false},
+		"the tail is cut":        {&allocation.ListAction{AddValues: values{"c", "d", "e"}}, values{"a", "b", "c", "d"}, 4, false},
+		"a delete makes no room": {
+			&allocation.ListAction{AddValues: values{"c", "d", "e"}, DeleteValues: values{"a", "z"}}, values{"b", "c", "d"}, 4, false,
+		},
+		"capacity comes first": {&allocation.ListAction{Capacity: wrapperspb.Int64(1), AddValues: values{"c"}}, values{"a"}, 1, false},
+		"too much capacity": {
+			&allocation.ListAction{Capacity: wrapperspb.Int64(1001), AddValues: values{"c"}}, values{"a", "b", "c"}, 4, true,
+		},
 		"an emptied list is not null": {&allocation.ListAction{DeleteValues: values{"a", "b"}}, values{}, 4, false},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -72,7 +76,9 @@ func TestListActions(t *testing.T) {
 func TestLabelsAreMerged(t *testing.T) {
 	plain := indextest.Server{Labels: map[string]string{"b": "old", "d": "kept"}}
 	before := plain.Compact()
-	after, _ := before.After(&allocation.AllocationRequest{Metadata: &allocation.MetaPatch{Labels: map[string]string{"a": "1", "b": "new", "c": "2"}}})
-	require.Equal(t, indextest.Server{Allocated: true, Labels: map[string]string{"a": "1", "b": "new", "c": "2", "d": "kept"}}.Compact(), after)
+	metadata := &allocation.MetaPatch{Labels: map[string]string{"a": "1", "b": "new", "c": "2"}}
+	after, _ := before.After(&allocation.AllocationRequest{Metadata: metadata})
+	want := indextest.Server{Allocated: true, Labels: map[string]string{"a": "1", "b": "new", "c": "2", "d": "kept"}}
+	require.Equal(t, want.Compact(), after)
 	require.Equal(t, plain.Compact(), before)
 }

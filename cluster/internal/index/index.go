@@ -29,7 +29,7 @@ type Nodes map[unique.Handle[string]]*node
 
 type node struct {
 	allocated, ready int
-	rungs            []*rung
+	heapEntries      []*heapEntry
 }
 
 // count adds a server to its Node's totals, or with -1 takes it away.
@@ -42,8 +42,8 @@ func (n *node) count(server *Server, change int) {
 }
 
 func (n *node) settle() {
-	for _, r := range n.rungs {
-		r.settle()
+	for _, e := range n.heapEntries {
+		e.fix()
 	}
 }
 

@@ -205,7 +205,9 @@ func BenchmarkChoose(b *testing.B) {
 			{"fleet", selecting(&allocation.GameServerSelector{MatchLabels: fleet})},
 			{"distributed", spread},
 			{"rare-label", selecting(&allocation.GameServerSelector{MatchLabels: map[string]string{"version": "1", "id": "517"}})},
-			{"list-value", selecting(&allocation.GameServerSelector{Lists: map[string]*allocation.ListSelector{"players": {ContainsValue: "player-517"}}})},
+			{"list-value", selecting(&allocation.GameServerSelector{
+				Lists: map[string]*allocation.ListSelector{"players": {ContainsValue: "player-517"}},
+			})},
 			{"counter-priority", withRoom},
 		} {
 			chosen, _ := x.Choose(index.NewQuery(bc.request))

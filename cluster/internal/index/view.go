@@ -28,9 +28,10 @@ type ranking interface {
 
 func newView(selector *Selector, order order) *view {
 	if order.random() {
-		return &view{selector: selector, ranking: &urn{places: map[*member]int{}}}
+		return &view{selector: selector, ranking: &randomSet{places: map[*member]int{}}}
 	}
-	return &view{selector: selector, ranking: &ladder{order: order, byNode: map[*node]*rung{}, spare: btree.NewFreeListG[*Server](8)}}
+	nodes := &nodeHeap{order: order, byNode: map[*node]*heapEntry{}, spare: btree.NewFreeListG[*Server](8)}
+	return &view{selector: selector, ranking: nodes}
 }
 
 func (v *view) enter(m *member) {
@@ -47,126 +48,126 @@ func (v *view) leave(m *member) {
 	}
 }
 
-// An urn draws uniformly.
-type urn struct {
+// A randomSet draws uniformly.
+type randomSet struct {
 	members []*member
 	places  map[*member]int
 }
 
-func (u *urn) add(m *member) {
-	u.places[m] = len(u.members)
-	u.members = append(u.members, m)
+func (s *randomSet) add(m *member) {
+	s.places[m] = len(s.members)
+	s.members = append(s.members, m)
 }
 
-func (u *urn) remove(m *member) {
-	place, last := u.places[m], len(u.members)-1
-	u.members[place] = u.members[last]
-	u.places[u.members[place]] = place
-	u.members[last] = nil
-	u.members = u.members[:last]
-	delete(u.places, m)
+func (s *randomSet) remove(m *member) {
+	place, last := s.places[m], len(s.members)-1
+	s.members[place] = s.members[last]
+	s.places[s.members[place]] = place
+	s.members[last] = nil
+	s.members = s.members[:last]
+	delete(s.places, m)
 }
 
-func (u *urn) best() *Server {
-	if len(u.members) == 0 {
+func (s *randomSet) best() *Server {
+	if len(s.members) == 0 {
 		return nil
 	}
-	return u.members[rand.IntN(len(u.members))].Server
+	return s.members[rand.IntN(len(s.members))].Server
 }
 
-func (*urn) discard() {}
+func (*randomSet) discard() {}
 
-// A ladder is a heap of Nodes, each with its own servers in order. When a Node's totals change,
-// one rung moves and no server does.
-type ladder struct {
-	order  order
-	rungs  []*rung
-	byNode map[*node]*rung
-	spare  *btree.FreeListG[*Server]
+// A nodeHeap is a heap of Nodes, each with its own servers in order. When a Node's totals change,
+// its entry moves and no server does.
+type nodeHeap struct {
+	order   order
+	entries []*heapEntry
+	byNode  map[*node]*heapEntry
+	spare   *btree.FreeListG[*Server]
 }
 
-type rung struct {
-	ladder  *ladder
-	node    *node
-	servers *btree.BTreeG[*Server]
-	first   *Server
-	place   int
+type heapEntry struct {
+	nodeHeap *nodeHeap
+	node     *node
+	servers  *btree.BTreeG[*Server]
+	first    *Server
+	place    int
 }
 
-func (l *ladder) add(m *member) {
-	r := l.byNode[m.node]
-	if r == nil {
-		r = &rung{ladder: l, node: m.node, first: m.Server, servers: btree.NewWithFreeListG(16, l.before, l.spare)}
-		l.byNode[m.node] = r
-		m.node.rungs = append(m.node.rungs, r)
-		heap.Push(l, r)
+func (h *nodeHeap) add(m *member) {
+	e := h.byNode[m.node]
+	if e == nil {
+		e = &heapEntry{nodeHeap: h, node: m.node, first: m.Server, servers: btree.NewWithFreeListG(16, h.before, h.spare)}
+		h.byNode[m.node] = e
+		m.node.heapEntries = append(m.node.heapEntries, e)
+		heap.Push(h, e)
 	}
-	r.servers.ReplaceOrInsert(m.Server)
-	if l.before(m.Server, r.first) {
-		r.first = m.Server
-		r.settle()
-	}
-}
-
-func (l *ladder) remove(m *member) {
-	r := l.byNode[m.node]
-	r.servers.Delete(m.Server)
-	if r.servers.Len() == 0 {
-		heap.Remove(l, r.place)
-		delete(l.byNode, m.node)
-		r.detach()
-	} else if r.first == m.Server {
-		r.first, _ = r.servers.Min()
-		r.settle()
+	e.servers.ReplaceOrInsert(m.Server)
+	if h.before(m.Server, e.first) {
+		e.first = m.Server
+		e.fix()
 	}
 }
 
-func (l *ladder) best() *Server {
-	if len(l.rungs) == 0 {
+func (h *nodeHeap) remove(m *member) {
+	e := h.byNode[m.node]
+	e.servers.Delete(m.Server)
+	if e.servers.Len() == 0 {
+		heap.Remove(h, e.place)
+		delete(h.byNode, m.node)
+		e.detach()
+	} else if e.first == m.Server {
+		e.first, _ = e.servers.Min()
+		e.fix()
+	}
+}
+
+func (h *nodeHeap) best() *Server {
+	if len(h.entries) == 0 {
 		return nil
 	}
-	return l.rungs[0].first
+	return h.entries[0].first
 }
 
-func (l *ladder) discard() {
-	for _, r := range l.rungs {
-		r.detach()
+func (h *nodeHeap) discard() {
+	for _, e := range h.entries {
+		e.detach()
 	}
 }
 
-func (r *rung) settle() { heap.Fix(r.ladder, r.place) }
+func (e *heapEntry) fix() { heap.Fix(e.nodeHeap, e.place) }
 
-func (r *rung) detach() {
-	r.node.rungs = slices.DeleteFunc(r.node.rungs, func(other *rung) bool { return other == r })
+func (e *heapEntry) detach() {
+	e.node.heapEntries = slices.DeleteFunc(e.node.heapEntries, func(other *heapEntry) bool { return other == e })
 }
 
-func (l *ladder) before(a, b *Server) bool { return l.order.compareServers(a, b) < 0 }
+func (h *nodeHeap) before(a, b *Server) bool { return h.order.compareServers(a, b) < 0 }
 
 // The rest is heap.Interface.
 
-func (l *ladder) Len() int { return len(l.rungs) }
+func (h *nodeHeap) Len() int { return len(h.entries) }
 
-func (l *ladder) Less(i, j int) bool {
-	a, b := l.rungs[i], l.rungs[j]
-	if c := l.order.compareNodes(a.node, b.node); c != 0 {
+func (h *nodeHeap) Less(i, j int) bool {
+	a, b := h.entries[i], h.entries[j]
+	if c := h.order.compareNodes(a.node, b.node); c != 0 {
 		return c < 0
 	}
-	return l.before(a.first, b.first)
+	return h.before(a.first, b.first)
 }
 
-func (l *ladder) Swap(i, j int) {
-	l.rungs[i], l.rungs[j] = l.rungs[j], l.rungs[i]
-	l.rungs[i].place, l.rungs[j].place = i, j
+func (h *nodeHeap) Swap(i, j int) {
+	h.entries[i], h.entries[j] = h.entries[j], h.entries[i]
+	h.entries[i].place, h.entries[j].place = i, j
 }
 
-func (l *ladder) Push(r any) {
-	r.(*rung).place = len(l.rungs)
-	l.rungs = append(l.rungs, r.(*rung))
+func (h *nodeHeap) Push(e any) {
+	e.(*heapEntry).place = len(h.entries)
+	h.entries = append(h.entries, e.(*heapEntry))
 }
 
-func (l *ladder) Pop() any {
-	last := len(l.rungs) - 1
-	r := l.rungs[last]
-	l.rungs = slices.Delete(l.rungs, last, last+1)
-	return r
+func (h *nodeHeap) Pop() any {
+	last := len(h.entries) - 1
+	e := h.entries[last]
+	h.entries = slices.Delete(h.entries, last, last+1)
+	return e
 }

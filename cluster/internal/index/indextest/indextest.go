@@ -62,7 +62,8 @@ var Selector = rapid.Custom(func(t *rapid.T) *allocation.GameServerSelector {
 		case 0:
 			s.MatchLabels[key] = value.Draw(t, "value")
 		case 1:
-			e := &allocation.LabelMatchExpressions{Key: key, Operator: allocation.LabelMatchExpressions_Operator(rapid.IntRange(0, 3).Draw(t, "operator"))}
+			operator := allocation.LabelMatchExpressions_Operator(rapid.IntRange(0, 3).Draw(t, "operator"))
+			e := &allocation.LabelMatchExpressions{Key: key, Operator: operator}
 			if e.Operator <= allocation.LabelMatchExpressions_NotIn {
 				e.Values = rapid.SliceOfN(value, 0, 3).Draw(t, "values")
 			}

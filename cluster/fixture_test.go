@@ -44,48 +44,50 @@ var (
 
 func TestMain(m *testing.M) {
 	otel.SetMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(meters)))
-	otel.SetTracerProvider(sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans), sdktrace.WithSampler(sdktrace.ParentBased(sdktrace.NeverSample()))))
+	sampler := sdktrace.ParentBased(sdktrace.NeverSample())
+	otel.SetTracerProvider(sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans), sdktrace.WithSampler(sampler)))
 	sandboxtest.Main(m)
 }
 
-// yard is one test's namespace in a real API server, with no controller.
-type yard struct {
+// fixture is one test's namespace in a real API server, with no controller.
+type fixture struct {
 	testing.TB
 	config    *rest.Config
-	kube      *kubernetes.Clientset
+	client    *kubernetes.Clientset
 	namespace string
 }
 
-func newYard(t *testing.T) *yard {
+func newFixture(t *testing.T) *fixture {
 	t.Parallel()
-	return yardIn(t, sandboxtest.Cluster(t))
+	return fixtureIn(t, sandboxtest.Cluster(t))
 }
 
-func yardIn(t testing.TB, in *sandbox.Cluster) *yard {
+func fixtureIn(t testing.TB, in *sandbox.Cluster) *fixture {
 	config := rest.CopyConfig(in.Config)
 	config.QPS = -1
-	return &yard{TB: t, config: config, kube: kubernetes.NewForConfigOrDie(config), namespace: sandboxtest.Namespace(t, in)}
+	return &fixture{TB: t, config: config, client: kubernetes.NewForConfigOrDie(config), namespace: sandboxtest.Namespace(t, in)}
 }
 
-func (y *yard) servers(request *rest.Request) *rest.Request {
-	return request.AbsPath("/apis/agones.dev/v1").Namespace(y.namespace).Resource("gameservers").SetHeader("Accept", "application/json")
+func (f *fixture) servers(request *rest.Request) *rest.Request {
+	return request.AbsPath("/apis/agones.dev/v1").Namespace(f.namespace).Resource("gameservers").SetHeader("Accept", "application/json")
 }
 
-func (y *yard) do(request *rest.Request) (server *agonesv1.GameServer) {
-	y.Helper()
-	text, err := request.DoRaw(y.Context())
-	require.NoError(y, err, string(text))
-	require.NoError(y, json.Unmarshal(text, &server))
+func (f *fixture) do(request *rest.Request) (server *agonesv1.GameServer) {
+	f.Helper()
+	text, err := request.DoRaw(f.Context())
+	require.NoError(f, err, string(text))
+	require.NoError(f, json.Unmarshal(text, &server))
 	return server
 }
 
 // add creates a Ready development server, which needs neither Pod nor Node.
-func (y *yard) add(name string, edits ...func(*agonesv1.GameServer)) {
-	y.Helper()
+func (f *fixture) add(name string, edits ...func(*agonesv1.GameServer)) {
+	f.Helper()
 	server := &agonesv1.GameServer{
 		TypeMeta: metav1.TypeMeta{APIVersion: "agones.dev/v1", Kind: "GameServer"},
 		ObjectMeta: metav1.ObjectMeta{
-			Name: name, Labels: map[string]string{agonesv1.FleetLabel: "duel"}, Annotations: map[string]string{agonesv1.DevAddressAnnotation: "127.0.0.1"},
+			Name: name, Labels: map[string]string{agonesv1.FleetLabel: "duel"},
+			Annotations: map[string]string{agonesv1.DevAddressAnnotation: "127.0.0.1"},
 		},
 		Spec: agonesv1.GameServerSpec{
 			Ports:    []agonesv1.Port{{Name: "game", PortPolicy: agonesv1.PortStatic, ContainerPort: 7654, HostPort: 7654}},
@@ -100,16 +102,16 @@ func (y *yard) add(name string, edits ...func(*agonesv1.GameServer)) {
 		edit(server)
 	}
 	body, err := json.Marshal(server)
-	require.NoError(y, err)
-	y.do(y.servers(y.kube.RESTClient().Post()).SetHeader("Content-Type", "application/json").Body(body))
+	require.NoError(f, err)
+	f.do(f.servers(f.client.RESTClient().Post()).SetHeader("Content-Type", "application/json").Body(body))
 }
 
-// with adds Ready servers and returns the yard.
-func (y *yard) with(names ...string) *yard {
+// with adds Ready servers and returns the fixture.
+func (f *fixture) with(names ...string) *fixture {
 	for _, name := range names {
-		y.add(name)
+		f.add(name)
 	}
-	return y
+	return f
 }
 
 func room(capacity int64) func(*agonesv1.GameServer) {
@@ -122,38 +124,38 @@ func state(state agonesv1.State) func(*agonesv1.GameServer) {
 	return func(s *agonesv1.GameServer) { s.Status.State = state }
 }
 
-func (y *yard) get(name string) *agonesv1.GameServer {
-	y.Helper()
-	return y.do(y.servers(y.kube.RESTClient().Get()).Name(name))
+func (f *fixture) get(name string) *agonesv1.GameServer {
+	f.Helper()
+	return f.do(f.servers(f.client.RESTClient().Get()).Name(name))
 }
 
-func (y *yard) patch(name, patch string) {
-	y.Helper()
-	y.do(y.servers(y.kube.RESTClient().Patch(types.MergePatchType)).Name(name).Body([]byte(patch)))
+func (f *fixture) patch(name, patch string) {
+	f.Helper()
+	f.do(f.servers(f.client.RESTClient().Patch(types.MergePatchType)).Name(name).Body([]byte(patch)))
 }
 
-func (y *yard) delete(name string) {
-	y.Helper()
-	require.NoError(y, y.servers(y.kube.RESTClient().Delete()).Name(name).Do(y.Context()).Error())
+func (f *fixture) delete(name string) {
+	f.Helper()
+	require.NoError(f, f.servers(f.client.RESTClient().Delete()).Name(name).Do(f.Context()).Error())
 }
 
-func (y *yard) requireState(name string, want agonesv1.State) {
-	y.Helper()
-	require.Equal(y, want, y.get(name).Status.State, name)
+func (f *fixture) requireState(name string, want agonesv1.State) {
+	f.Helper()
+	require.Equal(f, want, f.get(name).Status.State, name)
 }
 
-func (y *yard) record(name string) claim.Record {
-	y.Helper()
-	server := y.get(name)
+func (f *fixture) record(name string) claim.Record {
+	f.Helper()
+	server := f.get(name)
 	record, valid := claim.Read(server.Status.State, server.Annotations)
-	require.True(y, valid, "the record of %s is void", name)
+	require.True(f, valid, "the record of %s is void", name)
 	return record
 }
 
-func (y *yard) until(what string, condition func() bool) {
-	y.Helper()
+func (f *fixture) until(what string, condition func() bool) {
+	f.Helper()
 	for deadline := time.Now().Add(time.Minute); !condition(); time.Sleep(2 * time.Millisecond) {
-		require.True(y, time.Now().Before(deadline), "still waiting until %s", what)
+		require.True(f, time.Now().Before(deadline), "still waiting until %s", what)
 	}
 }
 
@@ -161,51 +163,52 @@ func (y *yard) until(what string, condition func() bool) {
 type replica struct {
 	*cluster.Pool
 	*link
-	y    *yard
+	f    *fixture
 	stop func()
 }
 
-func (y *yard) start(tune ...func(*cluster.Pool)) *replica {
-	return y.startWith(cluster.Options{Namespaces: []string{y.namespace}}, tune...)
+func (f *fixture) start(tune ...func(*cluster.Pool)) *replica {
+	return f.startWith(cluster.Options{Namespaces: []string{f.namespace}}, tune...)
 }
 
-func (y *yard) startWith(options cluster.Options, tune ...func(*cluster.Pool)) *replica {
-	y.Helper()
-	r := &replica{link: &link{}, y: y}
-	options.Config, options.Logger = rest.CopyConfig(y.config), slog.New(slog.NewTextHandler(y.Output(), &slog.HandlerOptions{Level: slog.LevelError}))
+func (f *fixture) startWith(options cluster.Options, tune ...func(*cluster.Pool)) *replica {
+	f.Helper()
+	r := &replica{link: &link{}, f: f}
+	options.Config = rest.CopyConfig(f.config)
+	options.Logger = slog.New(slog.NewTextHandler(f.Output(), &slog.HandlerOptions{Level: slog.LevelError}))
 	options.Config.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		r.next = next
 		return r.link
 	})
 	var err error
 	r.Pool, err = cluster.New(options)
-	require.NoError(y, err)
+	require.NoError(f, err)
 	r.LimitCalls(time.Minute)
 	r.SetCommitGrace(0)
-	for _, f := range tune {
-		f(r.Pool)
+	for _, apply := range tune {
+		apply(r.Pool)
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := async(func() error { return r.Run(ctx) })
 	r.stop = sync.OnceFunc(func() {
 		cancel()
-		assert.NoError(y, <-ended)
+		assert.NoError(f, <-ended)
 	})
-	y.Cleanup(r.stop)
+	f.Cleanup(r.stop)
 	r.catchUp()
 	return r
 }
 
 func (r *replica) catchUp() {
-	r.y.Helper()
-	ctx, cancel := context.WithTimeout(r.y.Context(), time.Minute)
+	r.f.Helper()
+	ctx, cancel := context.WithTimeout(r.f.Context(), time.Minute)
 	defer cancel()
-	require.NoError(r.y, r.CatchUp(ctx, r.y.namespace))
+	require.NoError(r.f, r.CatchUp(ctx, r.f.namespace))
 }
 
 func (r *replica) untilLoad(claims, waiting int) {
-	r.y.Helper()
-	r.y.until(fmt.Sprintf("%d claims are in progress and %d wait in lanes", claims, waiting), func() bool {
+	r.f.Helper()
+	r.f.until(fmt.Sprintf("%d claims are in progress and %d are queued", claims, waiting), func() bool {
 		c, w := r.Load()
 		return c == claims && w == waiting
 	})
@@ -225,9 +228,9 @@ func digest(text string) []byte {
 type option func(*peerv1.ClaimRequest)
 
 // request is a new attempt from the cluster "eu", for any Ready server.
-func (y *yard) request(options ...option) *peerv1.ClaimRequest {
+func (f *fixture) request(options ...option) *peerv1.ClaimRequest {
 	request := &peerv1.ClaimRequest{
-		Allocation: &allocation.AllocationRequest{Namespace: y.namespace}, Attempt: digest(rand.Text()), Sender: "eu",
+		Allocation: &allocation.AllocationRequest{Namespace: f.namespace}, Attempt: digest(rand.Text()), Sender: "eu",
 		SentAt: time.Now().UnixMilli(), ExpiresAt: time.Now().Add(time.Minute).UnixMilli(),
 	}
 	for _, option := range options {
@@ -246,7 +249,9 @@ func joining(r *peerv1.ClaimRequest) {
 	r.Allocation.GameServerSelectors = []*allocation.GameServerSelector{
 		{GameServerState: allocation.GameServerSelector_ALLOCATED, Counters: hasRoom}, {Counters: hasRoom},
 	}
-	r.Allocation.Counters = map[string]*allocation.CounterAction{"players": {Action: wrapperspb.String("Increment"), Amount: wrapperspb.Int64(1)}}
+	r.Allocation.Counters = map[string]*allocation.CounterAction{
+		"players": {Action: wrapperspb.String("Increment"), Amount: wrapperspb.Int64(1)},
+	}
 }
 
 func annotating(key, value string) option {
@@ -256,11 +261,11 @@ func annotating(key, value string) option {
 }
 
 func (r *replica) claim(options ...option) *peerv1.ClaimResponse {
-	return r.send(r.y.request(options...))
+	return r.send(r.f.request(options...))
 }
 
 func (r *replica) send(request *peerv1.ClaimRequest) *peerv1.ClaimResponse {
-	return r.Claim(r.y.Context(), request)
+	return r.Claim(r.f.Context(), request)
 }
 
 func (r *replica) begin(options ...option) <-chan *peerv1.ClaimResponse {
@@ -269,7 +274,7 @@ func (r *replica) begin(options ...option) <-chan *peerv1.ClaimResponse {
 
 // beginLeaving starts a claim whose caller can leave.
 func (r *replica) beginLeaving(request *peerv1.ClaimRequest) (leave func() *peerv1.ClaimResponse) {
-	ctx, cancel := context.WithCancel(r.y.Context())
+	ctx, cancel := context.WithCancel(r.f.Context())
 	response := async(func() *peerv1.ClaimResponse { return r.Claim(ctx, request) })
 	return func() *peerv1.ClaimResponse {
 		cancel()
@@ -277,33 +282,33 @@ func (r *replica) beginLeaving(request *peerv1.ClaimRequest) (leave func() *peer
 	}
 }
 
-func (y *yard) requireOutcome(want billetv1.Outcome, response *peerv1.ClaimResponse) {
-	y.Helper()
-	require.Equal(y, want.String(), response.GetOutcome().String(), "%v", response)
+func (f *fixture) requireOutcome(want billetv1.Outcome, response *peerv1.ClaimResponse) {
+	f.Helper()
+	require.Equal(f, want.String(), response.GetOutcome().String(), "%v", response)
 }
 
-func (y *yard) requireRefusal(want billetv1.Failure_Reason, response *peerv1.ClaimResponse) {
-	y.Helper()
-	y.requireOutcome(billetv1.Outcome_NOT_DONE, response)
-	require.Equal(y, want.String(), response.GetRefusal().String(), "%v", response)
+func (f *fixture) requireRefusal(want billetv1.Failure_Reason, response *peerv1.ClaimResponse) {
+	f.Helper()
+	f.requireOutcome(billetv1.Outcome_NOT_DONE, response)
+	require.Equal(f, want.String(), response.GetRefusal().String(), "%v", response)
 }
 
-func (y *yard) requireServer(want string, response *peerv1.ClaimResponse) {
-	y.Helper()
-	y.requireOutcome(billetv1.Outcome_ALLOCATED, response)
-	require.Equal(y, want, response.GetServer().GetGameServerName())
+func (f *fixture) requireServer(want string, response *peerv1.ClaimResponse) {
+	f.Helper()
+	f.requireOutcome(billetv1.Outcome_ALLOCATED, response)
+	require.Equal(f, want, response.GetServer().GetGameServerName())
 }
 
 func (r *replica) use(use peerv1.UseKeyRequest_Use, key string) *peerv1.UseKeyResponse {
-	response, err := r.UseKey(r.y.Context(), &peerv1.UseKeyRequest{Namespace: r.y.namespace, Key: digest(key), Use: use})
-	assert.NoError(r.y, err)
+	response, err := r.UseKey(r.f.Context(), &peerv1.UseKeyRequest{Namespace: r.f.namespace, Key: digest(key), Use: use})
+	assert.NoError(r.f, err)
 	return response
 }
 
 // measured sums a metric's points that have all these labels, given as key and value in turn.
-func (y *yard) measured(name string, labels ...string) (total int64) {
+func (f *fixture) measured(name string, labels ...string) (total int64) {
 	var all metricdata.ResourceMetrics
-	require.NoError(y, meters.Collect(y.Context(), &all))
+	require.NoError(f, meters.Collect(f.Context(), &all))
 	var points []metricdata.DataPoint[int64]
 	for _, scope := range all.ScopeMetrics {
 		for _, m := range scope.Metrics {

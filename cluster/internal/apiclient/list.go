@@ -1,4 +1,4 @@
-package kube
+package apiclient
 
 import (
 	"context"
@@ -6,8 +6,9 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"net/url"
 	"time"
+
+	"k8s.io/client-go/rest"
 )
 
 const (
@@ -29,9 +30,12 @@ type pageMeta struct {
 // list visits every object as of one moment, and returns that moment's version and the objects' names.
 func list[T any, P object[T]](ctx context.Context, c *Client, resource Resource, namespace, accept string, visit func(P)) (Listing, error) {
 	listing := Listing{Namespace: namespace, names: map[Name]struct{}{}}
-	query := url.Values{"limit": {pageSize}}
-	for {
-		page, err := readPage(ctx, c, resource.query(namespace, query), accept, func(item P) {
+	for next := ""; ; {
+		request := c.request(http.MethodGet, resource, namespace).SetHeader("Accept", accept).Param("limit", pageSize)
+		if next != "" {
+			request.Param("continue", next)
+		}
+		page, err := readPage(ctx, request, func(item P) {
 			listing.names[item.header().Meta.Name] = struct{}{}
 			visit(item)
 		})
@@ -39,7 +43,7 @@ func list[T any, P object[T]](ctx context.Context, c *Client, resource Resource,
 			listing.version = page.Version
 			return listing, err
 		}
-		query.Set("continue", page.Continue)
+		next = page.Continue
 	}
 }
 
@@ -57,11 +61,11 @@ func (l Listing) Gone(name Name, seen Version) bool {
 	return !listed && seen <= l.version
 }
 
-func readPage[T any, P object[T]](ctx context.Context, c *Client, path, accept string, visit func(P)) (pageMeta, error) {
+func readPage[T any, P object[T]](ctx context.Context, request *rest.Request, visit func(P)) (pageMeta, error) {
 	ctx, cancel := context.WithTimeout(ctx, pageTimeout)
 	defer cancel()
 	var page pageMeta
-	body, err := c.open(ctx, call{method: http.MethodGet, path: path, accept: accept})
+	body, err := stream(ctx, request)
 	if err != nil {
 		return page, err
 	}

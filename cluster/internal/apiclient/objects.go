@@ -1,4 +1,4 @@
-package kube
+package apiclient
 
 import (
 	"errors"
@@ -121,7 +121,7 @@ type Patch struct {
 	} `json:"status,omitzero"`
 }
 
-// errUnconditional guards the first promise: the API server reads version 0 as "any version".
+// errUnconditional keeps a server from going to two matches: the API server reads version 0 as "any version".
 var errUnconditional = errors.New("the GameServer has no resourceVersion to make the write conditional on")
 
 // Event is a Kubernetes Event about a GameServer.

@@ -1,4 +1,4 @@
-package kube
+package apiclient
 
 import (
 	"context"
@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"math"
 	"net/http"
-	"net/url"
 	"strconv"
 	"sync"
 	"time"
@@ -92,13 +91,12 @@ func Backoff() backoff.BackOff {
 		backoff.WithMaxInterval(time.Second), backoff.WithMaxElapsedTime(0))
 }
 
-// Pause waits for the next try, and reports false if ctx ends first.
-func Pause(ctx context.Context, pauses backoff.BackOff) bool {
+// Pause waits for the next try, or until ctx ends.
+func Pause(ctx context.Context, pauses backoff.BackOff) {
 	select {
 	case <-ctx.Done():
 	case <-time.After(pauses.NextBackOff()):
 	}
-	return ctx.Err() == nil
 }
 
 // Run feeds the sink until ctx ends.
@@ -131,7 +129,8 @@ func (f *Feed) Run(ctx context.Context) {
 		if time.Since(started) > 10*time.Second || err == nil && f.reached() != from {
 			pauses.Reset()
 		}
-		if !Pause(ctx, pauses) {
+		Pause(ctx, pauses)
+		if ctx.Err() != nil {
 			return
 		}
 	}
@@ -155,10 +154,9 @@ func (f *Feed) relist(ctx context.Context) error {
 func (f *Feed) watch(ctx context.Context, opened func()) error {
 	ctx, cancel := context.WithTimeout(ctx, (watchSeconds+30)*time.Second)
 	defer cancel()
-	body, err := f.client.open(ctx, call{method: http.MethodGet, accept: plainJSON, path: f.resource.query(f.namespace, url.Values{
-		"watch": {"true"}, "allowWatchBookmarks": {"true"}, "timeoutSeconds": {strconv.Itoa(watchSeconds)},
-		"resourceVersion": {strconv.FormatUint(uint64(f.reached()), 10)},
-	})})
+	body, err := stream(ctx, f.client.request(http.MethodGet, f.resource, f.namespace).
+		Param("watch", "true").Param("allowWatchBookmarks", "true").Param("timeoutSeconds", strconv.Itoa(watchSeconds)).
+		Param("resourceVersion", strconv.FormatUint(uint64(f.reached()), 10)))
 	if err != nil {
 		return err
 	}
