@@ -40,7 +40,9 @@ func TestTheAnnotationAsksTheGameToConfirm(t *testing.T) {
 	for text, want := range map[string]time.Duration{"30m": 30 * time.Minute, " 1H ": time.Hour, "90": 0, "2h": 0, "-1m": 0, "0s": 0} {
 		t.Run(text, func(t *testing.T) {
 			f := newFixture(t)
-			f.add("a", gameConfirmsWithin(text))
+			f.add("a")
+			// Admission refuses a bad value when a server is created, but does not check updates.
+			f.patch("a", `{"metadata":{"annotations":{"billet.dev/confirm-within":"`+text+`"}}}`)
 			r := f.start()
 			response := r.claim(key("match"))
 			f.requireServer("a", r.claim(key("match")))
