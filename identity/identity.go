@@ -12,9 +12,11 @@ import (
 )
 
 // Source holds a certificate with its key, the CAs to trust, or both. Whoever was given it uses each change without a restart.
-// It is safe for concurrent use, its zero value is empty, and it has three methods:
+// It is safe for concurrent use, its zero value is empty, and these are its methods:
 //
 //   - Set(certPEM, keyPEM, caPEM []byte) error replaces what it holds. After an error, it holds what it did before.
+//   - SetCAs(files map[string][]byte) error trusts every *.crt and *.pem among the files, and holds no certificate.
+//   - Fail(cause error) error reports that an update could not be fetched, and changes nothing.
 //   - Current() *Material returns what it holds.
 //   - Changed() <-chan struct{} returns a channel that is closed on the next change.
 type Source = certs.Source

@@ -165,6 +165,6 @@ func TestTheAliasesExposeOnlyWhatIsDocumented(t *testing.T) {
 		}
 		return names
 	}
-	assert.ElementsMatch(t, []string{"Set", "Current", "Changed"}, exported(reflect.TypeFor[*identity.Source]()))
+	assert.ElementsMatch(t, []string{"Set", "SetCAs", "Fail", "Current", "Changed"}, exported(reflect.TypeFor[*identity.Source]()))
 	assert.ElementsMatch(t, []string{"Certificate", "Roots", "Pool"}, exported(reflect.TypeFor[*identity.Material]()))
 }

@@ -72,7 +72,7 @@ func WatchCADir(ctx context.Context, dir string, log *slog.Logger) (*Source, err
 	if err != nil {
 		return nil, err
 	}
-	apply := func(files fileSet) error { return SetCAs(s, files) }
+	apply := func(files fileSet) error { return s.SetCAs(files) }
 	_ = apply(files) // logged, and the good files are in use
 	go s.poll(ctx, files, read, apply)
 	return s, nil
@@ -92,7 +92,7 @@ func (s *Source) poll(ctx context.Context, applied fileSet, read func() (fileSet
 		switch files, err := read(); {
 		case err != nil:
 			applied, previous = nil, nil
-			_ = Fail(s, err) // logged
+			_ = s.Fail(err) // logged
 		case !sameFiles(files, previous):
 			previous, wait = files, settle
 		case !sameFiles(files, applied):

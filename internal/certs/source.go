@@ -103,9 +103,9 @@ func (s *Source) Set(certPEM, keyPEM, caPEM []byte) error {
 	return s.report(nil)
 }
 
-// SetCAs makes s trust every *.crt and *.pem among the files. A file that is left out is no longer trusted.
+// SetCAs trusts every *.crt and *.pem among the files. A file that is left out is no longer trusted.
 // A broken one keeps its last good content, and does not hold back the others.
-func SetCAs(s *Source, files map[string][]byte) error {
+func (s *Source) SetCAs(files map[string][]byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var problems []error
@@ -129,8 +129,8 @@ func SetCAs(s *Source, files map[string][]byte) error {
 	return s.report(errors.Join(problems...))
 }
 
-// Fail records that an update of s could not be fetched at all.
-func Fail(s *Source, cause error) error {
+// Fail records that an update could not be fetched at all.
+func (s *Source) Fail(cause error) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.report(cause)

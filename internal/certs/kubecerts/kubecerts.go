@@ -50,7 +50,7 @@ func (f *Feed) Loaded() error {
 }
 
 func (f *Feed) fail(cause error) {
-	problem := certs.Fail(f.Source, cause)
+	problem := f.Source.Fail(cause)
 	f.problem.Store(&problem)
 }
 
@@ -58,7 +58,7 @@ func (f *Feed) fail(cause error) {
 func (w Watcher) Identity(ctx context.Context, namespace, name string) *Feed {
 	return follow(ctx, w, "secrets", namespace, name, &corev1.Secret{}, func(source *certs.Source, secret *corev1.Secret) (bool, error) {
 		if len(secret.Data[certs.CertFile]) == 0 {
-			return false, certs.Fail(source, fmt.Errorf("it has no %s; store the identity as %[1]s and %s", certs.CertFile, certs.KeyFile))
+			return false, source.Fail(fmt.Errorf("it has no %s; store the identity as %[1]s and %s", certs.CertFile, certs.KeyFile))
 		}
 		err := source.Set(secret.Data[certs.CertFile], secret.Data[certs.KeyFile], secret.Data[certs.CAFile])
 		return err == nil, err
@@ -68,7 +68,7 @@ func (w Watcher) Identity(ctx context.Context, namespace, name string) *Feed {
 // CAs follows every *.crt and *.pem in a Secret. Broken ones are logged and skipped.
 func (w Watcher) CAs(ctx context.Context, namespace, name string) *Feed {
 	return follow(ctx, w, "secrets", namespace, name, &corev1.Secret{}, func(source *certs.Source, secret *corev1.Secret) (bool, error) {
-		return true, certs.SetCAs(source, secret.Data)
+		return true, source.SetCAs(secret.Data)
 	})
 }
 
@@ -80,12 +80,12 @@ func (w Watcher) FrontProxy(ctx context.Context) (*Feed, func() []string) {
 	feed := follow(ctx, w, "configmaps", metav1.NamespaceSystem, "extension-apiserver-authentication", &corev1.ConfigMap{},
 		func(source *certs.Source, config *corev1.ConfigMap) (bool, error) {
 			if config.Data[caKey] == "" {
-				return false, certs.Fail(source, errors.New("it has no "+caKey+"; turn on the API server's aggregation layer"))
+				return false, source.Fail(errors.New("it has no "+caKey+"; turn on the API server's aggregation layer"))
 			}
 			var names []string
 			if text := config.Data[namesKey]; text != "" {
 				if err := json.Unmarshal([]byte(text), &names); err != nil {
-					return false, certs.Fail(source, fmt.Errorf("%s: %w", namesKey, err))
+					return false, source.Fail(fmt.Errorf("%s: %w", namesKey, err))
 				}
 			}
 			allowed.Store(&names) // before the CAs, which admit callers
