@@ -7,9 +7,9 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
-	"github.com/billet-project/billet/gateway/internal/field"
 	"github.com/billet-project/billet/gateway/internal/request"
 	"github.com/billet-project/billet/internal/access"
+	"github.com/billet-project/billet/internal/field"
 )
 
 // billetAPI is billet.v1.Allocator.

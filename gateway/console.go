@@ -14,8 +14,8 @@ import (
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/gateway/internal/console"
 	"github.com/billet-project/billet/gateway/internal/request"
-	"github.com/billet-project/billet/gateway/internal/strictjson"
 	"github.com/billet-project/billet/internal/spelling"
+	"github.com/billet-project/billet/internal/strictjson"
 )
 
 // Console configures the read-only page. It has no login, and the access rules do not apply to it.

@@ -11,8 +11,8 @@ import (
 
 	"google.golang.org/grpc/metadata"
 
-	"github.com/billet-project/billet/gateway/internal/field"
 	"github.com/billet-project/billet/gateway/internal/request"
+	"github.com/billet-project/billet/internal/field"
 	"github.com/billet-project/billet/internal/spelling"
 )
 

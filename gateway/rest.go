@@ -19,9 +19,9 @@ import (
 
 	"github.com/billet-project/billet/api/allocation"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
-	"github.com/billet-project/billet/gateway/internal/field"
-	"github.com/billet-project/billet/gateway/internal/strictjson"
+	"github.com/billet-project/billet/internal/field"
 	"github.com/billet-project/billet/internal/spelling"
+	"github.com/billet-project/billet/internal/strictjson"
 )
 
 // route serves one gRPC method over REST. api/openapi/http.yaml lists the same routes.
@@ -48,7 +48,9 @@ func asBillet(s session) billetAPI { return billetAPI{session: s} }
 func decoding[API, M any, Request interface {
 	*M
 	proto.Message
-}, Reply proto.Message](view func(session) API, method func(API, context.Context, Request) (Reply, error)) func(context.Context, session, []byte) (proto.Message, error) {
+}, Reply proto.Message](
+	view func(session) API, method func(API, context.Context, Request) (Reply, error),
+) func(context.Context, session, []byte) (proto.Message, error) {
 	return func(ctx context.Context, s session, body []byte) (proto.Message, error) {
 		request := Request(new(M))
 		if err := strictjson.Decode(body, "", request); err != nil {

@@ -13,9 +13,9 @@ import (
 	"google.golang.org/protobuf/protoadapt"
 
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
-	"github.com/billet-project/billet/gateway/internal/field"
 	"github.com/billet-project/billet/gateway/internal/request"
 	"github.com/billet-project/billet/internal/access"
+	"github.com/billet-project/billet/internal/field"
 )
 
 // session is the gateway as one connection sees it. Every API is a view of a session.

@@ -37,8 +37,9 @@ func TestAFileMeansTheSameHoweverItIsSaved(t *testing.T) {
 		"PowerShell": "\xff\xfe" + strings.Join(strings.Split(manifest, ""), "\x00") + "\x00",
 		"JSON": "{\n\t\"metadata\": {\"name\": \"desk\"},\n" +
 			"\t\"status\": {\"state\": \"Allocated\", \"counters\": {\"rooms\": {\"count\": 1, \"capacity\": 4}}}}",
-		"among others":    "# desk\n---\nkind: ConfigMap\nmetadata: {name: other}\n--- # the server\n" + manifest + "---\n",
-		"capital letters": strings.NewReplacer("status", "Status", "count:", "Count:").Replace(manifest),
+		"among others":      "# desk\n---\nkind: ConfigMap\nmetadata: {name: other}\n--- # the server\n" + manifest + "---\n",
+		"a Pod's file mode": manifest + "spec: {template: {spec: {volumes: [{secret: {defaultMode: 0644}}]}}}\n",
+		"capital letters":   strings.NewReplacer("status", "Status", "count:", "Count:").Replace(manifest),
 	} {
 		assert.Equal(t, want, newDesk(t, sidecar.Options{File: newFile(t, text)}).server(), name)
 	}
@@ -49,8 +50,10 @@ func TestABadFileIsRefusedWithItsCause(t *testing.T) {
 		"":                                       "found 0 documents of kind GameServer",
 		"kind: Fleet\nspec: {}":                  `kind is "Fleet"`,
 		manifest + "---\n" + manifest:            "found 2 documents",
-		manifest + "status: {}\n":                `key "status" already set`,
-		"metadata:\n  labels: {version: 1.10}\n": "metadata.labels holds a number",
+		manifest + "status: {}\n":                "line 8: status is given twice",
+		"metadata:\n  labels: {version: 1.10}\n": "line 2: metadata.labels[version]: Kubernetes reads 1.10 as a number",
+		"status:\n  ports: [{port: 010}]":        "line 2: status.ports[0].port: YAML can read 010 as octal",
+		"metadata:\n  creationTimestamp: 5":      "line 2: metadata.creationTimestamp",
 		"status:\n\tstate: Ready\n":              "line 2",
 		"metadata: {name: Caf\xe9}":              "save it as UTF-8",
 	} {

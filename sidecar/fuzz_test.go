@@ -11,9 +11,9 @@ func FuzzFindServer(f *testing.F) {
 	f.Add(`{"metadata":{"name":"a"}}`)
 	f.Fuzz(func(t *testing.T, text string) {
 		if document, err := findServer([]byte(text)); err == nil {
-			again, err := findServer(document)
+			again, err := findServer(document.Text)
 			require.NoError(t, err)
-			require.JSONEq(t, string(document), string(again))
+			require.JSONEq(t, string(document.Text), string(again.Text))
 		}
 	})
 }

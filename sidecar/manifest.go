@@ -3,16 +3,15 @@ package sidecar
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"log/slog"
-	"regexp"
 	"strings"
 
-	"sigs.k8s.io/yaml"
+	"go.yaml.in/yaml/v3"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/internal/textfile"
+	"github.com/billet-project/billet/internal/yamlfile"
 )
 
 // readServer reads the one GameServer in a YAML or JSON file. It applies no defaults.
@@ -26,15 +25,12 @@ func readServer(path string, log *slog.Logger) (*agonesv1.GameServer, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	var server agonesv1.GameServer
-	if err := json.Unmarshal(document, &server); err != nil {
-		if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-			err = fmt.Errorf("%s holds a %s where %s belongs; put text in quotes, and numbers without", mismatch.Field, mismatch.Value, mismatch.Type)
-		}
-		return nil, fmt.Errorf("%s: %w", path, err)
+	if err := json.Unmarshal(document.Text, &server); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, document.Explain(err))
 	}
 
 	// A manifest for a newer Agones must still load, but a misspelt field must not pass in silence.
-	strict := json.NewDecoder(bytes.NewReader(document))
+	strict := json.NewDecoder(bytes.NewReader(document.Text))
 	strict.DisallowUnknownFields()
 	if err := strict.Decode(&agonesv1.GameServer{}); err != nil {
 		log.Warn("ignoring part of the file; check its spelling and indentation", "file", path, "error", err)
@@ -45,49 +41,42 @@ func readServer(path string, log *slog.Logger) (*agonesv1.GameServer, error) {
 	return &server, nil
 }
 
-// findServer returns, as JSON, the only document that is a GameServer or names no kind.
-func findServer(text []byte) ([]byte, error) {
-	var found [][]byte
+// findServer returns the only document that is a GameServer.
+func findServer(text []byte) (yamlfile.JSON, error) {
+	documents, err := yamlfile.Parse(text)
+	if err != nil {
+		return yamlfile.JSON{}, err
+	}
+	var found []*yaml.Node
 	var others []string
-	for _, document := range splitDocuments(text) {
-		var err error
-		if !json.Valid(document) {
-			if document, err = yaml.YAMLToJSONStrict(document); err != nil {
-				return nil, err
-			}
-		}
-		var head struct {
-			Kind                   string
-			Metadata, Spec, Status json.RawMessage
-		}
-		if json.Unmarshal(document, &head) != nil {
-			continue
-		}
-		kind := strings.TrimSpace(head.Kind)
-		if strings.EqualFold(kind, "GameServer") || kind == "" && len(head.Metadata)+len(head.Spec)+len(head.Status) > 0 {
+	for _, document := range documents {
+		if kind := kindOf(document); strings.EqualFold(kind, "GameServer") {
 			found = append(found, document)
 		} else if kind != "" {
 			others = append(others, kind)
 		}
 	}
 	if len(found) == 0 && len(others) > 0 {
-		return nil, fmt.Errorf("kind is %.40q; the file must hold a document of kind GameServer", others[0])
+		return yamlfile.JSON{}, fmt.Errorf("kind is %.40q; the file must hold a document of kind GameServer", others[0])
 	}
 	if len(found) != 1 {
-		return nil, fmt.Errorf("found %d documents of kind GameServer; the file must hold exactly one", len(found))
+		return yamlfile.JSON{}, fmt.Errorf("found %d documents of kind GameServer; the file must hold exactly one", len(found))
 	}
-	return found[0], nil
+	// Local mode makes no Pod, and a Pod's file modes are octal on purpose.
+	return yamlfile.ToJSON(found[0], "spec.template")
 }
 
-// splitDocuments cuts YAML at each "---" line.
-func splitDocuments(text []byte) [][]byte {
-	var documents [][]byte
-	start := 0
-	for _, separator := range regexp.MustCompile(`(?m)^---(\s|$)`).FindAllIndex(text, -1) {
-		if len(bytes.TrimSpace(text[start:separator[0]])) > 0 {
-			documents = append(documents, text[start:separator[0]])
-			start = separator[0]
+// kindOf takes a resource that names no kind for a GameServer.
+func kindOf(document *yaml.Node) (kind string) {
+	for name, value := range yamlfile.Fields(document) {
+		switch strings.ToLower(name.Value) {
+		case "kind":
+			if named := strings.TrimSpace(value.Value); named != "" && !yamlfile.IsNull(value) {
+				return named
+			}
+		case "metadata", "spec", "status":
+			kind = "GameServer"
 		}
 	}
-	return append(documents, text[start:])
+	return kind
 }

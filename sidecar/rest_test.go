@@ -73,8 +73,8 @@ func (d desk) server() string {
 
 func TestTheSampleServerInJSON(t *testing.T) {
 	server := newDesk(t, sidecar.Options{}).server()
-	assert.Regexp(t, `^{"object_meta":{"name":"local","namespace":"default","uid":"1234","resource_version":"v1",`+
-		`"generation":"1","creation_timestamp":"[1-9]\d+",`, server)
+	assert.Regexp(t, `^{"object_meta":{"name":"local","namespace":"default","uid":"1234",`+
+		`"resource_version":"v1","generation":"1","creation_timestamp":"[1-9]\d+",`, server)
 	assert.Contains(t, server, `"deletion_timestamp":"0","annotations":{"annotation":"true"},"labels":{"islocal":"true"}},`+
 		`"spec":{"health":{"disabled":false,"period_seconds":3,"failure_threshold":5,"initial_delay_seconds":10}},`+
 		`"status":{"state":"Ready","address":"127.0.0.1","ports":[{"name":"default","port":7777}],"players":null,`+
@@ -100,6 +100,7 @@ func TestREST(t *testing.T) {
 		{"POST /ready", "null", 200, `{}`},
 		{"GET /gameserver", "", 200, `"state":"Ready"`},
 		{"PUT /metadata/label", "\ufeff{\"Key\":\"map\",\r\n\"VALUE\":\"dust\"}", 200, `{}`},
+		{"PUT /metadata/label", strings.Join(strings.Split(`{"key":"map","value":"dust"}`, ""), "\x00") + "\x00", 200, `{}`}, // UTF-16
 		{"PUT /metadata/annotation", `{"key":"motd","value":"<é>"}`, 200, `{}`},
 		{"GET /gameserver", "", 200, `"annotations":{"agones.dev/sdk-motd":"<é>","annotation":"true"},` +
 			`"labels":{"agones.dev/sdk-map":"dust","islocal":"true"}`},
@@ -183,9 +184,9 @@ func TestTheWebSocketWatchTakesAnyOriginAndLargeUpdates(t *testing.T) {
 	d := newDesk(t, sidecar.Options{})
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
+	options := &websocket.DialOptions{HTTPHeader: http.Header{"Origin": {"game://engine"}}}
 	//nolint:bodyclose // the socket owns the body
-	fromGame := &websocket.DialOptions{HTTPHeader: http.Header{"Origin": {"game://engine"}}}
-	socket, _, err := websocket.Dial(ctx, "ws://"+d.addr+"/watch/gameserver", fromGame)
+	socket, _, err := websocket.Dial(ctx, "ws://"+d.addr+"/watch/gameserver", options)
 	require.NoError(t, err)
 	defer func() { _ = socket.CloseNow() }()
 	socket.SetReadLimit(-1)

@@ -1,10 +1,7 @@
 package access
 
 import (
-	"bytes"
 	"errors"
-	"fmt"
-	"io"
 	"math"
 	"regexp"
 	"slices"
@@ -15,6 +12,7 @@ import (
 
 	"github.com/billet-project/billet/internal/certs"
 	"github.com/billet-project/billet/internal/spelling"
+	"github.com/billet-project/billet/internal/yamlfile"
 )
 
 const (
@@ -22,36 +20,27 @@ const (
 	maxRate  = 1_000_000
 )
 
-var (
-	namespacePattern = regexp.MustCompile(`^[a-z0-9*-]{1,63}$`)
-	// bareStar is what YAML takes for an alias.
-	bareStar = regexp.MustCompile(`[:\[,-]\s*\*`)
-)
+var namespacePattern = regexp.MustCompile(`^[a-z0-9*-]{1,63}$`)
 
 // Parse reads the text of a rules file. Several YAML documents add up, in order.
-func Parse(data []byte) (*Rules, error) {
-	parsed, found := &Rules{}, false
-	for documents := yaml.NewDecoder(bytes.NewReader(data)); ; {
-		var document yaml.Node
-		if err := documents.Decode(&document); errors.Is(err, io.EOF) {
-			break
-		} else if err != nil && bareStar.Match(data) {
-			return nil, fmt.Errorf("%w; put * in quotes", err)
-		} else if err != nil {
-			return nil, err
-		}
-		if document.Content[0].Tag == "!!null" {
-			continue
-		}
-		top, err := members(document.Content[0], "rules")
+func Parse(text []byte) (*Rules, error) {
+	documents, err := yamlfile.Parse(text)
+	if err != nil {
+		return nil, err
+	}
+	if len(documents) == 0 {
+		return nil, errors.New(`the file is empty; to refuse everyone, write "rules: []"`)
+	}
+	parsed := &Rules{}
+	for _, document := range documents {
+		top, err := members(document, "rules")
 		if err != nil {
 			return nil, err
 		}
 		list := top["rules"]
 		if list == nil || list.Kind != yaml.SequenceNode {
-			return nil, errorAt(document.Content[0], `rules must be a list; to refuse everyone, write "rules: []"`)
+			return nil, errorAt(document, `rules must be a list; to refuse everyone, write "rules: []"`)
 		}
-		found = true
 		for _, node := range list.Content {
 			if len(parsed.rules) == maxRules {
 				return nil, errorAt(node, "more than %d rules; combine some, or use * in names", maxRules)
@@ -62,9 +51,6 @@ func Parse(data []byte) (*Rules, error) {
 			}
 			parsed.rules = append(parsed.rules, rule)
 		}
-	}
-	if !found {
-		return nil, errors.New(`the file is empty; to refuse everyone, write "rules: []"`)
 	}
 	return parsed, nil
 }
@@ -134,12 +120,11 @@ func (r *rule) parseRate(rate, burst *yaml.Node) (err error) {
 
 // members returns a mapping's values by their proper names.
 func members(node *yaml.Node, names ...string) (map[string]*yaml.Node, error) {
-	if node = resolve(node); node.Kind != yaml.MappingNode {
+	if node.Kind != yaml.MappingNode {
 		return nil, errorAt(node, "expected the fields %s", strings.Join(names, ", "))
 	}
 	values := map[string]*yaml.Node{}
-	for i := 0; i < len(node.Content); i += 2 {
-		key := node.Content[i]
+	for key, value := range yamlfile.Fields(node) {
 		name, err := oneOf(key, "field", key.Value, names)
 		if err != nil {
 			return nil, err
@@ -147,7 +132,7 @@ func members(node *yaml.Node, names ...string) (map[string]*yaml.Node, error) {
 		if values[name] != nil {
 			return nil, errorAt(key, "%s is given twice; keep one, or start a new rule with a dash", name)
 		}
-		values[name] = resolve(node.Content[i+1])
+		values[name] = value
 	}
 	return values, nil
 }
@@ -166,8 +151,8 @@ func words(rule *yaml.Node, name string, fields map[string]*yaml.Node) ([]string
 	}
 	var list []string
 	for _, item := range items {
-		word := strings.TrimSpace(resolve(item).Value)
-		if word == "" || item.Tag == "!!null" {
+		word := strings.TrimSpace(item.Value)
+		if word == "" || yamlfile.IsNull(item) {
 			return nil, errorAt(item, `%s must be a list of names, or ["*"] for all`, name)
 		}
 		list = append(list, word)
@@ -205,13 +190,6 @@ func glob(patterns []string) (*regexp.Regexp, error) {
 	return regexp.Compile("^(?s:" + strings.Join(quoted, "|") + ")$")
 }
 
-func resolve(node *yaml.Node) *yaml.Node {
-	if node.Kind == yaml.AliasNode {
-		return node.Alias
-	}
-	return node
-}
-
 func errorAt(node *yaml.Node, format string, args ...any) error {
-	return fmt.Errorf("line %d: %s", node.Line, fmt.Sprintf(format, args...))
+	return yamlfile.Errorf(node.Line, format, args...)
 }

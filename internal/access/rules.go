@@ -76,7 +76,8 @@ func (r *Rules) Admit(caller Caller, verb Verb, namespace string) error {
 
 func (r *Rules) match(caller Caller, verb Verb, namespace string) (*rule, error) {
 	if verb == Peer && caller.has(certs.Matchmaker) {
-		return nil, fmt.Errorf("%s is a matchmaker, and only regions may use the peer service; call billet.v1 instead, or use a region's certificate", spelling.Quote(caller.Name))
+		return nil, fmt.Errorf("%s is a matchmaker, and only regions may use the peer service; "+
+			"call billet.v1 instead, or use a region's certificate", spelling.Quote(caller.Name))
 	}
 	if r == nil {
 		return nil, nil
@@ -90,7 +91,8 @@ func (r *Rules) match(caller Caller, verb Verb, namespace string) (*rule, error)
 	if namespace != "" {
 		where = "namespace " + spelling.Quote(namespace)
 	}
-	return nil, fmt.Errorf("no access rule gives %s the verb %s in %s; add one to the allocator's --access-rules file", spelling.Quote(caller.Name), verb, where)
+	return nil, fmt.Errorf("no access rule gives %s the verb %s in %s; add one to the allocator's --access-rules file",
+		spelling.Quote(caller.Name), verb, where)
 }
 
 func (r *rule) allows(caller Caller, verb Verb, namespace string) bool {

@@ -92,7 +92,7 @@ func TestPEMAsPeopleSaveIt(t *testing.T) {
 	b := issue(t, ca, Request{Name: "eu", Role: Region})
 	for name, save := range map[string]func(string) string{
 		"mark and CRLF": func(s string) string { return "\ufeff" + strings.ReplaceAll(s, "\n", "\r\n") },
-		"indented":      func(s string) string { return "subject=eu\n  " + strings.ReplaceAll(s, "\n", " \n  ") },
+		"with notes":    func(s string) string { return "subject=caf\xe9\n" + strings.ReplaceAll(s, "\n", " \n") },
 		"no last line":  strings.TrimSpace,
 		"UTF-16": func(s string) string {
 			wide, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(s)
@@ -100,7 +100,7 @@ func TestPEMAsPeopleSaveIt(t *testing.T) {
 			return wide
 		},
 	} {
-		joined := save(string(b.CAPEM)) + save(string(newCA(t, "second").CertPEM()))
+		joined := save(string(b.CAPEM) + string(newCA(t, "second").CertPEM()))
 		m, err := Parse([]byte(save(string(b.CertPEM))), []byte(save(string(b.KeyPEM))), []byte(joined))
 		require.NoError(t, err, name)
 		assert.Equal(t, []string{"eu", "studio", "second"}, names(m), name)
@@ -109,6 +109,9 @@ func TestPEMAsPeopleSaveIt(t *testing.T) {
 		"needs both":              {CertPEM: b.CertPEM},
 		"a certificate and its":   {CertPEM: b.CertPEM, KeyPEM: ca.KeyPEM()},
 		"cut short":               {CAPEM: slices.Concat(b.CAPEM, b.CAPEM[:200])},
+		"indented":                {CAPEM: []byte(strings.ReplaceAll(string(b.CAPEM), "\n", "\n  "))},
+		"run into another":        {CAPEM: []byte(strings.TrimSpace(string(b.CAPEM)) + string(b.CAPEM))},
+		"stray byte-order mark":   {CAPEM: []byte(strings.Repeat("\ufeff"+string(b.CAPEM), 2))},
 		"if it is base64":         {CAPEM: []byte(base64.StdEncoding.EncodeToString(b.CAPEM))},
 		"ca.crt holds no certifi": {CAPEM: b.KeyPEM},
 	} {

@@ -27,10 +27,10 @@ type Material struct {
 	Roots       []*x509.Certificate
 }
 
-// Parse reads PEM as any editor saves it. The CAs may be empty, and so may the certificate with its key.
+// Parse reads PEM, in UTF-8 or marked UTF-16. The CAs may be empty, and so may the certificate with its key.
 func Parse(certPEM, keyPEM, caPEM []byte) (*Material, error) {
-	certPEM, certErr := cleanPEM(CertFile, certPEM)
-	keyPEM, keyErr := cleanPEM(KeyFile, keyPEM)
+	certPEM, certErr := decodePEM(CertFile, certPEM)
+	keyPEM, keyErr := decodePEM(KeyFile, keyPEM)
 	roots, caErr := parseRoots(CAFile, caPEM)
 	if err := errors.Join(certErr, keyErr, caErr); err != nil {
 		return nil, err
@@ -72,7 +72,7 @@ func (m *Material) chain() [][]byte {
 }
 
 func parseRoots(name string, data []byte) ([]*x509.Certificate, error) {
-	data, err := cleanPEM(name, data)
+	data, err := decodePEM(name, data)
 	if err != nil {
 		return nil, err
 	}
@@ -93,34 +93,28 @@ func parseRoots(name string, data []byte) ([]*x509.Certificate, error) {
 	return roots, nil
 }
 
-// cleanPEM undoes byte-order marks, UTF-16, line endings and indentation.
-// It refuses a damaged block, which package pem would skip in silence.
-func cleanPEM(name string, data []byte) ([]byte, error) {
+// decodePEM returns a PEM file's text. It refuses a block that package pem would skip in silence.
+func decodePEM(name string, data []byte) ([]byte, error) {
 	if len(data) > maxPEMBytes {
 		return nil, fmt.Errorf("%s is larger than 1 MiB", name)
 	}
-	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	// Joining files leaves marks in the middle, and sometimes no newline between blocks.
-	data = bytes.ReplaceAll(data, []byte("\uFEFF"), nil)
-	data = bytes.ReplaceAll(data, []byte("-----BEGIN"), []byte("\n-----BEGIN"))
-	var clean []byte
-	for line := range bytes.FieldsFuncSeq(data, func(r rune) bool { return r == '\r' || r == '\n' }) {
-		if line = bytes.TrimSpace(line); len(line) > 0 {
-			clean = append(append(clean, line...), '\n')
-		}
-	}
+	text = bytes.TrimSpace(text)
 	blocks := 0
-	for block, rest := pem.Decode(clean); block != nil; block, rest = pem.Decode(rest) {
+	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
 		blocks++
 	}
-	switch begun := bytes.Count(clean, []byte("-----BEGIN")); {
+	switch begun := bytes.Count(text, []byte("-----BEGIN")); {
+	case blocks < begun && bytes.Contains(text, []byte("\ufeff")):
+		return nil, fmt.Errorf("%s has a stray byte-order mark, as joining files leaves; remove it, or save them as UTF-8 with no mark", name)
 	case blocks < begun:
-		return nil, fmt.Errorf("%s has a PEM block that is cut short or damaged; copy it again in full", name)
-	case blocks == 0 && len(clean) > 0:
+		return nil, fmt.Errorf("%s has a PEM block that is cut short, indented or run into another; "+
+			"copy it again in full, with each -----BEGIN and -----END at the start of its own line", name)
+	case blocks == 0 && len(text) > 0:
 		return nil, fmt.Errorf("%s is not PEM: it has no -----BEGIN line; if it is base64 or DER, convert it", name)
 	}
-	return clean, nil
+	return text, nil
 }

@@ -12,9 +12,9 @@ func FuzzDecode(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, raw []byte) {
-		if text, err := Decode(raw); err == nil {
+		if text, err := DecodeBody(raw); err == nil {
 			require.True(t, utf8.Valid(text))
-			again, err := Decode(text)
+			again, err := DecodeBody(text)
 			require.NoError(t, err)
 			require.Equal(t, string(text), string(again))
 		}

@@ -1,15 +1,16 @@
-// Package textfile reads text as editors and shells save it, and returns plain UTF-8 with LF line ends.
+// Package textfile turns the bytes of a file or a request into UTF-8 text.
 package textfile
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"unicode/utf16"
 	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // MaxSize is the largest file that Read accepts.
@@ -23,6 +24,14 @@ func Read(path string) ([]byte, error) {
 	}
 	defer file.Close()
 	return readFrom(file, path)
+}
+
+// ReadArgument is Read for a path from a command line, where "-" means standard input.
+func ReadArgument(path string, stdin io.Reader) ([]byte, error) {
+	if path == "-" {
+		return readFrom(stdin, "standard input")
+	}
+	return Read(path)
 }
 
 func readFrom(file io.Reader, path string) ([]byte, error) {
@@ -40,59 +49,43 @@ func readFrom(file io.Reader, path string) ([]byte, error) {
 	return text, nil
 }
 
-// Decode accepts UTF-8 and UTF-16, with or without a byte-order mark, and any line ends.
-// It refuses other encodings, which cannot be told apart.
+// Decode accepts UTF-8, and UTF-16 that starts with a byte-order mark. It refuses other encodings, which cannot be told apart.
 func Decode(raw []byte) ([]byte, error) {
-	text := raw
-	if order := utf16Order(raw); order != nil {
-		var err error
-		if text, err = fromUTF16(raw, order); err != nil {
-			return nil, err
-		}
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
+	if err != nil {
+		return nil, err
 	}
-	text = bytes.TrimLeft(text, "\ufeff")
-	text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
-	text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
 	number := 0
 	for line := range bytes.Lines(text) {
 		number++
 		if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
-			return nil, fmt.Errorf("line %d is not UTF-8 or UTF-16 text; save it as UTF-8", number)
+			return nil, fmt.Errorf("line %d is not UTF-8, or UTF-16 with a byte-order mark; save it as UTF-8", number)
 		}
+	}
+	// The decoder reports no damage: it writes U+FFFD in its place.
+	if countReplacements(text, "\ufffd") > countReplacements(raw, "\ufffd", "\xfd\xff", "\xff\xfd") {
+		return nil, errors.New("the text starts as UTF-16 but holds half a character; save it as UTF-8")
 	}
 	return text, nil
 }
 
-// utf16Order returns nil unless raw starts with a UTF-16 byte-order mark or ASCII character.
-func utf16Order(raw []byte) binary.ByteOrder {
+func countReplacements(data []byte, encodings ...string) (count int) {
+	for _, encoded := range encodings {
+		count += bytes.Count(data, []byte(encoded))
+	}
+	return count
+}
+
+// DecodeBody is Decode for a REST body, which released clients may also send as UTF-16 with no mark, or with several marks.
+// A body starts with an ASCII character, so a zero byte gives away the byte order.
+func DecodeBody(raw []byte) ([]byte, error) {
 	switch {
 	case len(raw) < 2:
-		return nil
-	case raw[0] == 0xff && raw[1] == 0xfe, raw[0] != 0 && raw[1] == 0:
-		return binary.LittleEndian
-	case raw[0] == 0xfe && raw[1] == 0xff, raw[0] == 0 && raw[1] != 0:
-		return binary.BigEndian
+	case raw[0] != 0 && raw[1] == 0:
+		raw = append([]byte("\xff\xfe"), raw...)
+	case raw[0] == 0 && raw[1] != 0:
+		raw = append([]byte("\xfe\xff"), raw...)
 	}
-	return nil
-}
-
-func fromUTF16(raw []byte, order binary.ByteOrder) ([]byte, error) {
-	damaged := errors.New("the text starts as UTF-16 but holds half a character; save it as UTF-8")
-	if len(raw)%2 != 0 {
-		return nil, damaged
-	}
-	text := make([]byte, 0, len(raw)/2)
-	for ; len(raw) > 0; raw = raw[2:] {
-		char := rune(order.Uint16(raw))
-		if utf16.IsSurrogate(char) {
-			if raw = raw[2:]; len(raw) == 0 {
-				return nil, damaged
-			}
-			if char = utf16.DecodeRune(char, rune(order.Uint16(raw))); char == utf8.RuneError {
-				return nil, damaged
-			}
-		}
-		text = utf8.AppendRune(text, char)
-	}
-	return text, nil
+	text, err := Decode(raw)
+	return bytes.TrimLeft(text, "\ufeff"), err
 }

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 	"unicode/utf16"
 
@@ -23,22 +22,36 @@ func wide(order binary.AppendByteOrder, text string) string {
 }
 
 func TestDecode(t *testing.T) {
-	const clean = "map: Café 🎲\nmode: duel\n"
-	windows := strings.ReplaceAll(clean, "\n", "\r\n")
+	const clean = "map: Café 🎲 \ufffd\r\nmode: duel\n"
 	for name, raw := range map[string]string{
-		"clean":                 clean,
-		"byte-order mark, CRLF": "\ufeff" + windows,
-		"two marks":             "\ufeff\ufeff" + clean,
-		"CR":                    strings.ReplaceAll(clean, "\n", "\r"),
-		"UTF-16 LE":             wide(binary.LittleEndian, "\ufeff"+windows),
-		"UTF-16 BE":             wide(binary.BigEndian, "\ufeff"+clean),
-		"UTF-16 LE, no mark":    wide(binary.LittleEndian, clean),
-		"UTF-16 BE, no mark":    wide(binary.BigEndian, clean),
+		"clean":           clean,
+		"byte-order mark": "\ufeff" + clean,
+		"UTF-16 LE":       wide(binary.LittleEndian, "\ufeff"+clean),
+		"UTF-16 BE":       wide(binary.BigEndian, "\ufeff"+clean),
 	} {
-		text, err := textfile.Decode([]byte(raw))
-		require.NoError(t, err, name)
-		assert.Equal(t, clean, string(text), name)
+		for _, decode := range []func([]byte) ([]byte, error){textfile.Decode, textfile.DecodeBody} {
+			text, err := decode([]byte(raw))
+			require.NoError(t, err, name)
+			assert.Equal(t, clean, string(text), name)
+		}
 	}
+}
+
+func TestOnlyABodyMayBeUTF16WithNoMark(t *testing.T) {
+	const clean = `{"map": "Café 🎲"}`
+	for _, raw := range []string{wide(binary.LittleEndian, clean), wide(binary.BigEndian, clean)} {
+		text, err := textfile.DecodeBody([]byte(raw))
+		require.NoError(t, err)
+		assert.Equal(t, clean, string(text))
+		_, err = textfile.Decode([]byte(raw))
+		assert.ErrorContains(t, err, "line 1 is not UTF-8, or UTF-16 with a byte-order mark; save it as UTF-8")
+	}
+}
+
+func TestABodyMayHaveTwoMarks(t *testing.T) {
+	text, err := textfile.DecodeBody([]byte("\ufeff\ufeff{}"))
+	require.NoError(t, err)
+	assert.Equal(t, "{}", string(text))
 }
 
 func TestDecodeRefusesWhatItWouldHaveToGuess(t *testing.T) {

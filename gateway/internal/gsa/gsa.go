@@ -13,10 +13,10 @@ import (
 
 	"github.com/billet-project/billet/api/allocation"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
-	"github.com/billet-project/billet/gateway/internal/field"
 	"github.com/billet-project/billet/gateway/internal/request"
-	"github.com/billet-project/billet/gateway/internal/strictjson"
+	"github.com/billet-project/billet/internal/field"
 	"github.com/billet-project/billet/internal/spelling"
+	"github.com/billet-project/billet/internal/strictjson"
 	"github.com/billet-project/billet/internal/textfile"
 )
 
@@ -76,7 +76,7 @@ type list struct {
 // Decode reads a resource, in JSON or YAML, that was posted to the namespace.
 func Decode(body []byte, isYAML bool, namespace string) (*Object, error) {
 	const whole field.Path = ""
-	body, err := textfile.Decode(body)
+	body, err := textfile.DecodeBody(body)
 	if err == nil && isYAML {
 		body, err = yaml.YAMLToJSONStrict(body)
 	}
@@ -92,7 +92,8 @@ func Decode(body []byte, isYAML bool, namespace string) (*Object, error) {
 	case object.Kind != "" && object.Kind != Kind:
 		return nil, field.Path("kind").Errorf("is %s; it must be %s", spelling.Quote(object.Kind), Kind)
 	case object.Metadata.Namespace != "" && object.Metadata.Namespace != namespace:
-		return nil, field.Path("metadata.namespace").Errorf("is %s, but the URL names %s; make them agree", spelling.Quote(object.Metadata.Namespace), spelling.Quote(namespace))
+		return nil, field.Path("metadata.namespace").Errorf("is %s, but the URL names %s; make them agree",
+			spelling.Quote(object.Metadata.Namespace), spelling.Quote(namespace))
 	}
 	object.TypeMeta = metav1.TypeMeta{APIVersion: GroupVersion, Kind: Kind}
 	object.Metadata.Namespace = namespace
@@ -141,7 +142,8 @@ func (o *Object) Fill(r *billetv1.AllocateRequest, headerKeys []string) error {
 func (o *Object) SetServer(server *allocation.AllocationResponse) {
 	o.Metadata.Name = server.GetGameServerName()
 	s := &o.Status
-	s.GameServerName, s.Source, s.Address, s.NodeName = server.GetGameServerName(), server.GetSource(), server.GetAddress(), server.GetNodeName()
+	s.GameServerName, s.Source = server.GetGameServerName(), server.GetSource()
+	s.Address, s.NodeName = server.GetAddress(), server.GetNodeName()
 	s.Metadata = &serverMetadata{Labels: server.GetMetadata().GetLabels(), Annotations: server.GetMetadata().GetAnnotations()}
 	for _, p := range server.GetPorts() {
 		s.Ports = append(s.Ports, port{Name: p.GetName(), Port: p.GetPort()})

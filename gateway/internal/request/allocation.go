@@ -7,7 +7,7 @@ import (
 
 	"github.com/billet-project/billet/api/allocation"
 	"github.com/billet-project/billet/api/claim"
-	"github.com/billet-project/billet/gateway/internal/field"
+	"github.com/billet-project/billet/internal/field"
 	"github.com/billet-project/billet/internal/spelling"
 )
 

@@ -8,7 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
-	"github.com/billet-project/billet/gateway/internal/field"
+	"github.com/billet-project/billet/internal/field"
 	"github.com/billet-project/billet/internal/spelling"
 )
 
@@ -92,7 +92,8 @@ func (c *checker) players(r *billetv1.AllocateRequest) {
 		return
 	}
 	for i, player := range r.Players {
-		entries(c, field.Path("players").Index(i).Child("latencyMs"), player.LatencyMs, maxRegions, func(at field.Path, region string, ms uint32) uint32 {
+		latencies := field.Path("players").Index(i).Child("latencyMs")
+		entries(c, latencies, player.LatencyMs, maxRegions, func(at field.Path, region string, ms uint32) uint32 {
 			c.name(at, &region, maxNameBytes)
 			return ms
 		})

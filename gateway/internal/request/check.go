@@ -12,7 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/billet-project/billet/gateway/internal/field"
+	"github.com/billet-project/billet/internal/field"
 	"github.com/billet-project/billet/internal/spelling"
 )
 
@@ -48,7 +48,8 @@ func (c *checker) notNegative(at field.Path, n int64) {
 func (c *checker) enum(at field.Path, value protoreflect.Enum) {
 	values := value.Descriptor().Values()
 	if values.ByNumber(value.Number()) == nil {
-		c.fail(at, "%d is not a known value; use 0 (%s) to %d (%s)", value.Number(), values.Get(0).Name(), values.Len()-1, values.Get(values.Len()-1).Name())
+		c.fail(at, "%d is not a known value; use 0 (%s) to %d (%s)",
+			value.Number(), values.Get(0).Name(), values.Len()-1, values.Get(values.Len()-1).Name())
 	}
 }
 
@@ -114,14 +115,16 @@ func (c *checker) labels(at field.Path, labels map[string]string) {
 
 func (c *checker) labelKey(at field.Path, key string) {
 	if c.err == nil && len(validation.IsQualifiedName(key)) > 0 {
-		c.fail(at, `%s is not a Kubernetes key; use up to 63 letters, digits, "-", "_" and ".", with a letter or digit at each end, after an optional "example.com/"`, spelling.Quote(key))
+		c.fail(at, `%s is not a Kubernetes key; use up to 63 letters, digits, "-", "_" and ".", `+
+			`with a letter or digit at each end, after an optional "example.com/"`, spelling.Quote(key))
 	}
 }
 
 func (c *checker) labelValue(at field.Path, value string) string {
 	value = strings.TrimSpace(value)
 	if c.err == nil && len(validation.IsValidLabelValue(value)) > 0 {
-		c.fail(at, `%s is not a label value; use up to 63 letters, digits, "-", "_" and ".", with a letter or digit at each end`, spelling.Quote(value))
+		c.fail(at, `%s is not a label value; use up to 63 letters, digits, "-", "_" and ".", with a letter or digit at each end`,
+			spelling.Quote(value))
 	}
 	return value
 }

@@ -2,7 +2,7 @@ package request
 
 import (
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
-	"github.com/billet-project/billet/gateway/internal/field"
+	"github.com/billet-project/billet/internal/field"
 )
 
 // Claim checks a peer's Claim.

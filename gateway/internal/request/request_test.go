@@ -36,15 +36,27 @@ func repeat(n int, format string) string {
 func TestCanonicalForm(t *testing.T) {
 	const a, b = `{"matchLabels":{"f":"a"}}`, `{"matchLabels":{"f":"b"}}`
 	for name, tc := range map[string]struct{ given, want string }{
-		"no selector stays none":       {``, ``},
-		"preferred, then required":     {`"requiredGameServerSelector":` + b + `,"preferredGameServerSelectors":[` + a + `]`, `"gameServerSelectors":[` + a + `,` + b + `]`},
-		"preferred alone falls back":   {`"preferredGameServerSelectors":[` + a + `]`, `"gameServerSelectors":[` + a + `,{}]`},
-		"the current list wins":        {`"gameServerSelectors":[` + a + `],"requiredGameServerSelector":` + b, `"gameServerSelectors":[` + a + `]`},
-		"metaPatch stands in":          {`"metaPatch":{"labels":{"a":"b"}}`, `"metadata":{"labels":{"a":"b"}}`},
-		"even empty metadata wins":     {`"metaPatch":{"labels":{"a":"b"}},"metadata":{}`, ``},
-		"action words":                 {`"counters":{" p":{"action":" deCREMENT","amount":0},"q":{"action":"","capacity":1}}`, `"counters":{"p":{"action":"Decrement","amount":0},"q":{"capacity":1}}`},
-		"labels lose stray spaces":     {`"gameServerSelectors":[{"matchLabels":{" f ":"a "}}]`, `"gameServerSelectors":[` + a + `]`},
-		"free text is left as written": {`"metadata":{"annotations":{"Note":" x "}},"lists":{"l":{"addValues":[" y"]}}`, `"metadata":{"annotations":{"Note":" x "}},"lists":{"l":{"addValues":[" y"]}}`},
+		"no selector stays none": {``, ``},
+		"preferred, then required": {
+			`"requiredGameServerSelector":` + b + `,"preferredGameServerSelectors":[` + a + `]`,
+			`"gameServerSelectors":[` + a + `,` + b + `]`,
+		},
+		"preferred alone falls back": {`"preferredGameServerSelectors":[` + a + `]`, `"gameServerSelectors":[` + a + `,{}]`},
+		"the current list wins": {
+			`"gameServerSelectors":[` + a + `],"requiredGameServerSelector":` + b,
+			`"gameServerSelectors":[` + a + `]`,
+		},
+		"metaPatch stands in":      {`"metaPatch":{"labels":{"a":"b"}}`, `"metadata":{"labels":{"a":"b"}}`},
+		"even empty metadata wins": {`"metaPatch":{"labels":{"a":"b"}},"metadata":{}`, ``},
+		"action words": {
+			`"counters":{" p":{"action":" deCREMENT","amount":0},"q":{"action":"","capacity":1}}`,
+			`"counters":{"p":{"action":"Decrement","amount":0},"q":{"capacity":1}}`,
+		},
+		"labels lose stray spaces": {`"gameServerSelectors":[{"matchLabels":{" f ":"a "}}]`, `"gameServerSelectors":[` + a + `]`},
+		"free text is left as written": {
+			`"metadata":{"annotations":{"Note":" x "}},"lists":{"l":{"addValues":[" y"]}}`,
+			`"metadata":{"annotations":{"Note":" x "}},"lists":{"l":{"addValues":[" y"]}}`,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			got := build(t, tc.given, `"wait":"0s","key":" k "`)
@@ -58,8 +70,10 @@ func TestBadAllocations(t *testing.T) {
 	selecting := func(members string) string { return `"gameServerSelectors":[{` + members + `}]` }
 	for given, want := range map[string]string{
 		`"scheduling":5`: `scheduling: 5 is not a known value`,
-		`"multiClusterSetting":{"policySelector":{"matchLabels":{"a b":""}}}`:     `multiClusterSetting.policySelector.matchLabels["a b"]: "a b" is not a Kubernetes key`,
-		`"requiredGameServerSelector":{"matchLabels":{"a":"b c"}}`:                `requiredGameServerSelector.matchLabels["a"]: "b c" is not a label value`,
+		`"multiClusterSetting":{"policySelector":{"matchLabels":{"a b":""}}}`: `multiClusterSetting.policySelector.matchLabels["a b"]: ` +
+			`"a b" is not a Kubernetes key`,
+		`"requiredGameServerSelector":{"matchLabels":{"a":"b c"}}`: `requiredGameServerSelector.matchLabels["a"]: ` +
+			`"b c" is not a label value`,
 		`"preferredGameServerSelectors":[{"gameServerState":2}]`:                  `preferredGameServerSelectors[0].gameServerState`,
 		selecting(`"matchLabels":{"a":"1"," a":"2"}`):                             `given twice`,
 		selecting(`"matchExpressions":[{"key":"a"}]`):                             `matchExpressions[0].values: is empty`,
@@ -74,16 +88,18 @@ func TestBadAllocations(t *testing.T) {
 		`"priorities":[{}]`:                                                       `priorities[0].key: is blank`,
 		`"priorities":[{"key":"k","type":2}]`:                                     `priorities[0].type`,
 		`"priorities":[{"key":"k","order":2}]`:                                    `priorities[0].order`,
-		`"metadata":{"annotations":{"Billet.dev/claim":""}}`:                      `metadata.annotations["Billet.dev/claim"]: keys under billet.dev/ are Billet's own`,
-		`"metadata":{"annotations":{" billet.dev/claim":""}}`:                     `Billet's own`,
-		`"metaPatch":{"labels":{"billet.dev/x":""}}`:                              `metaPatch.labels["billet.dev/x"]: keys under`,
-		`"metadata":{"labels":{"a":"é"}}`:                                         `is not a label value`,
-		`"counters":{"p":{"action":"Incremnt","amount":1}}`:                       `counters["p"].action: "Incremnt" is not a known action; did you mean "Increment"?`,
-		`"counters":{"p":{"action":"Increment"}}`:                                 `counters["p"].amount: is required`,
-		`"counters":{"p":{"amount":1}}`:                                           `counters["p"].action: is required`,
-		`"counters":{"p":{"action":"Increment","amount":-1}}`:                     `counters["p"].amount: is -1`,
-		`"counters":{"p":{"capacity":-1}}`:                                        `counters["p"].capacity: is -1`,
-		`"lists":{"l":{"capacity":-1}}`:                                           `lists["l"].capacity: is -1`,
+		`"metadata":{"annotations":{"Billet.dev/claim":""}}`: `metadata.annotations["Billet.dev/claim"]: ` +
+			`keys under billet.dev/ are Billet's own`,
+		`"metadata":{"annotations":{" billet.dev/claim":""}}`: `Billet's own`,
+		`"metaPatch":{"labels":{"billet.dev/x":""}}`:          `metaPatch.labels["billet.dev/x"]: keys under`,
+		`"metadata":{"labels":{"a":"é"}}`:                     `is not a label value`,
+		`"counters":{"p":{"action":"Incremnt","amount":1}}`: `counters["p"].action: "Incremnt" is not a known action; ` +
+			`did you mean "Increment"?`,
+		`"counters":{"p":{"action":"Increment"}}`:             `counters["p"].amount: is required`,
+		`"counters":{"p":{"amount":1}}`:                       `counters["p"].action: is required`,
+		`"counters":{"p":{"action":"Increment","amount":-1}}`: `counters["p"].amount: is -1`,
+		`"counters":{"p":{"capacity":-1}}`:                    `counters["p"].capacity: is -1`,
+		`"lists":{"l":{"capacity":-1}}`:                       `lists["l"].capacity: is -1`,
 	} {
 		assert.ErrorContains(t, Allocate(build(t, given, ""), "", nil), want)
 	}

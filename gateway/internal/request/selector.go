@@ -7,7 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/billet-project/billet/api/allocation"
-	"github.com/billet-project/billet/gateway/internal/field"
+	"github.com/billet-project/billet/internal/field"
 )
 
 func (c *checker) selectors(at field.Path, selectors []*allocation.GameServerSelector, most int) {

@@ -28,7 +28,7 @@ func readBody(r *http.Request) (body, error) {
 	if len(raw) > maxRequestBytes {
 		return nil, fmt.Errorf("the body is over the limit of %d bytes", maxRequestBytes)
 	}
-	text, err := textfile.Decode(raw)
+	text, err := textfile.DecodeBody(raw)
 	if err != nil {
 		return nil, fmt.Errorf("the body: %w", err)
 	}

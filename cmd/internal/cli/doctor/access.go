@@ -11,6 +11,7 @@ import (
 
 	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
 	"github.com/billet-project/billet/internal/access"
+	"github.com/billet-project/billet/internal/textfile"
 	"github.com/billet-project/billet/policy"
 )
 
@@ -35,7 +36,7 @@ func (e *exam) checkAccess(ctx context.Context, c *Check) error {
 		return err
 	}
 	c.Examined = "the rules in ConfigMap " + mounted.Name
-	rules, err := access.Parse([]byte(stored.Data[path.Base(file)]))
+	rules, err := mountedRules(&stored, mounted, path.Base(file))
 	if err != nil {
 		c.find(Problem, "correct them: running allocators keep the last good ones, and new ones do not start", "%s: %v", c.Examined, err)
 		return nil
@@ -46,6 +47,22 @@ func (e *exam) checkAccess(ctx context.Context, c *Check) error {
 			"the access rule %s names some namespaces, but whoever edits their policies can allocate and release in any other", rule)
 	}
 	return err
+}
+
+// mountedRules reads a file of a ConfigMap's volume as the allocator would.
+func mountedRules(stored *corev1.ConfigMap, volume *corev1.ConfigMapVolumeSource, name string) (*access.Rules, error) {
+	key := name
+	for _, item := range volume.Items {
+		if item.Path == name {
+			key = item.Key
+		}
+	}
+	// A key is in one of the two maps. kubectl puts a UTF-16 file in BinaryData.
+	text, err := textfile.Decode(append([]byte(stored.Data[key]), stored.BinaryData[key]...))
+	if err != nil {
+		return nil, err
+	}
+	return access.Parse(text)
 }
 
 // crossingPolicies describes the policies that lead out of their own namespace, if any do.

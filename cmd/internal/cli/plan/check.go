@@ -3,11 +3,9 @@ package plan
 import (
 	"fmt"
 	"maps"
-	"reflect"
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/api/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
@@ -20,27 +18,26 @@ import (
 
 const connection = "spec.connectionInfo"
 
-func (f *Files) readPolicy(d *decoder, node *yaml.Node) {
+func (f *Files) readPolicy(o object) {
 	before, p := len(f.problems), &resource{}
-	d.lines = map[string]int{}
-	if d.decode(node, "", reflect.ValueOf(p).Elem()); len(f.problems) > before {
+	if o.decode(p); len(f.problems) > before {
 		return
 	}
 	if p.Namespace == "" {
 		p.Namespace = f.input.Namespace
 	} else if f.input.Strict && p.Namespace != f.input.Namespace {
-		d.failAt("metadata.namespace", "is %q, but --namespace is %q; make them agree", p.Namespace, f.input.Namespace)
+		o.failAt("metadata.namespace", "is %q, but --namespace is %q; make them agree", p.Namespace, f.input.Namespace)
 	}
-	if d.check(p); len(f.problems) > before {
+	if o.check(p); len(f.problems) > before {
 		return
 	}
-	key, place := p.Namespace+"/"+p.Name, fmt.Sprintf("%s:%d", d.file, node.Line)
+	key, place := p.Namespace+"/"+p.Name, fmt.Sprintf("%s:%d", o.file, o.node.Line)
 	if first, repeated := f.places[key]; repeated {
-		d.failAt("metadata.name", "policy %s is also defined at %s, and one would replace the other; rename it", key, first)
+		o.failAt("metadata.name", "policy %s is also defined at %s, and one would replace the other; rename it", key, first)
 		return
 	}
 	if f.counts[p.Namespace]++; f.counts[p.Namespace] > maxPolicies {
-		d.fail(node.Line, "", "namespace %s has more than %d policies; remove some", p.Namespace, maxPolicies)
+		o.fail(o.node.Line, "", "namespace %s has more than %d policies; remove some", p.Namespace, maxPolicies)
 	}
 	f.Policies, f.places[key] = append(f.Policies, p), place
 	for _, name := range slices.Sorted(maps.Keys(p.Annotations)) {
@@ -51,43 +48,31 @@ func (f *Files) readPolicy(d *decoder, node *yaml.Node) {
 }
 
 // check holds a policy to the CRD's rules, and then the allocator's.
-func (d *decoder) check(p *resource) {
+func (o object) check(p *resource) {
 	required := []string{"spec.priority", "spec.weight"}
-	if d.lines[connection] > 0 {
+	if o.has(connection) {
 		required = append(required, connection+".namespace")
 	}
 	for _, path := range required {
-		if d.lines[path] == 0 {
-			d.failAt(path, "is required; add it")
+		if !o.has(path) {
+			o.failAt(path, "is required; add it")
 		}
 	}
 	for _, problem := range validation.ValidateObjectMeta(&p.ObjectMeta, true, validation.NameIsDNSSubdomain, field.NewPath("metadata")) {
-		d.failAt(problem.Field, "%s", problem.ErrorBody())
+		o.failAt(problem.Field, "%s", problem.ErrorBody())
 	}
 	info := p.Spec.ConnectionInfo
 	if info.AllocationEndpoints != nil && len(info.AllocationEndpoints) == 0 {
-		d.failAt(connection+".allocationEndpoints", "is empty; name an endpoint, or leave it out to mean this cluster")
+		o.failAt(connection+".allocationEndpoints", "is empty; name an endpoint, or leave it out to mean this cluster")
 	}
 	if _, err := certs.Parse(nil, nil, info.ServerCA); err != nil {
-		d.failAt(connection+".serverCa", "%v", strings.TrimPrefix(err.Error(), certs.CAFile+" "))
+		o.failAt(connection+".serverCa", "%v", strings.TrimPrefix(err.Error(), certs.CAFile+" "))
 	}
 	if invalid := policy.NewTable([]*resource{p}, "").Policies[0].Invalid; invalid != nil {
 		path, _, _ := strings.Cut(invalid.Error(), " ") // these errors begin with their field
 		if path == "annotation" {
-			path = "metadata.annotations[" + multiclusterv1.TimeoutAnnotation + "]"
+			path = "metadata.annotations." + multiclusterv1.TimeoutAnnotation
 		}
-		d.fail(d.lineOf(path), "", "%v", invalid)
+		o.fail(o.line(path), "", "%v", invalid)
 	}
-}
-
-func (d *decoder) failAt(path, format string, args ...any) {
-	d.fail(d.lineOf(path), path, format, args...)
-}
-
-// lineOf is a field's line or, if it was not given, that of the nearest one around it.
-func (d *decoder) lineOf(path string) int {
-	for d.lines[path] == 0 && path != "" {
-		path = path[:max(strings.LastIndexAny(path, ".["), 0)]
-	}
-	return d.lines[path]
 }

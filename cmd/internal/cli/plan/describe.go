@@ -15,7 +15,8 @@ func (r Report) Describe(page *display.Page) {
 		page.Linef("Namespace %s:", traffic.Namespace)
 		rows := [][]string{{"POLICY", "CLUSTER", "REGION", "PRIORITY", "WEIGHT", "SHARE", "NOTE"}}
 		for _, p := range traffic.Policies {
-			rows = append(rows, []string{p.Policy, p.Cluster, p.Region, fmt.Sprint(p.Priority), fmt.Sprint(p.Weight), display.Percent(p.Share), p.Note})
+			priority, weight := fmt.Sprint(p.Priority), fmt.Sprint(p.Weight)
+			rows = append(rows, []string{p.Policy, p.Cluster, p.Region, priority, weight, display.Percent(p.Share), p.Note})
 		}
 		page.Table(rows)
 		page.Gap()

@@ -44,7 +44,8 @@ func (t *Traffic) Compare(files *Files, today []*resource, selector labels.Selec
 	}
 	for _, row := range nowRows {
 		if named(planned, row.Policy) == nil {
-			t.Changes = append(t.Changes, Change{Policy: row.Policy, ShareNow: row.Share, What: []string{"not in the files; the shares assume that it is deleted"}})
+			what := []string{"not in the files; the shares assume that it is deleted"}
+			t.Changes = append(t.Changes, Change{Policy: row.Policy, ShareNow: row.Share, What: what})
 		}
 	}
 }
@@ -64,7 +65,8 @@ func differences(now, then policy.Policy) []string {
 		}
 		return [][2]string{
 			{"priority", fmt.Sprint(p.Priority)}, {"weight", fmt.Sprint(p.Weight)}, {"cluster", p.Cluster}, {"region", p.Region},
-			{"endpoints", strings.Join(p.Endpoints, ",")}, {"namespace", p.Namespace}, {"secret", p.SecretName}, {"serverCa", ca}, {"timeout", p.Timeout.String()},
+			{"endpoints", strings.Join(p.Endpoints, ",")}, {"namespace", p.Namespace}, {"secret", p.SecretName},
+			{"serverCa", ca}, {"timeout", p.Timeout.String()},
 		}
 	}
 	what, after := []string{}, fields(then)

@@ -2,24 +2,20 @@
 package plan
 
 import (
-	"bytes"
-	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
 	multiclusterv1 "github.com/billet-project/billet/api/multicluster/v1"
 	"github.com/billet-project/billet/internal/textfile"
+	"github.com/billet-project/billet/internal/yamlfile"
 )
 
 const (
@@ -71,7 +67,8 @@ func Read(input Input) (*Files, error) {
 		f.problems = append(f.problems[:maxProblems], errors.New("and more"))
 	}
 	if len(f.problems) == 0 && len(f.Policies) == 0 {
-		return nil, errors.New(strings.Join(append([]string{"no " + policyKind + " is in " + strings.Join(input.Paths, ", ")}, f.Warnings...), "\n"))
+		none := "no " + policyKind + " is in " + strings.Join(input.Paths, ", ")
+		return nil, errors.New(strings.Join(append([]string{none}, f.Warnings...), "\n"))
 	}
 	return f, errors.Join(f.problems...)
 }
@@ -111,8 +108,6 @@ func (f *Files) expand(given string) (paths []string) {
 	return paths
 }
 
-var syntaxLine = regexp.MustCompile(`^yaml: (?:line (\d+): )?`)
-
 func (f *Files) readFile(path string) {
 	text, err := textfile.ReadArgument(path, f.input.Stdin)
 	if err != nil {
@@ -122,95 +117,86 @@ func (f *Files) readFile(path string) {
 	if path == "-" {
 		path = "standard input"
 	}
-	// Joining files leaves their byte-order marks at the starts of lines.
-	text = bytes.ReplaceAll(text, []byte("\n\ufeff"), []byte("\n"))
-	if json.Valid(text) {
-		text = jsonString.ReplaceAllFunc(text, requote)
+	documents, err := yamlfile.Parse(text)
+	if err != nil {
+		object{file: path, problems: &f.problems}.report(err)
 	}
-	for documents := yaml.NewDecoder(bytes.NewReader(text)); len(f.problems) <= maxProblems; {
-		var document yaml.Node
-		if err := documents.Decode(&document); errors.Is(err, io.EOF) {
-			return
-		} else if err != nil {
-			f.problems = append(f.problems, syntaxError(path, text, err))
-			return
-		}
-		f.readObject(&decoder{file: path, problems: &f.problems}, document.Content[0], 0)
+	for _, document := range documents {
+		f.readObject(path, document)
 	}
-}
-
-var jsonString = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
-
-// requote rewrites a JSON string without the escapes that the YAML parser lacks: \/ and surrogate pairs.
-func requote(quoted []byte) []byte {
-	var text string
-	_ = json.Unmarshal(quoted, &text) // the file is valid JSON
-	return strconv.AppendQuote(nil, text)
-}
-
-// slips are what pasting leaves in a file. The parser notices them late, and does not name them.
-var slips = []struct {
-	pattern *regexp.Regexp
-	cure    string
-}{
-	{regexp.MustCompile("(?m)^```"), "a Markdown fence; remove it"},
-	{regexp.MustCompile(`(?m)^[^#\n]*\x{a0}`), "a no-break space; type a plain one"},
-	{regexp.MustCompile(`(?m)^[ \t]*(//|/\*)`), "a comment that JSON and YAML lack; remove it"},
-	{regexp.MustCompile(`(?m)^ *\t+ *[\w-]`), "a tab; indent with spaces, not tabs"},
-}
-
-func syntaxError(path string, text []byte, err error) error {
-	cause, line := err.Error(), "1"
-	if match := syntaxLine.FindStringSubmatch(cause); match != nil {
-		cause, line = cause[len(match[0]):], cmp.Or(match[1], line)
-	}
-	cure := "check the indentation, quotes and brackets around there"
-	for _, slip := range slips {
-		if at := slip.pattern.FindIndex(text); at != nil {
-			cure = fmt.Sprintf("line %d has %s", 1+bytes.Count(text[:at[0]], []byte("\n")), slip.cure)
-			break
-		}
-	}
-	return fmt.Errorf("%s:%s: not YAML or JSON: %s; %s", path, line, cause, cure)
 }
 
 // readObject reads a policy or a list of them, and passes over other kinds.
-func (f *Files) readObject(d *decoder, node *yaml.Node, depth int) {
-	if node = d.resolve(node); node == nil {
-		return
-	}
-	if depth > maxDepth {
-		d.fail(node.Line, "", "lists are nested more than %d deep; flatten them", maxDepth)
-		return
-	}
-	if node.Kind == yaml.SequenceNode {
-		for _, item := range node.Content {
-			f.readObject(d, item, depth+1)
-		}
-		return
-	}
-	before := len(f.problems)
-	members := d.members(node, "")
-	if len(f.problems) > before {
-		return
-	}
-	kind, version := d.word(members, "kind"), d.word(members, "apiVersion")
+func (f *Files) readObject(file string, node *yaml.Node) {
+	o := object{file: file, node: node, problems: &f.problems}
+	kind, version := o.text("kind"), o.text("apiVersion")
 	switch {
+	case yamlfile.IsNull(node), len(f.problems) > maxProblems:
+	case node.Kind == yaml.SequenceNode:
+		for _, item := range node.Content {
+			f.readObject(file, item)
+		}
+	case node.Kind != yaml.MappingNode:
+		o.failAt("", "found %s where fields belong; write them as name: value, with a space after the colon", yamlfile.Describe(node))
 	case kind == "List" || kind == policyKind+"List":
-		for _, m := range members {
-			if m.name == "items" {
-				f.readObject(d, m.value, depth+1)
-			} else if known := []string{"apiVersion", "items", "kind", "metadata"}; !slices.Contains(known, m.name) {
-				d.unknown(m, "", known)
+		for name, value := range yamlfile.Fields(node) {
+			if name.Value == "items" {
+				f.readObject(file, value)
+			} else if known := []string{"apiVersion", "items", "kind", "metadata"}; !slices.Contains(known, name.Value) {
+				o.unknown(name, "", known)
 			}
 		}
 	case kind == policyKind && version == multiclusterv1.GroupVersion.String():
-		f.readPolicy(d, node)
+		f.readPolicy(o)
 	case kind == "" || version == "":
-		d.fail(node.Line, "", "an object needs apiVersion and kind, spelled so; a policy's are %s and %s", multiclusterv1.GroupVersion, policyKind)
+		o.failAt("", "an object needs apiVersion and kind, spelled so; a policy's are %s and %s", multiclusterv1.GroupVersion, policyKind)
 	case strings.EqualFold(kind, policyKind) || strings.HasPrefix(strings.ToLower(version), "multicluster.agones"):
-		d.fail(node.Line, "", "%q of %q is unknown; a policy is %s of %s", kind, version, policyKind, multiclusterv1.GroupVersion)
+		o.failAt("", "%q of %q is unknown; a policy is %s of %s", kind, version, policyKind, multiclusterv1.GroupVersion)
 	default:
-		f.warnf("%s:%d: a %s is not a policy, and was passed over", d.file, node.Line, kind)
+		f.warnf("%s:%d: a %s is not a policy, and was passed over", file, node.Line, kind)
+	}
+}
+
+// object is one resource in a file, and where its problems go.
+type object struct {
+	file     string
+	node     *yaml.Node
+	problems *[]error
+}
+
+func (o object) has(path string) bool {
+	_, found := yamlfile.Find(o.node, path)
+	return found
+}
+
+func (o object) text(path string) string {
+	if node, found := yamlfile.Find(o.node, path); found {
+		return node.Value
+	}
+	return ""
+}
+
+// line is a field's line or, if it was not given, that of the nearest one around it.
+func (o object) line(path string) int {
+	node, _ := yamlfile.Find(o.node, path)
+	return node.Line
+}
+
+func (o object) failAt(path, format string, args ...any) { o.fail(o.line(path), path, format, args...) }
+
+func (o object) fail(line int, path, format string, args ...any) {
+	if path != "" {
+		path += ": "
+	}
+	o.report(yamlfile.Errorf(line, "%s%s", path, fmt.Sprintf(format, args...)))
+}
+
+// report writes a mistake's place as file:line, which editors can follow.
+func (o object) report(err error) {
+	if mistake, ok := errors.AsType[*yamlfile.Error](err); ok {
+		err = fmt.Errorf("%s:%d: %s", o.file, mistake.Line, mistake.Problem)
+	}
+	if len(*o.problems) <= maxProblems {
+		*o.problems = append(*o.problems, err)
 	}
 }

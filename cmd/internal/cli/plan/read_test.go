@@ -48,7 +48,6 @@ func TestEveryWayOfSavingGivesTheSamePolicy(t *testing.T) {
 	for name, text := range map[string]string{
 		"comments and empty documents": "# é\n---\n---\n" + edited("100", "100 # all") + "---\n# end\n",
 		"a byte-order mark and CRLF":   "\ufeff" + strings.ReplaceAll(sample, "\n", "\r\n"),
-		"files joined, each marked":    "\ufeff# one\n---\n\ufeff" + sample,
 		"UTF-16":                       string(powerShell),
 		"JSON":                         string(asJSON),
 		"JSON with tabs and \\/":       strings.NewReplacer(",", ",\n\t", "{", "{\n\t", "/", `\/`).Replace(string(asJSON)),
@@ -56,7 +55,7 @@ func TestEveryWayOfSavingGivesTheSamePolicy(t *testing.T) {
 		"a List":                       "apiVersion: v1\nkind: List\nitems:\n" + item,
 		"a bare list":                  item,
 		"beside another kind":          "apiVersion: v1\nkind: Secret\n---\n" + sample,
-		"from kubectl get":             edited("  name: eu", "  name: eu\n  creationTimestamp: 2030-01-01T00:00:00Z") + "status: {available: 3}\n",
+		"from kubectl get":             edited("spec:", "  creationTimestamp: 2030-01-01T00:00:00Z\nspec:") + "status: {available: 3}\n",
 		"an alias":                     strings.NewReplacer("  name: eu", "  name: &n eu", "clusterName: eu", "clusterName: *n").Replace(sample),
 		"a merge that is overridden":   edited("  priority: 1", "  <<: {priority: 1, weight: 5}"),
 		"a whole number as a decimal":  edited("100", "100.0"),
@@ -96,7 +95,9 @@ func TestMistakesHaveTheirLine(t *testing.T) {
 		`:10: spec.connectionInfo.allocationEndpoints: found "eu.`:     edited("[eu.example.com]", "eu.example.com"),
 		`:12: spec.connectionInfo.serverCa: is not base64`:             sample + "    serverCa: -----BEGIN\n",
 		`:12: spec.connectionInfo.serverCa: is not PEM`:                sample + "    serverCa: aGVsbG8=\n",
-		`:12: "apiVersion" is already given on line 1`:                 sample + sample,
+		`:3: a stray byte-order mark`:                                  "\ufeff# one\n---\n\ufeff" + sample,
+		`:5: metadata: unknown field "billet.dev/timeout"`:             edited("spec:", "  billet.dev/timeout:\n    a: b\nspec:"),
+		`:12: apiVersion is given twice, first on line 1`:              sample + sample,
 		`:16: metadata.name: policy default/eu is also defined`:        sample + "---\n" + sample,
 		`:1: "GameserverAllocationPolicy" of`:                          edited("GameServer", "Gameserver"),
 		`of "agones.dev/v1" is unknown`:                                edited("multicluster.", ""),
@@ -126,8 +127,8 @@ func TestSharesAddUpInEveryOutage(t *testing.T) {
 			if weight > 0 {
 				usable[cluster] = true
 			}
-			text.WriteString(strings.NewReplacer("  name: eu", fmt.Sprint("  name: p", i), "clusterName: eu", "clusterName: "+cluster, "100", fmt.Sprint(weight),
-				"priority: 1", fmt.Sprint("priority: ", rapid.IntRange(0, 2).Draw(t, "priority"))).Replace(sample) + "---\n")
+			text.WriteString(strings.NewReplacer("  name: eu", fmt.Sprint("  name: p", i), "clusterName: eu", "clusterName: "+cluster,
+				"100", fmt.Sprint(weight), "priority: 1", fmt.Sprint("priority: ", rapid.IntRange(0, 2).Draw(t, "priority"))).Replace(sample) + "---\n")
 		}
 		files, err := read(text.String())
 		require.NoError(t, err)

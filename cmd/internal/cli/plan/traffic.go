@@ -68,7 +68,8 @@ func (f *Files) Report(selector labels.Selector) Report {
 		failures := p.failures()
 		if len(failures) > maxOutages {
 			failures = failures[:maxOutages]
-			report.Warnings = append(report.Warnings, fmt.Sprintf("namespace %s: only the first %d outages are shown", traffic.Namespace, maxOutages))
+			warning := fmt.Sprintf("namespace %s: only the first %d outages are shown", traffic.Namespace, maxOutages)
+			report.Warnings = append(report.Warnings, warning)
 		}
 		for _, down := range failures {
 			traffic.Outages = append(traffic.Outages, Outage{Down: down, Shares: p.shares(down)})

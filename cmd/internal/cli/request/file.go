@@ -1,46 +1,43 @@
 package request
 
 import (
-	"bufio"
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"regexp"
 
-	"google.golang.org/protobuf/encoding/protojson"
-	yamlstream "k8s.io/apimachinery/pkg/util/yaml"
-	"sigs.k8s.io/yaml"
+	"go.yaml.in/yaml/v3"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/billet-project/billet/api/allocation"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/internal/field"
+	"github.com/billet-project/billet/internal/spelling"
+	"github.com/billet-project/billet/internal/strictjson"
+	"github.com/billet-project/billet/internal/yamlfile"
 )
 
-// position is where protojson found a mistake, in JSON that the user never saw.
-var position = regexp.MustCompile(`^proto:.*?\(line \d+:\d+\): `)
-
-// Parse reads the body of either API's allocation call, as JSON or YAML.
+// Parse reads the body of either API's allocation call, as JSON or YAML, with the decoder that the REST routes use.
 func Parse(text []byte) (*billetv1.AllocateRequest, error) {
-	body, err := oneDocument(text)
+	documents, err := yamlfile.Parse(text)
 	if err != nil {
 		return nil, err
 	}
-	var fields map[string]json.RawMessage
-	if json.Unmarshal(body, &fields) != nil {
-		return nil, errors.New("it is not an object; give the body of an allocation call")
+	if len(documents) != 1 {
+		return nil, fmt.Errorf("it holds %d requests; give one", len(documents))
 	}
-	request := &billetv1.AllocateRequest{Allocation: &allocation.AllocationRequest{}}
+	document, request := documents[0], &billetv1.AllocateRequest{}
 	switch {
-	case fields["kind"] != nil:
+	case document.Kind != yaml.MappingNode:
+		return nil, errors.New("it is not an object; give the body of an allocation call")
+	case hasField(document, "kind"):
 		return nil, errors.New("it is a Kubernetes resource; send it with `kubectl create -f`, or give the body of an allocation call")
-	case fields["allocation"] != nil:
-		err = protojson.Unmarshal(body, request)
+	case hasField(document, "allocation"):
+		err = decode(document, request)
 	default:
-		err = protojson.Unmarshal(body, request.GetAllocation())
+		request.Allocation = &allocation.AllocationRequest{}
+		err = decode(document, request.GetAllocation())
 	}
 	if err != nil {
-		return nil, errors.New(position.ReplaceAllString(err.Error(), ""))
+		return nil, err
 	}
 	if request.GetAllocation() == nil {
 		return nil, errors.New("allocation is null; say which server to find")
@@ -48,24 +45,23 @@ func Parse(text []byte) (*billetv1.AllocateRequest, error) {
 	return request, nil
 }
 
-func oneDocument(text []byte) ([]byte, error) {
-	var found [][]byte
-	for documents := yamlstream.NewYAMLReader(bufio.NewReader(bytes.NewReader(text))); ; {
-		document, err := documents.Read()
-		if errors.Is(err, io.EOF) {
-			break
-		} else if err == nil {
-			document, err = yaml.YAMLToJSONStrict(document)
-		}
-		if err != nil {
-			return nil, err
-		}
-		if string(document) != "null" {
-			found = append(found, document)
+func hasField(document *yaml.Node, want string) bool {
+	for name := range yamlfile.Fields(document) {
+		if spelling.Fold(name.Value) == want {
+			return true
 		}
 	}
-	if len(found) != 1 {
-		return nil, fmt.Errorf("it holds %d requests; give one", len(found))
+	return false
+}
+
+func decode(document *yaml.Node, into proto.Message) error {
+	body, err := yamlfile.ToJSON(document)
+	if err != nil {
+		return err
 	}
-	return found[0], nil
+	err = strictjson.Decode(body.Text, "", into)
+	if mistake, ok := errors.AsType[*field.Error](err); ok {
+		return yamlfile.Errorf(body.Line(mistake.Offset), "%v", mistake)
+	}
+	return err
 }

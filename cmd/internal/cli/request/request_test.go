@@ -6,13 +6,17 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
 
+	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/cmd/internal/cli/request"
+	"github.com/billet-project/billet/internal/strictjson"
 )
 
 func TestBuild(t *testing.T) {
 	got, err := request.Flags{
-		Fleet: " Game ", Selector: "map!=ice, mode=a, mode=b", Players: []string{"eu = 20 MS, us=110"}, MaxLatency: 80 * time.Millisecond, Annotations: []string{"note=a=b,c"},
+		Fleet: " Game ", Selector: "map!=ice, mode=a, mode=b", Players: []string{"eu = 20 MS, us=110"},
+		MaxLatency: 80 * time.Millisecond, Annotations: []string{"note=a=b,c"},
 	}.Build()
 	require.NoError(t, err)
 	require.JSONEq(t, `{
@@ -40,6 +44,21 @@ func TestBuild(t *testing.T) {
 	}
 }
 
+func TestAFileMeansWhatTheRouteTakesItFor(t *testing.T) {
+	for _, body := range []string{
+		`{"allocation": {"gameServerSelectors": [{"matchLabels": {"agones.dev\/fleet": "a"}}]}, "key": "\ud83c\udfae"}`,
+		`{"Allocation": {"game_server_selectors": [{"gameServerState": "Allocated", "players": null}]}, "wait": "500ms"}`,
+		`{"allocation": {"multiClusterSetting": {"enabled": "True"}, "scheduling": ""}, "regionOrder": ["no", "010"]}`,
+		`{"allocation": {"counters": {"a": {"amount": "010", "capacity": 9007199254740993.0}, "b": {"amount": 1.000, "capacity": 1e3}}}}`,
+	} {
+		want := &billetv1.AllocateRequest{}
+		require.NoError(t, strictjson.Decode([]byte(body), "", want))
+		got, err := request.Parse([]byte(body))
+		require.NoError(t, err)
+		require.True(t, proto.Equal(want, got), "%s\nwas read as %v", body, got)
+	}
+}
+
 func TestParse(t *testing.T) {
 	for _, text := range []string{`{"namespace": "games"}`, "---\nallocation: {namespace: games}\n---\n"} {
 		got, err := request.Parse([]byte(text))
@@ -47,14 +66,16 @@ func TestParse(t *testing.T) {
 		require.Equal(t, "games", got.GetAllocation().GetNamespace())
 	}
 	for text, want := range map[string]string{
-		"":                                "holds 0 requests",
-		"namespace: a\n---\nnamespace: b": "holds 2 requests",
-		"namespace: a\nnamespace: b":      "already set",
-		"selectors: []":                   `unknown field "selectors"`,
-		"metadata: {labels: {v: 1.10}}":   "invalid value for string",
-		"kind: GameServerAllocation":      "kubectl create",
-		"[1]":                             "not an object",
-		"allocation:":                     "allocation is null",
+		"":                                             "holds 0 requests",
+		"namespace: a\n---\nnamespace: b":              "holds 2 requests",
+		"namespace: a\nnamespace: b":                   "line 2: namespace is given twice",
+		"selectors: []":                                `unknown field "selectors"`,
+		"metadata: {labels: {v: 1.10}}":                `line 1: metadata.labels["v"]: got 1.10; it must be text`,
+		"kind: GameServerAllocation":                   "kubectl create",
+		"counters:\n  p:\n    amount: 010":             "line 3: counters.p.amount: YAML can read 010 as octal",
+		"namespace: a\nmetadata:\n  lables:\n    a: b": `line 3: metadata: unknown field "lables"; did you mean "labels"?`,
+		"[1]":         "not an object",
+		"allocation:": "allocation is null",
 	} {
 		_, err := request.Parse([]byte(text))
 		require.ErrorContains(t, err, want, text)

@@ -3,6 +3,7 @@
 package trustdir
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -150,4 +151,10 @@ func ReadBundle(dir string) (bundle certs.Bundle, err error) {
 	return bundle, err
 }
 
-func readFile(dir, name string) ([]byte, error) { return textfile.Read(filepath.Join(dir, name)) }
+func readFile(dir, name string) ([]byte, error) {
+	text, err := textfile.Read(filepath.Join(dir, name))
+	return withLF(text), err
+}
+
+// withLF lets PEM be compared byte for byte after Git on Windows has changed its line ends.
+func withLF(text []byte) []byte { return bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")) }

@@ -47,7 +47,8 @@ const maxDays = 3650
 func (i Identity) dir() string { return filepath.Join(string(i.Role)+"s", i.Name) }
 
 func (i Identity) request() certs.Request {
-	return certs.Request{Name: i.Name, Role: i.Role, Hosts: slices.Concat(i.Endpoints, i.Hosts), Lifetime: time.Duration(i.Days) * 24 * time.Hour}
+	lifetime := time.Duration(i.Days) * 24 * time.Hour
+	return certs.Request{Name: i.Name, Role: i.Role, Hosts: slices.Concat(i.Endpoints, i.Hosts), Lifetime: lifetime}
 }
 
 func (i Identity) check() error {
@@ -158,7 +159,9 @@ func (d Dir) Complete(wanted []Identity) error {
 			if last.Role != next.Role {
 				return fmt.Errorf("%s is already a %s; access rules go by name, so choose another", next.Name, last.Role)
 			}
-			next.Context, next.Namespace, next.Secret = cmp.Or(next.Context, last.Context), cmp.Or(next.Namespace, last.Namespace), cmp.Or(next.Secret, last.Secret)
+			next.Context = cmp.Or(next.Context, last.Context)
+			next.Namespace = cmp.Or(next.Namespace, last.Namespace)
+			next.Secret = cmp.Or(next.Secret, last.Secret)
 			next.Days = cmp.Or(next.Days, last.Days)
 			if next.Hosts == nil {
 				next.Hosts = last.Hosts

@@ -71,7 +71,7 @@ func (d Dir) keeps(identity Identity, key []byte) bool {
 		dirs = append(dirs, filepath.Join(shelf, entry.Name()))
 	}
 	for _, dir := range dirs {
-		if kept, err := readFile(dir, certs.KeyFile); err == nil && bytes.Equal(kept, key) {
+		if kept, err := readFile(dir, certs.KeyFile); err == nil && bytes.Equal(kept, withLF(key)) {
 			return true
 		}
 	}
@@ -83,7 +83,8 @@ func (d Dir) Check(ctx context.Context, sites []Site) error {
 	for i, site := range sites {
 		for _, other := range sites[:i] {
 			if other.Cluster.Context == site.Cluster.Context && other.SecretKey() == site.SecretKey() {
-				return fmt.Errorf("regions %s and %s both use context %s; give each its own with --context REGION=CONTEXT", other.Name, site.Name, site.Cluster.Context)
+				return fmt.Errorf("regions %s and %s both use context %s; give each its own with --context REGION=CONTEXT",
+					other.Name, site.Name, site.Cluster.Context)
 			}
 		}
 		if _, err := d.installed(ctx, site); err != nil {
@@ -134,7 +135,8 @@ func (d Dir) Install(ctx context.Context, site Site) (Change, error) {
 		err = site.Cluster.Update(ctx, secret)
 	} else {
 		change = Created
-		secret = &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}, Type: corev1.SecretTypeTLS, Data: missing}
+		meta := metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}
+		secret = &corev1.Secret{ObjectMeta: meta, Type: corev1.SecretTypeTLS, Data: missing}
 		// Only a missing namespace needs the right to create one.
 		if err = site.Cluster.Create(ctx, secret); apierrors.IsNotFound(err) {
 			namespace := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: key.Namespace}}

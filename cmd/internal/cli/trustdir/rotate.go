@@ -8,7 +8,8 @@ import (
 	"github.com/billet-project/billet/internal/certs"
 )
 
-// Step is one of the three that replace the CA. After each, every holder of the last step's files can still talk to every holder of the new.
+// Step is one of the three that replace the CA.
+// The files of one step work with those of the next, so regions can be updated one by one.
 type Step string
 
 // The steps, in order.

@@ -13,7 +13,10 @@ import (
 func federation(t *testing.T) Dir {
 	d, err := Init(t.TempDir())
 	require.NoError(t, err)
-	_, err = d.Issue([]Identity{{Name: "eu", Role: certs.Region, Settings: Settings{Endpoints: []string{"eu.example.com:443"}}}, {Name: "lobby", Role: certs.Matchmaker}}, false)
+	_, err = d.Issue([]Identity{
+		{Name: "eu", Role: certs.Region, Settings: Settings{Endpoints: []string{"eu.example.com:443"}}},
+		{Name: "lobby", Role: certs.Matchmaker},
+	}, false)
 	require.NoError(t, err)
 	return d
 }

@@ -1,5 +1,5 @@
 // Package strictjson reads JSON into a protobuf message, and never guesses.
-// A spelling with one meaning is accepted. An unknown, repeated or mistyped field is an error that names it.
+// It matches names as people type them, and leaves values to protojson. An unknown, repeated or mistyped field is an error that names it.
 package strictjson
 
 import (
@@ -11,9 +11,10 @@ import (
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/billet-project/billet/api/allocation"
-	"github.com/billet-project/billet/gateway/internal/field"
+	"github.com/billet-project/billet/internal/field"
 	"github.com/billet-project/billet/internal/spelling"
 	"github.com/billet-project/billet/internal/textfile"
 )
@@ -29,7 +30,7 @@ type Alias struct {
 // Decode fills message from data, which stands at root in the request. No data is an empty message.
 // Every error is a *field.Error. The message type must not be recursive, as only its shape bounds the nesting.
 func Decode(data []byte, root field.Path, message proto.Message, aliases ...Alias) error {
-	data, err := textfile.Decode(data)
+	data, err := textfile.DecodeBody(data)
 	if err != nil {
 		return root.Errorf("%v", err)
 	}
@@ -38,17 +39,11 @@ func Decode(data []byte, root field.Path, message proto.Message, aliases ...Alia
 	}
 	d := decoder{data: data, tokens: json.NewDecoder(bytes.NewReader(data)), aliases: aliases}
 	d.tokens.UseNumber()
-	first, err := d.next(root)
-	if err != nil {
-		return err
+	err = d.whole(root, message.ProtoReflect())
+	if mistake, ok := errors.AsType[*field.Error](err); ok {
+		mistake.Offset = d.tokens.InputOffset()
 	}
-	if err := d.message(root, first, message.ProtoReflect()); err != nil {
-		return err
-	}
-	if _, err := d.tokens.Token(); !errors.Is(err, io.EOF) {
-		return root.Errorf("more text follows the JSON object, on line %d; send one object", d.line())
-	}
-	return nil
+	return err
 }
 
 type decoder struct {
@@ -61,6 +56,20 @@ type decoder struct {
 type slot struct {
 	message protoreflect.Message
 	field   protoreflect.FieldDescriptor
+}
+
+func (d *decoder) whole(root field.Path, message protoreflect.Message) error {
+	first, err := d.next(root)
+	if err != nil {
+		return err
+	}
+	if err := d.message(root, first, message); err != nil {
+		return err
+	}
+	if _, err := d.tokens.Token(); !errors.Is(err, io.EOF) {
+		return root.Errorf("more text follows the JSON object, on line %d; send one object", d.line())
+	}
+	return nil
 }
 
 func (d *decoder) next(at field.Path) (json.Token, error) {
@@ -138,7 +147,8 @@ func (d *decoder) removedPlayers(at field.Path, first json.Token) error {
 		return nil
 	}
 	return d.members(at, first, func(_ string, bound json.Token) error {
-		if _, err := integer(at, bound, 0, 0); bound != nil && err != nil {
+		var count wrapperspb.Int64Value
+		if bound != nil && (unmarshalValue(at, bound, &count) != nil || count.GetValue() != 0) {
 			return at.Errorf("player tracking was removed; select on a counter or a list instead")
 		}
 		return nil
@@ -198,21 +208,14 @@ func (d *decoder) items(at field.Path, first json.Token, kind protoreflect.Field
 }
 
 // value reads one value. When that is a message, it fills blank.
-func (d *decoder) value(at field.Path, first json.Token, kind protoreflect.FieldDescriptor, blank protoreflect.Value) (protoreflect.Value, error) {
-	if kind.Message() == nil {
+func (d *decoder) value(
+	at field.Path, first json.Token, kind protoreflect.FieldDescriptor, blank protoreflect.Value,
+) (protoreflect.Value, error) {
+	switch {
+	case kind.Message() == nil:
 		return scalar(at, first, kind)
+	case kind.Message().FullName().Parent() == "google.protobuf":
+		return blank, unmarshalValue(at, first, blank.Message().Interface())
 	}
-	message := blank.Message()
-	switch kind.Message().FullName() {
-	case "google.protobuf.Duration":
-		return duration(at, first)
-	case "google.protobuf.Int64Value", "google.protobuf.StringValue":
-		wrapped := kind.Message().Fields().Get(0)
-		value, err := scalar(at, first, wrapped)
-		if err == nil {
-			message.Set(wrapped, value)
-		}
-		return blank, err
-	}
-	return blank, d.message(at, first, message)
+	return blank, d.message(at, first, blank.Message())
 }

@@ -35,6 +35,8 @@ type Error struct {
 	Path Path
 	// Problem gives the cause and the cure.
 	Problem string
+	// Offset is how much of the JSON had been read, if the mistake was found while decoding it.
+	Offset int64
 }
 
 func (e *Error) Error() string {
