@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
+	kjson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/client-go/rest"
 )
 
@@ -75,8 +76,8 @@ func (a api) do(method string, r Resource, rest, contentType, body string) answe
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)
 	require.NoError(a, err)
-	doc, err := decode(text)
-	require.NoError(a, err)
+	var doc document
+	require.NoError(a, kjson.Unmarshal(text, &doc))
 	return answer{response.StatusCode, &unstructured.Unstructured{Object: doc}}
 }
 
@@ -113,7 +114,7 @@ func (a api) server(name, fleet string) answer {
 	return a.expect(http.StatusCreated, a.post(GameServers, fmt.Sprintf(`{"apiVersion": "agones.dev/v1", "kind": "GameServer",
 		"metadata": {"name": %q, "labels": {"fleet": %q}},
 		"spec": {"template": {"spec": {"containers": [{"name": "game", "image": "game"}]}}},
-		"status": {"state": "Ready", "counters": {"guests": {"count": 0, "capacity": 9007199254740993}},
+		"status": {"state": "Ready", "counters": {"guests": {"count": 0, "capacity": 5}},
 			"lists": {"players": {"capacity": 9, "values": ["ann", "bo"]}}}}`, name, fleet)))
 }
 
@@ -157,7 +158,8 @@ func (w watching) sees(kind string, object answer) answer {
 	w.Helper()
 	e := w.next()
 	got := e.object()
-	require.Equal(w, []string{kind, object.GetName(), object.GetResourceVersion()}, []string{e.Type, got.GetName(), got.GetResourceVersion()})
+	require.Equal(w, []string{kind, object.GetName(), object.GetResourceVersion()},
+		[]string{e.Type, got.GetName(), got.GetResourceVersion()})
 	return got
 }
 

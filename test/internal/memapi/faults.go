@@ -52,6 +52,13 @@ func (s *Server) DelayWrites(most time.Duration) {
 	s.setFaults(func(f *faults) { f.writeDelay = most })
 }
 
+// LastDelayedWrite says when the writes that have been delayed so far will all have landed.
+func (s *Server) LastDelayedWrite() time.Time {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.lastLate
+}
+
 // LoseAnswers lets some writes land and then fails their requests.
 func (s *Server) LoseAnswers() { s.setFaults(func(f *faults) { f.loseAnswers = true }) }
 
@@ -109,6 +116,9 @@ func (s *Server) drawPassage(write bool) passage {
 	if write && s.draws.Float64() < slowWriteShare {
 		p.there += upTo(s.faults.writeDelay)
 		p.answerLost = s.faults.loseAnswers
+		if due := time.Now().Add(p.there); s.faults.writeDelay > 0 && due.After(s.lastLate) {
+			s.lastLate = due
+		}
 	}
 	return p
 }

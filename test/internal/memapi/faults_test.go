@@ -54,7 +54,8 @@ func TestFaults(t *testing.T) {
 			s.Heal()
 			synctest.Wait()
 			require.False(a, has(s, label))
-			time.Sleep(time.Hour)
+			time.Sleep(time.Until(s.LastDelayedWrite()))
+			synctest.Wait()
 			require.True(a, has(s, label))
 		},
 		"a write whose answer is lost has landed": func(a api, s *Server, _ watching) {

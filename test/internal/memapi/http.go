@@ -101,7 +101,8 @@ func (t transport) write(sent *http.Request, r request) (*http.Response, error) 
 }
 
 func parse(sent *http.Request) (r request, err error) {
-	r = request{method: sent.Method, accept: sent.Header.Get("Accept"), contentType: sent.Header.Get("Content-Type"), query: sent.URL.Query()}
+	r = request{method: sent.Method, query: sent.URL.Query()}
+	r.accept, r.contentType = sent.Header.Get("Accept"), sent.Header.Get("Content-Type")
 	if sent.Body != nil {
 		defer sent.Body.Close()
 		if r.body, err = io.ReadAll(sent.Body); err != nil {
@@ -183,6 +184,8 @@ func (s *Server) serveWrite(r request) ([]byte, error) {
 	switch {
 	case r.method == http.MethodPost && r.contentType == runtime.ContentTypeJSON:
 		return s.Create(r.Resource, r.namespace, r.body)
+	case r.method == http.MethodPut && r.contentType == runtime.ContentTypeJSON && !r.status:
+		return s.Update(r.Resource, r.namespace, r.name, r.body)
 	case r.method == http.MethodDelete && r.name != "" && !bytes.Contains(r.body, []byte("preconditions")):
 		return s.Delete(r.Resource, r.namespace, r.name)
 	case r.method == http.MethodPatch && r.contentType == string(types.MergePatchType):
@@ -211,7 +214,8 @@ func whole(body []byte) io.ReadCloser { return io.NopCloser(bytes.NewReader(body
 
 // respond takes any error but a Kubernetes status to name something that this server cannot do.
 func (s *Server) respond(to *http.Request, body io.ReadCloser, err error) *http.Response {
-	response := &http.Response{StatusCode: http.StatusOK, Request: to, Header: http.Header{"Content-Type": {runtime.ContentTypeJSON}}, Body: body}
+	header := http.Header{"Content-Type": {runtime.ContentTypeJSON}}
+	response := &http.Response{StatusCode: http.StatusOK, Request: to, Header: header, Body: body}
 	if err == nil {
 		if to.Method == http.MethodPost {
 			response.StatusCode = http.StatusCreated
@@ -220,7 +224,7 @@ func (s *Server) respond(to *http.Request, body io.ReadCloser, err error) *http.
 	}
 	failure, ok := errors.AsType[*apierrors.StatusError](err)
 	if !ok {
-		err = fmt.Errorf("%s %s: the API server in memory does not support %w; add it, with a test against the real one", to.Method, to.URL, err)
+		err = fmt.Errorf("%s %s: memapi does not support %w; add it, with a test against the real one", to.Method, to.URL, err)
 		s.mu.Lock()
 		s.unsupported = cmp.Or(s.unsupported, err)
 		s.mu.Unlock()

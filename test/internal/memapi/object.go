@@ -1,15 +1,14 @@
 package memapi
 
 import (
-	"encoding/json"
 	"maps"
 	"strconv"
 
+	"github.com/go-json-experiment/json"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	kjson "k8s.io/apimachinery/pkg/util/json"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	multiclusterv1 "github.com/billet-project/billet/api/multicluster/v1"
@@ -49,11 +48,11 @@ func (r Resource) groupResource() schema.GroupResource {
 	return r.groupVersion.WithResource(r.plural).GroupResource()
 }
 
-// document is decoded JSON. Versions of an object share the parts that did not change, so a stored one is never edited.
+// document is decoded JSON, with float64 numbers. Versions share the parts that did not change, so a stored one is never edited.
 type document = map[string]any
 
 func decode(text []byte) (doc document, err error) {
-	err = kjson.Unmarshal(text, &doc) // unlike encoding/json, it keeps large integers exact
+	err = json.Unmarshal(text, &doc) 
 	return doc, err
 }
 

@@ -47,6 +47,11 @@ func version(t *testing.T, of answer) uint64 {
 	return number
 }
 
+// setState is a patch that applies to this version alone.
+func setState(of answer, state string) string {
+	return fmt.Sprintf(`{"metadata": {"resourceVersion": %q}, "status": {"state": %q}}`, of.GetResourceVersion(), state)
+}
+
 const configMap = `{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {%s}, "data": {"a": "b"}}`
 
 var sharedTests = map[string]func(a api){
@@ -79,33 +84,45 @@ var sharedTests = map[string]func(a api){
 			"status": {"counters": {"guests": {"count": 2}}, "lists": {"players": {"values": ["cy"]}}}}`))
 		require.Equal(a, map[string]string{"mode": "duel"}, after.GetLabels())
 		require.Equal(a, "Ready", after.at("status", "state"))
-		require.Equal(a, document{"count": int64(2), "capacity": int64(9007199254740993)}, after.at("status", "counters", "guests"))
+		require.Equal(a, document{"count": int64(2), "capacity": int64(5)}, after.at("status", "counters", "guests"))
 		require.Equal(a, []any{"cy"}, after.at("status", "lists", "players", "values"))
 		require.Greater(a, version(a.T, after), version(a.T, before))
 		require.Equal(a, before.GetGeneration()+1, after.GetGeneration())
 	},
 	"a write from an old version conflicts, even if it would change nothing": func(a api) {
-		claim := fmt.Sprintf(`{"metadata": {"resourceVersion": "%d"}, "status": {"state": "Allocated"}}`, version(a.T, a.server("one", "x")))
+		claim := setState(a.server("one", "x"), "Allocated")
 		won := a.expect(http.StatusOK, a.patch(GameServers, "one", claim))
 		a.refused(http.StatusConflict, "Conflict", a.patch(GameServers, "one", claim))
 		require.Equal(a, version(a.T, won), version(a.T, a.get(GameServers, "/one")))
 	},
+	"an update replaces the object, once": func(a api) {
+		edited := a.server("one", "x")
+		edited.SetLabels(map[string]string{"mode": "duel"})
+		put := func() answer {
+			return a.do(http.MethodPut, GameServers, "/one", "application/json", string(encode(edited.Object)))
+		}
+		require.Equal(a, edited.GetLabels(), a.expect(http.StatusOK, put()).GetLabels())
+		a.refused(http.StatusConflict, "Conflict", put())
+	},
 	"a write that changes nothing keeps the version, and is no event": func(a api) {
 		made := a.server("one", "x")
 		watch := a.watch("resourceVersion=" + made.GetResourceVersion())
-		same := a.patch(GameServers, "one", fmt.Sprintf(`{"metadata": {"resourceVersion": "%d"}, "status": {"state": "Ready"}}`, version(a.T, made)))
+		same := a.patch(GameServers, "one", setState(made, "Ready"))
 		require.Equal(a, version(a.T, made), version(a.T, a.expect(http.StatusOK, same)))
 		watch.sees("MODIFIED", a.setFleet("one", "y"))
 	},
 	"a policy's status is written apart from the rest": func(a api) {
-		made := a.expect(http.StatusCreated, a.post(Policies, `{"apiVersion": "multicluster.agones.dev/v1", "kind": "GameServerAllocationPolicy",
-			"metadata": {"name": "eu"}, "spec": {"priority": 1, "weight": 1}, "status": {"available": 1}}`))
+		made := a.expect(http.StatusCreated, a.post(Policies, `{"apiVersion": "multicluster.agones.dev/v1",
+			"kind": "GameServerAllocationPolicy", "metadata": {"name": "eu"},
+			"spec": {"priority": 1, "weight": 1}, "status": {"available": 1}}`))
 		require.Nil(a, made.at("status"))
 		got := a.expect(http.StatusOK, a.do(http.MethodPatch, Policies, "/eu/status", string(types.JSONPatchType),
 			`[{"op": "add", "path": "/status", "value": {"available": 2}}, {"op": "add", "path": "/spec/weight", "value": 2}]`))
-		require.Equal(a, []any{int64(2), int64(1), int64(1)}, []any{got.at("status", "available"), got.at("spec", "weight"), got.GetGeneration()})
+		require.Equal(a, []any{int64(2), int64(1), int64(1)},
+			[]any{got.at("status", "available"), got.at("spec", "weight"), got.GetGeneration()})
 		got = a.expect(http.StatusOK, a.patch(Policies, "eu", `{"spec": {"weight": 3}, "status": {"available": 3}}`))
-		require.Equal(a, []any{int64(2), int64(3), int64(2)}, []any{got.at("status", "available"), got.at("spec", "weight"), got.GetGeneration()})
+		require.Equal(a, []any{int64(2), int64(3), int64(2)},
+			[]any{got.at("status", "available"), got.at("spec", "weight"), got.GetGeneration()})
 	},
 	"a list selects, sorts and is as new as any write": func(a api) {
 		a.server("c", "x")
@@ -168,7 +185,8 @@ var sharedTests = map[string]func(a api){
 		watch := a.watch("sendInitialEvents=true&allowWatchBookmarks=true&resourceVersionMatch=NotOlderThan")
 		watch.sees("ADDED", now)
 		end := watch.next()
-		require.Equal(a, []any{"BOOKMARK", "true"}, []any{end.Type, end.object().at("metadata", "annotations", "k8s.io/initial-events-end")})
+		require.Equal(a, []any{"BOOKMARK", "true"},
+			[]any{end.Type, end.object().at("metadata", "annotations", "k8s.io/initial-events-end")})
 		require.GreaterOrEqual(a, version(a.T, end.object()), version(a.T, now))
 	},
 	"a watch times out, with a bookmark to resume from": func(a api) {

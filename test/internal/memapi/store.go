@@ -32,6 +32,8 @@ type Server struct {
 	unsupported error
 	// writes are those that were taken from clients and have yet to land.
 	writes sync.WaitGroup
+	// lastLate is when the last of the delayed ones is due.
+	lastLate time.Time
 }
 
 type collection struct {
@@ -103,7 +105,7 @@ func (s *Server) Create(r Resource, namespace string, body []byte) ([]byte, erro
 		meta["namespace"] = namespace
 	}
 	if r.custom {
-		meta["generation"] = int64(1)
+		meta["generation"] = 1.0
 	}
 	if r.statusApart {
 		delete(doc, "status")
@@ -129,6 +131,12 @@ func (s *Server) Get(r Resource, namespace, name string) ([]byte, error) {
 // Patch applies a JSON merge patch. A resourceVersion in it is a precondition.
 func (s *Server) Patch(r Resource, namespace, name string, body []byte) ([]byte, error) {
 	return s.update(target{Resource: r, namespace: namespace, name: name}, mergePatch(body))
+}
+
+// Update replaces an object, if it is still at the resourceVersion in body.
+func (s *Server) Update(r Resource, namespace, name string, body []byte) ([]byte, error) {
+	doc, err := decode(body)
+	return s.update(target{Resource: r, namespace: namespace, name: name}, func(*object) (document, error) { return doc, err })
 }
 
 // Delete removes an object, or marks one that has finalizers.
@@ -186,7 +194,7 @@ func (s *Server) update(t target, edit edit) ([]byte, error) {
 		return old.json, nil
 	}
 	if t.custom && !t.status && differsOutsideMetadata(doc, old.doc) {
-		doc = merge(doc, document{"metadata": document{"generation": old.meta()["generation"].(int64) + 1}})
+		doc = merge(doc, document{"metadata": document{"generation": old.meta()["generation"].(float64) + 1}})
 	}
 	if old.meta()["deletionTimestamp"] != nil && !hasFinalizers(doc) {
 		return s.commit(c, old, old.doc, true), nil

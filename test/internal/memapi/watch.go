@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"fmt"
 	"io"
 	"strconv"
 	"time"
@@ -181,5 +180,7 @@ func (w *watcher) expire() {
 }
 
 func (w *watcher) send(kind watch.EventType, object []byte) {
-	fmt.Fprintf(&w.unread, "{\"type\":\"%s\",\"object\":%s}\n", kind, object)
+	w.unread.WriteString(`{"type":"` + string(kind) + `","object":`)
+	w.unread.Write(object)
+	w.unread.WriteString("}\n")
 }

@@ -108,7 +108,6 @@ type conn struct {
 	flow          Flow
 	local, remote net.Addr
 	in, out       *stream
-	timer         *time.Timer
 	closing       sync.Once
 }
 
@@ -123,8 +122,7 @@ func (c *conn) Read(p []byte) (int, error) {
 		}
 		var rings <-chan time.Time
 		if !next.until.IsZero() {
-			c.timer.Reset(time.Until(next.until))
-			rings = c.timer.C
+			rings = time.After(time.Until(next.until)) // resetting one timer would have the runtime scan all the others
 		}
 		select {
 		case <-c.in.changed:

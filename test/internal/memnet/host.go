@@ -171,8 +171,8 @@ func (n *Network) connect(flow Flow, port uint16) (net.Conn, error) {
 		return nil, syscall.ECONNREFUSED
 	}
 	there, back, from := newStream(), newStream(), flow.From.addr(flow.From.freePort())
-	client := &conn{flow: flow, local: from, remote: l.addr, in: back, out: there, timer: time.NewTimer(0)}
-	server := &conn{flow: flow.reverse(), local: l.addr, remote: from, in: there, out: back, timer: time.NewTimer(0)}
+	client := &conn{flow: flow, local: from, remote: l.addr, in: back, out: there}
+	server := &conn{flow: flow.reverse(), local: l.addr, remote: from, in: there, out: back}
 	n.conns[client], n.conns[server] = struct{}{}, struct{}{}
 	l.accepted <- server
 	return client, nil
