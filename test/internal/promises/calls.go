@@ -61,8 +61,7 @@ func (c *caller) withDeadline(ctx context.Context) (context.Context, context.Can
 // allocate makes one call, at any replica. If the key has been used, it first asks what is known of it there.
 func (c *caller) allocate(ctx context.Context) call {
 	request := c.request()
-	made := call{verb: allocate, entry: pick(c.draws, c.replicas), waits: request.GetWait() != nil}
-	made.viaOwner = c.key != "" || made.waits
+	made := call{verb: allocate, entry: pick(c.draws, c.replicas), viaOwner: c.key != "" || request.GetWait() != nil}
 	entry := c.world.Entry(made.entry)
 	if len(c.calls) > 0 {
 		ctx, cancel := context.WithTimeout(ctx, callDeadline/10)

@@ -95,7 +95,19 @@ func TestSplitKeys(t *testing.T) {
 			s.tells(allocate, eu0, 0, s.played(5, "eu", "eu"))
 			s.fails(lookup, us0, 500, 510).with(billetv1.Failure_KEY_NOT_FOUND)
 		}},
+		"a watch lagged, but not that of the key's cluster": {Keyed, broken, func(s story) {
+			split(s, eu0, 3000)
+			s.fault(-100, 4000, LagWatches, us0, "")
+		}},
+		"only the other region's connections were refused": {Keyed, broken, func(s story) {
+			split(s, eu0, 3000)
+			s.fault(-100, 4000, RefusePeer, eu0, "us")
+		}},
 
+		"the watch of the key's cluster lagged": {Keyed, limitBeforeNews, func(s story) {
+			split(s, eu0, 3000)
+			s.fault(-100, 4000, LagWatches, eu0, "")
+		}},
 		"the key outran the news": {Keyed, limitBeforeNews, func(s story) { split(s, eu0, 20) }},
 		"the link was cut all the while": {Keyed, limitPartition, func(s story) {
 			split(s, eu0, 3000)
@@ -162,6 +174,10 @@ func TestStrandedServers(t *testing.T) {
 			s.fails(allocate, eu0, 0, 3000).with(billetv1.Failure_CLUSTERS_UNAVAILABLE, unknown)
 			s.claim(1, "eu", "us").sealed = true
 		}},
+		"its own call's second attempt sealed it": {Keyed, broken, func(s story) {
+			s.fails(allocate, eu0, 0, 3000).with(billetv1.Failure_CLUSTERS_UNAVAILABLE, unknown, unknown)
+			s.claim(1, "eu", "us").sealed = true
+		}},
 		"a replay with confirmWithin sealed it": {Confirming, broken, func(s story) {
 			s.fails(allocate, eu0, 0, 3000).with(billetv1.Failure_CLUSTERS_UNAVAILABLE, unknown, unknown)
 			s.claim(1, "eu", "us").sealed = true
@@ -193,8 +209,9 @@ func TestStrandedServers(t *testing.T) {
 			s.fault(-100, 3000, FreezeAPIServer, eu0, "")
 			s.fault(1500, 3000, KillAllocator, eu0, "")
 		}},
-		"a second attempt sealed it, unheard": {Keyed, limitSealedByRetry, func(s story) {
-			s.fails(allocate, eu0, 0, 3000).with(billetv1.Failure_CLUSTERS_UNAVAILABLE, unknown, unknown)
+		"a second call sealed it, unheard": {Keyed, limitSealedByRetry, func(s story) {
+			s.fails(allocate, eu0, 0, 3000).with(billetv1.Failure_CLUSTERS_UNAVAILABLE, unknown)
+			s.fails(allocate, eu0, 3100, 3103)
 			s.claim(1, "eu", "us").sealed = true
 		}},
 	})

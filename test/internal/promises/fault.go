@@ -54,7 +54,20 @@ const (
 	SilenceNode Trouble = "silence a Node"
 )
 
-// Troubles lists them all.
+// Only a simulated world can inflict these.
+const (
+	// PartReplicas cuts Fault.Replica off from its fellows, and from nothing else.
+	PartReplicas Trouble = "cut a replica off from its fellows"
+	// RefusePeer resets and refuses the connections that Fault.Region opens to Fault.Peer.
+	RefusePeer Trouble = "refuse a region's connections"
+	// The rest concern the API server of Fault.Region. A delayed write lands even if its sender has died, and before Heal returns.
+	LagWatches       Trouble = "lag the API server's watches"
+	DelayWrites      Trouble = "delay writes"
+	LoseWriteAnswers Trouble = "lose the answers to writes"
+	RestartAPIServer Trouble = "restart the API server"
+)
+
+// Troubles lists those that real processes can be made to suffer.
 func Troubles() []Trouble {
 	return []Trouble{
 		KillAllocator, FreezeAllocator, StopAllocator, KillController, FreezeController, StopController, FreezeAPIServer,
@@ -64,6 +77,8 @@ func Troubles() []Trouble {
 
 func (t Trouble) in(troubles ...Trouble) bool { return slices.Contains(troubles, t) }
 func (t Trouble) hitsAllocator() bool         { return t.in(KillAllocator, FreezeAllocator, StopAllocator) }
+func (t Trouble) movesOwner() bool            { return t.hitsAllocator() || t == PartReplicas }
+func (t Trouble) hindersWrites() bool         { return t.in(FreezeAPIServer, DelayWrites, LoseWriteAnswers) }
 func (t Trouble) hitsController() bool        { return t.in(KillController, FreezeController, StopController) }
 func (t Trouble) hitsPod() bool               { return t.in(DeletePod, EvictPod, CrashGame) }
 func (t Trouble) hitsNode() bool              { return t.in(DeleteNode, SilenceNode) }
@@ -78,7 +93,7 @@ type Fault struct {
 
 func (f Fault) String() string {
 	place := f.Region
-	if f.Trouble.hitsAllocator() {
+	if f.Trouble.movesOwner() {
 		place = fmt.Sprintf("%s/%d", f.Region, f.Index)
 	}
 	return fmt.Sprintf("%s (%s)", f.Trouble, strings.TrimSpace(place+" "+f.Peer+f.Server+f.Node))
@@ -113,7 +128,7 @@ func (s *schedule) round() (round []Fault) {
 			s.draws.Shuffle(len(s.deck), func(i, j int) { s.deck[i], s.deck[j] = s.deck[j], s.deck[i] })
 		}
 		f := Fault{Trouble: s.deck[0], Replica: pick(s.draws, s.replicas)}
-		if f.Trouble.in(CutOneWay, LosePeerReplies) {
+		if f.Trouble.in(CutOneWay, LosePeerReplies, RefusePeer) {
 			f.Peer = pick(s.draws, slices.DeleteFunc(regionsOf(s.replicas), func(region string) bool { return region == f.Region }))
 		}
 		if slices.ContainsFunc(round, f.conflicts) {

@@ -107,14 +107,14 @@ func (k *checker) unawareLimit(m *match, c call, missed, given *tenancy) Limit {
 	if given.region == missed.region {
 		// The cluster itself knows its keys, whatever the entry region does.
 		claims := span{earliest(missed.claimed, given.claimed), latest(missed.seen, given.seen)}
-		handedOver := k.during(claims, func(o outage) bool { return o.Trouble.hitsAllocator() && o.Region == given.region })
+		handedOver := k.during(claims, func(o outage) bool { return o.Trouble.movesOwner() && o.Region == given.region })
 		if len(handedOver) > 0 && k.newsLimit(missed, missed.region, given.claimed) != "" {
 			return limitTwoOwners
 		}
 		return ""
 	}
 	if knew, since := k.ownerKnew(m, c, missed); knew {
-		sameOwner := len(k.during(span{since, c.to}, func(o outage) bool { return o.Trouble.hitsAllocator() && o.Region == region })) == 0
+		sameOwner := len(k.during(span{since, c.to}, func(o outage) bool { return o.Trouble.movesOwner() && o.Region == region })) == 0
 		if sameOwner {
 			return ""
 		}
@@ -179,7 +179,7 @@ func blocksNews(from, to string) func(outage) bool {
 			return o.Trouble == FreezeAPIServer && o.Region == to
 		}
 		return o.Trouble == Isolate && (o.Region == from || o.Region == to) ||
-			o.Trouble.in(CutOneWay, LosePeerReplies) && o.Region == to && o.Peer == from ||
+			o.Trouble.in(CutOneWay, LosePeerReplies, RefusePeer) && o.Region == to && o.Peer == from ||
 			o.Trouble == CutOneWay && o.Region == from && o.Peer == to
 	}
 }
@@ -187,7 +187,7 @@ func blocksNews(from, to string) func(outage) bool {
 // delaysNews adds the faults of whatever carries the news: the cluster's watch, the stream's sender and its reader.
 func delaysNews(from, to string) func(outage) bool {
 	return func(o outage) bool {
-		return blocksNews(from, to)(o) || o.Region == to && o.Trouble == FreezeAllocator ||
+		return blocksNews(from, to)(o) || o.Region == to && o.Trouble == FreezeAllocator || o.Region == from && o.Trouble == LagWatches ||
 			o.Region == from && from != to && (o.Trouble == FreezeAPIServer || o.Trouble.hitsAllocator())
 	}
 }

@@ -78,8 +78,8 @@ type call struct {
 	verb  verb
 	entry Replica
 	trace trace.TraceID
-	// viaOwner means that the entry passes such a request to the namespace's owner, as it does any that waits.
-	viaOwner, waits bool
+	// viaOwner means that the entry passes such a request to the namespace's owner.
+	viaOwner bool
 	// named is the call's precondition, and server is its answer.
 	named, server serverID
 	replayed      bool

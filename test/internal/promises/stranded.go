@@ -10,8 +10,8 @@ import (
 const (
 	// storeTime is how long an allocator that can reach its API server may take to store a take-back.
 	storeTime = time.Second
-	// secondAttemptAfter is the least pause before an allocator tries a cluster again within a call that does not wait.
-	secondAttemptAfter = 25 * time.Millisecond
+	// ownerSilentAfter is the least time for which a replica waits for an owner before it serves the call itself.
+	ownerSilentAfter = time.Second
 )
 
 // checkStranded judges the servers that are still Allocated when every match is over.
@@ -65,17 +65,17 @@ func (k *checker) unheardLimit(c call, t *tenancy) Limit {
 	maySend := func(o outage) bool {
 		return o.Replica == sender || !known && o.Region == sender.Region
 	}
-	apiFrozen := func(o outage) bool { return o.Trouble == FreezeAPIServer && o.Region == sender.Region }
+	cannotStore := func(o outage) bool { return o.Trouble.hindersWrites() && o.Region == sender.Region }
 
 	// Until the take-back is stored, only the sender's memory has it.
 	serving := span{t.claimed, latest(c.to, t.claimed)}
 	atRisk := span{c.from, serving.to.Add(storeTime)}
-	for _, o := range k.during(atRisk, func(o outage) bool { return apiFrozen(o) || o.Trouble == FreezeAllocator && maySend(o) }) {
+	for _, o := range k.during(atRisk, func(o outage) bool { return cannotStore(o) || o.Trouble == FreezeAllocator && maySend(o) }) {
 		atRisk.to = latest(atRisk.to, o.to.Add(2*storeTime)) // a write that failed is repeated after a pause
 	}
 	died := k.during(atRisk, func(o outage) bool {
 		return maySend(o) && (o.Trouble == KillAllocator && atRisk.overlaps(span{o.from, o.inflicted}) ||
-			o.Trouble == StopAllocator && len(k.during(o.span, apiFrozen)) > 0)
+			o.Trouble == StopAllocator && len(k.during(o.span, cannotStore)) > 0)
 	})
 	if len(died) > 0 {
 		return limitSenderDied
@@ -85,7 +85,8 @@ func (k *checker) unheardLimit(c call, t *tenancy) Limit {
 	}
 	gaveUp := c.unanswered() && slices.ContainsFunc(k.ownerSilent[c.entry], atRisk.contains)
 	parted := k.during(serving, func(o outage) bool {
-		return o.Trouble == FreezeAllocator && o.Region == sender.Region || o.Trouble == KillAllocator && o.Replica == c.entry
+		return o.Trouble.in(FreezeAllocator, PartReplicas) && o.Region == sender.Region ||
+			o.Trouble == KillAllocator && o.Replica == c.entry
 	})
 	if gaveUp || len(parted) > 0 {
 		return limitOwnerReplyLost
@@ -115,26 +116,25 @@ func (k *checker) replayWentUnheard(m *match, t *tenancy) bool {
 	lost := 0
 	for _, c := range m.calls {
 		if c.verb == allocate && m.key != "" {
-			lost += k.lostAttempts(c, t)
+			lost += k.unheardSenders(c, t)
 		}
 	}
 	return lost > 1
 }
 
-// lostAttempts is how many of a call's attempts at the server's cluster can have gone unheard.
-func (k *checker) lostAttempts(c call, t *tenancy) (n int) {
+// unheardSenders is how many processes can have sent a call's attempts to the server's cluster, and not passed the answer on.
+// One process is not enough to strand a server, since it never seals its own attempt.
+func (k *checker) unheardSenders(c call, t *tenancy) int {
 	// An answer lists the attempts of one process, and none of an owner that failed before it.
-	ownerFailed := k.during(c.span, func(o outage) bool { return o.Region == c.entry.Region && o.Trouble.hitsAllocator() })
+	ownerFailed := k.during(c.span, func(o outage) bool { return o.Region == c.entry.Region && o.Trouble.movesOwner() })
+	unheard := func(a attempt) bool {
+		return a.cluster == t.region && a.outcome != billetv1.Outcome_FULL && (a.outcome != billetv1.Outcome_ALLOCATED || !c.succeeded())
+	}
 	switch {
-	case len(ownerFailed) > 0, c.unanswered() && (c.waits || c.to.Sub(c.from) >= secondAttemptAfter):
+	case len(ownerFailed) > 0, c.unanswered() && c.to.Sub(c.from) >= ownerSilentAfter:
 		return 2
-	case c.unanswered(), !c.succeeded() && len(c.attempts) == 0:
+	case !c.succeeded() && len(c.attempts) == 0, slices.ContainsFunc(c.attempts, unheard):
 		return 1
 	}
-	for _, a := range c.attempts {
-		if a.cluster == t.region && a.outcome != billetv1.Outcome_FULL && (a.outcome != billetv1.Outcome_ALLOCATED || !c.succeeded()) {
-			n++
-		}
-	}
-	return n
+	return 0
 }
