@@ -28,6 +28,9 @@ const (
 	reasonNodeChanged  = "NodeChanged"
 )
 
+// reasonCallDropped is written by the sidecar, which clears it at the game's next state call.
+const reasonCallDropped = "SDKCallDropped"
+
 const (
 	podIPType = "PodIP"
 	// podIPPatience is how long Scheduled waits for the Pod's IP. Telling both at once saves
@@ -119,11 +122,14 @@ func with(status agonesv1.GameServerStatus, state agonesv1.State, cause kube.Cau
 	return status
 }
 
-// waiting says why a server has not started or its game has not restarted, and nothing otherwise.
+// waiting sets the reason why a server has not started or its game has not restarted, and clears it once that is over.
 func waiting(status agonesv1.GameServerStatus, pod *corev1.Pod, game game) agonesv1.GameServerStatus {
 	var cause kube.Cause
 	if !roster.InService(status.State) || game.condition == liveness.Restarting {
 		cause = podObstacle(pod)
+	}
+	if cause.Reason == "" && status.Reason == reasonCallDropped && roster.Claimed(status.State) {
+		return status
 	}
 	if cause.Reason == status.Reason {
 		return status // the scheduler rewords its message as Nodes come and go, which is not worth a write

@@ -156,3 +156,18 @@ func TestVerdictsSettleAndNeverReviveAMatch(t *testing.T) {
 		require.Equal(t, status, judge(f, grace).status)
 	})
 }
+
+func TestADroppedSDKCallStaysVisibleWhileTheServerIsClaimed(t *testing.T) {
+	for state, want := range map[agonesv1.State]string{
+		agonesv1.StateAllocated: "SDKCallDropped",
+		agonesv1.StateReserved:  "SDKCallDropped",
+		agonesv1.StateReady:     "",
+	} {
+		f := healthy(state)
+		f.server.Status.Reason = "SDKCallDropped"
+		assert.Equal(t, want, judge(f, grace).status.Reason, state)
+
+		f.server.Status.Reason = "CrashLoopBackOff"
+		assert.Empty(t, judge(f, grace).status.Reason, "%s: the game runs again", state)
+	}
+}
