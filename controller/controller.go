@@ -25,16 +25,16 @@ import (
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
 	"github.com/billet-project/billet/controller/internal/autoscaler"
-	"github.com/billet-project/billet/controller/internal/blueprint"
+	"github.com/billet-project/billet/controller/internal/ctrlutil"
 	"github.com/billet-project/billet/controller/internal/fleet"
 	"github.com/billet-project/billet/controller/internal/gameserver"
 	"github.com/billet-project/billet/controller/internal/gameserverset"
-	"github.com/billet-project/billet/controller/internal/kube"
 	"github.com/billet-project/billet/controller/internal/leader"
 	"github.com/billet-project/billet/controller/internal/metrics"
+	"github.com/billet-project/billet/controller/internal/podspec"
 	"github.com/billet-project/billet/controller/internal/ports"
 	"github.com/billet-project/billet/controller/internal/reaper"
-	"github.com/billet-project/billet/controller/internal/roster"
+	"github.com/billet-project/billet/controller/internal/serverindex"
 )
 
 // Controller is one replica. Any number may run; one leads and the rest stand by.
@@ -108,8 +108,8 @@ func (c *Controller) newManager() (manager.Manager, error) {
 }
 
 func (c *Controller) addReconcilers(mgr manager.Manager) error {
-	o, env := c.options, kube.NewEnv(mgr, c.options.Logger)
-	servers, err := roster.New(mgr)
+	o, env := c.options, ctrlutil.NewEnv(mgr, c.options.Logger)
+	servers, err := serverindex.New(mgr)
 	if err != nil {
 		return err
 	}
@@ -118,11 +118,11 @@ func (c *Controller) addReconcilers(mgr manager.Manager) error {
 		ranges[name] = ports.Range(span)
 	}
 	pool := ports.NewPool(ranges)
-	servers.Observe(func(change roster.Change) { pool.Observe(change.Old, change.New) })
+	servers.Observe(func(change serverindex.Change) { pool.Observe(change.Old, change.New) })
 
 	return errors.Join(
 		gameserver.Setup(mgr, env, servers, gameserver.Options{
-			Sidecar:           blueprint.Sidecar(o.Sidecar),
+			Sidecar:           podspec.Sidecar(o.Sidecar),
 			Ports:             pool,
 			NodeGrace:         o.NodeGrace,
 			ErrorHold:         o.ErrorHold,

@@ -49,7 +49,7 @@ func TestRandomFaultsAndRestartsConverge(t *testing.T) {
 			for range 3 {
 				for range 15 {
 					m.step()
-					time.Sleep(time.Duration(m.random.IntN(120)) * time.Millisecond) // so that faults land at every stage of repair
+					time.Sleep(time.Duration(m.random.IntN(120)) * time.Millisecond) // so that faults come at every stage of repair
 				}
 				m.converge()
 			}

@@ -23,11 +23,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
-	"github.com/billet-project/billet/controller/internal/blueprint"
+	"github.com/billet-project/billet/controller/internal/ctrlutil"
 	"github.com/billet-project/billet/controller/internal/gameserverset"
-	"github.com/billet-project/billet/controller/internal/kube"
+	"github.com/billet-project/billet/controller/internal/podspec"
 	"github.com/billet-project/billet/controller/internal/ports"
-	"github.com/billet-project/billet/controller/internal/roster"
+	"github.com/billet-project/billet/controller/internal/serverindex"
 )
 
 // However busy a Fleet is, it is rolled and its status written at most this often.
@@ -52,32 +52,32 @@ func digest(template *agonesv1.GameServerTemplate) string {
 
 // fleets is what the two reconcilers share.
 type fleets struct {
-	kube.Env
-	roster *roster.Roster
-	ranges ports.Ranges
-	notes  notes
+	ctrlutil.Env
+	servers *serverindex.Index
+	ranges  ports.Ranges
+	notes   notes
 	// refusals tells the status reconciler that a note's refusal changed.
 	refusals chan event.GenericEvent
 }
 
 // Setup adds both reconcilers to mgr.
-func Setup(mgr manager.Manager, env kube.Env, servers *roster.Roster, ranges ports.Ranges) error {
-	f := &fleets{Env: env, roster: servers, ranges: ranges, notes: notes{byFleet: map[types.NamespacedName]*note{}}, refusals: make(chan event.GenericEvent)}
-	reconciler := func(name string, pacer *kube.Pacer) *builder.Builder {
-		return builder.ControllerManagedBy(mgr).Named(name).WithOptions(kube.Workers(4)).
+func Setup(mgr manager.Manager, env ctrlutil.Env, servers *serverindex.Index, ranges ports.Ranges) error {
+	f := &fleets{Env: env, servers: servers, ranges: ranges, notes: notes{byFleet: map[types.NamespacedName]*note{}}, refusals: make(chan event.GenericEvent)}
+	reconciler := func(name string, pacer *ctrlutil.Pacer) *builder.Builder {
+		return builder.ControllerManagedBy(mgr).Named(name).WithOptions(ctrlutil.Workers(4)).
 			Watches(&agonesv1.Fleet{}, pacer.Handler(client.Object.GetName)).
 			Watches(&agonesv1.GameServerSet{}, pacer.Handler(func(set client.Object) string {
-				if owner := kube.Owner(set, kube.FleetKind); owner != nil {
+				if owner := ctrlutil.Owner(set, ctrlutil.FleetKind); owner != nil {
 					return owner.Name
 				}
 				return ""
 			}))
 	}
 	servers.Observe(f.notes.observe)
-	statusPacer := kube.NewPacer(statusPace)
+	statusPacer := ctrlutil.NewPacer(statusPace)
 	return errors.Join(
-		reconciler("fleet", kube.NewPacer(rolloutPace)).WatchesRawSource(servers.Source(nil)).Complete(roller{f}),
-		reconciler("fleet-status", statusPacer).WatchesRawSource(servers.Source(func(queue kube.Queue, change roster.Change) {
+		reconciler("fleet", ctrlutil.NewPacer(rolloutPace)).WatchesRawSource(servers.Source(nil)).Complete(roller{f}),
+		reconciler("fleet-status", statusPacer).WatchesRawSource(servers.Source(func(queue ctrlutil.Queue, change serverindex.Change) {
 			if server := change.Server(); server.Labels[agonesv1.FleetLabel] != "" {
 				statusPacer.Add(queue, server.Namespace, server.Labels[agonesv1.FleetLabel])
 			}
@@ -114,7 +114,7 @@ func (f *fleets) read(ctx context.Context, reader client.Reader, key types.Names
 
 func arrange(fleet *agonesv1.Fleet, sets []agonesv1.GameServerSet, ranges ports.Ranges) *family {
 	f := &family{fleet: fleet}
-	_, f.invalid = blueprint.ReadTemplate(&fleet.Spec.Template, ranges)
+	_, f.invalid = podspec.ReadTemplate(&fleet.Spec.Template, ranges)
 	for i := range sets {
 		if metav1.IsControlledBy(&sets[i], fleet) {
 			f.old = append(f.old, &sets[i])
@@ -127,7 +127,7 @@ func arrange(fleet *agonesv1.Fleet, sets []agonesv1.GameServerSet, ranges ports.
 
 	wanted := digest(&fleet.Spec.Template)
 	f.current = largest(f.old, func(set *agonesv1.GameServerSet) bool {
-		return set.Annotations[templateAnnotation] == wanted || blueprint.SameTemplate(&set.Spec.Template, &fleet.Spec.Template)
+		return set.Annotations[templateAnnotation] == wanted || podspec.SameTemplate(&set.Spec.Template, &fleet.Spec.Template)
 	})
 	if f.current == nil && f.invalid != nil {
 		f.current = largest(f.old, func(set *agonesv1.GameServerSet) bool { return !gameserverset.Superseded(set) })
@@ -165,5 +165,5 @@ func (f *fleets) version(set *agonesv1.GameServerSet) version {
 	if set == nil {
 		return version{}
 	}
-	return version{set.Spec.Replicas, roster.Tally(&set.Spec.Template.Spec, f.roster.Of(set.UID))}
+	return version{set.Spec.Replicas, serverindex.Tally(&set.Spec.Template.Spec, f.servers.Of(set.UID))}
 }

@@ -7,7 +7,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
-	"github.com/billet-project/billet/controller/internal/roster"
+	"github.com/billet-project/billet/controller/internal/serverindex"
 )
 
 // notes hold what belongs in Fleets' statuses and cannot be read from any object.
@@ -32,7 +32,7 @@ func (n *notes) of(key types.NamespacedName) *note {
 }
 
 // observe counts an allocation, also of a server that was Allocated already.
-func (n *notes) observe(change roster.Change) {
+func (n *notes) observe(change serverindex.Change) {
 	before, after := change.Old, change.New
 	if before == nil || after == nil || after.Status.State != agonesv1.StateAllocated || after.Labels[agonesv1.FleetLabel] == "" {
 		return

@@ -19,8 +19,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	"github.com/billet-project/billet/controller/internal/ctrlutil"
 	"github.com/billet-project/billet/controller/internal/gameserverset"
-	"github.com/billet-project/billet/controller/internal/kube"
 )
 
 // roller creates, resizes and deletes a Fleet's sets.
@@ -35,10 +35,10 @@ func (r roller) Reconcile(ctx context.Context, request reconcile.Request) (recon
 	switch err := r.roll(ctx, request.NamespacedName); {
 	case apierrors.IsConflict(err) || apierrors.IsNotFound(err):
 		result.RequeueAfter = rolloutPace
-	case kube.Refused(err):
+	case ctrlutil.Refused(err):
 		result.RequeueAfter, refusal = 2*time.Second, err.Error()
 	case err != nil:
-		return kube.Result(0, err)
+		return ctrlutil.Result(0, err)
 	}
 	if r.notes.setRefusal(request.NamespacedName, refusal) {
 		fleet := &agonesv1.Fleet{ObjectMeta: metav1.ObjectMeta{Namespace: request.Namespace, Name: request.Name}}
@@ -98,7 +98,7 @@ func (r roller) edits(f *family) []edit {
 	for i, set := range f.old {
 		switch {
 		case set.DeletionTimestamp != nil:
-		case set.Spec.Replicas == 0 && len(r.roster.Of(set.UID)) == 0:
+		case set.Spec.Replicas == 0 && len(r.servers.Of(set.UID)) == 0:
 			edits = append(edits, edit{before: set})
 		default:
 			resized := set.DeepCopy()
@@ -115,9 +115,9 @@ func newSet(fleet *agonesv1.Fleet) *agonesv1.GameServerSet {
 	template := fleet.Spec.Template.DeepCopy()
 	return &agonesv1.GameServerSet{
 		ObjectMeta: metav1.ObjectMeta{
-			Name:            kube.ChildName(fleet.Name),
+			Name:            ctrlutil.ChildName(fleet.Name),
 			Namespace:       fleet.Namespace,
-			OwnerReferences: kube.OwnedBy(fleet, kube.FleetKind),
+			OwnerReferences: ctrlutil.OwnedBy(fleet, ctrlutil.FleetKind),
 			Labels:          labels.Merge(template.Labels, labels.Set{agonesv1.FleetLabel: fleet.Name}),
 			Annotations:     labels.Merge(template.Annotations, labels.Set{templateAnnotation: digest(template)}),
 		},
@@ -137,7 +137,7 @@ func (r roller) apply(ctx context.Context, fleet *agonesv1.Fleet, e edit) error 
 		if servers, err := r.ListServerMetadata(ctx, e.before); err != nil || len(servers) > 0 {
 			return err
 		}
-		if err := r.Delete(ctx, e.before, kube.IfUnchanged(e.before), client.PropagationPolicy(metav1.DeletePropagationBackground)); err != nil {
+		if err := r.Delete(ctx, e.before, ctrlutil.IfUnchanged(e.before), client.PropagationPolicy(metav1.DeletePropagationBackground)); err != nil {
 			return fmt.Errorf("deleting set %s: %w", e.before.Name, err)
 		}
 		r.tell(fleet, "DeletedSet", "deleted set %s, which has no servers left", e.before.Name)

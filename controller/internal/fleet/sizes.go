@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
-	"github.com/billet-project/billet/controller/internal/roster"
+	"github.com/billet-project/billet/controller/internal/serverindex"
 )
 
 // version is one of a Fleet's sets: what it is asked for, and what it has.
@@ -24,7 +24,7 @@ func (v version) spare() int32 { return max(v.desired-v.claimed(), 0) }
 // ready leaves out the servers that the set is about to shut down.
 func (v version) ready() int32 { return min(v.ReadyReplicas, v.spare()) }
 
-func (v version) proven() bool { return roster.Serving(v.Totals) > 0 }
+func (v version) proven() bool { return serverindex.Serving(v.Totals) > 0 }
 
 // sizes returns the replicas for a Fleet's current set and for its old ones, oldest first.
 // It counts what sets were asked for as done, so it may be repeated at any moment.

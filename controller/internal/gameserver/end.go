@@ -10,9 +10,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
-	"github.com/billet-project/billet/controller/internal/kube"
+	"github.com/billet-project/billet/controller/internal/ctrlutil"
 	"github.com/billet-project/billet/controller/internal/reaper"
-	"github.com/billet-project/billet/controller/internal/roster"
+	"github.com/billet-project/billet/controller/internal/serverindex"
 )
 
 const (
@@ -22,7 +22,7 @@ const (
 
 // remove deletes a server that has left service. A failed server of no set stays, for its owner to look at.
 func (r *reconciler) remove(ctx context.Context, server *agonesv1.GameServer) (time.Duration, error) {
-	if server.Status.State != agonesv1.StateShutdown && roster.SetOf(server) == "" {
+	if server.Status.State != agonesv1.StateShutdown && serverindex.SetOf(server) == "" {
 		return 0, nil
 	}
 	if server.Status.State == agonesv1.StateError {
@@ -34,7 +34,7 @@ func (r *reconciler) remove(ctx context.Context, server *agonesv1.GameServer) (t
 			return hold, nil
 		}
 	}
-	err := r.Delete(ctx, server.DeepCopy(), kube.IfUnchanged(server), client.PropagationPolicy(metav1.DeletePropagationBackground))
+	err := r.Delete(ctx, server.DeepCopy(), ctrlutil.IfUnchanged(server), client.PropagationPolicy(metav1.DeletePropagationBackground))
 	if err == nil {
 		r.note(server).outdated = server.ResourceVersion
 	}
@@ -70,13 +70,13 @@ func (r *reconciler) release(ctx context.Context, server *agonesv1.GameServer) (
 		}
 		return poll, err
 	}
-	verdict := reaper.Judge(pod, r.TerminationMargin, time.Now())
-	if verdict.WaitsFor == "" {
+	action := reaper.Judge(pod, r.TerminationMargin, time.Now())
+	if action.WaitsFor == "" {
 		if poll > 0 {
 			return poll, nil
 		}
-		return verdict.Patience, nil
+		return action.Patience, nil
 	}
-	cause := kube.Cause{Reason: reasonPodStuck, Message: "its Pod is past its grace period and waits for " + verdict.WaitsFor}
+	cause := ctrlutil.Cause{Reason: reasonPodStuck, Message: "its Pod is past its grace period and waits for " + action.WaitsFor}
 	return poll, r.setStatus(ctx, server, with(server.Status, server.Status.State, cause))
 }

@@ -7,8 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
-	"github.com/billet-project/billet/controller/internal/blueprint"
-	"github.com/billet-project/billet/controller/internal/roster"
+	"github.com/billet-project/billet/controller/internal/podspec"
+	"github.com/billet-project/billet/controller/internal/serverindex"
 	"github.com/billet-project/billet/internal/liveness"
 )
 
@@ -34,7 +34,7 @@ func gameOf(server *agonesv1.GameServer, pod *corev1.Pod) game {
 	}
 	seen := liveness.Pod{Container: g.name, Annotations: pod.Annotations, Deleting: pod.DeletionTimestamp != nil, Status: status}
 	g.condition = seen.Game().Condition(liveness.Server{
-		CalledReady:    roster.InService(server.Status.State) || server.Status.State == agonesv1.StateRequestReady,
+		CalledReady:    serverindex.InService(server.Status.State) || server.Status.State == agonesv1.StateRequestReady,
 		ReadyContainer: server.Annotations[liveness.ReadyContainerAnnotation],
 		Restarts:       g.exit != nil && restarts(&pod.Spec, g.name, g.exit.ExitCode),
 	})
@@ -63,6 +63,6 @@ func restarts(pod *corev1.PodSpec, name string, code int32) bool {
 			return true // every rule's action is a restart
 		}
 	}
-	policy := blueprint.RestartPolicy(pod, &pod.Containers[i])
+	policy := podspec.RestartPolicy(pod, &pod.Containers[i])
 	return policy == corev1.RestartPolicyAlways || policy == corev1.RestartPolicyOnFailure && code != 0
 }

@@ -11,7 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
-	"github.com/billet-project/billet/controller/internal/kube"
+	"github.com/billet-project/billet/controller/internal/ctrlutil"
 	"github.com/billet-project/billet/internal/liveness"
 )
 
@@ -103,7 +103,7 @@ func TestHowAGameEnds(t *testing.T) {
 		"finished, the sidecar runs":      {[]edit{gameExited(0), sidecarIs(running)}, all(clean)},
 		"finished, and so has the Pod":    {[]edit{gameExited(0), sidecarIs(exited(0)), succeeded}, all(clean)},
 		"gone, the cause noted": {
-			[]edit{func(f *facts) { f.pod, f.stopping = nil, kube.Cause{Reason: "Drain"} }}, all("Unhealthy Drain"),
+			[]edit{func(f *facts) { f.pod, f.stopping = nil, ctrlutil.Cause{Reason: "Drain"} }}, all("Unhealthy Drain"),
 		},
 	} {
 		var got [3]string

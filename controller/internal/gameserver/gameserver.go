@@ -24,15 +24,15 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
-	"github.com/billet-project/billet/controller/internal/blueprint"
-	"github.com/billet-project/billet/controller/internal/kube"
+	"github.com/billet-project/billet/controller/internal/ctrlutil"
+	"github.com/billet-project/billet/controller/internal/podspec"
 	"github.com/billet-project/billet/controller/internal/ports"
-	"github.com/billet-project/billet/controller/internal/roster"
+	"github.com/billet-project/billet/controller/internal/serverindex"
 )
 
 // Options configure the reconciler.
 type Options struct {
-	Sidecar blueprint.Sidecar
+	Sidecar podspec.Sidecar
 	Ports   *ports.Pool
 	// NodeGrace is how long a Node may be not ready before its unclaimed servers are replaced.
 	NodeGrace time.Duration
@@ -43,7 +43,7 @@ type Options struct {
 }
 
 type reconciler struct {
-	kube.Env
+	ctrlutil.Env
 	Options
 
 	mu    sync.Mutex
@@ -58,11 +58,11 @@ type note struct {
 	hadPod   bool
 	bound    time.Time
 	// stopping outlives the Pod, which may go before a worker looks at it. The Pod watch writes it, under mu.
-	stopping kube.Cause
+	stopping ctrlutil.Cause
 }
 
 // Setup adds the reconciler to mgr.
-func Setup(mgr manager.Manager, env kube.Env, servers *roster.Roster, options Options) error {
+func Setup(mgr manager.Manager, env ctrlutil.Env, servers *serverindex.Index, options Options) error {
 	request := func(server *agonesv1.GameServer) reconcile.Request {
 		return reconcile.Request{NamespacedName: client.ObjectKeyFromObject(server)}
 	}
@@ -81,8 +81,8 @@ func Setup(mgr manager.Manager, env kube.Env, servers *roster.Roster, options Op
 		},
 	}
 	r := &reconciler{Env: env, Options: options, notes: map[types.NamespacedName]*note{}}
-	return builder.ControllerManagedBy(mgr).Named("gameserver").WithOptions(kube.Workers(16)).
-		WatchesRawSource(servers.Source(func(queue kube.Queue, change roster.Change) { queue.Add(request(change.Server())) })).
+	return builder.ControllerManagedBy(mgr).Named("gameserver").WithOptions(ctrlutil.Workers(16)).
+		WatchesRawSource(servers.Source(func(queue ctrlutil.Queue, change serverindex.Change) { queue.Add(request(change.Server())) })).
 		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(r.podChanged)).
 		Watches(&corev1.Node{}, handler.EnqueueRequestsFromMapFunc(serversOn), builder.WithPredicates(nodeChanged)).
 		Complete(r)
@@ -116,7 +116,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	if r.note(server).outdated == server.ResourceVersion {
 		return reconcile.Result{}, nil
 	}
-	return kube.Result(r.step(ctx, server))
+	return ctrlutil.Result(r.step(ctx, server))
 }
 
 // step takes a server one step on, and says when to look again if nothing happens.
@@ -168,7 +168,7 @@ func (r *reconciler) update(ctx context.Context, server, changed *agonesv1.GameS
 	if status.State == agonesv1.StateError && server.Status.State != agonesv1.StateError {
 		metav1.SetMetaDataAnnotation(&changed.ObjectMeta, erroredAtAnnotation, time.Now().UTC().Format(time.RFC3339))
 	}
-	if roster.SetOf(server) != "" {
+	if serverindex.SetOf(server) != "" {
 		// Tracking field owners nearly doubles the cost of every later write, and nobody applies a set's servers.
 		changed.ManagedFields = []metav1.ManagedFieldsEntry{{}}
 	}

@@ -9,9 +9,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
-	"github.com/billet-project/billet/controller/internal/blueprint"
-	"github.com/billet-project/billet/controller/internal/kube"
-	"github.com/billet-project/billet/controller/internal/roster"
+	"github.com/billet-project/billet/controller/internal/ctrlutil"
+	"github.com/billet-project/billet/controller/internal/podspec"
+	"github.com/billet-project/billet/controller/internal/serverindex"
 	"github.com/billet-project/billet/internal/liveness"
 )
 
@@ -47,39 +47,39 @@ type facts struct {
 	// bound is when the Pod was first seen on a Node.
 	bound time.Time
 	// stopping is why the Pod was last seen being deleted, if it was.
-	stopping kube.Cause
+	stopping ctrlutil.Cause
 }
 
-// verdict is the status that a server should have.
-type verdict struct {
+// nextStatus is the status that a server should have.
+type nextStatus struct {
 	status agonesv1.GameServerStatus
-	// doubtful marks an end that a stale cache could have made up. A Pod that has finished stays finished.
+	// doubtful asks for a live read, because a stale cache could be the only reason why the server seems to have ended.
 	doubtful bool
-	// recheck is when the verdict changes with nothing else changing.
+	// recheck is how soon the passing of time alone changes the status.
 	recheck time.Duration
 }
 
 // judge derives a server's status from its Pod and Node. A claimed server ends only with its game or its Pod.
-func judge(f facts, nodeGrace time.Duration) verdict {
+func judge(f facts, nodeGrace time.Duration) nextStatus {
 	status := f.server.Status
-	claimed := roster.Claimed(status.State)
-	unhealthy := func(reason, format string, args ...any) verdict {
-		return verdict{status: with(status, agonesv1.StateUnhealthy, kube.Cause{Reason: reason, Message: fmt.Sprintf(format, args...)}), doubtful: true}
+	claimed := serverindex.Claimed(status.State)
+	unhealthy := func(reason, format string, args ...any) nextStatus {
+		return nextStatus{status: with(status, agonesv1.StateUnhealthy, ctrlutil.Cause{Reason: reason, Message: fmt.Sprintf(format, args...)}), doubtful: true}
 	}
 
 	if f.pod == nil {
-		cause := cmp.Or(f.stopping, kube.Cause{Reason: reasonPodMissing, Message: "its Pod no longer exists"})
+		cause := cmp.Or(f.stopping, ctrlutil.Cause{Reason: reasonPodMissing, Message: "its Pod no longer exists"})
 		return unhealthy(cause.Reason, "%s", cause.Message)
 	}
 	game := gameOf(f.server, f.pod)
 	if game.condition == liveness.Over || game.condition == liveness.Retiring && !claimed {
 		state, cause := podEnd(f.pod, game)
 		if state == agonesv1.StateShutdown && awaitsPhase(f.pod) {
-			return verdict{status: status}
+			return nextStatus{status: status}
 		}
 		// The pool may know of a later run than the cache does.
 		mayRunAgain := !finished(f.pod) && f.pod.Spec.RestartPolicy != corev1.RestartPolicyNever
-		return verdict{status: with(status, state, cause), doubtful: mayRunAgain}
+		return nextStatus{status: with(status, state, cause), doubtful: mayRunAgain}
 	}
 	nodeName := f.pod.Spec.NodeName
 	switch {
@@ -87,9 +87,9 @@ func judge(f facts, nodeGrace time.Duration) verdict {
 		if status.State == agonesv1.StateCreating {
 			status.State = agonesv1.StateStarting
 		}
-		return verdict{status: waiting(status, f.pod, game)}
+		return nextStatus{status: waiting(status, f.pod, game)}
 	case f.node == nil && claimed:
-		return verdict{status: status}
+		return nextStatus{status: status}
 	case f.node == nil:
 		return unhealthy(reasonNodeMissing, "Node %s no longer exists", nodeName)
 	}
@@ -105,7 +105,7 @@ func judge(f facts, nodeGrace time.Duration) verdict {
 	}
 	starting := status.State == agonesv1.StateCreating || status.State == agonesv1.StateStarting
 	if patience := f.bound.Add(podIPPatience).Sub(f.now); starting && patience > 0 && len(f.pod.Status.PodIPs) == 0 {
-		return verdict{status: status, recheck: patience}
+		return nextStatus{status: status, recheck: patience}
 	}
 	status = located(status, f)
 	switch {
@@ -114,21 +114,21 @@ func judge(f facts, nodeGrace time.Duration) verdict {
 	case status.State == agonesv1.StateRequestReady && status.Address != "":
 		status.State = agonesv1.StateReady
 	}
-	return verdict{status: waiting(status, f.pod, game), recheck: recheck}
+	return nextStatus{status: waiting(status, f.pod, game), recheck: recheck}
 }
 
-func with(status agonesv1.GameServerStatus, state agonesv1.State, cause kube.Cause) agonesv1.GameServerStatus {
-	status.State, status.Reason, status.Message = state, cause.Reason, kube.Brief(cause.Message)
+func with(status agonesv1.GameServerStatus, state agonesv1.State, cause ctrlutil.Cause) agonesv1.GameServerStatus {
+	status.State, status.Reason, status.Message = state, cause.Reason, ctrlutil.Brief(cause.Message)
 	return status
 }
 
 // waiting sets the reason why a server has not started or its game has not restarted, and clears it once that is over.
 func waiting(status agonesv1.GameServerStatus, pod *corev1.Pod, game game) agonesv1.GameServerStatus {
-	var cause kube.Cause
-	if !roster.InService(status.State) || game.condition == liveness.Restarting {
+	var cause ctrlutil.Cause
+	if !serverindex.InService(status.State) || game.condition == liveness.Restarting {
 		cause = podObstacle(pod)
 	}
-	if cause.Reason == "" && status.Reason == reasonCallDropped && roster.Claimed(status.State) {
+	if cause.Reason == "" && status.Reason == reasonCallDropped && serverindex.Claimed(status.State) {
 		return status
 	}
 	if cause.Reason == status.Reason {
@@ -140,10 +140,10 @@ func waiting(status agonesv1.GameServerStatus, pod *corev1.Pod, game game) agone
 // located fills in where a server is. One in service keeps the address that players were given while it is good.
 func located(status agonesv1.GameServerStatus, f facts) agonesv1.GameServerStatus {
 	if status.Ports == nil && len(f.server.Spec.Ports) > 0 {
-		status.Ports = blueprint.StatusPorts(&f.server.Spec, f.pod)
+		status.Ports = podspec.StatusPorts(&f.server.Spec, f.pod)
 	}
 	podIPs := podAddresses(f.pod)
-	settled := roster.InService(status.State) && status.Address != "" && status.NodeName != "" && !moved(status, f.node)
+	settled := serverindex.InService(status.State) && status.Address != "" && status.NodeName != "" && !moved(status, f.node)
 	hasPodIP := slices.ContainsFunc(status.Addresses, isPodIP)
 	if settled && (hasPodIP || len(podIPs) == 0) {
 		return status
@@ -210,9 +210,9 @@ func developed(server *agonesv1.GameServer, address string) agonesv1.GameServerS
 	if status.Address != address {
 		status.Address, status.NodeName = address, address
 		status.Addresses = []agonesv1.Address{{Type: string(corev1.NodeInternalIP), Address: address}}
-		status.Ports = blueprint.StatusPorts(&server.Spec, nil)
+		status.Ports = podspec.StatusPorts(&server.Spec, nil)
 	}
-	if !roster.InService(status.State) && status.State != agonesv1.StateScheduled {
+	if !serverindex.InService(status.State) && status.State != agonesv1.StateScheduled {
 		status.State = agonesv1.StateReady
 	}
 	return status

@@ -13,7 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
-	"github.com/billet-project/billet/controller/internal/roster"
+	"github.com/billet-project/billet/controller/internal/serverindex"
 	"github.com/billet-project/billet/internal/liveness"
 )
 
@@ -110,7 +110,7 @@ func TestGraceIsWaitedOut(t *testing.T) {
 func TestScheduledWaitsBrieflyForThePodsIP(t *testing.T) {
 	f := healthy(agonesv1.StateStarting)
 	f.bound = f.now
-	assert.Equal(t, verdict{status: f.server.Status, recheck: podIPPatience}, judge(f, grace))
+	assert.Equal(t, nextStatus{status: f.server.Status, recheck: podIPPatience}, judge(f, grace))
 	f.bound = f.now.Add(-podIPPatience)
 	assert.Equal(t, agonesv1.StateScheduled, judge(f, grace).status.State)
 	f.bound, f.pod.Status.PodIPs = f.now, []corev1.PodIP{{IP: "192.0.2.9"}}
@@ -129,8 +129,8 @@ func TestAddressChoice(t *testing.T) {
 	assert.Equal(t, []agonesv1.Address{{Type: "PodIP", Address: "192.0.2.9"}, {Type: "PodIP", Address: "2001:db8::9"}}, f.server.Status.Addresses[5:])
 }
 
-// A verdict that changed when judged again would be written for ever.
-func TestVerdictsSettleAndNeverReviveAMatch(t *testing.T) {
+// A status that changed when judged again would be written for ever.
+func TestStatusSettlesAndNeverRevivesAMatch(t *testing.T) {
 	states := []agonesv1.State{agonesv1.StateCreating, agonesv1.StateStarting, agonesv1.StateScheduled, agonesv1.StateRequestReady, agonesv1.StateReady, agonesv1.StateReserved, agonesv1.StateAllocated}
 	rapid.Check(t, func(t *rapid.T) {
 		state := rapid.SampledFrom(states).Draw(t, "state")
@@ -149,7 +149,7 @@ func TestVerdictsSettleAndNeverReviveAMatch(t *testing.T) {
 		if status.State.Final() {
 			return
 		}
-		if roster.Claimed(state) {
+		if serverindex.Claimed(state) {
 			require.Equal(t, state, status.State)
 		}
 		f.server.Status = status

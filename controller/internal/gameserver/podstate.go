@@ -8,12 +8,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
-	"github.com/billet-project/billet/controller/internal/kube"
+	"github.com/billet-project/billet/controller/internal/ctrlutil"
 	"github.com/billet-project/billet/internal/liveness"
 )
 
 // podEnd returns the state in which a server leaves service now that its game is over.
-func podEnd(pod *corev1.Pod, game game) (agonesv1.State, kube.Cause) {
+func podEnd(pod *corev1.Pod, game game) (agonesv1.State, ctrlutil.Cause) {
 	// A game that is told to stop may well exit with 0, and its Pod then succeeds.
 	if cause := stopCause(pod); cause.Reason != "" {
 		if game.exit != nil && !game.running {
@@ -22,14 +22,14 @@ func podEnd(pod *corev1.Pod, game game) (agonesv1.State, kube.Cause) {
 		return agonesv1.StateUnhealthy, cause
 	}
 	if exit := game.exit; exit != nil && (exit.ExitCode != 0 || pod.Status.Phase != corev1.PodFailed) {
-		cause := kube.Cause{Reason: ReasonGameExited, Message: describeExit(game.name, exit)}
+		cause := ctrlutil.Cause{Reason: ReasonGameExited, Message: describeExit(game.name, exit)}
 		if exit.ExitCode == 0 {
 			return agonesv1.StateShutdown, cause
 		}
 		return agonesv1.StateUnhealthy, cause
 	}
 	if pod.Status.Phase == corev1.PodSucceeded {
-		return agonesv1.StateShutdown, kube.Cause{Reason: ReasonGameExited, Message: "its Pod succeeded"}
+		return agonesv1.StateShutdown, ctrlutil.Cause{Reason: ReasonGameExited, Message: "its Pod succeeded"}
 	}
 	message := cmp.Or(pod.Status.Message, "its Pod failed")
 	// Init containers go in reverse, because the sidecar is first and is stopped when another fails.
@@ -39,22 +39,22 @@ func podEnd(pod *corev1.Pod, game game) (agonesv1.State, kube.Cause) {
 			break
 		}
 	}
-	return agonesv1.StateUnhealthy, kube.Cause{Reason: reasonPodFailed, Message: message}
+	return agonesv1.StateUnhealthy, ctrlutil.Cause{Reason: reasonPodFailed, Message: message}
 }
 
 // stopCause says who or what is stopping a Pod from outside, if anything is.
-func stopCause(pod *corev1.Pod) kube.Cause {
+func stopCause(pod *corev1.Pod) ctrlutil.Cause {
 	if pod.Status.Reason != "" {
-		return kube.Cause{Reason: pod.Status.Reason, Message: cmp.Or(pod.Status.Message, "its Pod failed")}
+		return ctrlutil.Cause{Reason: pod.Status.Reason, Message: cmp.Or(pod.Status.Message, "its Pod failed")}
 	}
 	if disruption := podCondition(pod, corev1.DisruptionTarget, corev1.ConditionTrue); disruption.Reason != "" {
 		disruption.Message = cmp.Or(disruption.Message, "its Pod was disrupted")
 		return disruption
 	}
 	if pod.DeletionTimestamp != nil {
-		return kube.Cause{Reason: reasonPodDeleted, Message: "its Pod was deleted"}
+		return ctrlutil.Cause{Reason: reasonPodDeleted, Message: "its Pod was deleted"}
 	}
-	return kube.Cause{}
+	return ctrlutil.Cause{}
 }
 
 func finished(pod *corev1.Pod) bool {
@@ -83,24 +83,24 @@ func describeExit(container string, exit *corev1.ContainerStateTerminated) strin
 }
 
 // podObstacle says what keeps a Pod from starting. The scheduler and the kubelet keep trying by themselves.
-func podObstacle(pod *corev1.Pod) kube.Cause {
+func podObstacle(pod *corev1.Pod) ctrlutil.Cause {
 	if pod.Spec.NodeName == "" {
 		return podCondition(pod, corev1.PodScheduled, corev1.ConditionFalse)
 	}
 	for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		wait := container.State.Waiting
 		if wait != nil && wait.Reason != "" && wait.Reason != "ContainerCreating" && wait.Reason != "PodInitializing" {
-			return kube.Cause{Reason: wait.Reason, Message: fmt.Sprintf("container %s: %s", container.Name, cmp.Or(wait.Message, wait.Reason))}
+			return ctrlutil.Cause{Reason: wait.Reason, Message: fmt.Sprintf("container %s: %s", container.Name, cmp.Or(wait.Message, wait.Reason))}
 		}
 	}
-	return kube.Cause{}
+	return ctrlutil.Cause{}
 }
 
-func podCondition(pod *corev1.Pod, kind corev1.PodConditionType, status corev1.ConditionStatus) kube.Cause {
+func podCondition(pod *corev1.Pod, kind corev1.PodConditionType, status corev1.ConditionStatus) ctrlutil.Cause {
 	for _, condition := range pod.Status.Conditions {
 		if condition.Type == kind && condition.Status == status && condition.Reason != "" {
-			return kube.Cause{Reason: condition.Reason, Message: condition.Message}
+			return ctrlutil.Cause{Reason: condition.Reason, Message: condition.Message}
 		}
 	}
-	return kube.Cause{}
+	return ctrlutil.Cause{}
 }

@@ -12,8 +12,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
-	"github.com/billet-project/billet/controller/internal/blueprint"
-	"github.com/billet-project/billet/controller/internal/kube"
+	"github.com/billet-project/billet/controller/internal/ctrlutil"
+	"github.com/billet-project/billet/controller/internal/podspec"
 )
 
 // unwatchedPoll is how often to look at a Pod that the cache does not show, and so may send no news of.
@@ -21,12 +21,12 @@ const unwatchedPoll = 2 * time.Second
 
 // prepare does for a server made by hand what a set does before it creates one.
 func (r *reconciler) prepare(ctx context.Context, server *agonesv1.GameServer) error {
-	plan, err := blueprint.Read(&server.Spec, server.Annotations, r.Ports.Ranges())
+	spec, err := podspec.Read(&server.Spec, server.Annotations, r.Ports.Ranges())
 	if err != nil {
-		return r.fail(ctx, server, kube.ReasonInvalidSpec, err)
+		return r.fail(ctx, server, ctrlutil.ReasonInvalidSpec, err)
 	}
 	prepared := server.DeepCopy()
-	plan.Prepare(prepared, r.Ports)
+	spec.Prepare(prepared, r.Ports)
 	prepared.Status.State = agonesv1.StateCreating
 	written, err := r.update(ctx, server, prepared)
 	if !written {
@@ -36,7 +36,7 @@ func (r *reconciler) prepare(ctx context.Context, server *agonesv1.GameServer) e
 }
 
 func (r *reconciler) fail(ctx context.Context, server *agonesv1.GameServer, reason string, err error) error {
-	return r.setStatus(ctx, server, with(server.Status, agonesv1.StateError, kube.Cause{Reason: reason, Message: err.Error()}))
+	return r.setStatus(ctx, server, with(server.Status, agonesv1.StateError, ctrlutil.Cause{Reason: reason, Message: err.Error()}))
 }
 
 // follow makes a server's Pod, once, and from then on keeps the status true to it.
@@ -82,31 +82,31 @@ func (r *reconciler) gather(ctx context.Context, reader client.Reader, server *a
 }
 
 func (r *reconciler) createPod(ctx context.Context, server *agonesv1.GameServer) error {
-	plan, err := blueprint.Read(&server.Spec, server.Annotations, r.Ports.Ranges())
+	spec, err := podspec.Read(&server.Spec, server.Annotations, r.Ports.Ranges())
 	if err != nil {
-		return r.fail(ctx, server, kube.ReasonInvalidSpec, err)
+		return r.fail(ctx, server, ctrlutil.ReasonInvalidSpec, err)
 	}
-	refusal := r.Create(ctx, plan.Pod(server, r.Sidecar))
+	refusal := r.Create(ctx, spec.Pod(server, r.Sidecar))
 	switch {
 	case refusal == nil:
 		r.note(server).hadPod = true
 		return nil
-	case !apierrors.IsAlreadyExists(refusal) && !kube.Refused(refusal):
+	case !apierrors.IsAlreadyExists(refusal) && !ctrlutil.Refused(refusal):
 		return fmt.Errorf("creating the Pod: %w", refusal)
 	}
 
 	// An earlier try may have made the Pod, and a full quota is reported ahead of a name in use.
 	existing := &corev1.Pod{}
 	switch err := r.Live.Get(ctx, client.ObjectKeyFromObject(server), existing); {
-	case apierrors.IsNotFound(err) && kube.Refused(refusal):
+	case apierrors.IsNotFound(err) && ctrlutil.Refused(refusal):
 		return r.fail(ctx, server, reasonPodRefused, refusal)
 	case err != nil:
 		return client.IgnoreNotFound(err)
 	case metav1.IsControlledBy(existing, server):
 		r.note(server).hadPod = true
 		return nil
-	case existing.DeletionTimestamp != nil || kube.Owner(existing, kube.ServerKind) != nil:
-		cause := kube.Cause{Reason: reasonPodStuck, Message: "an earlier Pod of the same name has yet to go"}
+	case existing.DeletionTimestamp != nil || ctrlutil.Owner(existing, ctrlutil.ServerKind) != nil:
+		cause := ctrlutil.Cause{Reason: reasonPodStuck, Message: "an earlier Pod of the same name has yet to go"}
 		return r.setStatus(ctx, server, with(server.Status, server.Status.State, cause))
 	default:
 		return r.fail(ctx, server, reasonPodRefused, fmt.Errorf("metadata.name: a Pod named %s already exists; give the GameServer another name", server.Name))

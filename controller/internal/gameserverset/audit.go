@@ -8,13 +8,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
-	"github.com/billet-project/billet/controller/internal/kube"
+	"github.com/billet-project/billet/controller/internal/ctrlutil"
 )
 
 // arrivalPatience is how long a new server may be missing from the cache before the API server is asked about it.
 const arrivalPatience = 3 * time.Second
 
-// audit enters in the ledger whatever the cache has missed, such as the last writes of an earlier leader.
+// audit adds an expectation for whatever the cache has missed, such as the last writes of an earlier leader.
 func (s scaler) audit(ctx context.Context, set *agonesv1.GameServerSet, known *memory, cached []*agonesv1.GameServer) error {
 	current := &agonesv1.GameServerSet{}
 	if err := s.Live.Get(ctx, client.ObjectKeyFromObject(set), current); err != nil {
@@ -35,18 +35,18 @@ func (s scaler) audit(ctx context.Context, set *agonesv1.GameServerSet, known *m
 				return err
 			}
 		}
-		known.ledger.awaitVersion(server.Name, version)
+		known.expectations.awaitVersion(server.Name, version)
 	}
 	for name := range live {
-		known.ledger.awaitArrival(name, time.Now())
+		known.expectations.awaitArrival(name, time.Now())
 	}
 	known.audited.Store(true)
 	return nil
 }
 
-// writeOffLost stops waiting for servers that were never made, or came and went unseen.
-func (s scaler) writeOffLost(ctx context.Context, set *agonesv1.GameServerSet, known *memory) error {
-	overdue := known.ledger.overdue(time.Now(), arrivalPatience)
+// forgetLost stops waiting for servers that were never made, or came and went unseen.
+func (s scaler) forgetLost(ctx context.Context, set *agonesv1.GameServerSet, known *memory) error {
+	overdue := known.expectations.overdue(time.Now(), arrivalPatience)
 	if len(overdue) == 0 {
 		return nil
 	}
@@ -56,7 +56,7 @@ func (s scaler) writeOffLost(ctx context.Context, set *agonesv1.GameServerSet, k
 	}
 	for _, name := range overdue {
 		if _, exists := live[name]; !exists {
-			known.ledger.drop(name)
+			known.expectations.drop(name)
 		}
 	}
 	return nil
@@ -66,7 +66,7 @@ func (s scaler) liveVersions(ctx context.Context, set *agonesv1.GameServerSet) (
 	servers, err := s.ListServerMetadata(ctx, set)
 	versions := make(map[string]uint64, len(servers))
 	for i := range servers {
-		versions[servers[i].Name] = kube.Version(&servers[i])
+		versions[servers[i].Name] = ctrlutil.Version(&servers[i])
 	}
 	return versions, err
 }
@@ -77,5 +77,5 @@ func (s scaler) liveVersion(ctx context.Context, cached *agonesv1.GameServer) (u
 	if apierrors.IsNotFound(err) {
 		return gone, nil
 	}
-	return kube.Version(server), err
+	return ctrlutil.Version(server), err
 }

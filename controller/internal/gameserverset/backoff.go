@@ -5,9 +5,9 @@ import (
 	"time"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	"github.com/billet-project/billet/controller/internal/ctrlutil"
 	"github.com/billet-project/billet/controller/internal/gameserver"
-	"github.com/billet-project/billet/controller/internal/kube"
-	"github.com/billet-project/billet/controller/internal/roster"
+	"github.com/billet-project/billet/controller/internal/serverindex"
 )
 
 const (
@@ -31,7 +31,7 @@ type backoff struct {
 
 type record struct {
 	strikes int
-	cause   kube.Cause
+	cause   ctrlutil.Cause
 	// afterReady means that the last failure followed Ready, so Ready proves nothing.
 	afterReady bool
 	// struck means that the latest round has had its strike.
@@ -46,8 +46,8 @@ func (b *backoff) delay() time.Duration {
 	return min(firstDelay<<min(b.strikes-freeStrikes-1, 20), b.maxDelay)
 }
 
-// admit starts a round and returns its size, or else how long to wait.
-func (b *backoff) admit(wanted int, now time.Time) (int, time.Duration) {
+// allow starts a round and returns its size, or else how long to wait.
+func (b *backoff) allow(wanted int, now time.Time) (int, time.Duration) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if wait := b.notBefore.Sub(now); wait > 0 {
@@ -60,7 +60,7 @@ func (b *backoff) admit(wanted int, now time.Time) (int, time.Duration) {
 	return min(wanted, fullRound), 0
 }
 
-func (b *backoff) fail(cause kube.Cause, afterReady bool, now time.Time) {
+func (b *backoff) fail(cause ctrlutil.Cause, afterReady bool, now time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.cause, b.afterReady = cause, afterReady
@@ -72,24 +72,24 @@ func (b *backoff) fail(cause kube.Cause, afterReady bool, now time.Time) {
 }
 
 // observe learns from one of the set's servers changing state.
-func (b *backoff) observe(change roster.Change, now time.Time) {
+func (b *backoff) observe(change serverindex.Change, now time.Time) {
 	if !change.Entered() || change.Old.Status.State.Final() {
 		return
 	}
 	before, after := change.Old.Status.State, &change.New.Status
-	cause := kube.Cause{Reason: after.Reason, Message: after.Message}
+	cause := ctrlutil.Cause{Reason: after.Reason, Message: after.Message}
 	if cause.Reason == "" {
-		cause = kube.Cause{Reason: string(after.State), Message: "it left service before it was Ready"}
+		cause = ctrlutil.Cause{Reason: string(after.State), Message: "it left service before it was Ready"}
 	}
 	switch {
 	case !after.State.Final():
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		if roster.Claimed(after.State) || after.State == agonesv1.StateReady && !b.afterReady {
+		if serverindex.Claimed(after.State) || after.State == agonesv1.StateReady && !b.afterReady {
 			b.record = record{}
 		}
 	case after.Reason == reasonScaledDown:
-	case !roster.InService(before):
+	case !serverindex.InService(before):
 		b.fail(cause, false, now)
 	case before == agonesv1.StateReady && after.Reason == gameserver.ReasonGameExited && now.Sub(change.New.CreationTimestamp.Time) < probation:
 		b.fail(cause, true, now)
@@ -109,7 +109,7 @@ func (b *backoff) rest(now time.Time) time.Duration {
 }
 
 // trouble returns the last failure not yet made good, and whether it slows creation.
-func (b *backoff) trouble() (cause kube.Cause, slowed bool) {
+func (b *backoff) trouble() (cause ctrlutil.Cause, slowed bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.cause, b.strikes > freeStrikes

@@ -9,7 +9,7 @@ import (
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/controller/internal/gameserver"
-	"github.com/billet-project/billet/controller/internal/roster"
+	"github.com/billet-project/billet/controller/internal/serverindex"
 )
 
 type step struct {
@@ -23,7 +23,7 @@ func live(b *backoff, born time.Time, age time.Duration, steps ...step) {
 	for _, s := range steps {
 		next := server.DeepCopy()
 		next.Status.State, next.Status.Reason = s.state, s.reason
-		b.observe(roster.Change{Old: server, New: next}, born.Add(age))
+		b.observe(serverindex.Change{Old: server, New: next}, born.Add(age))
 		server = next
 	}
 }
@@ -36,10 +36,10 @@ var (
 // pauses runs rounds of servers that all live the same life, and returns the seconds waited before each.
 func pauses(b *backoff, now *time.Time, age time.Duration, steps ...step) (seconds [8]int) {
 	for i := range seconds {
-		count, wait := b.admit(500, *now)
+		count, wait := b.allow(500, *now)
 		if count == 0 {
 			*now = now.Add(wait)
-			count, _ = b.admit(500, *now)
+			count, _ = b.allow(500, *now)
 		}
 		seconds[i] = int(wait.Seconds())
 		for range count {
@@ -74,15 +74,15 @@ func TestRecovery(t *testing.T) {
 	b, now := &backoff{maxDelay: time.Minute}, time.Unix(0, 0)
 	pauses(b, &now, 0, crashes)
 	now = now.Add(time.Minute)
-	count, _ := b.admit(500, now)
+	count, _ := b.allow(500, now)
 	assert.Equal(t, trialRound, count)
 	live(b, now, 0, becomesReady)
-	count, _ = b.admit(500, now)
+	count, _ = b.allow(500, now)
 	assert.Equal(t, fullRound, count, "one success lifts it")
 
 	pauses(b, &now, 0, becomesReady, crashes)
 	assert.Equal(t, probation, b.rest(now), "Ready is not enough for a game that crashed after it")
 	assert.Zero(t, b.rest(now.Add(probation)))
-	count, _ = b.admit(500, now.Add(probation))
+	count, _ = b.allow(500, now.Add(probation))
 	assert.Equal(t, fullRound, count)
 }

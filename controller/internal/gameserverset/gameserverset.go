@@ -18,9 +18,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
-	"github.com/billet-project/billet/controller/internal/kube"
+	"github.com/billet-project/billet/controller/internal/ctrlutil"
 	"github.com/billet-project/billet/controller/internal/ports"
-	"github.com/billet-project/billet/controller/internal/roster"
+	"github.com/billet-project/billet/controller/internal/serverindex"
 )
 
 // However busy a set is, it is scaled and its status written at most this often.
@@ -38,9 +38,9 @@ type Options struct {
 
 // sets is what the two reconcilers share.
 type sets struct {
-	kube.Env
+	ctrlutil.Env
 	Options
-	roster *roster.Roster
+	servers *serverindex.Index
 	// refusals tells the status reconciler of a failure that left no server behind to tell it.
 	refusals chan event.GenericEvent
 
@@ -50,21 +50,21 @@ type sets struct {
 
 // memory is what is known of a set beyond the cache. Losing it costs only an audit and the backoff.
 type memory struct {
-	uid     types.UID
-	ledger  ledger
-	backoff backoff
-	audited atomic.Bool
+	uid          types.UID
+	expectations expectations
+	backoff      backoff
+	audited      atomic.Bool
 }
 
 // Setup adds both reconcilers to mgr.
-func Setup(mgr manager.Manager, env kube.Env, servers *roster.Roster, options Options) error {
-	s := &sets{Env: env, Options: options, roster: servers, refusals: make(chan event.GenericEvent), memories: map[types.NamespacedName]*memory{}}
+func Setup(mgr manager.Manager, env ctrlutil.Env, servers *serverindex.Index, options Options) error {
+	s := &sets{Env: env, Options: options, servers: servers, refusals: make(chan event.GenericEvent), memories: map[types.NamespacedName]*memory{}}
 	servers.Observe(s.observe)
 	reconciler := func(name string, pace time.Duration) *builder.Builder {
-		pacer := kube.NewPacer(pace)
-		return builder.ControllerManagedBy(mgr).Named(name).WithOptions(kube.Workers(4)).
+		pacer := ctrlutil.NewPacer(pace)
+		return builder.ControllerManagedBy(mgr).Named(name).WithOptions(ctrlutil.Workers(4)).
 			Watches(&agonesv1.GameServerSet{}, pacer.Handler(client.Object.GetName)).
-			WatchesRawSource(servers.Source(func(queue kube.Queue, change roster.Change) {
+			WatchesRawSource(servers.Source(func(queue ctrlutil.Queue, change serverindex.Change) {
 				after, owned := setKey(change.New)
 				if owned {
 					pacer.Add(queue, after.Namespace, after.Name)
@@ -84,24 +84,24 @@ func Setup(mgr manager.Manager, env kube.Env, servers *roster.Roster, options Op
 
 func setKey(server *agonesv1.GameServer) (types.NamespacedName, bool) {
 	if server != nil {
-		if owner := kube.Owner(server, kube.SetKind); owner != nil {
+		if owner := ctrlutil.Owner(server, ctrlutil.SetKind); owner != nil {
 			return types.NamespacedName{Namespace: server.Namespace, Name: owner.Name}, true
 		}
 	}
 	return types.NamespacedName{}, false
 }
 
-func (s *sets) observe(change roster.Change) {
+func (s *sets) observe(change serverindex.Change) {
 	server := change.Server()
 	key, _ := setKey(server)
 	s.mu.Lock()
 	known := s.memories[key]
 	s.mu.Unlock()
-	if known == nil || known.uid != roster.SetOf(server) {
+	if known == nil || known.uid != serverindex.SetOf(server) {
 		return
 	}
 	if change.New == nil {
-		known.ledger.drop(server.Name)
+		known.expectations.drop(server.Name)
 	}
 	known.backoff.observe(change, time.Now())
 }

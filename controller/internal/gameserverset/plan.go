@@ -4,8 +4,8 @@ import (
 	"slices"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
-	"github.com/billet-project/billet/controller/internal/roster"
 	"github.com/billet-project/billet/controller/internal/scaledown"
+	"github.com/billet-project/billet/controller/internal/serverindex"
 )
 
 // SupersededAnnotation marks a set that its Fleet is rolling away from. Such a set gives
@@ -52,7 +52,7 @@ func decide(set *agonesv1.GameServerSet, servers []*agonesv1.GameServer, load fu
 	desired := int(set.Spec.Replicas)
 	p.create = max(desired-counted, 0)
 	if surplus := counted - max(desired, claimed); surplus > 0 {
-		order := choose(func(s *agonesv1.GameServer) bool { return !roster.Claimed(s.Status.State) })
+		order := choose(func(s *agonesv1.GameServer) bool { return !serverindex.Claimed(s.Status.State) })
 		if Superseded(set) {
 			order = slices.Concat(filter(order, func(s *agonesv1.GameServer) bool { return !ready(s) }), filter(order, ready))
 		}
@@ -74,7 +74,7 @@ func decide(set *agonesv1.GameServerSet, servers []*agonesv1.GameServer, load fu
 // counts reports whether a server fills one of its set's places. One in Error does until it is deleted,
 // which slows the next try.
 func counts(server *agonesv1.GameServer) bool {
-	return !roster.Leaving(server) && server.Status.State != agonesv1.StateUnhealthy
+	return !serverindex.Leaving(server) && server.Status.State != agonesv1.StateUnhealthy
 }
 
 func ready(server *agonesv1.GameServer) bool { return server.Status.State == agonesv1.StateReady }

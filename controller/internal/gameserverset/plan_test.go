@@ -12,8 +12,8 @@ import (
 	"pgregory.net/rapid"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
-	"github.com/billet-project/billet/controller/internal/roster"
 	"github.com/billet-project/billet/controller/internal/scaledown"
+	"github.com/billet-project/billet/controller/internal/serverindex"
 )
 
 var letters = map[rune]agonesv1.State{
@@ -86,7 +86,7 @@ func TestOnePlanIsEnoughAndSparesClaimedServers(t *testing.T) {
 		replicas, superseded := rapid.Int32Range(0, 14).Draw(t, "replicas"), rapid.Bool().Draw(t, "superseded")
 		p := planFor(replicas, superseded, servers)
 		for _, server := range p.shutDown {
-			require.False(t, roster.Claimed(server.Status.State))
+			require.False(t, serverindex.Claimed(server.Status.State))
 			server.Status.State = agonesv1.StateShutdown
 		}
 		for _, server := range p.overflow {
@@ -95,32 +95,32 @@ func TestOnePlanIsEnoughAndSparesClaimedServers(t *testing.T) {
 		for range p.create {
 			servers = append(servers, serversOf("s")...)
 		}
-		claimed := filter(servers, func(s *agonesv1.GameServer) bool { return roster.Claimed(s.Status.State) })
+		claimed := filter(servers, func(s *agonesv1.GameServer) bool { return serverindex.Claimed(s.Status.State) })
 		require.Len(t, filter(servers, counts), max(int(replicas), len(claimed)))
 		require.True(t, planFor(replicas, superseded, servers).empty())
 	})
 }
 
-func TestLedger(t *testing.T) {
+func TestExpectations(t *testing.T) {
 	at := func(version string) []*agonesv1.GameServer {
 		return []*agonesv1.GameServer{{ObjectMeta: metav1.ObjectMeta{Name: "one", ResourceVersion: version}}}
 	}
-	var l ledger
+	var e expectations
 	now := time.Now()
-	l.awaitArrival("one", now)
-	assert.False(t, l.clearedBy(nil))
-	assert.Empty(t, l.overdue(now.Add(time.Second), 2*time.Second))
-	assert.Equal(t, []string{"one"}, l.overdue(now.Add(2*time.Second), 2*time.Second))
-	assert.False(t, l.clearedBy(nil), "time alone clears nothing")
-	assert.True(t, l.clearedBy(at("9")))
+	e.awaitArrival("one", now)
+	assert.False(t, e.satisfiedBy(nil))
+	assert.Empty(t, e.overdue(now.Add(time.Second), 2*time.Second))
+	assert.Equal(t, []string{"one"}, e.overdue(now.Add(2*time.Second), 2*time.Second))
+	assert.False(t, e.satisfiedBy(nil), "time alone clears nothing")
+	assert.True(t, e.satisfiedBy(at("9")))
 
-	l.awaitVersion("one", 10)
-	assert.False(t, l.clearedBy(at("9")))
-	assert.True(t, l.clearedBy(at("10")))
+	e.awaitVersion("one", 10)
+	assert.False(t, e.satisfiedBy(at("9")))
+	assert.True(t, e.satisfiedBy(at("10")))
 
-	l.awaitVersion("one", gone)
-	assert.False(t, l.clearedBy(at("11")))
-	assert.True(t, l.clearedBy(nil))
+	e.awaitVersion("one", gone)
+	assert.False(t, e.satisfiedBy(at("11")))
+	assert.True(t, e.satisfiedBy(nil))
 }
 
 func BenchmarkDecideAndTallyASettledSetOf3400(b *testing.B) {
@@ -128,6 +128,6 @@ func BenchmarkDecideAndTallyASettledSetOf3400(b *testing.B) {
 	b.ReportAllocs()
 	for b.Loop() {
 		planFor(3400, false, servers)
-		roster.Tally(&agonesv1.GameServerSpec{}, servers)
+		serverindex.Tally(&agonesv1.GameServerSpec{}, servers)
 	}
 }

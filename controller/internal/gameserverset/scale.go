@@ -19,8 +19,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
-	"github.com/billet-project/billet/controller/internal/blueprint"
-	"github.com/billet-project/billet/controller/internal/kube"
+	"github.com/billet-project/billet/controller/internal/ctrlutil"
+	"github.com/billet-project/billet/controller/internal/podspec"
 )
 
 const (
@@ -47,15 +47,15 @@ func (s scaler) Reconcile(ctx context.Context, request reconcile.Request) (recon
 	if set == nil || set.DeletionTimestamp != nil {
 		return reconcile.Result{}, err
 	}
-	return kube.Result(s.scale(ctx, set, known))
+	return ctrlutil.Result(s.scale(ctx, set, known))
 }
 
 func (s scaler) scale(ctx context.Context, set *agonesv1.GameServerSet, known *memory) (time.Duration, error) {
-	servers := s.roster.Of(set.UID)
-	if !known.ledger.clearedBy(servers) {
-		return arrivalPatience / 2, s.writeOffLost(ctx, set, known)
+	servers := s.servers.Of(set.UID)
+	if !known.expectations.satisfiedBy(servers) {
+		return arrivalPatience / 2, s.forgetLost(ctx, set, known)
 	}
-	p := decide(set, servers, s.roster.NodeLoad)
+	p := decide(set, servers, s.servers.NodeLoad)
 	switch {
 	case p.empty() && p.starting == 0:
 		return known.backoff.rest(time.Now()), nil
@@ -88,12 +88,12 @@ func (s scaler) change(ctx context.Context, known *memory, servers []*agonesv1.G
 			edit(changed)
 			err := s.Update(ctx, changed)
 			if err != nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
-				if !kube.Refused(err) {
+				if !ctrlutil.Refused(err) {
 					known.audited.Store(false) // the write may have happened
 				}
 				return fmt.Errorf("updating server %s: %w", server.Name, err)
 			}
-			known.ledger.awaitVersion(server.Name, kube.Version(server)+1)
+			known.expectations.awaitVersion(server.Name, ctrlutil.Version(server)+1)
 			return nil
 		})
 	}
@@ -102,20 +102,20 @@ func (s scaler) change(ctx context.Context, known *memory, servers []*agonesv1.G
 
 // grow creates one round of servers. The first goes alone, so a refusal costs one request.
 func (s scaler) grow(ctx context.Context, set *agonesv1.GameServerSet, known *memory, wanted int) (time.Duration, error) {
-	plan, err := blueprint.ReadTemplate(serverTemplate(set), s.Ports.Ranges())
+	spec, err := podspec.ReadTemplate(serverTemplate(set), s.Ports.Ranges())
 	if err != nil {
 		return 0, nil // the status says why, and only a change to the set can help
 	}
 	start := time.Now()
-	count, wait := known.backoff.admit(wanted, start)
+	count, wait := known.backoff.allow(wanted, start)
 	if count == 0 {
 		return wait, nil
 	}
-	if err = s.create(ctx, set, known, plan); err == nil {
+	if err = s.create(ctx, set, known, spec); err == nil {
 		var writes errgroup.Group
 		writes.SetLimit(parallelWrites)
 		for range count - 1 {
-			writes.Go(func() error { return s.create(ctx, set, known, plan) })
+			writes.Go(func() error { return s.create(ctx, set, known, spec) })
 		}
 		err = writes.Wait()
 	}
@@ -128,7 +128,7 @@ func (s scaler) grow(ctx context.Context, set *agonesv1.GameServerSet, known *me
 		return 0, err
 	}
 	s.Log.Warn("could not create a server", "namespace", set.Namespace, "set", set.Name, "error", err)
-	known.backoff.fail(kube.Cause{Reason: reasonServerRefused, Message: err.Error()}, false, time.Now())
+	known.backoff.fail(ctrlutil.Cause{Reason: reasonServerRefused, Message: err.Error()}, false, time.Now())
 	select {
 	case s.refusals <- event.GenericEvent{Object: set}:
 	case <-ctx.Done():
@@ -136,27 +136,27 @@ func (s scaler) grow(ctx context.Context, set *agonesv1.GameServerSet, known *me
 	return scalePace, nil
 }
 
-func (s scaler) create(ctx context.Context, set *agonesv1.GameServerSet, known *memory, plan blueprint.Blueprint) error {
+func (s scaler) create(ctx context.Context, set *agonesv1.GameServerSet, known *memory, spec podspec.Spec) error {
 	template := &set.Spec.Template
 	server := &agonesv1.GameServer{ObjectMeta: metav1.ObjectMeta{
-		// Named here, so that it is in the ledger before the API server can tell of it.
-		Name:            kube.ChildName(set.Name),
+		// Named here, so that it is expected before the watch can report it.
+		Name:            ctrlutil.ChildName(set.Name),
 		Namespace:       set.Namespace,
-		OwnerReferences: kube.OwnedBy(set, kube.SetKind),
+		OwnerReferences: ctrlutil.OwnedBy(set, ctrlutil.SetKind),
 		Finalizers:      slices.Clone(template.Finalizers),
 		Annotations:     maps.Clone(template.Annotations),
 		Labels:          labels.Merge(template.Labels, labels.Set{agonesv1.GameServerSetLabel: set.Name, agonesv1.FleetLabel: set.Labels[agonesv1.FleetLabel]}),
 	}}
-	plan.Prepare(server, s.Ports)
+	spec.Prepare(server, s.Ports)
 	// Its Pod follows within moments, so the states before this one would be writes that say nothing.
 	server.Status.State = agonesv1.StateStarting
-	known.ledger.awaitArrival(server.Name, time.Now())
+	known.expectations.awaitArrival(server.Name, time.Now())
 	err := s.Create(ctx, server)
 	if err != nil {
 		s.Ports.Cancel(server)
 	}
-	if kube.Refused(err) || apierrors.IsAlreadyExists(err) {
-		known.ledger.drop(server.Name)
+	if ctrlutil.Refused(err) || apierrors.IsAlreadyExists(err) {
+		known.expectations.drop(server.Name)
 	}
 	return err
 }

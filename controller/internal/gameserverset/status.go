@@ -8,9 +8,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
-	"github.com/billet-project/billet/controller/internal/blueprint"
-	"github.com/billet-project/billet/controller/internal/kube"
-	"github.com/billet-project/billet/controller/internal/roster"
+	"github.com/billet-project/billet/controller/internal/ctrlutil"
+	"github.com/billet-project/billet/controller/internal/podspec"
+	"github.com/billet-project/billet/controller/internal/serverindex"
 )
 
 // reporter writes a set's status.
@@ -21,34 +21,34 @@ func (r reporter) Reconcile(ctx context.Context, request reconcile.Request) (rec
 	if set == nil {
 		return reconcile.Result{}, err
 	}
-	servers := r.roster.Of(set.UID)
-	status := agonesv1.GameServerSetStatus{Totals: roster.Tally(&set.Spec.Template.Spec, servers), ObservedGeneration: set.Generation}
+	servers := r.servers.Of(set.UID)
+	status := agonesv1.GameServerSetStatus{Totals: serverindex.Tally(&set.Spec.Template.Spec, servers), ObservedGeneration: set.Generation}
 	status.ShutdownReplicas = int32(len(servers)) - status.Replicas
 
-	var cause kube.Cause
-	if _, err := blueprint.ReadTemplate(&set.Spec.Template, r.Ports.Ranges()); err != nil {
-		cause = kube.Cause{Reason: kube.ReasonInvalidSpec, Message: err.Error()}
-	} else if roster.Serving(status.Totals) < set.Spec.Replicas {
+	var cause ctrlutil.Cause
+	if _, err := podspec.ReadTemplate(&set.Spec.Template, r.Ports.Ranges()); err != nil {
+		cause = ctrlutil.Cause{Reason: ctrlutil.ReasonInvalidSpec, Message: err.Error()}
+	} else if serverindex.Serving(status.Totals) < set.Spec.Replicas {
 		failure, slowed := known.backoff.trouble()
 		cause = shortfall(servers, failure, slowed)
 	}
-	status.Conditions = kube.WithReady(set.Status.Conditions, cause, set.Generation)
+	status.Conditions = ctrlutil.WithReady(set.Status.Conditions, cause, set.Generation)
 	if equality.Semantic.DeepEqual(status, set.Status) {
 		return reconcile.Result{}, nil
 	}
-	return kube.Result(0, kube.ReplaceStatus(ctx, r.Client, set.DeepCopy(), status))
+	return ctrlutil.Result(0, ctrlutil.ReplaceStatus(ctx, r.Client, set.DeepCopy(), status))
 }
 
 // shortfall says why a set has too few servers in service: the commonest reason among
 // those that are held up, or else the last failure.
-func shortfall(servers []*agonesv1.GameServer, failure kube.Cause, slowed bool) kube.Cause {
+func shortfall(servers []*agonesv1.GameServer, failure ctrlutil.Cause, slowed bool) ctrlutil.Cause {
 	type group struct {
 		size    int
 		example *agonesv1.GameServer
 	}
 	groups := map[string]group{}
 	for _, server := range servers {
-		if reason := server.Status.Reason; reason != "" && counts(server) && !roster.InService(server.Status.State) {
+		if reason := server.Status.Reason; reason != "" && counts(server) && !serverindex.InService(server.Status.State) {
 			g := groups[reason]
 			if g.size++; g.example == nil || server.Name < g.example.Name {
 				g.example = server
@@ -64,14 +64,14 @@ func shortfall(servers []*agonesv1.GameServer, failure kube.Cause, slowed bool) 
 	}
 	switch example := worst.example; {
 	case worst.size == 1:
-		return kube.Cause{Reason: example.Status.Reason, Message: fmt.Sprintf("server %s cannot start: %s", example.Name, example.Status.Message)}
+		return ctrlutil.Cause{Reason: example.Status.Reason, Message: fmt.Sprintf("server %s cannot start: %s", example.Name, example.Status.Message)}
 	case worst.size > 1:
-		return kube.Cause{Reason: example.Status.Reason, Message: fmt.Sprintf("%d servers cannot start, such as %s: %s", worst.size, example.Name, example.Status.Message)}
+		return ctrlutil.Cause{Reason: example.Status.Reason, Message: fmt.Sprintf("%d servers cannot start, such as %s: %s", worst.size, example.Name, example.Status.Message)}
 	case slowed:
-		return kube.Cause{Reason: failure.Reason, Message: "new servers keep failing, so they are created more slowly until one succeeds. The last: " + failure.Message}
+		return ctrlutil.Cause{Reason: failure.Reason, Message: "new servers keep failing, so they are created more slowly until one succeeds. The last: " + failure.Message}
 	case failure.Reason != "":
-		return kube.Cause{Reason: failure.Reason, Message: "replacing a server that failed: " + failure.Message}
+		return ctrlutil.Cause{Reason: failure.Reason, Message: "replacing a server that failed: " + failure.Message}
 	default:
-		return kube.Cause{Reason: kube.ReasonStarting, Message: "new servers have yet to call Ready"}
+		return ctrlutil.Cause{Reason: ctrlutil.ReasonStarting, Message: "new servers have yet to call Ready"}
 	}
 }

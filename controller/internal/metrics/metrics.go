@@ -21,14 +21,14 @@ import (
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/controller/internal/gameserverset"
-	"github.com/billet-project/billet/controller/internal/roster"
+	"github.com/billet-project/billet/controller/internal/serverindex"
 )
 
 const nodeSampling = 15 * time.Second
 
 type reporter struct {
-	cache  client.Reader
-	roster *roster.Roster
+	cache client.Reader
+	index *serverindex.Index
 
 	servers, replicas, rollout, counters, lists, nodes metric.Int64ObservableGauge
 	changes                                            metric.Int64Counter
@@ -39,9 +39,9 @@ type reporter struct {
 }
 
 // Setup reports for as long as mgr runs.
-func Setup(mgr manager.Manager, servers *roster.Roster) error {
+func Setup(mgr manager.Manager, servers *serverindex.Index) error {
 	meter := otel.Meter("billet/controller")
-	r := &reporter{cache: mgr.GetCache(), roster: servers, entered: map[types.UID]time.Time{}}
+	r := &reporter{cache: mgr.GetCache(), index: servers, entered: map[types.UID]time.Time{}}
 	if err := r.define(meter); err != nil {
 		return err
 	}
@@ -112,7 +112,7 @@ func (g serverGroup) labels() metric.MeasurementOption {
 }
 
 // observe counts state changes. Time in a state is known only if this controller saw it begin.
-func (r *reporter) observe(change roster.Change) {
+func (r *reporter) observe(change serverindex.Change) {
 	if change.Initial || change.Old != nil && change.New != nil && !change.Entered() {
 		return
 	}
@@ -146,7 +146,7 @@ func (r *reporter) collect(ctx context.Context, observer metric.Observer) error 
 			groups[serverGroup{state, fleets.Items[i].Name, fleets.Items[i].Namespace}] = 0
 		}
 	}
-	r.roster.Each(func(server *agonesv1.GameServer) { groups[groupOf(server)]++ })
+	r.index.Each(func(server *agonesv1.GameServer) { groups[groupOf(server)]++ })
 	for group, count := range groups {
 		if group.state != "" {
 			observer.ObserveInt64(r.servers, count, group.labels())
@@ -211,7 +211,7 @@ func (r *reporter) nodeLoads(ctx context.Context) (map[string]int, error) {
 		return nil, err
 	}
 	hosted := map[string]int{}
-	r.roster.Each(func(server *agonesv1.GameServer) { hosted[server.Status.NodeName]++ })
+	r.index.Each(func(server *agonesv1.GameServer) { hosted[server.Status.NodeName]++ })
 	load := map[string]int{}
 	for i := range nodes.Items {
 		node := &nodes.Items[i]

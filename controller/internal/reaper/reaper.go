@@ -17,11 +17,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
-	"github.com/billet-project/billet/controller/internal/kube"
+	"github.com/billet-project/billet/controller/internal/ctrlutil"
 )
 
-// Verdict is what to do about a Terminating Pod. At most one field is set.
-type Verdict struct {
+// Action is what to do about a Terminating Pod. At most one field is set.
+type Action struct {
 	// Patience is what remains of its grace period and the margin.
 	Patience time.Duration
 	// WaitsFor says why an overdue Pod cannot be forced.
@@ -30,19 +30,19 @@ type Verdict struct {
 }
 
 // Judge decides about a Terminating Pod. One that may still be running is never forced.
-func Judge(pod *corev1.Pod, margin time.Duration, now time.Time) Verdict {
+func Judge(pod *corev1.Pod, margin time.Duration, now time.Time) Action {
 	// The deletion timestamp is already the end of the grace period.
 	if patience := pod.DeletionTimestamp.Add(margin).Sub(now); patience > 0 {
-		return Verdict{Patience: patience}
+		return Action{Patience: patience}
 	}
 	if running := maybeRunning(pod); len(running) > 0 {
-		return Verdict{WaitsFor: fmt.Sprintf("Node %s to report the end of container %s; if that Node is gone for good, delete it",
+		return Action{WaitsFor: fmt.Sprintf("Node %s to report the end of container %s; if that Node is gone for good, delete it",
 			pod.Spec.NodeName, strings.Join(running, ", "))}
 	}
 	if grace := pod.DeletionGracePeriodSeconds; grace != nil && *grace == 0 {
-		return Verdict{WaitsFor: "the removal of its finalizer " + strings.Join(pod.Finalizers, ", ")}
+		return Action{WaitsFor: "the removal of its finalizer " + strings.Join(pod.Finalizers, ", ")}
 	}
-	return Verdict{Force: true}
+	return Action{Force: true}
 }
 
 func maybeRunning(pod *corev1.Pod) []string {
@@ -66,16 +66,16 @@ func maybeRunning(pod *corev1.Pod) []string {
 }
 
 type reconciler struct {
-	kube.Env
+	ctrlutil.Env
 	margin time.Duration
 }
 
 // Setup adds the reaper to mgr. It waits for margin beyond a Pod's grace period.
-func Setup(mgr manager.Manager, env kube.Env, margin time.Duration) error {
+func Setup(mgr manager.Manager, env ctrlutil.Env, margin time.Duration) error {
 	terminating := predicate.NewPredicateFuncs(func(pod client.Object) bool {
-		return pod.GetDeletionTimestamp() != nil && kube.Owner(pod, kube.ServerKind) != nil
+		return pod.GetDeletionTimestamp() != nil && ctrlutil.Owner(pod, ctrlutil.ServerKind) != nil
 	})
-	return builder.ControllerManagedBy(mgr).Named("reaper").WithOptions(kube.Workers(2)).
+	return builder.ControllerManagedBy(mgr).Named("reaper").WithOptions(ctrlutil.Workers(2)).
 		For(&corev1.Pod{}, builder.WithPredicates(terminating)).
 		Complete(reconciler{env, margin})
 }
@@ -85,11 +85,11 @@ func (r reconciler) Reconcile(ctx context.Context, request reconcile.Request) (r
 	if err := r.Get(ctx, request.NamespacedName, pod); err != nil || pod.DeletionTimestamp == nil {
 		return reconcile.Result{}, client.IgnoreNotFound(err)
 	}
-	verdict := Judge(pod, r.margin, time.Now())
-	if !verdict.Force {
-		return reconcile.Result{RequeueAfter: verdict.Patience}, nil
+	action := Judge(pod, r.margin, time.Now())
+	if !action.Force {
+		return reconcile.Result{RequeueAfter: action.Patience}, nil
 	}
-	err := r.Delete(ctx, pod, client.GracePeriodSeconds(0), kube.IfUnchanged(pod))
+	err := r.Delete(ctx, pod, client.GracePeriodSeconds(0), ctrlutil.IfUnchanged(pod))
 	if apierrors.IsConflict(err) { // the newer version is on its way here
 		return reconcile.Result{}, nil
 	}

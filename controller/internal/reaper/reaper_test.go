@@ -24,7 +24,7 @@ func TestJudge(t *testing.T) {
 			`, initContainerStatuses: [{name: sdk, state: `+sidecar+`}], containerStatuses: [{name: game, state: `+game+`}]}}`), pod))
 		return pod
 	}
-	assert.Equal(t, Verdict{Patience: time.Second}, Judge(pod("Failed", ended, ended), time.Minute, graceEnd.Add(59*time.Second)))
+	assert.Equal(t, Action{Patience: time.Second}, Judge(pod("Failed", ended, ended), time.Minute, graceEnd.Add(59*time.Second)))
 
 	held := pod("Failed", ended, ended)
 	held.Finalizers, held.DeletionGracePeriodSeconds = []string{"example.com/audit"}, new(int64(0))
@@ -40,8 +40,8 @@ func TestJudge(t *testing.T) {
 		"called failed, yet it runs":  {pod("Failed", ended, running), "container game;"},
 		"held by another's finalizer": {held, "finalizer example.com/audit"},
 	} {
-		verdict := Judge(tc.pod, time.Minute, graceEnd.Add(72*time.Hour))
-		assert.Equal(t, tc.waitsFor == "", verdict.Force, name)
-		assert.Contains(t, verdict.WaitsFor, tc.waitsFor, name)
+		action := Judge(tc.pod, time.Minute, graceEnd.Add(72*time.Hour))
+		assert.Equal(t, tc.waitsFor == "", action.Force, name)
+		assert.Contains(t, action.WaitsFor, tc.waitsFor, name)
 	}
 }

@@ -1,4 +1,4 @@
-package blueprint
+package podspec
 
 import (
 	"cmp"
@@ -14,7 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
-	"github.com/billet-project/billet/controller/internal/kube"
+	"github.com/billet-project/billet/controller/internal/ctrlutil"
 	"github.com/billet-project/billet/internal/liveness"
 	"github.com/billet-project/billet/internal/version"
 )
@@ -40,50 +40,50 @@ type Sidecar struct {
 	ServiceAccount string
 }
 
-// Pod builds the Pod of the prepared server that this blueprint was read from.
-func (b Blueprint) Pod(server *agonesv1.GameServer, sidecar Sidecar) *corev1.Pod {
-	template := b.pod.DeepCopy()
-	eviction := b.eviction()
+// Pod builds the Pod of the prepared server that this spec was read from.
+func (s Spec) Pod(server *agonesv1.GameServer, sidecar Sidecar) *corev1.Pod {
+	template := s.pod.DeepCopy()
+	eviction := s.eviction()
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			Name:            server.Name,
 			Namespace:       server.Namespace,
-			OwnerReferences: kube.OwnedBy(server, kube.ServerKind),
+			OwnerReferences: ctrlutil.OwnedBy(server, ctrlutil.ServerKind),
 			Finalizers:      template.Finalizers,
 			Labels: labels.Merge(
 				labels.Merge(labels.Set{evictLabel: strconv.FormatBool(eviction != agonesv1.EvictNever)}, template.Labels),
 				labels.Set{agonesv1.RoleLabel: agonesv1.RoleGameServer, agonesv1.GameServerLabel: server.Name}),
 			Annotations: labels.Merge(
 				labels.Merge(labels.Set{autoscalerEvictAnnotation: strconv.FormatBool(eviction == agonesv1.EvictAlways)}, template.Annotations),
-				labels.Set{agonesv1.ContainerAnnotation: b.spec.Container, sdkVersionAnnotation: sdkVersion}),
+				labels.Set{agonesv1.ContainerAnnotation: s.spec.Container, sdkVersionAnnotation: sdkVersion}),
 		},
 		Spec: template.Spec,
 	}
 	spec := &pod.Spec
 	spec.Hostname = cmp.Or(spec.Hostname, strings.ReplaceAll(server.Name, ".", "-"))
 	spec.RestartPolicy = cmp.Or(spec.RestartPolicy, corev1.RestartPolicyNever)
-	b.addPorts(pod)
+	s.addPorts(pod)
 	eachContainer(spec, func(container *corev1.Container) {
-		setEnv(container, "AGONES_SDK_GRPC_PORT", b.spec.SDKServer.GRPCPort)
-		setEnv(container, "AGONES_SDK_HTTP_PORT", b.spec.SDKServer.HTTPPort)
+		setEnv(container, "AGONES_SDK_GRPC_PORT", s.spec.SDKServer.GRPCPort)
+		setEnv(container, "AGONES_SDK_HTTP_PORT", s.spec.SDKServer.HTTPPort)
 	})
-	game := findContainer(spec, b.spec.Container)
+	game := findContainer(spec, s.spec.Container)
 	if mayRestart(spec, game) {
 		delete(pod.Annotations, liveness.VersionAnnotation)
 	} else {
 		pod.Annotations[liveness.VersionAnnotation] = version.String()
 	}
-	if health := b.spec.Health; !health.Disabled && game.LivenessProbe == nil {
+	if health := s.spec.Health; !health.Disabled && game.LivenessProbe == nil {
 		game.LivenessProbe = probe("/gshealthz", health)
 	}
 	if spec.ServiceAccountName == "" && spec.DeprecatedServiceAccount == "" {
 		spec.ServiceAccountName = sidecar.ServiceAccount
 		hideToken(spec, game)
 	}
-	if b.spec.Scheduling == agonesv1.Packed {
+	if s.spec.Scheduling == agonesv1.Packed {
 		preferBusyNodes(spec)
 	}
-	spec.InitContainers = slices.Insert(spec.InitContainers, 0, b.sidecar(server, sidecar))
+	spec.InitContainers = slices.Insert(spec.InitContainers, 0, s.sidecar(server, sidecar))
 	return pod
 }
 
@@ -99,8 +99,8 @@ func mayRestart(pod *corev1.PodSpec, game *corev1.Container) bool {
 	return RestartPolicy(pod, game) != corev1.RestartPolicyNever || len(game.RestartPolicyRules) > 0
 }
 
-func (b Blueprint) sidecar(server *agonesv1.GameServer, sidecar Sidecar) corev1.Container {
-	sdk := b.spec.SDKServer
+func (s Spec) sidecar(server *agonesv1.GameServer, sidecar Sidecar) corev1.Container {
+	sdk := s.spec.SDKServer
 	return corev1.Container{
 		Name:            sidecarName,
 		Image:           sidecar.Image,
@@ -134,9 +134,9 @@ func probe(path string, pace agonesv1.Health) *corev1.Probe {
 	}
 }
 
-func (b Blueprint) addPorts(pod *corev1.Pod) {
+func (s Spec) addPorts(pod *corev1.Pod) {
 	passthrough := map[string][]int{}
-	for _, port := range b.spec.Ports {
+	for _, port := range s.spec.Ports {
 		container := findContainer(&pod.Spec, port.Container)
 		if port.PortPolicy == agonesv1.PortPassthrough {
 			passthrough[port.Container] = append(passthrough[port.Container], len(container.Ports))

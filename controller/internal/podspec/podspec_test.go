@@ -1,4 +1,4 @@
-package blueprint
+package podspec
 
 import (
 	"testing"
@@ -24,14 +24,14 @@ func template(t *testing.T, spec string) *agonesv1.GameServerTemplate {
 
 // build does what a set and then the GameServer's reconciler do.
 func build(t *testing.T, spec string) (*agonesv1.GameServer, *corev1.Pod) {
-	plan, err := ReadTemplate(template(t, spec), ranges)
+	checked, err := ReadTemplate(template(t, spec), ranges)
 	require.NoError(t, err)
 	server := &agonesv1.GameServer{}
 	server.Name, server.Namespace = "eu.one", "games"
-	plan.Prepare(server, ports.NewPool(ranges))
-	plan, err = Read(&server.Spec, nil, ranges)
+	checked.Prepare(server, ports.NewPool(ranges))
+	checked, err = Read(&server.Spec, nil, ranges)
 	require.NoError(t, err)
-	return server, plan.Pod(server, Sidecar{Image: "sidecar", RunAsUser: 1000, ServiceAccount: "agones-sdk"})
+	return server, checked.Pod(server, Sidecar{Image: "sidecar", RunAsUser: 1000, ServiceAccount: "agones-sdk"})
 }
 
 func TestRefusalsNameTheField(t *testing.T) {

@@ -1,4 +1,4 @@
-package blueprint
+package podspec
 
 import (
 	"cmp"
@@ -31,9 +31,9 @@ func SameTemplate(a, b *agonesv1.GameServerTemplate) bool {
 }
 
 // normalise applies the defaults that a Fleet's Pod schema may store and a set's opaque template does not.
-func (b Blueprint) normalise() {
-	b.spec.Template = runtime.RawExtension{}
-	eachContainer(&b.pod.Spec, func(container *corev1.Container) {
+func (s Spec) normalise() {
+	s.spec.Template = runtime.RawExtension{}
+	eachContainer(&s.pod.Spec, func(container *corev1.Container) {
 		for i := range container.Ports {
 			container.Ports[i].Protocol = cmp.Or(container.Ports[i].Protocol, corev1.ProtocolTCP)
 		}

@@ -1,6 +1,6 @@
-// Package blueprint turns a GameServer's spec into what runs: it applies the computed
+// Package podspec turns a GameServer's spec into what runs: it applies the computed
 // defaults, checks what no schema can, and builds the Pod. It does no I/O.
-package blueprint
+package podspec
 
 import (
 	"cmp"
@@ -17,52 +17,52 @@ import (
 	"github.com/billet-project/billet/controller/internal/ports"
 )
 
-// Blueprint is a checked GameServer spec with its defaults applied.
-type Blueprint struct {
+// Spec is a checked GameServer spec with its defaults applied.
+type Spec struct {
 	spec *agonesv1.GameServerSpec
 	pod  *corev1.PodTemplateSpec
 }
 
 // Read checks the spec and annotations of a GameServer or a template. An error starts with the field's path.
-func Read(spec *agonesv1.GameServerSpec, annotations map[string]string, ranges ports.Ranges) (Blueprint, error) {
+func Read(spec *agonesv1.GameServerSpec, annotations map[string]string, ranges ports.Ranges) (Spec, error) {
 	if address, dev := annotations[agonesv1.DevAddressAnnotation]; dev {
-		b := Blueprint{spec: spec.DeepCopy(), pod: &corev1.PodTemplateSpec{}}
-		applyDefaults(b.spec, b.pod)
-		return b, checkDevelopment(address, b.spec.Ports)
+		s := Spec{spec: spec.DeepCopy(), pod: &corev1.PodTemplateSpec{}}
+		applyDefaults(s.spec, s.pod)
+		return s, checkDevelopment(address, s.spec.Ports)
 	}
-	b, err := decode(spec)
+	s, err := decode(spec)
 	if err == nil {
-		err = cmp.Or(b.check(), ranges.Check(b.spec.Ports))
+		err = cmp.Or(s.check(), ranges.Check(s.spec.Ports))
 	}
 	if err != nil {
-		return Blueprint{}, fmt.Errorf("spec.%w", err)
+		return Spec{}, fmt.Errorf("spec.%w", err)
 	}
-	return b, nil
+	return s, nil
 }
 
 // ReadTemplate is Read for a Fleet's or set's template.
-func ReadTemplate(template *agonesv1.GameServerTemplate, ranges ports.Ranges) (Blueprint, error) {
-	b, err := Read(&template.Spec, template.Annotations, ranges)
+func ReadTemplate(template *agonesv1.GameServerTemplate, ranges ports.Ranges) (Spec, error) {
+	s, err := Read(&template.Spec, template.Annotations, ranges)
 	if err != nil {
-		return Blueprint{}, fmt.Errorf("spec.template.%w", err)
+		return Spec{}, fmt.Errorf("spec.template.%w", err)
 	}
-	return b, nil
+	return s, nil
 }
 
-func decode(spec *agonesv1.GameServerSpec) (Blueprint, error) {
+func decode(spec *agonesv1.GameServerSpec) (Spec, error) {
 	if len(spec.Template.Raw) == 0 {
-		return Blueprint{}, errors.New("template: a Pod template is required")
+		return Spec{}, errors.New("template: a Pod template is required")
 	}
-	b := Blueprint{spec: spec.DeepCopy(), pod: &corev1.PodTemplateSpec{}}
-	unknown, err := strictjson.UnmarshalStrict(spec.Template.Raw, b.pod)
+	s := Spec{spec: spec.DeepCopy(), pod: &corev1.PodTemplateSpec{}}
+	unknown, err := strictjson.UnmarshalStrict(spec.Template.Raw, s.pod)
 	if err != nil {
-		return Blueprint{}, fmt.Errorf("template%s: %w; correct the value", faultyField(spec.Template.Raw), err)
+		return Spec{}, fmt.Errorf("template%s: %w; correct the value", faultyField(spec.Template.Raw), err)
 	}
 	if len(unknown) > 0 {
-		return Blueprint{}, fmt.Errorf("template: %w; check its spelling, case and indentation", unknown[0])
+		return Spec{}, fmt.Errorf("template: %w; check its spelling, case and indentation", unknown[0])
 	}
-	applyDefaults(b.spec, b.pod)
-	return b, nil
+	applyDefaults(s.spec, s.pod)
+	return s, nil
 }
 
 func applyDefaults(spec *agonesv1.GameServerSpec, pod *corev1.PodTemplateSpec) {
@@ -94,19 +94,19 @@ func applyDefaults(spec *agonesv1.GameServerSpec, pod *corev1.PodTemplateSpec) {
 	spec.ImmutableReplicas = 1
 }
 
-func (b Blueprint) check() error {
-	pod := &b.pod.Spec
+func (s Spec) check() error {
+	pod := &s.pod.Spec
 	switch {
-	case b.spec.Players != nil:
+	case s.spec.Players != nil:
 		return errors.New("players: player tracking is not supported; use a list instead")
 	case len(pod.Containers) == 0:
 		return errors.New("template.spec.containers: at least one container is required")
-	case !slices.ContainsFunc(pod.Containers, named(b.spec.Container)):
-		return fmt.Errorf("container: %q is not one of template.spec.containers; name the game's container", b.spec.Container)
+	case !slices.ContainsFunc(pod.Containers, named(s.spec.Container)):
+		return fmt.Errorf("container: %q is not one of template.spec.containers; name the game's container", s.spec.Container)
 	case findContainer(pod, sidecarName) != nil:
 		return fmt.Errorf("template.spec: the container name %q is the SDK sidecar's; choose another", sidecarName)
 	}
-	for i, port := range b.spec.Ports {
+	for i, port := range s.spec.Ports {
 		if findContainer(pod, port.Container) == nil {
 			return fmt.Errorf("ports[%d].container: the template has no container %q that keeps running", i, port.Container)
 		}
@@ -131,30 +131,30 @@ func checkDevelopment(address string, declared []agonesv1.Port) error {
 
 // Prepare gives a new server its defaults, finalizer, host ports and first status.
 // The caller cancels the ports if it then fails to write the server.
-func (b Blueprint) Prepare(server *agonesv1.GameServer, pool *ports.Pool) {
-	b.spec.DeepCopyInto(&server.Spec)
+func (s Spec) Prepare(server *agonesv1.GameServer, pool *ports.Pool) {
+	s.spec.DeepCopyInto(&server.Spec)
 	pool.Assign(server)
 	server.Spec.Ports = splitProtocols(server.Spec.Ports)
 	if !slices.Contains(server.Finalizers, agonesv1.Finalizer) {
 		server.Finalizers = append(server.Finalizers, agonesv1.Finalizer)
 	}
 	metav1.SetMetaDataAnnotation(&server.ObjectMeta, sdkVersionAnnotation, sdkVersion)
-	initial := b.spec.DeepCopy()
+	initial := s.spec.DeepCopy()
 	if server.Status.Counters == nil {
 		server.Status.Counters = initial.Counters
 	}
 	if server.Status.Lists == nil {
 		server.Status.Lists = initial.Lists
 	}
-	server.Status.Eviction = &agonesv1.Eviction{Safe: b.eviction()}
+	server.Status.Eviction = &agonesv1.Eviction{Safe: s.eviction()}
 	server.Status.ImmutableReplicas = 1
 }
 
-func (b Blueprint) eviction() agonesv1.EvictionSafe {
-	if b.pod.Annotations[autoscalerEvictAnnotation] == "true" {
+func (s Spec) eviction() agonesv1.EvictionSafe {
+	if s.pod.Annotations[autoscalerEvictAnnotation] == "true" {
 		return agonesv1.EvictAlways
 	}
-	return b.spec.Eviction.Safe
+	return s.spec.Eviction.Safe
 }
 
 // splitProtocols turns each TCPUDP host port into a TCP port in its place and a UDP port at the end.

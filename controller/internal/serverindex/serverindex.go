@@ -1,7 +1,7 @@
-// Package roster indexes the cached GameServers by set and by Node, so that a
+// Package serverindex indexes the cached GameServers by set and by Node, so that a
 // reconciler can look over thousands of them without copying one.
 // The servers it hands out belong to the cache: copy one before changing it.
-package roster
+package serverindex
 
 import (
 	"context"
@@ -17,7 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
-	"github.com/billet-project/billet/controller/internal/kube"
+	"github.com/billet-project/billet/controller/internal/ctrlutil"
 	"github.com/billet-project/billet/controller/internal/scaledown"
 )
 
@@ -41,8 +41,8 @@ func (c Change) Entered() bool {
 	return c.Old != nil && c.New != nil && c.Old.Status.State != c.New.Status.State
 }
 
-// Roster follows every GameServer.
-type Roster struct {
+// Index follows every GameServer.
+type Index struct {
 	complete chan struct{}
 
 	mu        sync.RWMutex
@@ -50,37 +50,37 @@ type Roster struct {
 	observers []func(Change)
 }
 
-// New returns a roster that follows mgr's GameServers while mgr runs.
+// New returns an index that follows mgr's GameServers while mgr runs.
 //
 // It asks for its informer only then. A manager that starts with an informer, and is
 // stopped before that has synced, spins for ever.
-func New(mgr manager.Manager) (*Roster, error) {
-	r := &Roster{complete: make(chan struct{}), bySet: map[types.UID]map[types.UID]*agonesv1.GameServer{}}
-	return r, mgr.Add(manager.RunnableFunc(func(ctx context.Context) error { return r.follow(ctx, mgr.GetCache()) }))
+func New(mgr manager.Manager) (*Index, error) {
+	x := &Index{complete: make(chan struct{}), bySet: map[types.UID]map[types.UID]*agonesv1.GameServer{}}
+	return x, mgr.Add(manager.RunnableFunc(func(ctx context.Context) error { return x.follow(ctx, mgr.GetCache()) }))
 }
 
-func (r *Roster) follow(ctx context.Context, informers cache.Informers) error {
+func (x *Index) follow(ctx context.Context, informers cache.Informers) error {
 	informer, err := informers.GetInformer(ctx, &agonesv1.GameServer{}, cache.BlockUntilSynced(false))
 	if err != nil {
 		return fmt.Errorf("watching GameServers: %w", err)
 	}
 	registration, err := informer.AddEventHandler(toolscache.ResourceEventHandlerDetailedFuncs{
-		AddFunc: func(object any, initial bool) { r.apply(Change{New: asServer(object), Initial: initial}) },
+		AddFunc: func(object any, initial bool) { x.apply(Change{New: asServer(object), Initial: initial}) },
 		UpdateFunc: func(before, after any) {
 			change := Change{Old: asServer(before), New: asServer(after)}
 			if change.Old.UID != change.New.UID { // a fresh list found the name reused
-				r.apply(Change{Old: change.Old})
+				x.apply(Change{Old: change.Old})
 				change.Old = nil
 			}
-			r.apply(change)
+			x.apply(change)
 		},
-		DeleteFunc: func(object any) { r.apply(Change{Old: asServer(object)}) },
+		DeleteFunc: func(object any) { x.apply(Change{Old: asServer(object)}) },
 	})
 	if err != nil {
 		return fmt.Errorf("watching GameServers: %w", err)
 	}
 	if toolscache.WaitForCacheSync(ctx.Done(), registration.HasSynced) {
-		close(r.complete)
+		close(x.complete)
 	}
 	return nil
 }
@@ -94,55 +94,55 @@ func asServer(object any) *agonesv1.GameServer {
 
 // SetOf returns the UID of the set that owns a server, or "".
 func SetOf(server *agonesv1.GameServer) types.UID {
-	if owner := kube.Owner(server, kube.SetKind); owner != nil {
+	if owner := ctrlutil.Owner(server, ctrlutil.SetKind); owner != nil {
 		return owner.UID
 	}
 	return ""
 }
 
-func (r *Roster) apply(change Change) {
-	r.mu.Lock()
+func (x *Index) apply(change Change) {
+	x.mu.Lock()
 	if old := change.Old; old != nil {
 		set := SetOf(old)
-		delete(r.bySet[set], old.UID)
-		if len(r.bySet[set]) == 0 {
-			delete(r.bySet, set)
+		delete(x.bySet[set], old.UID)
+		if len(x.bySet[set]) == 0 {
+			delete(x.bySet, set)
 		}
 	}
 	if server := change.New; server != nil {
 		set := SetOf(server)
-		if r.bySet[set] == nil {
-			r.bySet[set] = map[types.UID]*agonesv1.GameServer{}
+		if x.bySet[set] == nil {
+			x.bySet[set] = map[types.UID]*agonesv1.GameServer{}
 		}
-		r.bySet[set][server.UID] = server
+		x.bySet[set][server.UID] = server
 	}
-	observers := r.observers
-	r.mu.Unlock()
+	observers := x.observers
+	x.mu.Unlock()
 	for _, observe := range observers {
 		observe(change)
 	}
 }
 
-// Observe calls observer after each change is visible in the roster. It must not block,
+// Observe calls observer after each change is visible in the index. It must not block,
 // and is called concurrently for different namespaces.
-func (r *Roster) Observe(observer func(Change)) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.observers = append(r.observers, observer)
+func (x *Index) Observe(observer func(Change)) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.observers = append(x.observers, observer)
 }
 
 // Of returns a set's servers, in no order.
-func (r *Roster) Of(set types.UID) []*agonesv1.GameServer {
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	return slices.AppendSeq(make([]*agonesv1.GameServer, 0, len(r.bySet[set])), maps.Values(r.bySet[set]))
+func (x *Index) Of(set types.UID) []*agonesv1.GameServer {
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	return slices.AppendSeq(make([]*agonesv1.GameServer, 0, len(x.bySet[set])), maps.Values(x.bySet[set]))
 }
 
-// Each visits every server. visit must not call the roster.
-func (r *Roster) Each(visit func(*agonesv1.GameServer)) {
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	for _, servers := range r.bySet {
+// Each visits every server. visit must not call the index.
+func (x *Index) Each(visit func(*agonesv1.GameServer)) {
+	x.mu.RLock()
+	defer x.mu.RUnlock()
+	for _, servers := range x.bySet {
 		for _, server := range servers {
 			visit(server)
 		}
@@ -150,38 +150,38 @@ func (r *Roster) Each(visit func(*agonesv1.GameServer)) {
 }
 
 // NodeLoad weighs each Node by the servers of all sets.
-func (r *Roster) NodeLoad() scaledown.NodeLoad {
+func (x *Index) NodeLoad() scaledown.NodeLoad {
 	load := scaledown.NodeLoad{}
-	r.Each(load.Add)
+	x.Each(load.Add)
 	return load
 }
 
-// Source feeds the servers and their changes to a reconciler, and holds it back until the roster is complete.
+// Source feeds the servers and their changes to a reconciler, and holds it back until the index is complete.
 // With a nil enqueue it only holds it back.
-func (r *Roster) Source(enqueue func(kube.Queue, Change)) source.SyncingSource {
-	return feed{r, enqueue}
+func (x *Index) Source(enqueue func(ctrlutil.Queue, Change)) source.SyncingSource {
+	return feed{x, enqueue}
 }
 
 type feed struct {
-	roster  *Roster
-	enqueue func(kube.Queue, Change)
+	index   *Index
+	enqueue func(ctrlutil.Queue, Change)
 }
 
-func (f feed) Start(_ context.Context, queue kube.Queue) error {
+func (f feed) Start(_ context.Context, queue ctrlutil.Queue) error {
 	if f.enqueue != nil {
-		f.roster.Observe(func(change Change) { f.enqueue(queue, change) })
-		f.roster.Each(func(server *agonesv1.GameServer) { f.enqueue(queue, Change{New: server, Initial: true}) })
+		f.index.Observe(func(change Change) { f.enqueue(queue, change) })
+		f.index.Each(func(server *agonesv1.GameServer) { f.enqueue(queue, Change{New: server, Initial: true}) })
 	}
 	return nil
 }
 
 func (f feed) WaitForSync(ctx context.Context) error {
 	select {
-	case <-f.roster.complete:
+	case <-f.index.complete:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
 
-func (feed) String() string { return "roster of GameServers" }
+func (feed) String() string { return "index of GameServers" }

@@ -1,5 +1,5 @@
-// Package kube holds what every reconciler needs of Kubernetes: clients, queues, pacing and status writes.
-package kube
+// Package ctrlutil holds what every reconciler needs of Kubernetes: clients, queues, pacing and status writes.
+package ctrlutil
 
 import (
 	"context"

@@ -1,4 +1,4 @@
-package blueprint
+package podspec
 
 import (
 	"encoding/json"
