@@ -119,18 +119,19 @@ func (c *Controller) addReconcilers(mgr manager.Manager) error {
 	}
 	pool := ports.NewPool(ranges)
 	servers.Observe(func(change serverindex.Change) { pool.Observe(change.Old, change.New) })
+	platform := podspec.Standard{Pool: pool}
 
 	return errors.Join(
 		gameserver.Setup(mgr, env, servers, gameserver.Options{
 			Sidecar:           podspec.Sidecar(o.Sidecar),
-			Ports:             pool,
+			Platform:          platform,
 			NodeGrace:         o.NodeGrace,
 			ErrorHold:         o.ErrorHold,
 			TerminationMargin: o.TerminationMargin,
 		}),
 		reaper.Setup(mgr, env, o.TerminationMargin),
-		gameserverset.Setup(mgr, env, servers, gameserverset.Options{Ports: pool, MaxBackoff: o.MaxBackoff}),
-		fleet.Setup(mgr, env, servers, ranges),
+		gameserverset.Setup(mgr, env, servers, gameserverset.Options{Platform: platform, MaxBackoff: o.MaxBackoff}),
+		fleet.Setup(mgr, env, servers, platform),
 		autoscaler.Setup(mgr),
 		metrics.Setup(mgr, servers),
 	)

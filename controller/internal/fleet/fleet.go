@@ -26,7 +26,6 @@ import (
 	"github.com/billet-project/billet/controller/internal/ctrlutil"
 	"github.com/billet-project/billet/controller/internal/gameserverset"
 	"github.com/billet-project/billet/controller/internal/podspec"
-	"github.com/billet-project/billet/controller/internal/ports"
 	"github.com/billet-project/billet/controller/internal/serverindex"
 )
 
@@ -53,16 +52,16 @@ func digest(template *agonesv1.GameServerTemplate) string {
 // fleets is what the two reconcilers share.
 type fleets struct {
 	ctrlutil.Env
-	servers *serverindex.Index
-	ranges  ports.Ranges
-	notes   notes
+	servers  *serverindex.Index
+	platform podspec.Platform
+	notes    notes
 	// refusals tells the status reconciler that a note's refusal changed.
 	refusals chan event.GenericEvent
 }
 
 // Setup adds both reconcilers to mgr.
-func Setup(mgr manager.Manager, env ctrlutil.Env, servers *serverindex.Index, ranges ports.Ranges) error {
-	f := &fleets{Env: env, servers: servers, ranges: ranges, notes: notes{byFleet: map[types.NamespacedName]*note{}}, refusals: make(chan event.GenericEvent)}
+func Setup(mgr manager.Manager, env ctrlutil.Env, servers *serverindex.Index, platform podspec.Platform) error {
+	f := &fleets{Env: env, servers: servers, platform: platform, notes: notes{byFleet: map[types.NamespacedName]*note{}}, refusals: make(chan event.GenericEvent)}
 	reconciler := func(name string, pacer *ctrlutil.Pacer) *builder.Builder {
 		return builder.ControllerManagedBy(mgr).Named(name).WithOptions(ctrlutil.Workers(4)).
 			Watches(&agonesv1.Fleet{}, pacer.Handler(client.Object.GetName)).
@@ -109,12 +108,12 @@ func (f *fleets) read(ctx context.Context, reader client.Reader, key types.Names
 	if err != nil {
 		return nil, err
 	}
-	return arrange(fleet, sets.Items, f.ranges), nil
+	return arrange(fleet, sets.Items, f.platform), nil
 }
 
-func arrange(fleet *agonesv1.Fleet, sets []agonesv1.GameServerSet, ranges ports.Ranges) *family {
+func arrange(fleet *agonesv1.Fleet, sets []agonesv1.GameServerSet, platform podspec.Platform) *family {
 	f := &family{fleet: fleet}
-	_, f.invalid = podspec.ReadTemplate(&fleet.Spec.Template, ranges)
+	_, f.invalid = podspec.ReadTemplate(&fleet.Spec.Template, platform)
 	for i := range sets {
 		if metav1.IsControlledBy(&sets[i], fleet) {
 			f.old = append(f.old, &sets[i])

@@ -7,7 +7,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	"github.com/billet-project/billet/controller/internal/podspec"
+	"github.com/billet-project/billet/controller/internal/ports"
 )
+
+var standard = podspec.Standard{Pool: ports.NewPool(nil)}
 
 func fleetOf(image string) *agonesv1.Fleet {
 	fleet := &agonesv1.Fleet{}
@@ -19,8 +23,8 @@ func fleetOf(image string) *agonesv1.Fleet {
 func TestSetEditedOnAdmissionIsStillCurrent(t *testing.T) {
 	set := newSet(fleetOf("game"))
 	set.Spec.Template = fleetOf("mirror.example/game").Spec.Template
-	assert.NotNil(t, arrange(fleetOf("game"), []agonesv1.GameServerSet{*set}, nil).current)
-	assert.Nil(t, arrange(fleetOf("game:2"), []agonesv1.GameServerSet{*set}, nil).current)
+	assert.NotNil(t, arrange(fleetOf("game"), []agonesv1.GameServerSet{*set}, standard).current)
+	assert.Nil(t, arrange(fleetOf("game:2"), []agonesv1.GameServerSet{*set}, standard).current)
 }
 
 // Agones makes a new set for a template that is only spelt differently.
@@ -28,7 +32,7 @@ func TestAmongEqualSetsTheOneInUseIsCurrent(t *testing.T) {
 	sets := []agonesv1.GameServerSet{*newSet(fleetOf("game")), *newSet(fleetOf("game")), *newSet(fleetOf("game"))}
 	sets[1].Spec.Replicas = 5
 	sets[2].Spec.Replicas, sets[2].OwnerReferences = 9, nil
-	f := arrange(fleetOf("game"), sets, nil)
+	f := arrange(fleetOf("game"), sets, standard)
 	require.NotNil(t, f.current)
 	assert.Equal(t, sets[1].Name, f.current.Name)
 	assert.Len(t, f.old, 1, "a set of no Fleet is left alone")

@@ -26,14 +26,13 @@ import (
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/controller/internal/ctrlutil"
 	"github.com/billet-project/billet/controller/internal/podspec"
-	"github.com/billet-project/billet/controller/internal/ports"
 	"github.com/billet-project/billet/controller/internal/serverindex"
 )
 
 // Options configure the reconciler.
 type Options struct {
-	Sidecar podspec.Sidecar
-	Ports   *ports.Pool
+	Sidecar  podspec.Sidecar
+	Platform podspec.Platform
 	// NodeGrace is how long a Node may be not ready before its unclaimed servers are replaced.
 	NodeGrace time.Duration
 	// ErrorHold is how long a set's server stays in Error, for people to read.

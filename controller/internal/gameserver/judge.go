@@ -40,10 +40,11 @@ const (
 
 // facts are what is known of a server that has not left service. pod and node are nil when missing.
 type facts struct {
-	server *agonesv1.GameServer
-	pod    *corev1.Pod
-	node   *corev1.Node
-	now    time.Time
+	server   *agonesv1.GameServer
+	pod      *corev1.Pod
+	node     *corev1.Node
+	platform podspec.Platform
+	now      time.Time
 	// bound is when the Pod was first seen on a Node.
 	bound time.Time
 	// stopping is why the Pod was last seen being deleted, if it was.
@@ -100,14 +101,16 @@ func judge(f facts, nodeGrace time.Duration) nextStatus {
 			return unhealthy(reasonNodeNotReady, "Node %s has not been ready since %s", nodeName, since.UTC().Format(time.RFC3339))
 		}
 	}
-	if status.State == agonesv1.StateReady && moved(status, f.node) {
-		return unhealthy(reasonNodeChanged, "it was at %s on Node %s, but is now at %s on Node %s", status.Address, status.NodeName, preferredAddress(f.node), nodeName)
+	addresses := f.platform.Addresses(f.pod, f.node)
+	if status.State == agonesv1.StateReady && moved(status, f.node.Name, addresses) {
+		return unhealthy(reasonNodeChanged, "it was at %s on Node %s, but is now at %s on Node %s",
+			status.Address, status.NodeName, preferredAddress(addresses), nodeName)
 	}
 	starting := status.State == agonesv1.StateCreating || status.State == agonesv1.StateStarting
 	if patience := f.bound.Add(podIPPatience).Sub(f.now); starting && patience > 0 && len(f.pod.Status.PodIPs) == 0 {
 		return nextStatus{status: status, recheck: patience}
 	}
-	status = located(status, f)
+	status = located(status, f, addresses)
 	switch {
 	case starting:
 		status.State = agonesv1.StateScheduled
@@ -138,21 +141,21 @@ func waiting(status agonesv1.GameServerStatus, pod *corev1.Pod, game game) agone
 }
 
 // located fills in where a server is. One in service keeps the address that players were given while it is good.
-func located(status agonesv1.GameServerStatus, f facts) agonesv1.GameServerStatus {
+func located(status agonesv1.GameServerStatus, f facts, current []corev1.NodeAddress) agonesv1.GameServerStatus {
 	if status.Ports == nil && len(f.server.Spec.Ports) > 0 {
-		status.Ports = podspec.StatusPorts(&f.server.Spec, f.pod)
+		status.Ports = f.platform.Ports(&f.server.Spec, f.pod)
 	}
 	podIPs := podAddresses(f.pod)
-	settled := serverindex.InService(status.State) && status.Address != "" && status.NodeName != "" && !moved(status, f.node)
+	settled := serverindex.InService(status.State) && status.Address != "" && status.NodeName != "" && !moved(status, f.node.Name, current)
 	hasPodIP := slices.ContainsFunc(status.Addresses, isPodIP)
 	if settled && (hasPodIP || len(podIPs) == 0) {
 		return status
 	}
 	if !settled {
-		status.NodeName, status.Address = f.node.Name, cmp.Or(preferredAddress(f.node), status.Address)
+		status.NodeName, status.Address = f.node.Name, cmp.Or(preferredAddress(current), status.Address)
 	}
 	var addresses []agonesv1.Address
-	for _, address := range f.node.Status.Addresses {
+	for _, address := range current {
 		addresses = append(addresses, agonesv1.Address{Type: string(address.Type), Address: address.Address})
 	}
 	if len(podIPs) == 0 && hasPodIP { // the cached Pod is older than the one these came from
@@ -172,9 +175,10 @@ func podAddresses(pod *corev1.Pod) []agonesv1.Address {
 	return addresses
 }
 
-func preferredAddress(node *corev1.Node) string {
-	for _, kind := range []corev1.NodeAddressType{corev1.NodeExternalDNS, corev1.NodeExternalIP, corev1.NodeInternalDNS, corev1.NodeInternalIP} {
-		for _, address := range node.Status.Addresses {
+func preferredAddress(addresses []corev1.NodeAddress) string {
+	bestFirst := []corev1.NodeAddressType{corev1.NodeExternalDNS, corev1.NodeExternalIP, corev1.NodeInternalDNS, corev1.NodeInternalIP}
+	for _, kind := range bestFirst {
+		for _, address := range addresses {
 			if address.Type == kind && address.Address != "" {
 				return address.Address
 			}
@@ -184,12 +188,12 @@ func preferredAddress(node *corev1.Node) string {
 }
 
 // moved reports whether the address in a server's status no longer leads to its Pod.
-func moved(status agonesv1.GameServerStatus, node *corev1.Node) bool {
-	if status.Address == "" || status.NodeName == "" || len(node.Status.Addresses) == 0 {
+func moved(status agonesv1.GameServerStatus, nodeName string, addresses []corev1.NodeAddress) bool {
+	if status.Address == "" || status.NodeName == "" || len(addresses) == 0 {
 		return false
 	}
-	return status.NodeName != node.Name ||
-		!slices.ContainsFunc(node.Status.Addresses, func(a corev1.NodeAddress) bool { return a.Address == status.Address })
+	return status.NodeName != nodeName ||
+		!slices.ContainsFunc(addresses, func(a corev1.NodeAddress) bool { return a.Address == status.Address })
 }
 
 func notReadySince(node *corev1.Node) (time.Time, bool) {

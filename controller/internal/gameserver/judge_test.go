@@ -13,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	"github.com/billet-project/billet/controller/internal/podspec"
 	"github.com/billet-project/billet/controller/internal/serverindex"
 	"github.com/billet-project/billet/internal/liveness"
 )
@@ -21,7 +22,7 @@ const grace = time.Minute
 
 // healthy is a server that is running where its status says.
 func healthy(state agonesv1.State) facts {
-	f := facts{server: &agonesv1.GameServer{}, pod: &corev1.Pod{}, node: &corev1.Node{}, now: time.Unix(1000, 0)}
+	f := facts{server: &agonesv1.GameServer{}, pod: &corev1.Pod{}, node: &corev1.Node{}, platform: podspec.Standard{}, now: time.Unix(1000, 0)}
 	f.server.Spec.Container = "game"
 	f.server.Status = agonesv1.GameServerStatus{State: state, NodeName: "n1", Address: "192.0.2.1"}
 	f.pod.Annotations = map[string]string{liveness.VersionAnnotation: "dev"}

@@ -21,16 +21,16 @@ const unwatchedPoll = 2 * time.Second
 
 // prepare does for a server made by hand what a set does before it creates one.
 func (r *reconciler) prepare(ctx context.Context, server *agonesv1.GameServer) error {
-	spec, err := podspec.Read(&server.Spec, server.Annotations, r.Ports.Ranges())
+	spec, err := podspec.Read(&server.Spec, server.Annotations, r.Platform)
 	if err != nil {
 		return r.fail(ctx, server, ctrlutil.ReasonInvalidSpec, err)
 	}
 	prepared := server.DeepCopy()
-	spec.Prepare(prepared, r.Ports)
+	spec.Prepare(prepared)
 	prepared.Status.State = agonesv1.StateCreating
 	written, err := r.update(ctx, server, prepared)
 	if !written {
-		r.Ports.Cancel(server)
+		r.Platform.CancelPorts(server)
 	}
 	return err
 }
@@ -64,7 +64,7 @@ func (r *reconciler) follow(ctx context.Context, server *agonesv1.GameServer) (t
 
 func (r *reconciler) gather(ctx context.Context, reader client.Reader, server *agonesv1.GameServer) (facts, error) {
 	pod, err := podOf(ctx, reader, server)
-	known := facts{server: server, pod: pod, now: time.Now()}
+	known := facts{server: server, pod: pod, platform: r.Platform, now: time.Now()}
 	note := r.note(server)
 	r.mu.Lock()
 	known.stopping = note.stopping
@@ -82,7 +82,7 @@ func (r *reconciler) gather(ctx context.Context, reader client.Reader, server *a
 }
 
 func (r *reconciler) createPod(ctx context.Context, server *agonesv1.GameServer) error {
-	spec, err := podspec.Read(&server.Spec, server.Annotations, r.Ports.Ranges())
+	spec, err := podspec.Read(&server.Spec, server.Annotations, r.Platform)
 	if err != nil {
 		return r.fail(ctx, server, ctrlutil.ReasonInvalidSpec, err)
 	}

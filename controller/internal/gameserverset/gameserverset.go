@@ -19,7 +19,7 @@ import (
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/controller/internal/ctrlutil"
-	"github.com/billet-project/billet/controller/internal/ports"
+	"github.com/billet-project/billet/controller/internal/podspec"
 	"github.com/billet-project/billet/controller/internal/serverindex"
 )
 
@@ -31,7 +31,7 @@ const (
 
 // Options configure the reconcilers.
 type Options struct {
-	Ports *ports.Pool
+	Platform podspec.Platform
 	// MaxBackoff is the longest pause between rounds of servers that keep failing.
 	MaxBackoff time.Duration
 }

@@ -102,7 +102,7 @@ func (s scaler) change(ctx context.Context, known *memory, servers []*agonesv1.G
 
 // grow creates one round of servers. The first goes alone, so a refusal costs one request.
 func (s scaler) grow(ctx context.Context, set *agonesv1.GameServerSet, known *memory, wanted int) (time.Duration, error) {
-	spec, err := podspec.ReadTemplate(serverTemplate(set), s.Ports.Ranges())
+	spec, err := podspec.ReadTemplate(serverTemplate(set), s.Platform)
 	if err != nil {
 		return 0, nil // the status says why, and only a change to the set can help
 	}
@@ -147,13 +147,13 @@ func (s scaler) create(ctx context.Context, set *agonesv1.GameServerSet, known *
 		Annotations:     maps.Clone(template.Annotations),
 		Labels:          labels.Merge(template.Labels, labels.Set{agonesv1.GameServerSetLabel: set.Name, agonesv1.FleetLabel: set.Labels[agonesv1.FleetLabel]}),
 	}}
-	spec.Prepare(server, s.Ports)
+	spec.Prepare(server)
 	// Its Pod follows within moments, so the states before this one would be writes that say nothing.
 	server.Status.State = agonesv1.StateStarting
 	known.expectations.awaitArrival(server.Name, time.Now())
 	err := s.Create(ctx, server)
 	if err != nil {
-		s.Ports.Cancel(server)
+		s.Platform.CancelPorts(server)
 	}
 	if ctrlutil.Refused(err) || apierrors.IsAlreadyExists(err) {
 		known.expectations.drop(server.Name)

@@ -26,7 +26,7 @@ func (r reporter) Reconcile(ctx context.Context, request reconcile.Request) (rec
 	status.ShutdownReplicas = int32(len(servers)) - status.Replicas
 
 	var cause ctrlutil.Cause
-	if _, err := podspec.ReadTemplate(&set.Spec.Template, r.Ports.Ranges()); err != nil {
+	if _, err := podspec.ReadTemplate(serverTemplate(set), r.Platform); err != nil {
 		cause = ctrlutil.Cause{Reason: ctrlutil.ReasonInvalidSpec, Message: err.Error()}
 	} else if serverindex.Serving(status.Totals) < set.Spec.Replicas {
 		failure, slowed := known.backoff.trouble()

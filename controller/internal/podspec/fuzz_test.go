@@ -15,7 +15,7 @@ func FuzzRead(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		var spec agonesv1.GameServerSpec
 		spec.Template.Raw = []byte(text)
-		if _, err := Read(&spec, nil, ranges); err != nil {
+		if _, err := Read(&spec, nil, standard()); err != nil {
 			require.Regexp(t, `^spec\.(template|container)`, err.Error())
 		}
 	})

@@ -84,6 +84,7 @@ func (s Spec) Pod(server *agonesv1.GameServer, sidecar Sidecar) *corev1.Pod {
 		preferBusyNodes(spec)
 	}
 	spec.InitContainers = slices.Insert(spec.InitContainers, 0, s.sidecar(server, sidecar))
+	s.platform.AdaptPod(server, pod)
 	return pod
 }
 
@@ -125,12 +126,12 @@ func (s Spec) sidecar(server *agonesv1.GameServer, sidecar Sidecar) corev1.Conta
 	}
 }
 
-func probe(path string, pace agonesv1.Health) *corev1.Probe {
+func probe(path string, health agonesv1.Health) *corev1.Probe {
 	return &corev1.Probe{
 		ProbeHandler:        corev1.ProbeHandler{HTTPGet: &corev1.HTTPGetAction{Path: path, Port: intstr.FromInt32(sidecarProbePort)}},
-		InitialDelaySeconds: pace.InitialDelaySeconds,
-		PeriodSeconds:       pace.PeriodSeconds,
-		FailureThreshold:    pace.FailureThreshold,
+		InitialDelaySeconds: health.InitialDelaySeconds,
+		PeriodSeconds:       health.PeriodSeconds,
+		FailureThreshold:    health.FailureThreshold,
 	}
 }
 

@@ -19,30 +19,32 @@ import (
 
 // Spec is a checked GameServer spec with its defaults applied.
 type Spec struct {
-	spec *agonesv1.GameServerSpec
-	pod  *corev1.PodTemplateSpec
+	spec     *agonesv1.GameServerSpec
+	pod      *corev1.PodTemplateSpec
+	platform Platform
 }
 
 // Read checks the spec and annotations of a GameServer or a template. An error starts with the field's path.
-func Read(spec *agonesv1.GameServerSpec, annotations map[string]string, ranges ports.Ranges) (Spec, error) {
+func Read(spec *agonesv1.GameServerSpec, annotations map[string]string, platform Platform) (Spec, error) {
 	if address, dev := annotations[agonesv1.DevAddressAnnotation]; dev {
-		s := Spec{spec: spec.DeepCopy(), pod: &corev1.PodTemplateSpec{}}
+		s := Spec{spec: spec.DeepCopy(), pod: &corev1.PodTemplateSpec{}, platform: platform}
 		applyDefaults(s.spec, s.pod)
 		return s, checkDevelopment(address, s.spec.Ports)
 	}
 	s, err := decode(spec)
 	if err == nil {
-		err = cmp.Or(s.check(), ranges.Check(s.spec.Ports))
+		err = cmp.Or(s.check(), platform.Check(s.spec))
 	}
 	if err != nil {
 		return Spec{}, fmt.Errorf("spec.%w", err)
 	}
+	s.platform = platform
 	return s, nil
 }
 
 // ReadTemplate is Read for a Fleet's or set's template.
-func ReadTemplate(template *agonesv1.GameServerTemplate, ranges ports.Ranges) (Spec, error) {
-	s, err := Read(&template.Spec, template.Annotations, ranges)
+func ReadTemplate(template *agonesv1.GameServerTemplate, platform Platform) (Spec, error) {
+	s, err := Read(&template.Spec, template.Annotations, platform)
 	if err != nil {
 		return Spec{}, fmt.Errorf("spec.template.%w", err)
 	}
@@ -130,10 +132,10 @@ func checkDevelopment(address string, declared []agonesv1.Port) error {
 }
 
 // Prepare gives a new server its defaults, finalizer, host ports and first status.
-// The caller cancels the ports if it then fails to write the server.
-func (s Spec) Prepare(server *agonesv1.GameServer, pool *ports.Pool) {
+// The caller calls Platform.CancelPorts if it then fails to write the server.
+func (s Spec) Prepare(server *agonesv1.GameServer) {
 	s.spec.DeepCopyInto(&server.Spec)
-	pool.Assign(server)
+	s.platform.AssignPorts(server)
 	server.Spec.Ports = splitProtocols(server.Spec.Ports)
 	if !slices.Contains(server.Finalizers, agonesv1.Finalizer) {
 		server.Finalizers = append(server.Finalizers, agonesv1.Finalizer)

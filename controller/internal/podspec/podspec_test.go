@@ -12,7 +12,9 @@ import (
 	"github.com/billet-project/billet/controller/internal/ports"
 )
 
-var ranges = ports.Ranges{"default": {Min: 7000, Max: 7009}}
+func standard() Platform {
+	return Standard{ports.NewPool(ports.Ranges{"default": {Min: 7000, Max: 7009}})}
+}
 
 const oneContainer = `template: {spec: {containers: [{name: game, image: game}]}}`
 
@@ -24,12 +26,12 @@ func template(t *testing.T, spec string) *agonesv1.GameServerTemplate {
 
 // build does what a set and then the GameServer's reconciler do.
 func build(t *testing.T, spec string) (*agonesv1.GameServer, *corev1.Pod) {
-	checked, err := ReadTemplate(template(t, spec), ranges)
+	checked, err := ReadTemplate(template(t, spec), standard())
 	require.NoError(t, err)
 	server := &agonesv1.GameServer{}
 	server.Name, server.Namespace = "eu.one", "games"
-	checked.Prepare(server, ports.NewPool(ranges))
-	checked, err = Read(&server.Spec, nil, ranges)
+	checked.Prepare(server)
+	checked, err = Read(&server.Spec, nil, standard())
 	require.NoError(t, err)
 	return server, checked.Pod(server, Sidecar{Image: "sidecar", RunAsUser: 1000, ServiceAccount: "agones-sdk"})
 }
@@ -51,7 +53,7 @@ func TestRefusalsNameTheField(t *testing.T) {
 		`ports: [{name: a}], ` + oneContainer:                                        "ports[0].containerPort: required",
 		`ports: [{containerPort: 1}, {containerPort: 2, range: x}], ` + oneContainer: "ports[1].range:",
 	} {
-		_, err := ReadTemplate(template(t, spec), ranges)
+		_, err := ReadTemplate(template(t, spec), standard())
 		assert.ErrorContains(t, err, "spec.template.spec."+want, spec)
 	}
 }

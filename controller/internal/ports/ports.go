@@ -25,15 +25,15 @@ type Range struct{ Min, Max int32 }
 // Ranges are the spans that ports may draw from, by name.
 type Ranges map[string]Range
 
-// Wanted reports whether a defaulted port still needs a host port.
-func Wanted(port agonesv1.Port) bool {
+// needsNumber reports whether a defaulted port still needs a host port.
+func needsNumber(port agonesv1.Port) bool {
 	return port.HostPort == 0 && (port.PortPolicy == agonesv1.PortDynamic || port.PortPolicy == agonesv1.PortPassthrough)
 }
 
 // Check reports why one server's defaulted ports could not all be given a number of their own.
 func (r Ranges) Check(ports []agonesv1.Port) error {
 	for i, port := range ports {
-		if !Wanted(port) {
+		if !needsNumber(port) {
 			continue
 		}
 		span, known := r[port.Range]
@@ -45,7 +45,7 @@ func (r Ranges) Check(ports []agonesv1.Port) error {
 		var rivals int32
 		for _, other := range ports {
 			theirs := Range{other.HostPort, other.HostPort}
-			if Wanted(other) {
+			if needsNumber(other) {
 				theirs = r[other.Range]
 			}
 			if theirs.Min <= span.Max && span.Min <= theirs.Max {
@@ -81,8 +81,8 @@ func NewPool(ranges Ranges) *Pool {
 	}
 }
 
-// Ranges returns the pool's ranges.
-func (p *Pool) Ranges() Ranges { return p.ranges }
+// Check is Ranges.Check for the pool's ranges.
+func (p *Pool) Check(ports []agonesv1.Port) error { return p.ranges.Check(ports) }
 
 // Assign fills in the host ports that a server's ports want. They must have passed Check.
 // Call Cancel if the server is then not written.
@@ -92,7 +92,7 @@ func (p *Pool) Assign(server *agonesv1.GameServer) {
 	taken := hostPorts(server)
 	for i := range server.Spec.Ports {
 		port := &server.Spec.Ports[i]
-		if !Wanted(*port) {
+		if !needsNumber(*port) {
 			continue
 		}
 		port.HostPort = p.leastUsed(port.Range, taken)
@@ -149,16 +149,16 @@ func (p *Pool) Observe(old, current *agonesv1.GameServer) {
 	}
 }
 
-func (p *Pool) record(book map[types.NamespacedName][]int32, server *agonesv1.GameServer, ports []int32) {
-	for _, port := range book[key(server)] {
+func (p *Pool) record(byServer map[types.NamespacedName][]int32, server *agonesv1.GameServer, ports []int32) {
+	for _, port := range byServer[key(server)] {
 		p.users[port]--
 	}
-	delete(book, key(server))
+	delete(byServer, key(server))
 	if len(ports) == 0 {
 		return
 	}
 	slices.Sort(ports)
-	book[key(server)] = ports
+	byServer[key(server)] = ports
 	for _, port := range ports {
 		p.users[port]++
 	}
