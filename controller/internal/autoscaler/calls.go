@@ -12,9 +12,10 @@ import (
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
+	"github.com/billet-project/billet/controller/internal/sizing"
 )
 
-// webhookRest is the least time between a webhook's answer and the next call that a change in demand causes.
+// webhookRest is the least time between a webhook's answer and the next call that a change in usage causes.
 const webhookRest = 750 * time.Millisecond
 
 var errAwaitingAnswer = errors.New("the webhook has not answered yet")
@@ -28,100 +29,103 @@ type calls struct {
 	callers map[types.NamespacedName]*caller
 }
 
-// caller is one version of one autoscaler.
+// caller holds the calls of one version of one autoscaler.
 type caller struct {
 	uid        types.UID
 	generation int64
-	byPath     map[string]*conversation
+	byPath     map[string]*callState
 }
 
-// conversation is the last exchange with one webhook.
-type conversation struct {
+// callState is the last call to one webhook.
+type callState struct {
 	endpoint endpoint
-	// hangUp is set while a call is in flight.
-	hangUp context.CancelFunc
-	demand demand
+	// cancel is set while a call is under way.
+	cancel context.CancelFunc
+	usage  usage
 	ended  time.Time
-	answer answer
+	answer sizing.Answer
 	err    error
 }
 
-// demand is the part of a Fleet's status that players change. The rest follows from scaling, and
+// usage is the part of a Fleet's status that players change. The rest follows from scaling, and
 // asking about that would feed a webhook its own answer.
-type demand struct {
+type usage struct {
 	fleet               types.UID
 	allocated, reserved int32
-	counts              map[gauge]int64
+	counters, lists     map[string]int64
 }
 
-func demandOn(fleet *agonesv1.Fleet) demand {
-	d := demand{fleet.UID, fleet.Status.AllocatedReplicas, fleet.Status.ReservedReplicas, map[gauge]int64{}}
+func usageOf(fleet *agonesv1.Fleet) usage {
+	u := usage{fleet.UID, fleet.Status.AllocatedReplicas, fleet.Status.ReservedReplicas, map[string]int64{}, map[string]int64{}}
 	for key, counter := range fleet.Status.Counters {
-		d.counts[gauge{key: key}] = counter.AllocatedCount
+		u.counters[key] = counter.AllocatedCount
 	}
 	for key, list := range fleet.Status.Lists {
-		d.counts[gauge{list: true, key: key}] = list.AllocatedCount
+		u.lists[key] = list.AllocatedCount
 	}
-	return d
+	return u
 }
 
-func (d demand) equal(other demand) bool {
-	return d.fleet == other.fleet && d.allocated == other.allocated && d.reserved == other.reserved && maps.Equal(d.counts, other.counts)
+func (u usage) equal(other usage) bool {
+	return u.fleet == other.fleet && u.allocated == other.allocated && u.reserved == other.reserved &&
+		maps.Equal(u.counters, other.counters) && maps.Equal(u.lists, other.lists)
 }
 
-// due is when to call next: after the interval or, for a healthy webhook, soon after demand changes.
-func (c *conversation) due(now demand, interval time.Duration) time.Time {
-	if c.err == nil && !c.demand.equal(now) {
+// due is when to call next: after the interval or, for a healthy webhook, soon after usage changes.
+func (c *callState) due(now usage, interval time.Duration) time.Time {
+	if c.err == nil && !c.usage.equal(now) {
 		return c.ended.Add(min(webhookRest, interval))
 	}
 	return c.ended.Add(interval)
 }
 
 // ask returns the latest answer and when to ask again, and starts a call if one is due. ctx bounds that call.
-func (c *calls) ask(ctx context.Context, scaler *autoscalingv1.FleetAutoscaler, fleet *agonesv1.Fleet, path string, webhook *autoscalingv1.Webhook) (answer, time.Time, error) {
+func (c *calls) ask(
+	ctx context.Context, scaler *autoscalingv1.FleetAutoscaler, fleet *agonesv1.Fleet, path string, webhook *autoscalingv1.Webhook,
+) (sizing.Answer, time.Time, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	talk, err := c.conversation(scaler, path, webhook)
+	state, err := c.stateOf(scaler, path, webhook)
 	if err != nil {
-		return answer{}, time.Time{}, err
+		return sizing.Answer{}, time.Time{}, err
 	}
 
-	now, interval, demand := time.Now(), interval(scaler), demandOn(fleet)
+	now, interval, usage := time.Now(), interval(scaler), usageOf(fleet)
 	var again time.Time
-	if talk.hangUp == nil {
-		if due := talk.due(demand, interval); now.Before(due) {
+	if state.cancel == nil {
+		if due := state.due(usage, interval); now.Before(due) {
 			again = due
 		} else {
-			talk.demand = demand
-			ctx, talk.hangUp = context.WithCancel(ctx)
-			go c.call(ctx, client.ObjectKeyFromObject(scaler), talk, fleet.DeepCopy())
+			state.usage = usage
+			ctx, state.cancel = context.WithCancel(ctx)
+			go c.call(ctx, client.ObjectKeyFromObject(scaler), state, fleet.DeepCopy())
 		}
 	}
 	switch {
-	case talk.err != nil:
+	case state.err != nil:
 		// A failure stands until a call succeeds, so that a chain's fallback keeps working meanwhile.
-		return answer{}, again, noResult{reasonWebhookFailed, path + ".webhook: " + talk.err.Error()}
-	case now.After(talk.ended.Add(interval + webhookTimeout)):
-		return answer{}, again, errAwaitingAnswer
+		return sizing.Answer{}, again, sizing.NoResult{Reason: sizing.ReasonWebhookFailed, Message: path + ".webhook: " + state.err.Error()}
+	case now.After(state.ended.Add(interval + webhookTimeout)):
+		return sizing.Answer{}, again, errAwaitingAnswer
 	}
-	return talk.answer, again, nil
+	return state.answer, again, nil
 }
 
-func (c *calls) call(ctx context.Context, scaler types.NamespacedName, talk *conversation, fleet *agonesv1.Fleet) {
-	reply, err := talk.endpoint.call(ctx, fleet)
+func (c *calls) call(ctx context.Context, scaler types.NamespacedName, state *callState, fleet *agonesv1.Fleet) {
+	reply, err := state.endpoint.call(ctx, fleet)
 	c.mu.Lock()
-	talk.hangUp()
-	talk.hangUp, talk.ended, talk.answer, talk.err = nil, time.Now(), reply, err
+	state.cancel()
+	state.cancel, state.ended, state.answer, state.err = nil, time.Now(), reply, err
 	c.mu.Unlock()
 	c.answered(scaler)
 }
 
-func (c *calls) conversation(scaler *autoscalingv1.FleetAutoscaler, path string, webhook *autoscalingv1.Webhook) (*conversation, error) {
+func (c *calls) stateOf(scaler *autoscalingv1.FleetAutoscaler, path string, webhook *autoscalingv1.Webhook) (*callState, error) {
 	key := client.ObjectKeyFromObject(scaler)
 	current := c.callers[key]
 	if current == nil || current.uid != scaler.UID || current.generation != scaler.Generation {
 		c.drop(key)
-		current = &caller{scaler.UID, scaler.Generation, map[string]*conversation{}}
+		current = &caller{scaler.UID, scaler.Generation, map[string]*callState{}}
 		c.callers[key] = current
 	}
 	if current.byPath[path] == nil {
@@ -129,7 +133,7 @@ func (c *calls) conversation(scaler *autoscalingv1.FleetAutoscaler, path string,
 		if err != nil {
 			return nil, err
 		}
-		current.byPath[path] = &conversation{endpoint: endpoint}
+		current.byPath[path] = &callState{endpoint: endpoint}
 	}
 	return current.byPath[path], nil
 }
@@ -143,11 +147,11 @@ func (c *calls) forget(scaler types.NamespacedName) {
 
 func (c *calls) drop(scaler types.NamespacedName) {
 	if old := c.callers[scaler]; old != nil {
-		for _, talk := range old.byPath {
-			if talk.hangUp != nil {
-				talk.hangUp()
+		for _, state := range old.byPath {
+			if state.cancel != nil {
+				state.cancel()
 			}
-			talk.endpoint.client.CloseIdleConnections()
+			state.endpoint.client.CloseIdleConnections()
 		}
 	}
 	delete(c.callers, scaler)

@@ -116,7 +116,9 @@ func (h harness) awaitReplicas(fleet *agonesv1.Fleet, want int32) {
 	})
 }
 
-func (h harness) awaitStatus(scaler *autoscalingv1.FleetAutoscaler, holds func(autoscalingv1.FleetAutoscalerStatus) bool) autoscalingv1.FleetAutoscalerStatus {
+func (h harness) awaitStatus(
+	scaler *autoscalingv1.FleetAutoscaler, holds func(autoscalingv1.FleetAutoscalerStatus) bool,
+) autoscalingv1.FleetAutoscalerStatus {
 	h.Helper()
 	var now autoscalingv1.FleetAutoscaler
 	sandboxtest.Eventually(h, "the autoscaler's status", func() error {
@@ -129,7 +131,9 @@ func (h harness) awaitStatus(scaler *autoscalingv1.FleetAutoscaler, holds func(a
 	return now.Status
 }
 
-func (h harness) awaitReason(scaler *autoscalingv1.FleetAutoscaler, reason string) (autoscalingv1.FleetAutoscalerStatus, *metav1.Condition) {
+func (h harness) awaitReason(
+	scaler *autoscalingv1.FleetAutoscaler, reason string,
+) (autoscalingv1.FleetAutoscalerStatus, *metav1.Condition) {
 	h.Helper()
 	var ready *metav1.Condition
 	status := h.awaitStatus(scaler, func(status autoscalingv1.FleetAutoscalerStatus) bool {
@@ -137,4 +141,11 @@ func (h harness) awaitReason(scaler *autoscalingv1.FleetAutoscaler, reason strin
 		return ready != nil && ready.Reason == reason
 	})
 	return status, ready
+}
+
+func parse[T any](t *testing.T, text string) *T {
+	t.Helper()
+	value := new(T)
+	require.NoError(t, yaml.UnmarshalStrict([]byte(text), value))
+	return value
 }

@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
+	"github.com/billet-project/billet/controller/internal/sizing"
 )
 
 type gauges struct {
@@ -52,7 +53,9 @@ func reportMetrics(ctx context.Context, cache client.Reader) error {
 
 func (g gauges) observe(observer metric.Observer, scaler *autoscalingv1.FleetAutoscaler) {
 	labels := metric.WithAttributes(
-		attribute.String("name", scaler.Name), attribute.String("fleet_name", scaler.Spec.FleetName), attribute.String("namespace", scaler.Namespace))
+		attribute.String("name", scaler.Name),
+		attribute.String("fleet_name", scaler.Spec.FleetName),
+		attribute.String("namespace", scaler.Namespace))
 	ofType := func(name string) metric.ObserveOption { return metric.WithAttributes(attribute.String("type", name)) }
 	bit := map[bool]int64{true: 1}
 
@@ -67,9 +70,9 @@ func (g gauges) observe(observer metric.Observer, scaler *autoscalingv1.FleetAut
 	}
 	observer.ObserveInt64(g.limits, int64(buffer.MinReplicas), labels, ofType("min"))
 	observer.ObserveInt64(g.limits, int64(buffer.MaxReplicas), labels, ofType("max"))
-	if size, err := parseBufferSize(buffer.BufferSize); err == nil && size.percent {
-		observer.ObserveInt64(g.size, size.value, labels, ofType("percentage"))
+	if size, err := sizing.ParseBufferSize(buffer.BufferSize); err == nil && size.Percent {
+		observer.ObserveInt64(g.size, size.Value, labels, ofType("percentage"))
 	} else if err == nil {
-		observer.ObserveInt64(g.size, size.value, labels, ofType("count"))
+		observer.ObserveInt64(g.size, size.Value, labels, ofType("count"))
 	}
 }

@@ -17,6 +17,7 @@ import (
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
 	"github.com/billet-project/billet/controller/internal/scaledown"
+	"github.com/billet-project/billet/controller/internal/sizing"
 )
 
 const (
@@ -55,71 +56,75 @@ func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 			return ctrl.Result{}, err
 		}
 	}
-	if o.failure.reason == reasonScaleRefused {
-		o.review = earliest(o.review, now.Add(retryRefusedScale))
+	if o.failure.Reason == reasonScaleRefused {
+		o.Review = sizing.Earliest(o.Review, now.Add(retryRefusedScale))
 	}
-	return ctrl.Result{RequeueAfter: max(time.Until(earliest(o.review, now.Add(interval(scaler)))), time.Millisecond)}, nil
+	return ctrl.Result{RequeueAfter: max(time.Until(sizing.Earliest(o.Review, now.Add(interval(scaler)))), time.Millisecond)}, nil
 }
 
 // outcome is what one evaluation found and did.
 type outcome struct {
-	decision
-	steps   []step
+	sizing.Decision
+	policy  sizing.Policy
 	current int32
 	scaled  bool
-	failure noResult
+	failure sizing.NoResult
+}
+
+func failure(reason, format string, args ...any) error {
+	return sizing.NoResult{Reason: reason, Message: fmt.Sprintf(format, args...)}
 }
 
 func (r *reconciler) scale(ctx context.Context, scaler *autoscalingv1.FleetAutoscaler, now time.Time) (outcome, error) {
 	fleet := &agonesv1.Fleet{}
 	err := r.client.Get(ctx, types.NamespacedName{Namespace: scaler.Namespace, Name: scaler.Spec.FleetName}, fleet)
 	if apierrors.IsNotFound(err) || err == nil && !fleet.DeletionTimestamp.IsZero() {
-		return outcome{steps: steps(&scaler.Spec.Policy, nil, now)},
-			noResult{reasonFleetNotFound, fmt.Sprintf("spec.fleetName: this namespace has no Fleet %q; create it or correct the name", scaler.Spec.FleetName)}
+		return outcome{policy: sizing.Parse(&scaler.Spec.Policy, nil, now)},
+			failure(reasonFleetNotFound, "spec.fleetName: this namespace has no Fleet %q; create it or correct the name", scaler.Spec.FleetName)
 	} else if err != nil {
 		return outcome{}, err
 	}
 
-	o := outcome{steps: steps(&scaler.Spec.Policy, &fleet.Spec.Template.Spec, now), current: fleet.Status.Replicas}
-	if err := r.yieldToElder(ctx, scaler); err != nil {
+	o := outcome{policy: sizing.Parse(&scaler.Spec.Policy, &fleet.Spec.Template.Spec, now), current: fleet.Status.Replicas}
+	if err := r.yieldToOlder(ctx, scaler); err != nil {
 		return o, err
 	}
-	o.decision, err = decide(o.steps, scaler.Spec.Policy.Type == autoscalingv1.PolicyChain, world{
-		now:     now,
-		fleet:   fleet,
-		servers: func() ([]*agonesv1.GameServer, error) { return r.serversOf(ctx, fleet) },
-		order: func(servers []*agonesv1.GameServer) ([]*agonesv1.GameServer, error) {
+	o.Decision, err = o.policy.Decide(sizing.Inputs{
+		Now:     now,
+		Fleet:   fleet,
+		Servers: func() ([]*agonesv1.GameServer, error) { return r.serversOf(ctx, fleet) },
+		ScaleDownOrder: func(servers []*agonesv1.GameServer) ([]*agonesv1.GameServer, error) {
 			return r.inScaleDownOrder(ctx, fleet, servers)
 		},
-		ask: func(path string, webhook *autoscalingv1.Webhook) (answer, time.Time, error) {
+		Answer: func(path string, webhook *autoscalingv1.Webhook) (sizing.Answer, time.Time, error) {
 			return r.calls.ask(r.running, scaler, fleet, path, webhook)
 		},
 	})
-	if err != nil || fleet.Spec.Replicas != nil && *fleet.Spec.Replicas == o.replicas {
+	if err != nil || fleet.Spec.Replicas != nil && *fleet.Spec.Replicas == o.Replicas {
 		return o, err
 	}
 
 	// No resourceVersion: a busy Fleet's status changes all the time, and each change brings a new evaluation.
-	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"spec":{"replicas":%d}}`, fleet.UID, o.replicas)
+	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"spec":{"replicas":%d}}`, fleet.UID, o.Replicas)
 	if err := r.client.Patch(ctx, fleet, client.RawPatch(types.MergePatchType, patch)); err != nil {
-		return o, noResult{reasonScaleRefused, fmt.Sprintf("setting the Fleet's replicas to %d: %v", o.replicas, err)}
+		return o, failure(reasonScaleRefused, "setting the Fleet's replicas to %d: %v", o.Replicas, err)
 	}
 	o.scaled = true
-	slog.InfoContext(ctx, "scaled Fleet", "namespace", fleet.Namespace, "fleet", fleet.Name, "replicas", o.replicas, "policy", o.applied)
+	slog.InfoContext(ctx, "scaled Fleet", "namespace", fleet.Namespace, "fleet", fleet.Name, "replicas", o.Replicas, "policy", o.Applied)
 	return o, nil
 }
 
-// yieldToElder keeps two autoscalers from undoing each other's work as fast as they can react.
-func (r *reconciler) yieldToElder(ctx context.Context, scaler *autoscalingv1.FleetAutoscaler) error {
+// yieldToOlder keeps two autoscalers from undoing each other's work as fast as they can react.
+func (r *reconciler) yieldToOlder(ctx context.Context, scaler *autoscalingv1.FleetAutoscaler) error {
 	scalers, err := r.scalersOf(ctx, scaler.Namespace, scaler.Spec.FleetName)
 	if err != nil {
 		return err
 	}
 	for i := range scalers {
 		other := &scalers[i]
-		elder := cmp.Or(other.CreationTimestamp.Compare(scaler.CreationTimestamp.Time), cmp.Compare(other.Name, scaler.Name)) < 0
-		if elder && fleetScaledBy(other) != "" {
-			return noResult{reasonFleetTaken, fmt.Sprintf("the older FleetAutoscaler %q scales this Fleet; delete one, or combine them in a Chain", other.Name)}
+		older := cmp.Or(other.CreationTimestamp.Compare(scaler.CreationTimestamp.Time), cmp.Compare(other.Name, scaler.Name)) < 0
+		if older && fleetScaledBy(other) != "" {
+			return failure(reasonFleetTaken, "the older FleetAutoscaler %q scales this Fleet; delete one, or combine them in a Chain", other.Name)
 		}
 	}
 	return nil
@@ -133,10 +138,11 @@ func (r *reconciler) scalersOf(ctx context.Context, namespace, fleet string) ([]
 }
 
 // serversOf returns the cache's own objects for the Fleet's servers that are in service or on their way.
-// Counting these, not the Fleet's status, keeps the totals and the servers to give up from disagreeing.
+// A policy sums these, not the Fleet's status, so that its totals agree with the servers that it may remove.
 func (r *reconciler) serversOf(ctx context.Context, fleet *agonesv1.Fleet) ([]*agonesv1.GameServer, error) {
 	var list agonesv1.GameServerList
-	err := r.client.List(ctx, &list, client.InNamespace(fleet.Namespace), client.MatchingLabels{agonesv1.FleetLabel: fleet.Name}, client.UnsafeDisableDeepCopy)
+	inFleet := client.MatchingLabels{agonesv1.FleetLabel: fleet.Name}
+	err := r.client.List(ctx, &list, client.InNamespace(fleet.Namespace), inFleet, client.UnsafeDisableDeepCopy)
 	var servers []*agonesv1.GameServer
 	for i := range list.Items {
 		if server := &list.Items[i]; server.DeletionTimestamp.IsZero() && !server.Status.State.Final() {
@@ -146,7 +152,9 @@ func (r *reconciler) serversOf(ctx context.Context, fleet *agonesv1.Fleet) ([]*a
 	return servers, err
 }
 
-func (r *reconciler) inScaleDownOrder(ctx context.Context, fleet *agonesv1.Fleet, servers []*agonesv1.GameServer) ([]*agonesv1.GameServer, error) {
+func (r *reconciler) inScaleDownOrder(
+	ctx context.Context, fleet *agonesv1.Fleet, servers []*agonesv1.GameServer,
+) ([]*agonesv1.GameServer, error) {
 	var all agonesv1.GameServerList
 	if err := r.client.List(ctx, &all, client.UnsafeDisableDeepCopy); err != nil {
 		return nil, err

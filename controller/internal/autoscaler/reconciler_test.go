@@ -24,6 +24,7 @@ import (
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
+	"github.com/billet-project/billet/controller/internal/sizing"
 	"github.com/billet-project/billet/internal/sandbox/sandboxtest"
 )
 
@@ -82,7 +83,7 @@ func TestACounterPolicyShrinksInScaleDownOrder(t *testing.T) {
 	h.awaitReplicas(fleet, 2)
 
 	h.patch(scaler, `spec: {policy: {counter: {key: seats}}}`)
-	_, ready := h.awaitReason(scaler, reasonInvalidPolicy)
+	_, ready := h.awaitReason(scaler, sizing.ReasonInvalidPolicy)
 	require.Contains(t, ready.Message, `no counter named "seats"`)
 }
 
@@ -119,7 +120,7 @@ func TestAWebhookIsAskedOverTLSWhenDemandChanges(t *testing.T) {
 	require.LessOrEqual(t, len(requests), 1+int(time.Since(began)/webhookRest))
 
 	h.patch(scaler, `spec: {policy: {webhook: {caBundle: null}}}`)
-	_, ready := h.awaitReason(scaler, reasonWebhookFailed)
+	_, ready := h.awaitReason(scaler, sizing.ReasonWebhookFailed)
 	require.Contains(t, ready.Message, "certificate")
 	h.awaitReplicas(fleet, 130)
 }
@@ -190,7 +191,7 @@ func TestTheElderOfTwoScalesWhileItsScheduleIsActive(t *testing.T) {
 	fleet := h.fleet("game")
 	elder := h.scaler("a", "game", `type: Schedule, schedule: {between: {start: "2999-01-01T00:00:00Z"}, policy: {`+buffer(5)+`}}`)
 	younger := h.scaler("b", "game", buffer(2))
-	status, _ := h.awaitReason(elder, reasonScheduleInactive)
+	status, _ := h.awaitReason(elder, sizing.ReasonScheduleInactive)
 	require.True(t, status.AbleToScale)
 	h.awaitReplicas(fleet, 2)
 

@@ -2,7 +2,6 @@ package autoscaler
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -16,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
+	"github.com/billet-project/billet/controller/internal/sizing"
 )
 
 const (
@@ -24,6 +24,15 @@ const (
 	conditionValid = "Valid"
 
 	maxMessageRunes = 2000
+)
+
+// The reasons in an autoscaler's conditions, beside those that a policy gives.
+const (
+	reasonScaling       = "Scaling"
+	reasonFleetNotFound = "FleetNotFound"
+	reasonFleetTaken    = "FleetTaken"
+	reasonScaleRefused  = "ScaleRefused"
+	reasonValidPolicy   = "ValidPolicy"
 )
 
 // report writes the status if it changed.
@@ -40,7 +49,8 @@ func (r *reconciler) report(ctx context.Context, scaler *autoscalingv1.FleetAuto
 		return fmt.Errorf("writing the status: %w", err)
 	}
 	if was == nil || was.Reason != is.Reason {
-		slog.InfoContext(ctx, "autoscaler changed state", "namespace", scaler.Namespace, "name", scaler.Name, "reason", is.Reason, "message", is.Message)
+		slog.InfoContext(ctx, "autoscaler changed state", "namespace", scaler.Namespace, "name", scaler.Name,
+			"reason", is.Reason, "message", is.Message)
 	}
 	return nil
 }
@@ -62,37 +72,36 @@ func newStatus(scaler *autoscalingv1.FleetAutoscaler, o outcome, now time.Time) 
 		meta.SetStatusCondition(&status.Conditions, condition)
 	}
 
-	switch o.failure.reason {
+	switch o.failure.Reason {
 	case "":
-		status.AbleToScale, status.CurrentReplicas, status.DesiredReplicas = true, o.current, o.replicas
-		status.ScalingLimited, status.LastAppliedPolicy = o.limited, o.applied
+		status.AbleToScale, status.CurrentReplicas, status.DesiredReplicas = true, o.current, o.Replicas
+		status.ScalingLimited, status.LastAppliedPolicy = o.Limited, o.Applied
 		set(conditionReady, true, reasonScaling, o.explain())
-	case reasonScheduleInactive:
+	case sizing.ReasonScheduleInactive:
 		status.AbleToScale, status.CurrentReplicas, status.DesiredReplicas = true, o.current, o.current
-		set(conditionReady, true, reasonScheduleInactive, "the schedule is not active now, so the Fleet is left as it is")
+		set(conditionReady, true, sizing.ReasonScheduleInactive, "the schedule is not active now, so the Fleet is left as it is")
 	default:
-		set(conditionReady, false, o.failure.reason, o.failure.message)
+		set(conditionReady, false, o.failure.Reason, o.failure.Message)
 	}
 	if o.scaled {
 		status.LastScaleTime = new(metav1.NewTime(now))
 	}
 
-	var fault noResult
-	if slices.ContainsFunc(o.steps, func(s step) bool { return errors.As(s.fault, &fault) }) {
-		set(conditionValid, false, fault.reason, fault.message)
+	if fault, found := o.policy.Fault(); found {
+		set(conditionValid, false, fault.Reason, fault.Message)
 	} else {
 		set(conditionValid, true, reasonValidPolicy, "")
 	}
 	return status
 }
 
-func (d decision) explain() string {
-	message := fmt.Sprintf("%s asks for %d replicas", d.applied, d.replicas)
-	if d.limited {
+func (o outcome) explain() string {
+	message := fmt.Sprintf("%s asks for %d replicas", o.Applied, o.Replicas)
+	if o.Limited {
 		message += ", held there by its minimum or maximum"
 	}
-	if len(d.skipped) > 0 {
-		message += "; skipped " + strings.Join(d.skipped, "; ")
+	if len(o.Skipped) > 0 {
+		message += "; skipped " + strings.Join(o.Skipped, "; ")
 	}
 	return message
 }

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -19,6 +18,7 @@ import (
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
+	"github.com/billet-project/billet/controller/internal/sizing"
 )
 
 const (
@@ -44,33 +44,6 @@ type fleetStatus struct {
 	Allocations int64 `json:"allocations"`
 }
 
-// answer is what a webhook replies.
-type answer struct {
-	Scale    bool   `json:"scale"`
-	Replicas *int32 `json:"replicas"`
-}
-
-// target keeps the Fleet as it is unless the webhook said to scale.
-func (a answer) target(fleet *agonesv1.Fleet) target {
-	if a.Scale {
-		return target{replicas: *a.Replicas}
-	}
-	return target{replicas: *cmp.Or(fleet.Spec.Replicas, &fleet.Status.Replicas)}
-}
-
-// trustedRoots returns nil for the system's.
-func trustedRoots(webhook *autoscalingv1.Webhook) (*x509.CertPool, error) {
-	var roots *x509.CertPool
-	if len(webhook.CABundle) > 0 {
-		if roots = x509.NewCertPool(); !roots.AppendCertsFromPEM(bytes.TrimPrefix(webhook.CABundle, byteOrderMark)) {
-			return nil, errors.New("holds no certificate; give the CA's PEM, encoded once as base64")
-		}
-	}
-	return roots, nil
-}
-
-var byteOrderMark = []byte("\ufeff")
-
 func webhookURL(webhook *autoscalingv1.Webhook) string {
 	service := webhook.Service
 	if service == nil {
@@ -91,7 +64,7 @@ type endpoint struct {
 }
 
 func newEndpoint(webhook *autoscalingv1.Webhook) (endpoint, error) {
-	roots, err := trustedRoots(webhook)
+	roots, err := sizing.TrustedRoots(webhook)
 	transport := &http.Transport{
 		Proxy:           http.ProxyFromEnvironment,
 		TLSClientConfig: &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12},
@@ -100,53 +73,53 @@ func newEndpoint(webhook *autoscalingv1.Webhook) (endpoint, error) {
 	return endpoint{webhookURL(webhook), &http.Client{Transport: transport, Timeout: webhookTimeout}}, err
 }
 
-func (e endpoint) call(ctx context.Context, fleet *agonesv1.Fleet) (answer, error) {
+func (e endpoint) call(ctx context.Context, fleet *agonesv1.Fleet) (sizing.Answer, error) {
 	body, err := json.Marshal(struct {
-		Request  question `json:"request"`
-		Response *answer  `json:"response"`
+		Request  question       `json:"request"`
+		Response *sizing.Answer `json:"response"`
 	}{Request: question{
 		UID: uuid.NewUUID(), Name: fleet.Name, Namespace: fleet.Namespace, Labels: fleet.Labels, Annotations: fleet.Annotations,
 		Status: fleetStatus{fleet.Status.Totals, fleet.Status.Allocations},
 	}})
 	if err != nil {
-		return answer{}, err
+		return sizing.Answer{}, err
 	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, e.url, bytes.NewReader(body))
 	if err != nil {
-		return answer{}, err
+		return sizing.Answer{}, err
 	}
 	request.Header.Set("Content-Type", "application/json")
 	// Never sent. It lets net/http repeat the call when the server has just closed the idle connection.
 	request.Header["Idempotency-Key"] = nil
 	response, err := e.client.Do(request)
 	if err != nil {
-		return answer{}, err
+		return sizing.Answer{}, err
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return answer{}, fmt.Errorf("the reply has status %d, not 200", response.StatusCode)
+		return sizing.Answer{}, fmt.Errorf("the reply has status %d, not 200", response.StatusCode)
 	}
 	return readAnswer(response.Body)
 }
 
-func readAnswer(body io.Reader) (answer, error) {
+func readAnswer(body io.Reader) (sizing.Answer, error) {
 	text, err := io.ReadAll(io.LimitReader(body, maxReplyBytes+1))
 	if err != nil {
-		return answer{}, fmt.Errorf("reading the reply: %w", err)
+		return sizing.Answer{}, fmt.Errorf("reading the reply: %w", err)
 	}
 	if len(text) > maxReplyBytes {
-		return answer{}, fmt.Errorf("the reply is over %d MiB", maxReplyBytes>>20)
+		return sizing.Answer{}, fmt.Errorf("the reply is over %d MiB", maxReplyBytes>>20)
 	}
 	var reply struct {
-		Response *answer `json:"response"`
+		Response *sizing.Answer `json:"response"`
 	}
-	switch err := json.Unmarshal(bytes.TrimPrefix(text, byteOrderMark), &reply); {
+	switch err := json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &reply); {
 	case err != nil:
-		return answer{}, fmt.Errorf("the reply is not the expected JSON: %w", err)
+		return sizing.Answer{}, fmt.Errorf("the reply is not the expected JSON: %w", err)
 	case reply.Response == nil:
-		return answer{}, errors.New(`the reply has no "response"; send {"response": {"scale": true, "replicas": 5}}`)
+		return sizing.Answer{}, errors.New(`the reply has no "response"; send {"response": {"scale": true, "replicas": 5}}`)
 	case reply.Response.Scale && (reply.Response.Replicas == nil || *reply.Response.Replicas < 0):
-		return answer{}, errors.New(`the reply says to scale, so "response.replicas" must be 0 or more`)
+		return sizing.Answer{}, errors.New(`the reply says to scale, so "response.replicas" must be 0 or more`)
 	}
 	return *reply.Response, nil
 }

@@ -10,6 +10,7 @@ import (
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
+	"github.com/billet-project/billet/controller/internal/sizing"
 )
 
 func TestWebhookURL(t *testing.T) {
@@ -24,7 +25,7 @@ func TestWebhookURL(t *testing.T) {
 }
 
 func TestReadAnswer(t *testing.T) {
-	for reply, want := range map[string]answer{
+	for reply, want := range map[string]sizing.Answer{
 		`{"request": {"uid": "a"}, "response": {"uid": "b", "scale": true, "replicas": 0}}`: {true, new(int32(0))},
 		"\ufeff" + `{"Response": {"Scale": true, "Replicas": 3}}` + "\r\n":                  {true, new(int32(3))},
 		`{"response": {}}`: {},
@@ -47,13 +48,13 @@ func TestReadAnswer(t *testing.T) {
 }
 
 func TestOnlyDemandBringsACallForward(t *testing.T) {
-	demandWith := func(status string) demand { return demandOn(parse[agonesv1.Fleet](t, "status: {"+status+"}")) }
-	talk := conversation{demand: demandWith(`lists: {players: {}}`), ended: time.Unix(0, 0)}
-	wait := func(status string) time.Duration { return talk.due(demandWith(status), time.Minute).Sub(talk.ended) }
+	demandWith := func(status string) usage { return usageOf(parse[agonesv1.Fleet](t, "status: {"+status+"}")) }
+	state := callState{usage: demandWith(`lists: {players: {}}`), ended: time.Unix(0, 0)}
+	wait := func(status string) time.Duration { return state.due(demandWith(status), time.Minute).Sub(state.ended) }
 
 	require.Equal(t, time.Minute, wait(`replicas: 9, readyReplicas: 9, lists: {players: {capacity: 90}}`))
 	require.Equal(t, webhookRest, wait(`allocatedReplicas: 1, lists: {players: {}}`))
 	require.Equal(t, webhookRest, wait(`lists: {players: {allocatedCount: 1}}`))
-	talk.err = errors.New("down")
+	state.err = errors.New("down")
 	require.Equal(t, time.Minute, wait(`allocatedReplicas: 1`), "a failing webhook is left in peace")
 }

@@ -1,4 +1,4 @@
-package autoscaler
+package sizing
 
 import (
 	"testing"
@@ -30,7 +30,7 @@ func FuzzBufferSize(f *testing.F) {
 	f.Add("25%", uint32(7))
 	f.Add("100%", uint32(1))
 	f.Fuzz(func(t *testing.T, text string, used uint32) {
-		if size, err := parseBufferSize(intstr.Parse(text)); err == nil {
+		if size, err := ParseBufferSize(intstr.Parse(text)); err == nil {
 			require.Positive(t, size.spare(int64(used)+1))
 		}
 	})

@@ -1,4 +1,4 @@
-package autoscaler
+package sizing
 
 import (
 	"errors"
@@ -9,11 +9,48 @@ import (
 
 	"github.com/robfig/cron/v3"
 
+	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
 )
 
 // headStart opens each period early, as Agones does, so that its servers are Ready when it begins.
 const headStart = 90 * time.Second
+
+// scheduleSizer is the Schedule policy: another policy that applies only at some times.
+type scheduleSizer struct {
+	path  string
+	when  timetable
+	inner sizer
+}
+
+// newTimedSizer is newSizer for a place where a Schedule is allowed too.
+func newTimedSizer(path string, policy *autoscalingv1.TimedPolicy, template *agonesv1.GameServerSpec, now time.Time) (sizer, error) {
+	if policy.Type != autoscalingv1.PolicySchedule || policy.Schedule == nil {
+		return newSizer(path, &policy.BasicPolicy, template)
+	}
+	path += ".schedule"
+	when, err := parseTimetable(policy.Schedule)
+	if err != nil {
+		return nil, invalid("%s.%v", path, err)
+	}
+	if when.ended(now) {
+		return nil, NoResult{ReasonScheduleEnded, path + ".between.end: has passed; extend the schedule or remove it"}
+	}
+	inner, err := newSizer(path+".policy", &policy.Schedule.Policy, template)
+	if err != nil {
+		return nil, err
+	}
+	return scheduleSizer{path, when, inner}, nil
+}
+
+func (s scheduleSizer) size(in Inputs) (Target, time.Time, error) {
+	active, until := s.when.at(in.Now)
+	if !active {
+		return Target{}, until, NoResult{ReasonScheduleInactive, s.path + ": not active now"}
+	}
+	result, review, err := s.inner.size(in)
+	return result, Earliest(until, review), err
+}
 
 // timetable is a parsed schedule. A zero start or end is open; without periods it never pauses.
 type timetable struct {
@@ -75,13 +112,13 @@ func (t timetable) at(now time.Time) (active bool, until time.Time) {
 		return false, t.end
 	}
 	if opens := begins.Add(-headStart); now.Before(opens) {
-		return false, earliest(opens, t.end)
+		return false, Earliest(opens, t.end)
 	}
-	return true, earliest(begins.Add(t.length), t.end)
+	return true, Earliest(begins.Add(t.length), t.end)
 }
 
-// earliest reads the zero time as never.
-func earliest(a, b time.Time) time.Time {
+// Earliest returns the earlier time, and reads the zero time as never.
+func Earliest(a, b time.Time) time.Time {
 	if a.IsZero() || !b.IsZero() && b.Before(a) {
 		return b
 	}
