@@ -43,7 +43,7 @@ func trim(object any) (any, error) {
 func trimMeta(full metav1.ObjectMeta, keep ...string) metav1.ObjectMeta {
 	trimmed := full
 	trimmed.ManagedFields, trimmed.Labels, trimmed.Annotations = nil, nil, nil
-	// A watch's bookmark is told by an annotation, and carries nothing else.
+	// The bookmark that ends a watch's initial events is known only by this annotation.
 	for _, key := range append(keep, metav1.InitialEventsAnnotationKey) {
 		if value, ok := full.Annotations[key]; ok {
 			metav1.SetMetaDataAnnotation(&trimmed, key, value)
@@ -89,7 +89,9 @@ func trimContainers(full []corev1.Container) []corev1.Container {
 func trimStatuses(full []corev1.ContainerStatus) []corev1.ContainerStatus {
 	trimmed := make([]corev1.ContainerStatus, len(full))
 	for i, s := range full {
-		trimmed[i] = corev1.ContainerStatus{Name: s.Name, ContainerID: s.ContainerID, State: s.State, LastTerminationState: s.LastTerminationState}
+		trimmed[i] = corev1.ContainerStatus{
+			Name: s.Name, ContainerID: s.ContainerID, State: s.State, LastTerminationState: s.LastTerminationState,
+		}
 	}
 	return trimmed
 }

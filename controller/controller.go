@@ -29,10 +29,10 @@ import (
 	"github.com/billet-project/billet/controller/internal/fleet"
 	"github.com/billet-project/billet/controller/internal/gameserver"
 	"github.com/billet-project/billet/controller/internal/gameserverset"
+	"github.com/billet-project/billet/controller/internal/hostports"
 	"github.com/billet-project/billet/controller/internal/leader"
 	"github.com/billet-project/billet/controller/internal/metrics"
 	"github.com/billet-project/billet/controller/internal/podspec"
-	"github.com/billet-project/billet/controller/internal/ports"
 	"github.com/billet-project/billet/controller/internal/reaper"
 	"github.com/billet-project/billet/controller/internal/serverindex"
 )
@@ -113,11 +113,11 @@ func (c *Controller) addReconcilers(mgr manager.Manager) error {
 	if err != nil {
 		return err
 	}
-	ranges := ports.Ranges{}
+	ranges := hostports.Ranges{}
 	for name, span := range o.PortRanges {
-		ranges[name] = ports.Range(span)
+		ranges[name] = hostports.Range(span)
 	}
-	pool := ports.NewPool(ranges)
+	pool := hostports.NewPool(ranges)
 	servers.Observe(func(change serverindex.Change) { pool.Observe(change.Old, change.New) })
 	platform := podspec.Standard{Pool: pool}
 

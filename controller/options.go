@@ -13,7 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/billet-project/billet/controller/internal/ports"
+	"github.com/billet-project/billet/controller/internal/hostports"
 )
 
 // Options configure a Controller. Start from DefaultOptions.
@@ -64,7 +64,7 @@ func DefaultOptions() Options {
 	return Options{
 		AgonesNamespace:   "agones-system",
 		Sidecar:           Sidecar{PullPolicy: corev1.PullIfNotPresent, RunAsUser: 1000, ServiceAccount: "agones-sdk"},
-		PortRanges:        map[string]PortRange{ports.DefaultRange: {Min: 7000, Max: 8000}},
+		PortRanges:        map[string]PortRange{hostports.DefaultRange: {Min: 7000, Max: 8000}},
 		NodeGrace:         time.Minute,
 		TerminationMargin: time.Minute,
 		ErrorHold:         30 * time.Second,
@@ -81,14 +81,18 @@ func (o Options) check() error {
 		}
 	}
 	for _, namespace := range append([]string{o.Namespace, cmp.Or(o.AgonesNamespace, o.Namespace)}, o.Namespaces...) {
-		require(len(validation.IsDNS1123Label(namespace)) == 0, "namespace %q is not a valid name; use lower-case letters, digits and '-'", namespace)
+		require(len(validation.IsDNS1123Label(namespace)) == 0,
+			"namespace %q is not a valid name; use lower-case letters, digits and '-'", namespace)
 	}
 	sidecar := o.Sidecar
-	require(sidecar.Image != "" && !strings.ContainsAny(sidecar.Image, " \t\r\n"), "sidecar image %q is not an image's name; give that of billet-sidecar", sidecar.Image)
+	require(sidecar.Image != "" && !strings.ContainsAny(sidecar.Image, " \t\r\n"),
+		"sidecar image %q is not an image's name; give that of billet-sidecar", sidecar.Image)
 	require(slices.Contains([]corev1.PullPolicy{"", corev1.PullAlways, corev1.PullIfNotPresent, corev1.PullNever}, sidecar.PullPolicy),
 		"sidecar pull policy %q is unknown; use Always, IfNotPresent or Never", sidecar.PullPolicy)
-	require(len(validation.IsDNS1123Subdomain(sidecar.ServiceAccount)) == 0, "SDK service account %q is not a valid name", sidecar.ServiceAccount)
-	require(sidecar.RunAsUser > 0 && len(validation.IsValidUserID(sidecar.RunAsUser)) == 0, "sidecar user %d is not a user id other than root's", sidecar.RunAsUser)
+	require(len(validation.IsDNS1123Subdomain(sidecar.ServiceAccount)) == 0,
+		"SDK service account %q is not a valid name", sidecar.ServiceAccount)
+	require(sidecar.RunAsUser > 0 && len(validation.IsValidUserID(sidecar.RunAsUser)) == 0,
+		"sidecar user %d is not a user id other than root's", sidecar.RunAsUser)
 	for name, request := range sidecar.Resources.Requests {
 		limit, limited := sidecar.Resources.Limits[name]
 		require(request.Sign() >= 0, "sidecar %s request %s is negative", name, &request)
@@ -99,10 +103,12 @@ func (o Options) check() error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(o.PortRanges)) {
 		span := o.PortRanges[name]
-		require(1 <= span.Min && span.Min <= span.Max && span.Max <= 65535, "port range %q is %d-%d; it must run upwards, within 1-65535", name, span.Min, span.Max)
+		require(1 <= span.Min && span.Min <= span.Max && span.Max <= 65535,
+			"port range %q is %d-%d; it must run upwards, within 1-65535", name, span.Min, span.Max)
 	}
 	require(min(o.NodeGrace, o.TerminationMargin, o.ErrorHold) >= 0, "the node grace, termination margin and error hold cannot be negative")
 	require(o.MaxBackoff > 0, "the longest backoff is %s; it must be above zero", o.MaxBackoff)
-	require(o.LeaseDuration >= time.Second && o.LeaseDuration%time.Second == 0, "the lease duration is %s; use a whole number of seconds", o.LeaseDuration)
+	require(o.LeaseDuration >= time.Second && o.LeaseDuration%time.Second == 0,
+		"the lease duration is %s; use a whole number of seconds", o.LeaseDuration)
 	return errors.Join(problems...)
 }

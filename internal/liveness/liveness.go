@@ -1,5 +1,5 @@
-// Package liveness says whether the game in a Pod is alive. The pool offers only a game that is, and the
-// controller never ends a server for the state of such a game, so no caller is sent to a match about to be ended.
+// Package liveness says whether the game in a Pod is alive. The pool offers only live games and the controller
+// never ends one, so no caller is sent to a server that is about to be ended for the state of its game.
 package liveness
 
 const (
@@ -32,7 +32,7 @@ type PodStatus struct {
 	Containers []Container `json:"containerStatuses"`
 }
 
-// Container is the status of one that is not an init container.
+// Container is the status of an ordinary container, not an init container.
 type Container struct {
 	Name      string `json:"name"`
 	ID        string `json:"containerID"`
@@ -69,7 +69,7 @@ type Game struct {
 	ordinarySidecar bool
 }
 
-// Game reduces the Pod.
+// Game keeps the few facts about the Pod that Condition needs.
 func (p Pod) Game() Game {
 	game := Game{finished: p.Status.Phase == "Succeeded" || p.Status.Phase == "Failed", deleting: p.Deleting}
 	_, game.runsOnce = p.Annotations[VersionAnnotation]
@@ -87,7 +87,7 @@ func (p Pod) Game() Game {
 	return game
 }
 
-// Server is what else bears on a game.
+// Server holds the facts from outside the Pod's status that Condition needs.
 type Server struct {
 	// CalledReady is true from RequestReady on.
 	CalledReady bool

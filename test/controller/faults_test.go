@@ -44,7 +44,8 @@ func TestNodePoolVanishesWhileControllerIsDown(t *testing.T) {
 }
 
 func withSibling(image string, policy corev1.RestartPolicy) string {
-	return fmt.Sprintf(`{container: game, template: {spec: {restartPolicy: %s, containers: [{name: game, image: %s}, {name: logs, image: simulated-idle}]}}}`, policy, image)
+	return fmt.Sprintf(`{container: game, template: {spec: {restartPolicy: %s,
+	  containers: [{name: game, image: %s}, {name: logs, image: simulated-idle}]}}}`, policy, image)
 }
 
 func TestEndedPodsLeaveServiceAndAreReplaced(t *testing.T) {

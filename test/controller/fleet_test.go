@@ -72,11 +72,13 @@ func TestCountersListsAndPriorities(t *testing.T) {
 	w := newWorld(t)
 	w.nodes(node.Options{})
 	w.start()
-	w.createFleet(0, `{counters: {rooms: {count: 1, capacity: 10}}, lists: {players: {capacity: 4, values: [bot]}}, template: {spec: {containers: [{name: game, image: simulated-game}]}}}`)
+	w.createFleet(0, `{counters: {rooms: {count: 1, capacity: 10}}, lists: {players: {capacity: 4, values: [bot]}},
+	  template: {spec: {containers: [{name: game, image: simulated-game}]}}}`)
 	w.awaitSettled(0, 0)
 	assert.Equal(t, map[string]agonesv1.Aggregate{"rooms": {}}, w.fleet().Status.Counters)
 
-	w.patch(&agonesv1.Fleet{}, "game", `spec: {replicas: 4, scheduling: Distributed, priorities: [{type: Counter, key: rooms, order: Descending}]}`)
+	w.patch(&agonesv1.Fleet{}, "game",
+		`spec: {replicas: 4, scheduling: Distributed, priorities: [{type: Counter, key: rooms, order: Descending}]}`)
 	w.awaitSettled(4, 0)
 	w.allocate(1)
 	fullest := w.servers(agonesv1.StateReady)[1].Name
@@ -118,7 +120,8 @@ func TestAutoscalerFollowsAllocations(t *testing.T) {
 }
 
 const bufferOfTwo = `{apiVersion: autoscaling.agones.dev/v1, kind: FleetAutoscaler, metadata: {name: game},
-  spec: {fleetName: game, sync: {type: FixedInterval, fixedInterval: {seconds: 3600}}, policy: {type: Buffer, buffer: {bufferSize: 2, maxReplicas: 1000}}}}`
+  spec: {fleetName: game, sync: {type: FixedInterval, fixedInterval: {seconds: 3600}},
+  policy: {type: Buffer, buffer: {bufferSize: 2, maxReplicas: 1000}}}}`
 
 func TestServerWhoseLabelsWereChangedIsNotLost(t *testing.T) {
 	w, _, leader := running(t, 2)

@@ -101,7 +101,8 @@ func (m *model) harm(name string) {
 func (m *model) endMatch(name string) {
 	m.harm(name)
 	shutdown := client.RawPatch(types.MergePatchType, []byte(`{"status":{"state":"Shutdown"}}`))
-	require.NoError(m, client.IgnoreNotFound(m.api.Patch(m.Context(), &agonesv1.GameServer{ObjectMeta: metav1.ObjectMeta{Name: name}}, shutdown)))
+	server := &agonesv1.GameServer{ObjectMeta: metav1.ObjectMeta{Name: name}}
+	require.NoError(m, client.IgnoreNotFound(m.api.Patch(m.Context(), server, shutdown)))
 }
 
 func (m *model) breakOnePod() {

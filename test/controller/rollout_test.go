@@ -84,7 +84,8 @@ func TestScaleDownAndRolloutRaceAllocation(t *testing.T) {
 	w.start()
 	w.create(`{apiVersion: agones.dev/v1, kind: Fleet, metadata: {name: game}, spec: {replicas: %d, strategy: {type: Recreate}, template: {
 		metadata: {annotations: {agones.dev/dev-address: 127.0.0.1}},
-		spec: {ports: [{portPolicy: Static, containerPort: 1, hostPort: 1}], template: {spec: {containers: [{name: game, image: none}]}}}}}}`, size)
+		spec: {ports: [{portPolicy: Static, containerPort: 1, hostPort: 1}],
+		  template: {spec: {containers: [{name: game, image: none}]}}}}}}`, size)
 	removed := func() int {
 		return len(w.history.where(func(m moment) bool { return m.status.Reason == "ScaledDown" }))
 	}

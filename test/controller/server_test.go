@@ -35,7 +35,8 @@ func TestServerOfNoSet(t *testing.T) {
 	w.setState("one", agonesv1.StateRequestReady)
 	server := w.awaitState("one", agonesv1.StateReady)
 	assert.Equal(t, []agonesv1.StatusPort{
-		{Name: "game-tcp", Port: 7000}, {Name: "voice", Port: 9000}, {Name: "query", Port: 27015}, {Name: "direct", Port: 4000}, {Name: "game-udp", Port: 7000},
+		{Name: "game-tcp", Port: 7000}, {Name: "voice", Port: 9000}, {Name: "query", Port: 27015},
+		{Name: "direct", Port: 4000}, {Name: "game-udp", Port: 7000},
 	}, server.Status.Ports)
 	assert.Equal(t, "127.0.0.1", server.Status.Address)
 	assert.NotEmpty(t, server.ManagedFields, "server-side apply needs them")
@@ -56,7 +57,8 @@ func TestDevelopmentServerNeedsNoPod(t *testing.T) {
 	w := newWorld(t)
 	w.start()
 	w.create(`{apiVersion: agones.dev/v1, kind: GameServer, metadata: {name: desk, annotations: {agones.dev/dev-address: 192.0.2.7}},
-	  spec: {ports: [{name: default, portPolicy: Static, hostPort: 7654, containerPort: 1}], template: {spec: {containers: [{name: game, image: none}]}}}}`)
+	  spec: {ports: [{name: default, portPolicy: Static, hostPort: 7654, containerPort: 1}],
+	  template: {spec: {containers: [{name: game, image: none}]}}}}`)
 	status := w.awaitState("desk", agonesv1.StateReady).Status
 	assert.Equal(t, "192.0.2.7", status.Address)
 	assert.Equal(t, []agonesv1.StatusPort{{Name: "default", Port: 7654}}, status.Ports)
@@ -70,7 +72,8 @@ func TestHostNetworkReportsTheGamesOwnPort(t *testing.T) {
 	w := newWorld(t)
 	w.nodes(node.Options{})
 	w.start()
-	w.createServer("one", `{ports: [{containerPort: 7654}], template: {spec: {hostNetwork: true, containers: [{name: game, image: simulated-game}]}}}`)
+	w.createServer("one", `{ports: [{containerPort: 7654}],
+	  template: {spec: {hostNetwork: true, containers: [{name: game, image: simulated-game}]}}}`)
 	assert.Equal(t, []agonesv1.StatusPort{{Port: 7654}}, w.awaitState("one", agonesv1.StateReady).Status.Ports)
 }
 
@@ -125,7 +128,8 @@ const (
 
 func TestAdoptsWhatAgonesLeft(t *testing.T) {
 	w := newWorld(t)
-	machine := w.create(`{apiVersion: v1, kind: Node, metadata: {name: %s}, status: {addresses: [{type: ExternalIP, address: 192.0.2.1}]}}`, w.namespace)
+	machine := w.create(`{apiVersion: v1, kind: Node, metadata: {name: %s},
+	  status: {addresses: [{type: ExternalIP, address: 192.0.2.1}]}}`, w.namespace)
 	fleet := w.createFleet(2, game(node.SimulatedGame))
 	set := w.create(`{apiVersion: agones.dev/v1, kind: GameServerSet, metadata: {name: game-abcde, labels: {agones.dev/fleet: game}, %s},
 	  spec: {replicas: 2, scheduling: Packed, template: %s}}`, fmt.Sprintf(agonesOwner, "Fleet", "game", fleet.GetUID()), agonesTemplate)
@@ -134,11 +138,15 @@ func TestAdoptsWhatAgonesLeft(t *testing.T) {
 		server := w.create(`{apiVersion: agones.dev/v1, kind: GameServer,
 		  metadata: {name: %s, finalizers: [agones.dev], labels: {agones.dev/fleet: game, agones.dev/gameserverset: game-abcde},
 		    annotations: {agones.dev/ready-container-id: "containerd://2"}, %s},
-		  spec: {container: game, ports: [{name: default, portPolicy: Dynamic, containerPort: 7654, hostPort: %d, protocol: UDP}], template: {spec: {containers: [{name: game, image: simulated-game}]}}},
-		  status: {state: %s, address: 192.0.2.1, nodeName: %s, ports: [{name: default, port: %[3]d}], addresses: [{type: ExternalIP, address: 192.0.2.1}]}}`,
+		  spec: {container: game, ports: [{name: default, portPolicy: Dynamic, containerPort: 7654, hostPort: %d, protocol: UDP}],
+		  template: {spec: {containers: [{name: game, image: simulated-game}]}}},
+		  status: {state: %s, address: 192.0.2.1, nodeName: %s, ports: [{name: default, port: %[3]d}],
+		  addresses: [{type: ExternalIP, address: 192.0.2.1}]}}`,
 			name, fmt.Sprintf(agonesOwner, "GameServerSet", set.GetName(), set.GetUID()), port, state, machine.GetName())
-		w.create(`{apiVersion: v1, kind: Pod, metadata: {name: %s, labels: {agones.dev/role: gameserver}, annotations: {agones.dev/container: game}, %s},
-		  spec: {nodeName: %s, terminationGracePeriodSeconds: 0, containers: [{name: agones-gameserver-sidecar, image: agones-sdk}, {name: game, image: simulated-game}]}}`,
+		w.create(`{apiVersion: v1, kind: Pod, metadata: {name: %s, labels: {agones.dev/role: gameserver},
+		  annotations: {agones.dev/container: game}, %s},
+		  spec: {nodeName: %s, terminationGracePeriodSeconds: 0,
+		  containers: [{name: agones-gameserver-sidecar, image: agones-sdk}, {name: game, image: simulated-game}]}}`,
 			name, fmt.Sprintf(agonesOwner, "GameServer", name, server.GetUID()), machine.GetName())
 		pod := w.pod(name)
 		pod.Status.Phase, pod.Status.ContainerStatuses = corev1.PodRunning, []corev1.ContainerStatus{{

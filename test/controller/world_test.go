@@ -99,7 +99,8 @@ func (w *world) create(manifest string, args ...any) *unstructured.Unstructured 
 
 func (w *world) createFleet(replicas int, server string) *unstructured.Unstructured {
 	w.Helper()
-	return w.create(`{apiVersion: agones.dev/v1, kind: Fleet, metadata: {name: game}, spec: {replicas: %d, template: {spec: %s}}}`, replicas, server)
+	return w.create(`{apiVersion: agones.dev/v1, kind: Fleet, metadata: {name: game},
+	  spec: {replicas: %d, template: {spec: %s}}}`, replicas, server)
 }
 
 func (w *world) createServer(name, spec string) {
@@ -147,7 +148,9 @@ func (w *world) pod(name string) *corev1.Pod { return get[corev1.Pod](w, name) }
 func (w *world) servers(states ...agonesv1.State) []agonesv1.GameServer {
 	var list agonesv1.GameServerList
 	require.NoError(w, w.api.List(w.Context(), &list))
-	return slices.DeleteFunc(list.Items, func(s agonesv1.GameServer) bool { return len(states) > 0 && !slices.Contains(states, s.Status.State) })
+	return slices.DeleteFunc(list.Items, func(s agonesv1.GameServer) bool {
+		return len(states) > 0 && !slices.Contains(states, s.Status.State)
+	})
 }
 
 func (w *world) sets() []agonesv1.GameServerSet {

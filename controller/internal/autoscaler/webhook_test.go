@@ -26,8 +26,8 @@ func TestWebhookURL(t *testing.T) {
 
 func TestReadAnswer(t *testing.T) {
 	for reply, want := range map[string]sizing.Answer{
-		`{"request": {"uid": "a"}, "response": {"uid": "b", "scale": true, "replicas": 0}}`: {true, new(int32(0))},
-		"\ufeff" + `{"Response": {"Scale": true, "Replicas": 3}}` + "\r\n":                  {true, new(int32(3))},
+		`{"request": {"uid": "a"}, "response": {"uid": "b", "scale": true, "replicas": 0}}`: {Scale: true, Replicas: new(int32(0))},
+		"\ufeff" + `{"Response": {"Scale": true, "Replicas": 3}}` + "\r\n":                  {Scale: true, Replicas: new(int32(3))},
 		`{"response": {}}`: {},
 	} {
 		got, err := readAnswer(strings.NewReader(reply))
@@ -48,9 +48,9 @@ func TestReadAnswer(t *testing.T) {
 }
 
 func TestOnlyDemandBringsACallForward(t *testing.T) {
-	demandWith := func(status string) usage { return usageOf(parse[agonesv1.Fleet](t, "status: {"+status+"}")) }
-	state := callState{usage: demandWith(`lists: {players: {}}`), ended: time.Unix(0, 0)}
-	wait := func(status string) time.Duration { return state.due(demandWith(status), time.Minute).Sub(state.ended) }
+	usageWith := func(status string) usage { return usageOf(parse[agonesv1.Fleet](t, "status: {"+status+"}")) }
+	state := callState{usage: usageWith(`lists: {players: {}}`), ended: time.Unix(0, 0)}
+	wait := func(status string) time.Duration { return state.due(usageWith(status), time.Minute).Sub(state.ended) }
 
 	require.Equal(t, time.Minute, wait(`replicas: 9, readyReplicas: 9, lists: {players: {capacity: 90}}`))
 	require.Equal(t, webhookRest, wait(`allocatedReplicas: 1, lists: {players: {}}`))

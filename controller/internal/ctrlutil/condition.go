@@ -1,6 +1,7 @@
 package ctrlutil
 
 import (
+	"fmt"
 	"regexp"
 	"slices"
 
@@ -20,6 +21,11 @@ const (
 
 // Cause is one word and one sentence on why something waits or failed. The zero value means no cause.
 type Cause struct{ Reason, Message string }
+
+// Causef returns a Cause with a formatted message.
+func Causef(reason, format string, args ...any) Cause {
+	return Cause{Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
 
 // A reason may come from a kubelet, and one that the schema refuses would block the whole status.
 var validReason = regexp.MustCompile(`^[A-Za-z]\w{0,127}$`)

@@ -46,7 +46,7 @@ func NewEnv(mgr manager.Manager, log *slog.Logger) Env {
 	}
 }
 
-// Event records a Kubernetes Event. Events are writes too, so a flood of them is shed.
+// Event records a Kubernetes Event. Events are writes too, so those beyond a rate limit are dropped.
 func (e Env) Event(object client.Object, kind, reason, message string) {
 	if e.budget.Allow() {
 		e.recorder.Eventf(object, nil, kind, reason, reason, "%s", Brief(message))
@@ -60,7 +60,8 @@ func ReplaceStatus[Status any](ctx context.Context, c client.Client, object clie
 	if err != nil {
 		return err
 	}
-	patch := fmt.Appendf(nil, `[{"op":"test","path":"/metadata/uid","value":%q},{"op":"add","path":"/status","value":%s}]`, object.GetUID(), value)
+	const format = `[{"op":"test","path":"/metadata/uid","value":%q},{"op":"add","path":"/status","value":%s}]`
+	patch := fmt.Appendf(nil, format, object.GetUID(), value)
 	return client.IgnoreNotFound(c.Status().Patch(ctx, object, client.RawPatch(types.JSONPatchType, patch)))
 }
 
@@ -116,7 +117,8 @@ func Brief(message string) string {
 func (e Env) ListServerMetadata(ctx context.Context, set *agonesv1.GameServerSet) ([]metav1.PartialObjectMetadata, error) {
 	list := &metav1.PartialObjectMetadataList{}
 	list.SetGroupVersionKind(agonesv1.GroupVersion.WithKind(ServerKind + "List"))
-	if err := e.Live.List(ctx, list, client.InNamespace(set.Namespace), client.MatchingLabels{agonesv1.GameServerSetLabel: set.Name}); err != nil {
+	inSet := client.MatchingLabels{agonesv1.GameServerSetLabel: set.Name}
+	if err := e.Live.List(ctx, list, client.InNamespace(set.Namespace), inSet); err != nil {
 		return nil, fmt.Errorf("listing the servers of set %s: %w", set.Name, err)
 	}
 	owned := list.Items[:0]

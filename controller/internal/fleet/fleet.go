@@ -61,7 +61,13 @@ type fleets struct {
 
 // Setup adds both reconcilers to mgr.
 func Setup(mgr manager.Manager, env ctrlutil.Env, servers *serverindex.Index, platform podspec.Platform) error {
-	f := &fleets{Env: env, servers: servers, platform: platform, notes: notes{byFleet: map[types.NamespacedName]*note{}}, refusals: make(chan event.GenericEvent)}
+	f := &fleets{
+		Env:      env,
+		servers:  servers,
+		platform: platform,
+		notes:    notes{byFleet: map[types.NamespacedName]*note{}},
+		refusals: make(chan event.GenericEvent),
+	}
 	reconciler := func(name string, pacer *ctrlutil.Pacer) *builder.Builder {
 		return builder.ControllerManagedBy(mgr).Named(name).WithOptions(ctrlutil.Workers(4)).
 			Watches(&agonesv1.Fleet{}, pacer.Handler(client.Object.GetName)).
@@ -84,14 +90,14 @@ func Setup(mgr manager.Manager, env ctrlutil.Env, servers *serverindex.Index, pl
 	)
 }
 
-// family is a Fleet with its sets.
+// family is a Fleet with its sets, told apart as current and old.
 type family struct {
 	fleet *agonesv1.Fleet
 	// current is nil until there is a set for the template.
 	current *agonesv1.GameServerSet
 	// old are the other sets, oldest first.
 	old []*agonesv1.GameServerSet
-	// invalid says why the template cannot run. The last one that could then stays current.
+	// invalid says why the template cannot run. The set of the last valid template then stays current.
 	invalid error
 	// replicas is how many servers the Fleet wants.
 	replicas int32
@@ -104,7 +110,8 @@ func (f *fleets) read(ctx context.Context, reader client.Reader, key types.Names
 		return nil, client.IgnoreNotFound(err)
 	}
 	var sets agonesv1.GameServerSetList
-	err := reader.List(ctx, &sets, client.InNamespace(key.Namespace), client.MatchingLabels{agonesv1.FleetLabel: key.Name}, client.UnsafeDisableDeepCopy)
+	inFleet := client.MatchingLabels{agonesv1.FleetLabel: key.Name}
+	err := reader.List(ctx, &sets, client.InNamespace(key.Namespace), inFleet, client.UnsafeDisableDeepCopy)
 	if err != nil {
 		return nil, err
 	}

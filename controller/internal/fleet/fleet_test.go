@@ -7,11 +7,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	"github.com/billet-project/billet/controller/internal/hostports"
 	"github.com/billet-project/billet/controller/internal/podspec"
-	"github.com/billet-project/billet/controller/internal/ports"
 )
 
-var standard = podspec.Standard{Pool: ports.NewPool(nil)}
+var standard = podspec.Standard{Pool: hostports.NewPool(nil)}
 
 func fleetOf(image string) *agonesv1.Fleet {
 	fleet := &agonesv1.Fleet{}

@@ -51,7 +51,7 @@ func (r roller) Reconcile(ctx context.Context, request reconcile.Request) (recon
 }
 
 func (r roller) roll(ctx context.Context, key types.NamespacedName) error {
-	// The cache may say that there is work, but only the API server says what it is.
+	// The cache shows cheaply whether there is work. The edits themselves are worked out from a live read.
 	family, err := r.read(ctx, r.Client, key)
 	if err != nil || len(r.edits(family)) == 0 {
 		return err
@@ -131,29 +131,30 @@ func (r roller) apply(ctx context.Context, fleet *agonesv1.Fleet, e edit) error 
 		if err := r.Create(ctx, e.after.DeepCopy()); err != nil {
 			return fmt.Errorf("creating a set: %w", err)
 		}
-		r.tell(fleet, "CreatedSet", "created set %s with %d replicas", e.after.Name, e.after.Spec.Replicas)
+		r.record(fleet, "CreatedSet", "created set %s with %d replicas", e.after.Name, e.after.Spec.Replicas)
 	case e.after == nil:
 		// Deleting a set deletes its servers, Allocated or not.
 		if servers, err := r.ListServerMetadata(ctx, e.before); err != nil || len(servers) > 0 {
 			return err
 		}
-		if err := r.Delete(ctx, e.before, ctrlutil.IfUnchanged(e.before), client.PropagationPolicy(metav1.DeletePropagationBackground)); err != nil {
+		background := client.PropagationPolicy(metav1.DeletePropagationBackground)
+		if err := r.Delete(ctx, e.before, ctrlutil.IfUnchanged(e.before), background); err != nil {
 			return fmt.Errorf("deleting set %s: %w", e.before.Name, err)
 		}
-		r.tell(fleet, "DeletedSet", "deleted set %s, which has no servers left", e.before.Name)
+		r.record(fleet, "DeletedSet", "deleted set %s, which has no servers left", e.before.Name)
 	default:
 		// A patch leaves the immutable template as it is spelt. Only this reconciler sizes a Fleet's sets, so it needs no lock.
 		if err := r.Patch(ctx, e.after.DeepCopy(), client.MergeFrom(e.before)); err != nil {
 			return fmt.Errorf("updating set %s: %w", e.before.Name, err)
 		}
 		if from, to := e.before.Spec.Replicas, e.after.Spec.Replicas; from != to {
-			r.tell(fleet, "ScaledSet", "scaled set %s from %d to %d", e.before.Name, from, to)
+			r.record(fleet, "ScaledSet", "scaled set %s from %d to %d", e.before.Name, from, to)
 		}
 	}
 	return nil
 }
 
-func (r roller) tell(fleet *agonesv1.Fleet, reason, format string, args ...any) {
+func (r roller) record(fleet *agonesv1.Fleet, reason, format string, args ...any) {
 	message := fmt.Sprintf(format, args...)
 	r.Event(fleet, corev1.EventTypeNormal, reason, message)
 	r.Log.Info(message, "namespace", fleet.Namespace, "fleet", fleet.Name)

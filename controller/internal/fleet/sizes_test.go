@@ -29,10 +29,12 @@ func TestSizes(t *testing.T) {
 		sets     []version // the current one last
 		want     []int32
 	}{
-		"one set":                           {fleet: 5, sets: []version{set(9, 9, 0)}, want: []int32{5}},
-		"old claimed servers count":         {fleet: 5, sets: []version{reserved, set(0, 0, 0)}, want: []int32{0, 2}},
-		"never below zero":                  {fleet: 1, sets: []version{reserved, set(4, 4, 0)}, want: []int32{0, 0}},
-		"recreate does not wait":            {10, agonesv1.Strategy{Type: agonesv1.StrategyRecreate}, []version{set(10, 7, 3), {}}, []int32{0, 7}},
+		"one set":                   {fleet: 5, sets: []version{set(9, 9, 0)}, want: []int32{5}},
+		"old claimed servers count": {fleet: 5, sets: []version{reserved, set(0, 0, 0)}, want: []int32{0, 2}},
+		"never below zero":          {fleet: 1, sets: []version{reserved, set(4, 4, 0)}, want: []int32{0, 0}},
+		"recreate does not wait": {
+			10, agonesv1.Strategy{Type: agonesv1.StrategyRecreate}, []version{set(10, 7, 3), {}}, []int32{0, 7},
+		},
 		"rolling surges first":              {fleet: 100, sets: []version{set(100, 100, 0), {}}, want: []int32{100, 25}},
 		"then trades old for new":           {fleet: 100, sets: []version{set(100, 100, 0), set(25, 25, 0)}, want: []int32{69, 25}},
 		"and surges again":                  {fleet: 100, sets: []version{set(69, 100, 0), set(25, 25, 0)}, want: []int32{69, 56}},
@@ -43,7 +45,9 @@ func TestSizes(t *testing.T) {
 		"a broken version makes way":        {fleet: 8, sets: []version{set(8, 8, 0), set(2, 0, 0), {}}, want: []int32{8, 0, 2}},
 		"scaling down during a stuck trial": {fleet: 10, sets: []version{set(100, 100, 0), set(25, 0, 0)}, want: []int32{10, 10}},
 		"scaling to zero":                   {fleet: 0, sets: []version{set(8, 5, 1), set(2, 0, 0)}, want: []int32{0, 0}},
-		"the largest surge":                 {8, rolling(intstr.FromInt32(math.MaxInt32), intstr.FromInt32(1)), []version{set(8, 8, 0), {}}, []int32{8, 8}},
+		"the largest surge": {
+			8, rolling(intstr.FromInt32(math.MaxInt32), intstr.FromInt32(1)), []version{set(8, 8, 0), {}}, []int32{8, 8},
+		},
 	} {
 		last := len(tc.sets) - 1
 		current, old := sizes(tc.fleet, tc.strategy, tc.sets[last], tc.sets[:last])

@@ -2,7 +2,6 @@ package fleet
 
 import (
 	"context"
-	"fmt"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -42,7 +41,8 @@ func (r reporter) Reconcile(ctx context.Context, request reconcile.Request) (rec
 		Allocations:        allocations,
 		ObservedGeneration: f.fleet.Generation,
 	}
-	status.Conditions = ctrlutil.WithReady(f.fleet.Status.Conditions, f.obstacle(serverindex.Serving(status.Totals), refusal), f.fleet.Generation)
+	cause := f.obstacle(serverindex.Serving(status.Totals), refusal)
+	status.Conditions = ctrlutil.WithReady(f.fleet.Status.Conditions, cause, f.fleet.Generation)
 	if equality.Semantic.DeepEqual(status, f.fleet.Status) {
 		return reconcile.Result{}, nil
 	}
@@ -71,7 +71,7 @@ func (f *family) obstacle(serving int32, refusal string) ctrlutil.Cause {
 		}
 	}
 	if replacing > 0 {
-		return ctrlutil.Cause{Reason: reasonRollingOut, Message: fmt.Sprintf("%d servers of older templates wait for new ones to call Ready", replacing)}
+		return ctrlutil.Causef(reasonRollingOut, "%d servers of older templates wait for new ones to call Ready", replacing)
 	}
-	return ctrlutil.Cause{Reason: ctrlutil.ReasonStarting, Message: fmt.Sprintf("%d of %d servers are in service; the rest have yet to call Ready", serving, f.replicas)}
+	return ctrlutil.Causef(ctrlutil.ReasonStarting, "%d of %d servers are in service; the rest have yet to call Ready", serving, f.replicas)
 }

@@ -78,5 +78,5 @@ func (r *reconciler) release(ctx context.Context, server *agonesv1.GameServer) (
 		return action.Patience, nil
 	}
 	cause := ctrlutil.Cause{Reason: reasonPodStuck, Message: "its Pod is past its grace period and waits for " + action.WaitsFor}
-	return poll, r.setStatus(ctx, server, with(server.Status, server.Status.State, cause))
+	return poll, r.setStatus(ctx, server, withState(server.Status, server.Status.State, cause))
 }

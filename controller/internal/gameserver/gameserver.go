@@ -131,13 +131,13 @@ func (r *reconciler) step(ctx context.Context, server *agonesv1.GameServer) (tim
 		state == agonesv1.StateCreating && !slices.Contains(server.Finalizers, agonesv1.Finalizer):
 		return 0, r.prepare(ctx, server)
 	case dev:
-		return 0, r.setStatus(ctx, server, developed(server, devAddress))
+		return 0, r.setStatus(ctx, server, developmentStatus(server, devAddress))
 	default:
 		return r.follow(ctx, server)
 	}
 }
 
-// note returns the note on a server. Only the worker that holds the server's name uses it, but for stopping.
+// note returns the note on a server. Only the worker that is reconciling the server uses it, so only its field stopping needs mu.
 func (r *reconciler) note(server *agonesv1.GameServer) *note {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -188,7 +188,7 @@ func (r *reconciler) update(ctx context.Context, server, changed *agonesv1.GameS
 	return true, nil
 }
 
-// unlessOutdated drops the error of a write that lost to a newer version, whose arrival brings another turn.
+// unlessOutdated drops the error of a write that lost to a newer version, whose arrival queues the server again.
 func (r *reconciler) unlessOutdated(server *agonesv1.GameServer, err error) error {
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 		r.note(server).outdated = server.ResourceVersion
@@ -200,7 +200,8 @@ func (r *reconciler) unlessOutdated(server *agonesv1.GameServer, err error) erro
 // podOf returns the Pod with a server's name, or nil if there is none or it is another's.
 func podOf(ctx context.Context, reader client.Reader, server *agonesv1.GameServer) (*corev1.Pod, error) {
 	pod := &corev1.Pod{}
-	if err := reader.Get(ctx, client.ObjectKeyFromObject(server), pod, client.UnsafeDisableDeepCopy); err != nil || !metav1.IsControlledBy(pod, server) {
+	err := reader.Get(ctx, client.ObjectKeyFromObject(server), pod, client.UnsafeDisableDeepCopy)
+	if err != nil || !metav1.IsControlledBy(pod, server) {
 		return nil, client.IgnoreNotFound(err)
 	}
 	return pod, nil

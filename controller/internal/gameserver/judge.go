@@ -2,7 +2,6 @@ package gameserver
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"time"
 
@@ -33,8 +32,8 @@ const reasonCallDropped = "SDKCallDropped"
 
 const (
 	podIPType = "PodIP"
-	// podIPPatience is how long Scheduled waits for the Pod's IP. Telling both at once saves
-	// a write, and the one saved would race the game's own Ready.
+	// podIPPatience is how long Scheduled waits for the Pod's IP. Writing both at once saves
+	// a second write, which would race the game's own Ready.
 	podIPPatience = 3 * time.Second
 )
 
@@ -65,7 +64,7 @@ func judge(f facts, nodeGrace time.Duration) nextStatus {
 	status := f.server.Status
 	claimed := serverindex.Claimed(status.State)
 	unhealthy := func(reason, format string, args ...any) nextStatus {
-		return nextStatus{status: with(status, agonesv1.StateUnhealthy, ctrlutil.Cause{Reason: reason, Message: fmt.Sprintf(format, args...)}), doubtful: true}
+		return nextStatus{status: withState(status, agonesv1.StateUnhealthy, ctrlutil.Causef(reason, format, args...)), doubtful: true}
 	}
 
 	if f.pod == nil {
@@ -80,7 +79,7 @@ func judge(f facts, nodeGrace time.Duration) nextStatus {
 		}
 		// The pool may know of a later run than the cache does.
 		mayRunAgain := !finished(f.pod) && f.pod.Spec.RestartPolicy != corev1.RestartPolicyNever
-		return nextStatus{status: with(status, state, cause), doubtful: mayRunAgain}
+		return nextStatus{status: withState(status, state, cause), doubtful: mayRunAgain}
 	}
 	nodeName := f.pod.Spec.NodeName
 	switch {
@@ -120,7 +119,7 @@ func judge(f facts, nodeGrace time.Duration) nextStatus {
 	return nextStatus{status: waiting(status, f.pod, game), recheck: recheck}
 }
 
-func with(status agonesv1.GameServerStatus, state agonesv1.State, cause ctrlutil.Cause) agonesv1.GameServerStatus {
+func withState(status agonesv1.GameServerStatus, state agonesv1.State, cause ctrlutil.Cause) agonesv1.GameServerStatus {
 	status.State, status.Reason, status.Message = state, cause.Reason, ctrlutil.Brief(cause.Message)
 	return status
 }
@@ -137,7 +136,7 @@ func waiting(status agonesv1.GameServerStatus, pod *corev1.Pod, game game) agone
 	if cause.Reason == status.Reason {
 		return status // the scheduler rewords its message as Nodes come and go, which is not worth a write
 	}
-	return with(status, status.State, cause)
+	return withState(status, status.State, cause)
 }
 
 // located fills in where a server is. One in service keeps the address that players were given while it is good.
@@ -208,8 +207,8 @@ func notReadySince(node *corev1.Node) (time.Time, bool) {
 	return time.Time{}, false
 }
 
-// developed is the status of a prepared development server, which has neither Pod nor Node.
-func developed(server *agonesv1.GameServer, address string) agonesv1.GameServerStatus {
+// developmentStatus is the status of a prepared development server, which has neither Pod nor Node.
+func developmentStatus(server *agonesv1.GameServer, address string) agonesv1.GameServerStatus {
 	status := server.Status
 	if status.Address != address {
 		status.Address, status.NodeName = address, address

@@ -22,13 +22,16 @@ const grace = time.Minute
 
 // healthy is a server that is running where its status says.
 func healthy(state agonesv1.State) facts {
-	f := facts{server: &agonesv1.GameServer{}, pod: &corev1.Pod{}, node: &corev1.Node{}, platform: podspec.Standard{}, now: time.Unix(1000, 0)}
+	f := facts{server: &agonesv1.GameServer{}, pod: &corev1.Pod{}, node: &corev1.Node{}, now: time.Unix(1000, 0)}
+	f.platform = podspec.Standard{}
 	f.server.Spec.Container = "game"
 	f.server.Status = agonesv1.GameServerStatus{State: state, NodeName: "n1", Address: "192.0.2.1"}
 	f.pod.Annotations = map[string]string{liveness.VersionAnnotation: "dev"}
 	f.pod.Spec.RestartPolicy, f.pod.Spec.Containers = corev1.RestartPolicyNever, []corev1.Container{{Name: "game"}}
 	f.pod.Spec.NodeName, f.pod.Status.Phase = "n1", corev1.PodRunning
-	f.pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "game", ContainerID: "2", State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}}
+	f.pod.Status.ContainerStatuses = []corev1.ContainerStatus{
+		{Name: "game", ContainerID: "2", State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}},
+	}
 	f.node.Name, f.node.Status.Addresses = "n1", []corev1.NodeAddress{{Type: corev1.NodeExternalIP, Address: "192.0.2.1"}}
 	return f
 }
@@ -39,7 +42,9 @@ func exited(code int32) corev1.ContainerState {
 
 func notReadyFor(d time.Duration) func(*facts) {
 	return func(f *facts) {
-		f.node.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionUnknown, LastTransitionTime: metav1.NewTime(f.now.Add(-d))}}
+		f.node.Status.Conditions = []corev1.NodeCondition{
+			{Type: corev1.NodeReady, Status: corev1.ConditionUnknown, LastTransitionTime: metav1.NewTime(f.now.Add(-d))},
+		}
 	}
 }
 
@@ -61,7 +66,9 @@ var faults = map[string]struct {
 	"Pod finished": {func(f *facts) { f.pod.Status.Phase = corev1.PodSucceeded }, "GameExited", "GameExited"},
 	"Pod preempted": {func(f *facts) {
 		f.pod.Status.Phase = corev1.PodFailed
-		f.pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: "PreemptionByScheduler"}}
+		f.pod.Status.Conditions = []corev1.PodCondition{
+			{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: "PreemptionByScheduler"},
+		}
 	}, "PreemptionByScheduler", "PreemptionByScheduler"},
 	"game exited":    {func(f *facts) { f.pod.Status.ContainerStatuses[0].State = exited(1) }, "GameExited", "GameExited"},
 	"game restarted": {func(f *facts) { f.pod.Status.ContainerStatuses[0].LastTerminationState = exited(1) }, "GameExited", "GameExited"},
@@ -84,7 +91,9 @@ var faults = map[string]struct {
 
 func TestWhatEndsAServer(t *testing.T) {
 	for name, fault := range faults {
-		for state, want := range map[agonesv1.State]string{agonesv1.StateReady: fault.ready, agonesv1.StateAllocated: fault.allocated, agonesv1.StateReserved: fault.allocated} {
+		for state, want := range map[agonesv1.State]string{
+			agonesv1.StateReady: fault.ready, agonesv1.StateAllocated: fault.allocated, agonesv1.StateReserved: fault.allocated,
+		} {
 			f := healthy(state)
 			fault.apply(&f)
 			got := judge(f, grace).status
@@ -95,7 +104,10 @@ func TestWhatEndsAServer(t *testing.T) {
 }
 
 func TestOnlyAFinishedGameIsBelievedOfTheCache(t *testing.T) {
-	for name, doubtful := range map[string]bool{"Pod missing": true, "Node missing": true, "Node not ready for long": true, "Node lost the address": true, "Pod evicted": false} {
+	for name, doubtful := range map[string]bool{
+		"Pod missing": true, "Node missing": true, "Node not ready for long": true, "Node lost the address": true,
+		"Pod evicted": false,
+	} {
 		f := healthy(agonesv1.StateReady)
 		faults[name].apply(&f)
 		assert.Equal(t, doubtful, judge(f, grace).doubtful, name)
@@ -122,17 +134,24 @@ func TestAddressChoice(t *testing.T) {
 	f := healthy(agonesv1.StateScheduled)
 	f.node.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeHostName, Address: "host"}}
 	f.pod.Status.PodIPs = []corev1.PodIP{{IP: "192.0.2.9"}, {IP: "2001:db8::9"}}
-	for _, kind := range []corev1.NodeAddressType{corev1.NodeInternalIP, corev1.NodeInternalDNS, corev1.NodeExternalIP, corev1.NodeExternalDNS} {
+	for _, kind := range []corev1.NodeAddressType{
+		corev1.NodeInternalIP, corev1.NodeInternalDNS, corev1.NodeExternalIP, corev1.NodeExternalDNS,
+	} {
 		f.node.Status.Addresses = append(f.node.Status.Addresses, corev1.NodeAddress{Type: kind, Address: string(kind)})
 		f.server.Status = judge(f, grace).status
 		assert.EqualValues(t, kind, f.server.Status.Address, "before Ready the address follows the Node")
 	}
-	assert.Equal(t, []agonesv1.Address{{Type: "PodIP", Address: "192.0.2.9"}, {Type: "PodIP", Address: "2001:db8::9"}}, f.server.Status.Addresses[5:])
+	assert.Equal(t, []agonesv1.Address{
+		{Type: "PodIP", Address: "192.0.2.9"}, {Type: "PodIP", Address: "2001:db8::9"},
+	}, f.server.Status.Addresses[5:])
 }
 
 // A status that changed when judged again would be written for ever.
 func TestStatusSettlesAndNeverRevivesAMatch(t *testing.T) {
-	states := []agonesv1.State{agonesv1.StateCreating, agonesv1.StateStarting, agonesv1.StateScheduled, agonesv1.StateRequestReady, agonesv1.StateReady, agonesv1.StateReserved, agonesv1.StateAllocated}
+	states := []agonesv1.State{
+		agonesv1.StateCreating, agonesv1.StateStarting, agonesv1.StateScheduled, agonesv1.StateRequestReady,
+		agonesv1.StateReady, agonesv1.StateReserved, agonesv1.StateAllocated,
+	}
 	rapid.Check(t, func(t *rapid.T) {
 		state := rapid.SampledFrom(states).Draw(t, "state")
 		f := healthy(state)

@@ -90,7 +90,7 @@ func podObstacle(pod *corev1.Pod) ctrlutil.Cause {
 	for _, container := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		wait := container.State.Waiting
 		if wait != nil && wait.Reason != "" && wait.Reason != "ContainerCreating" && wait.Reason != "PodInitializing" {
-			return ctrlutil.Cause{Reason: wait.Reason, Message: fmt.Sprintf("container %s: %s", container.Name, cmp.Or(wait.Message, wait.Reason))}
+			return ctrlutil.Causef(wait.Reason, "container %s: %s", container.Name, cmp.Or(wait.Message, wait.Reason))
 		}
 	}
 	return ctrlutil.Cause{}

@@ -16,7 +16,7 @@ import (
 	"github.com/billet-project/billet/controller/internal/podspec"
 )
 
-// unwatchedPoll is how often to look at a Pod that the cache does not show, and so may send no news of.
+// unwatchedPoll is how often to look at a Pod that the cache does not show, since no event may come for it.
 const unwatchedPoll = 2 * time.Second
 
 // prepare does for a server made by hand what a set does before it creates one.
@@ -36,7 +36,7 @@ func (r *reconciler) prepare(ctx context.Context, server *agonesv1.GameServer) e
 }
 
 func (r *reconciler) fail(ctx context.Context, server *agonesv1.GameServer, reason string, err error) error {
-	return r.setStatus(ctx, server, with(server.Status, agonesv1.StateError, ctrlutil.Cause{Reason: reason, Message: err.Error()}))
+	return r.setStatus(ctx, server, withState(server.Status, agonesv1.StateError, ctrlutil.Cause{Reason: reason, Message: err.Error()}))
 }
 
 // follow makes a server's Pod, once, and from then on keeps the status true to it.
@@ -107,8 +107,9 @@ func (r *reconciler) createPod(ctx context.Context, server *agonesv1.GameServer)
 		return nil
 	case existing.DeletionTimestamp != nil || ctrlutil.Owner(existing, ctrlutil.ServerKind) != nil:
 		cause := ctrlutil.Cause{Reason: reasonPodStuck, Message: "an earlier Pod of the same name has yet to go"}
-		return r.setStatus(ctx, server, with(server.Status, server.Status.State, cause))
+		return r.setStatus(ctx, server, withState(server.Status, server.Status.State, cause))
 	default:
-		return r.fail(ctx, server, reasonPodRefused, fmt.Errorf("metadata.name: a Pod named %s already exists; give the GameServer another name", server.Name))
+		taken := fmt.Errorf("metadata.name: a Pod named %s already exists; give the GameServer another name", server.Name)
+		return r.fail(ctx, server, reasonPodRefused, taken)
 	}
 }

@@ -91,7 +91,8 @@ func (b *backoff) observe(change serverindex.Change, now time.Time) {
 	case after.Reason == reasonScaledDown:
 	case !serverindex.InService(before):
 		b.fail(cause, false, now)
-	case before == agonesv1.StateReady && after.Reason == gameserver.ReasonGameExited && now.Sub(change.New.CreationTimestamp.Time) < probation:
+	case before == agonesv1.StateReady && after.Reason == gameserver.ReasonGameExited &&
+		now.Sub(change.New.CreationTimestamp.Time) < probation:
 		b.fail(cause, true, now)
 	}
 }

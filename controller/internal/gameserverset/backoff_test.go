@@ -19,7 +19,8 @@ type step struct {
 
 // live takes a new server through steps, all at the given age.
 func live(b *backoff, born time.Time, age time.Duration, steps ...step) {
-	server := &agonesv1.GameServer{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(born)}, Status: agonesv1.GameServerStatus{State: agonesv1.StateScheduled}}
+	server := &agonesv1.GameServer{ObjectMeta: metav1.ObjectMeta{CreationTimestamp: metav1.NewTime(born)}}
+	server.Status.State = agonesv1.StateScheduled
 	for _, s := range steps {
 		next := server.DeepCopy()
 		next.Status.State, next.Status.Reason = s.state, s.reason

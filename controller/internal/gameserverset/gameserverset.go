@@ -41,7 +41,7 @@ type sets struct {
 	ctrlutil.Env
 	Options
 	servers *serverindex.Index
-	// refusals tells the status reconciler of a failure that left no server behind to tell it.
+	// refusals wakes the status reconciler after a failed creation, which causes no GameServer event.
 	refusals chan event.GenericEvent
 
 	mu       sync.Mutex
@@ -58,7 +58,13 @@ type memory struct {
 
 // Setup adds both reconcilers to mgr.
 func Setup(mgr manager.Manager, env ctrlutil.Env, servers *serverindex.Index, options Options) error {
-	s := &sets{Env: env, Options: options, servers: servers, refusals: make(chan event.GenericEvent), memories: map[types.NamespacedName]*memory{}}
+	s := &sets{
+		Env:      env,
+		Options:  options,
+		servers:  servers,
+		refusals: make(chan event.GenericEvent),
+		memories: map[types.NamespacedName]*memory{},
+	}
 	servers.Observe(s.observe)
 	reconciler := func(name string, pace time.Duration) *builder.Builder {
 		pacer := ctrlutil.NewPacer(pace)

@@ -17,7 +17,8 @@ import (
 )
 
 var letters = map[rune]agonesv1.State{
-	's': agonesv1.StateScheduled, 'r': agonesv1.StateReady, 'v': agonesv1.StateReserved, 'a': agonesv1.StateAllocated, 'm': agonesv1.StateAllocated,
+	's': agonesv1.StateScheduled, 'r': agonesv1.StateReady, 'v': agonesv1.StateReserved,
+	'a': agonesv1.StateAllocated, 'm': agonesv1.StateAllocated,
 	'x': agonesv1.StateShutdown, 'u': agonesv1.StateUnhealthy, 'e': agonesv1.StateError, 'd': agonesv1.StateReady,
 }
 

@@ -138,6 +138,7 @@ func (s scaler) grow(ctx context.Context, set *agonesv1.GameServerSet, known *me
 
 func (s scaler) create(ctx context.Context, set *agonesv1.GameServerSet, known *memory, spec podspec.Spec) error {
 	template := &set.Spec.Template
+	owners := labels.Set{agonesv1.GameServerSetLabel: set.Name, agonesv1.FleetLabel: set.Labels[agonesv1.FleetLabel]}
 	server := &agonesv1.GameServer{ObjectMeta: metav1.ObjectMeta{
 		// Named here, so that it is expected before the watch can report it.
 		Name:            ctrlutil.ChildName(set.Name),
@@ -145,7 +146,7 @@ func (s scaler) create(ctx context.Context, set *agonesv1.GameServerSet, known *
 		OwnerReferences: ctrlutil.OwnedBy(set, ctrlutil.SetKind),
 		Finalizers:      slices.Clone(template.Finalizers),
 		Annotations:     maps.Clone(template.Annotations),
-		Labels:          labels.Merge(template.Labels, labels.Set{agonesv1.GameServerSetLabel: set.Name, agonesv1.FleetLabel: set.Labels[agonesv1.FleetLabel]}),
+		Labels:          labels.Merge(template.Labels, owners),
 	}}
 	spec.Prepare(server)
 	// Its Pod follows within moments, so the states before this one would be writes that say nothing.

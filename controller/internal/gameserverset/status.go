@@ -2,7 +2,6 @@ package gameserverset
 
 import (
 	"context"
-	"fmt"
 
 	"k8s.io/apimachinery/pkg/api/equality"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
@@ -64,11 +63,12 @@ func shortfall(servers []*agonesv1.GameServer, failure ctrlutil.Cause, slowed bo
 	}
 	switch example := worst.example; {
 	case worst.size == 1:
-		return ctrlutil.Cause{Reason: example.Status.Reason, Message: fmt.Sprintf("server %s cannot start: %s", example.Name, example.Status.Message)}
+		return ctrlutil.Causef(example.Status.Reason, "server %s cannot start: %s", example.Name, example.Status.Message)
 	case worst.size > 1:
-		return ctrlutil.Cause{Reason: example.Status.Reason, Message: fmt.Sprintf("%d servers cannot start, such as %s: %s", worst.size, example.Name, example.Status.Message)}
+		return ctrlutil.Causef(example.Status.Reason, "%d servers cannot start, such as %s: %s", worst.size, example.Name, example.Status.Message)
 	case slowed:
-		return ctrlutil.Cause{Reason: failure.Reason, Message: "new servers keep failing, so they are created more slowly until one succeeds. The last: " + failure.Message}
+		return ctrlutil.Causef(failure.Reason,
+			"new servers keep failing, so they are created more slowly until one succeeds. The last: %s", failure.Message)
 	case failure.Reason != "":
 		return ctrlutil.Cause{Reason: failure.Reason, Message: "replacing a server that failed: " + failure.Message}
 	default:

@@ -61,7 +61,8 @@ func (l *lock) noted(err error) error {
 // isMissingLease tells a lease yet to be made from a namespace that does not exist.
 func isMissingLease(err error) bool {
 	var status *apierrors.StatusError
-	return apierrors.IsNotFound(err) && errors.As(err, &status) && status.ErrStatus.Details != nil && status.ErrStatus.Details.Name == leaseName
+	return apierrors.IsNotFound(err) && errors.As(err, &status) &&
+		status.ErrStatus.Details != nil && status.ErrStatus.Details.Name == leaseName
 }
 
 // claimIdentity returns a name that no living process shares. On Linux a restarted process gets the name

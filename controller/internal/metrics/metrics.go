@@ -108,7 +108,8 @@ func groupOf(server *agonesv1.GameServer) serverGroup {
 }
 
 func (g serverGroup) labels() metric.MeasurementOption {
-	return metric.WithAttributes(attribute.String("type", string(g.state)), attribute.String("fleet_name", g.fleet), attribute.String("namespace", g.namespace))
+	return metric.WithAttributes(
+		attribute.String("type", string(g.state)), attribute.String("fleet_name", g.fleet), attribute.String("namespace", g.namespace))
 }
 
 // observe counts state changes. Time in a state is known only if this controller saw it begin.
@@ -135,7 +136,8 @@ func (r *reporter) collect(ctx context.Context, observer metric.Observer) error 
 	var fleets agonesv1.FleetList
 	var sets agonesv1.GameServerSetList
 	load, err := r.nodeLoads(ctx)
-	if err := errors.Join(err, r.cache.List(ctx, &fleets, client.UnsafeDisableDeepCopy), r.cache.List(ctx, &sets, client.UnsafeDisableDeepCopy)); err != nil {
+	err = errors.Join(err, r.cache.List(ctx, &fleets, client.UnsafeDisableDeepCopy), r.cache.List(ctx, &sets, client.UnsafeDisableDeepCopy))
+	if err != nil {
 		return err
 	}
 
@@ -183,11 +185,15 @@ func (r *reporter) collectFleet(observer metric.Observer, fleet *agonesv1.Fleet,
 	report := func(gauge metric.Int64ObservableGauge, values map[string]int64, more ...attribute.KeyValue) {
 		for kind, value := range values {
 			observer.ObserveInt64(gauge, value, metric.WithAttributes(more...),
-				metric.WithAttributes(attribute.String("name", fleet.Name), attribute.String("namespace", fleet.Namespace), attribute.String("type", kind)))
+				metric.WithAttributes(attribute.String("name", fleet.Name), attribute.String("namespace", fleet.Namespace),
+					attribute.String("type", kind)))
 		}
 	}
 	sums := func(sum agonesv1.Aggregate) map[string]int64 {
-		return map[string]int64{"allocated_count": sum.AllocatedCount, "allocated_capacity": sum.AllocatedCapacity, "total_count": sum.Count, "total_capacity": sum.Capacity}
+		return map[string]int64{
+			"allocated_count": sum.AllocatedCount, "allocated_capacity": sum.AllocatedCapacity,
+			"total_count": sum.Count, "total_capacity": sum.Capacity,
+		}
 	}
 	status := &fleet.Status
 	desired := int64(*cmp.Or(fleet.Spec.Replicas, &status.Replicas))

@@ -4,7 +4,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
-	"github.com/billet-project/billet/controller/internal/ports"
+	"github.com/billet-project/billet/controller/internal/hostports"
 )
 
 // Platform is what differs between kinds of cluster in how a server gets its ports, its Pod and its address.
@@ -26,7 +26,7 @@ type Platform interface {
 }
 
 // Standard is the Platform of a cluster with ordinary Nodes: the controller picks host ports, and players connect to the Node.
-type Standard struct{ Pool *ports.Pool }
+type Standard struct{ Pool *hostports.Pool }
 
 // Check refuses ports that the pool's ranges cannot hold.
 func (s Standard) Check(spec *agonesv1.GameServerSpec) error { return s.Pool.Check(spec.Ports) }

@@ -14,7 +14,7 @@ import (
 	strictjson "sigs.k8s.io/json"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
-	"github.com/billet-project/billet/controller/internal/ports"
+	"github.com/billet-project/billet/controller/internal/hostports"
 )
 
 // Spec is a checked GameServer spec with its defaults applied.
@@ -75,7 +75,7 @@ func applyDefaults(spec *agonesv1.GameServerSpec, pod *corev1.PodTemplateSpec) {
 		port := &spec.Ports[i]
 		port.PortPolicy = cmp.Or(port.PortPolicy, agonesv1.PortDynamic)
 		port.Protocol = cmp.Or(port.Protocol, agonesv1.ProtocolUDP)
-		port.Range = cmp.Or(port.Range, ports.DefaultRange)
+		port.Range = cmp.Or(port.Range, hostports.DefaultRange)
 		port.Container = cmp.Or(port.Container, spec.Container)
 		if pod.Spec.HostNetwork && port.PortPolicy == agonesv1.PortDynamic {
 			port.HostPort = port.ContainerPort // nothing is mapped on the Node's own network

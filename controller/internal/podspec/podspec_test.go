@@ -9,11 +9,11 @@ import (
 	"sigs.k8s.io/yaml"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
-	"github.com/billet-project/billet/controller/internal/ports"
+	"github.com/billet-project/billet/controller/internal/hostports"
 )
 
 func standard() Platform {
-	return Standard{ports.NewPool(ports.Ranges{"default": {Min: 7000, Max: 7009}})}
+	return Standard{hostports.NewPool(hostports.Ranges{"default": {Min: 7000, Max: 7009}})}
 }
 
 const oneContainer = `template: {spec: {containers: [{name: game, image: game}]}}`
@@ -37,13 +37,14 @@ func build(t *testing.T, spec string) (*agonesv1.GameServer, *corev1.Pod) {
 }
 
 func TestRefusalsNameTheField(t *testing.T) {
+	const badMemory = "template.spec.containers[0].resources.limits.memory: quantities must"
 	container := func(fields string) string { return `template: {spec: {containers: [{name: game, ` + fields + `}]}}` }
 	for spec, want := range map[string]string{
 		``:                                       "template: a Pod template is required",
 		`template: {spec: {}}`:                   "template.spec.containers: at least one",
 		`template: {spec: {containers: oops}}`:   "template.spec.containers: json: cannot unmarshal string",
 		`template: {spec: {containers: {a: b}}}`: "template.spec.containers: json: cannot unmarshal object",
-		container(`resources: {limits: {cpu: 1, memory: lots}}`):                     "template.spec.containers[0].resources.limits.memory: quantities must",
+		container(`resources: {limits: {cpu: 1, memory: lots}}`):                     badMemory,
 		container(`ports: [{containerPort: 1}, {containerPort: x}]`):                 "template.spec.containers[0].ports[1].containerPort:",
 		container(`Image: game`):                                                     `template: unknown field "spec.containers[0].Image"`,
 		`template: {spec: {containers: [{name: a}, {name: b}]}}`:                     `container: "" is not one of`,
@@ -109,7 +110,8 @@ func TestEviction(t *testing.T) {
 		with(`{labels: {` + evictLabel + `: "true"}}`):                     {"Never", "false", "true"},
 	} {
 		server, pod := build(t, spec)
-		assert.Equal(t, want, [3]string{string(server.Status.Eviction.Safe), pod.Annotations[autoscalerEvictAnnotation], pod.Labels[evictLabel]}, spec)
+		got := [3]string{string(server.Status.Eviction.Safe), pod.Annotations[autoscalerEvictAnnotation], pod.Labels[evictLabel]}
+		assert.Equal(t, want, got, spec)
 	}
 }
 
@@ -118,15 +120,20 @@ func TestPortsAreReportedAsAdmitted(t *testing.T) {
 		admit func(game *corev1.Container)
 		want  [4]int32
 	}{
-		"unchanged":             {func(*corev1.Container) {}, [4]int32{7000, 7001, 7002, 4000}},
-		"host port rewritten":   {func(c *corev1.Container) { c.Ports[1].HostPort = 31000 }, [4]int32{31000, 7001, 7002, 4000}},
-		"passthrough rewritten": {func(c *corev1.Container) { c.Ports[2].HostPort, c.Ports[2].ContainerPort = 32000, 32000 }, [4]int32{7000, 32000, 7002, 4000}},
-		"host port removed":     {func(c *corev1.Container) { c.Ports[1].HostPort = 0 }, [4]int32{7654, 7001, 7002, 4000}},
-		"another port added":    {func(c *corev1.Container) { c.Ports = append(c.Ports, corev1.ContainerPort{ContainerPort: 15090}) }, [4]int32{7000, 7001, 7002, 4000}},
-		"all ports removed":     {func(c *corev1.Container) { c.Ports = nil }, [4]int32{7000, 7001, 7002, 4000}},
+		"unchanged":           {func(*corev1.Container) {}, [4]int32{7000, 7001, 7002, 4000}},
+		"host port rewritten": {func(c *corev1.Container) { c.Ports[1].HostPort = 31000 }, [4]int32{31000, 7001, 7002, 4000}},
+		"passthrough rewritten": {
+			func(c *corev1.Container) { c.Ports[2].HostPort, c.Ports[2].ContainerPort = 32000, 32000 }, [4]int32{7000, 32000, 7002, 4000},
+		},
+		"host port removed": {func(c *corev1.Container) { c.Ports[1].HostPort = 0 }, [4]int32{7654, 7001, 7002, 4000}},
+		"another port added": {
+			func(c *corev1.Container) { c.Ports = append(c.Ports, corev1.ContainerPort{ContainerPort: 15090}) }, [4]int32{7000, 7001, 7002, 4000},
+		},
+		"all ports removed": {func(c *corev1.Container) { c.Ports = nil }, [4]int32{7000, 7001, 7002, 4000}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			server, pod := build(t, `ports: [{containerPort: 7654}, {portPolicy: Passthrough}, {containerPort: 7654, container: proxy}, {portPolicy: None, containerPort: 4000, hostPort: 9}],
+			server, pod := build(t, `ports: [{containerPort: 7654}, {portPolicy: Passthrough},
+			  {containerPort: 7654, container: proxy}, {portPolicy: None, containerPort: 4000, hostPort: 9}],
 				template: {spec: {initContainers: [{name: proxy, restartPolicy: Always}], containers: [{name: game, ports: [{containerPort: 9090}]}]}}`)
 			assert.JSONEq(t, `{"game":[2]}`, pod.Annotations[passthroughAnnotation])
 			tc.admit(&pod.Spec.Containers[0])
@@ -148,9 +155,11 @@ func TestSameTemplate(t *testing.T) {
 	for other, same := range map[string]bool{
 		base: true,
 		ports + pod(`resources: {limits: {cpu: 0.5}, requests: {}}, env: []`): true,
-		`container: game, scheduling: Packed, immutableReplicas: 1, eviction: {}, counters: {}, health: {periodSeconds: 5}, sdkServer: {logLevel: Info},
+		`container: game, scheduling: Packed, immutableReplicas: 1, eviction: {}, counters: {},
+		  health: {periodSeconds: 5}, sdkServer: {logLevel: Info},
 		 ports: [{containerPort: 1, portPolicy: Dynamic, protocol: UDP, range: default}],
-		 template: {metadata: {creationTimestamp: null}, spec: {containers: [{name: game, ports: [{containerPort: 2, protocol: TCP}], resources: {limits: {cpu: 500m}}}]}}`: true,
+		 template: {metadata: {creationTimestamp: null},
+		  spec: {containers: [{name: game, ports: [{containerPort: 2, protocol: TCP}], resources: {limits: {cpu: 500m}}}]}}`: true,
 		ports + pod(`resources: {limits: {cpu: 501m}}`):          false,
 		ports + pod(`resources: {limits: {cpu: 500m}}, typo: 1`): false,
 		`health: {disabled: true}, ` + base:                      false,

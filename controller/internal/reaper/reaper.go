@@ -94,7 +94,8 @@ func (r reconciler) Reconcile(ctx context.Context, request reconcile.Request) (r
 		return reconcile.Result{}, nil
 	}
 	if err == nil {
-		r.Log.Warn("force-deleted a Pod that stayed Terminating after its containers ended", "namespace", pod.Namespace, "pod", pod.Name, "node", pod.Spec.NodeName)
+		r.Log.Warn("force-deleted a Pod that stayed Terminating after its containers ended",
+			"namespace", pod.Namespace, "pod", pod.Name, "node", pod.Spec.NodeName)
 	}
 	return reconcile.Result{}, client.IgnoreNotFound(err)
 }

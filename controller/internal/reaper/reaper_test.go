@@ -20,8 +20,9 @@ func TestJudge(t *testing.T) {
 	graceEnd := time.Unix(1000, 0)
 	pod := func(phase, sidecar, game string) *corev1.Pod {
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{DeletionTimestamp: &metav1.Time{Time: graceEnd}}}
-		require.NoError(t, yaml.Unmarshal([]byte(`{spec: {nodeName: n1, initContainers: [{name: sdk}], containers: [{name: game}]}, status: {phase: `+phase+
-			`, initContainerStatuses: [{name: sdk, state: `+sidecar+`}], containerStatuses: [{name: game, state: `+game+`}]}}`), pod))
+		require.NoError(t, yaml.Unmarshal([]byte(`{spec: {nodeName: n1, initContainers: [{name: sdk}], containers: [{name: game}]},
+			status: {phase: `+phase+`,
+			initContainerStatuses: [{name: sdk, state: `+sidecar+`}], containerStatuses: [{name: game, state: `+game+`}]}}`), pod))
 		return pod
 	}
 	assert.Equal(t, Action{Patience: time.Second}, Judge(pod("Failed", ended, ended), time.Minute, graceEnd.Add(59*time.Second)))

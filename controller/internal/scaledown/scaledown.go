@@ -22,7 +22,9 @@ func (l NodeLoad) Add(server *agonesv1.GameServer) {
 
 // Order returns the servers with the first to remove in front. Packed empties the
 // least loaded Nodes, so that they can be given back; Distributed removes the oldest.
-func Order(servers []*agonesv1.GameServer, scheduling agonesv1.SchedulingStrategy, priorities []agonesv1.Priority, load NodeLoad) []*agonesv1.GameServer {
+func Order(
+	servers []*agonesv1.GameServer, scheduling agonesv1.SchedulingStrategy, priorities []agonesv1.Priority, load NodeLoad,
+) []*agonesv1.GameServer {
 	order := slices.Clone(servers)
 	slices.SortFunc(order, func(a, b *agonesv1.GameServer) int {
 		if scheduling == agonesv1.Distributed {

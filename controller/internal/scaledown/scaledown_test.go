@@ -54,12 +54,16 @@ func TestOrder(t *testing.T) {
 		priorities []agonesv1.Priority
 		want       string
 	}{
-		"packed empties quiet Nodes":            {"", nil, "efdcab"},
-		"packed uses priorities within a Node":  {agonesv1.Packed, byRooms, "efdcba"},
-		"distributed removes the oldest":        {agonesv1.Distributed, nil, "fedcba"},
-		"ascending removes the fullest":         {agonesv1.Distributed, byRooms, "beafcd"},
-		"without the key is last in each order": {agonesv1.Distributed, []agonesv1.Priority{{Type: agonesv1.PriorityCounter, Key: "rooms", Order: agonesv1.Descending}}, "cfaebd"},
-		"a list's room is its free places":      {agonesv1.Distributed, []agonesv1.Priority{{Type: agonesv1.PriorityList, Key: "players"}}, "cfaebd"},
+		"packed empties quiet Nodes":           {"", nil, "efdcab"},
+		"packed uses priorities within a Node": {agonesv1.Packed, byRooms, "efdcba"},
+		"distributed removes the oldest":       {agonesv1.Distributed, nil, "fedcba"},
+		"ascending removes the fullest":        {agonesv1.Distributed, byRooms, "beafcd"},
+		"without the key is last in each order": {
+			agonesv1.Distributed, []agonesv1.Priority{{Type: agonesv1.PriorityCounter, Key: "rooms", Order: agonesv1.Descending}}, "cfaebd",
+		},
+		"a list's room is its free places": {
+			agonesv1.Distributed, []agonesv1.Priority{{Type: agonesv1.PriorityList, Key: "players"}}, "cfaebd",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			require.Equal(t, tc.want, names(Order(servers, tc.scheduling, tc.priorities, load)))

@@ -11,14 +11,18 @@ import (
 
 func TestTally(t *testing.T) {
 	var servers []*agonesv1.GameServer
-	for _, state := range []agonesv1.State{agonesv1.StateStarting, agonesv1.StateReady, agonesv1.StateReserved, agonesv1.StateAllocated, agonesv1.StateShutdown} {
+	for _, state := range []agonesv1.State{
+		agonesv1.StateStarting, agonesv1.StateReady, agonesv1.StateReserved, agonesv1.StateAllocated, agonesv1.StateShutdown,
+	} {
 		servers = append(servers, &agonesv1.GameServer{Status: agonesv1.GameServerStatus{
 			State: state, Counters: map[string]agonesv1.Counter{"rooms": {Count: 2, Capacity: math.MaxInt64}},
 		}})
 	}
 	assert.Equal(t, agonesv1.Totals{
 		Replicas: 4, ReadyReplicas: 1, ReservedReplicas: 1, AllocatedReplicas: 1,
-		Counters: map[string]agonesv1.Aggregate{"rooms": {Count: 8, Capacity: math.MaxInt64, AllocatedCount: 2, AllocatedCapacity: math.MaxInt64}},
-		Lists:    map[string]agonesv1.Aggregate{"players": {}},
+		Counters: map[string]agonesv1.Aggregate{
+			"rooms": {Count: 8, Capacity: math.MaxInt64, AllocatedCount: 2, AllocatedCapacity: math.MaxInt64},
+		},
+		Lists: map[string]agonesv1.Aggregate{"players": {}},
 	}, Tally(&agonesv1.GameServerSpec{Lists: map[string]agonesv1.List{"players": {Capacity: 8}}}, servers))
 }

@@ -1,4 +1,4 @@
-package ports
+package hostports
 
 import (
 	"slices"
@@ -24,14 +24,17 @@ func TestCheck(t *testing.T) {
 	static := func(port int32) agonesv1.Port { return agonesv1.Port{PortPolicy: agonesv1.PortStatic, HostPort: port} }
 	require.NoError(t, ranges.Check([]agonesv1.Port{dynamic, dynamic, static(80)}))
 	require.ErrorContains(t, ranges.Check([]agonesv1.Port{dynamic, dynamic, static(7000)}), `"default" holds 2 ports but one server needs 3`)
-	require.ErrorContains(t, ranges.Check([]agonesv1.Port{dynamic, {PortPolicy: agonesv1.PortDynamic, Range: "overlapping"}}), "ports[1].range")
-	require.ErrorContains(t, ranges.Check([]agonesv1.Port{{PortPolicy: agonesv1.PortPassthrough, Range: "voice"}}), "use one of default, overlapping")
+	require.ErrorContains(t, ranges.Check([]agonesv1.Port{dynamic, {PortPolicy: agonesv1.PortDynamic, Range: "overlapping"}}),
+		"ports[1].range")
+	require.ErrorContains(t, ranges.Check([]agonesv1.Port{{PortPolicy: agonesv1.PortPassthrough, Range: "voice"}}),
+		"use one of default, overlapping")
 }
 
 func TestOneServersPortsDiffer(t *testing.T) {
 	pool := NewPool(Ranges{DefaultRange: {7000, 7002}})
 	for i := range 5 {
-		server := serverWith(strconv.Itoa(i), dynamic, agonesv1.Port{PortPolicy: agonesv1.PortPassthrough, Range: DefaultRange}, agonesv1.Port{PortPolicy: agonesv1.PortStatic, HostPort: 7001})
+		server := serverWith(strconv.Itoa(i), dynamic, agonesv1.Port{PortPolicy: agonesv1.PortPassthrough, Range: DefaultRange},
+			agonesv1.Port{PortPolicy: agonesv1.PortStatic, HostPort: 7001})
 		pool.Assign(server)
 		require.ElementsMatch(t, []int32{7000, 7001, 7002}, hostPorts(server))
 		require.Equal(t, server.Spec.Ports[1].HostPort, server.Spec.Ports[1].ContainerPort)
@@ -76,7 +79,7 @@ func TestAlwaysAssignsALeastUsedPort(t *testing.T) {
 			},
 			"delete": func(t *rapid.T) { pool.Observe(take(t, &seen), nil) },
 			"restart": func(*rapid.T) {
-				pool, seen, unseen = NewPool(pool.Ranges()), append(seen, unseen...), nil
+				pool, seen, unseen = NewPool(pool.ranges), append(seen, unseen...), nil
 				for _, server := range seen {
 					pool.Observe(nil, server)
 				}

@@ -1,8 +1,8 @@
-// Package ports hands out host ports before a server's Node is known. It always
+// Package hostports hands out host ports before a server's Node is known. It always
 // picks a least used number, so that the scheduler, which keeps equal ports on
 // different Nodes, needs as few Nodes as possible. Its whole state is rebuilt from
 // the GameServers that exist.
-package ports
+package hostports
 
 import (
 	"fmt"
