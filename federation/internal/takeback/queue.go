@@ -85,13 +85,15 @@ func (q *Queue) Add(destination Destination, item Item) {
 			"cluster", destination.Cluster, "attempt", item.Attempt)
 		return
 	}
-	q.note(q.openBatch(destination), item)
+	q.note(q.openBatch(destination, item), item)
 	signal(q.added)
 }
 
-func (q *Queue) openBatch(destination Destination) *batch {
+// openBatch keeps the items that held nothing apart, since their ConfigMap stays long after the others are done.
+func (q *Queue) openBatch(destination Destination, item Item) *batch {
 	for _, b := range q.batches {
-		if b.mine && !b.closed && len(b.items) < maxBatch && reflect.DeepEqual(b.destination, destination) {
+		alike := len(b.items) == 0 || b.items[0].HeldNothing == item.HeldNothing
+		if alike && b.mine && !b.closed && len(b.items) < maxBatch && reflect.DeepEqual(b.destination, destination) {
 			return b
 		}
 	}
@@ -221,7 +223,7 @@ func (q *Queue) ask(ctx context.Context, b *batch, request *peerv1.TakeBackReque
 	b.asking, b.nextRecheck = false, time.Now().Add(recheckEvery)
 	// They go in a batch of their own, so that this one's ConfigMap can go and every replica sees that nothing is pending.
 	for _, item := range rechecks {
-		q.note(q.openBatch(b.destination), item)
+		q.note(q.openBatch(b.destination, item), item)
 	}
 	if len(b.items) == 0 || len(rechecks) > 0 {
 		signal(q.added)
