@@ -52,7 +52,7 @@ func (r Resource) groupResource() schema.GroupResource {
 type document = map[string]any
 
 func decode(text []byte) (doc document, err error) {
-	err = json.Unmarshal(text, &doc) 
+	err = json.Unmarshal(text, &doc)
 	return doc, err
 }
 
