@@ -28,6 +28,10 @@ linters:
   exclusions:
     generated: strict
     presets: [std-error-handling]
+    rules:
+      # A marker must be one line.
+      - linters: [lll]
+        source: "// \\+kubebuilder:"
 issues:
   max-issues-per-linter: 0
   max-same-issues: 0

@@ -43,7 +43,8 @@ func TestExact(t *testing.T) {
 		"a lost Confirm is repeated":              {[]error{nil, errReplyLost}, []error{nil}, []string{claim, confirm, confirm}},
 		"a late Confirm starts again":             {[]error{nil, errGone}, []error{nil}, []string{claim, confirm, look, confirm}},
 		"asking again finds the confirmed server": {nil, []error{nil, nil}, []string{claim, confirm, confirm}},
-		"a key whose match has ended is new":      {[]error{nil, nil, errGone}, []error{nil, nil}, []string{claim, confirm, confirm, claim, confirm}},
+		"a key whose match has ended is new": {[]error{nil, nil, errGone}, []error{nil, nil},
+			[]string{claim, confirm, confirm, claim, confirm}},
 		"the next call looks everywhere too": {
 			[]error{errReplyLost, errRefused}, []error{client.ErrUnknown, nil}, []string{claim, look, look, confirm},
 		},
@@ -97,7 +98,8 @@ func TestReleaseIsRepeatedOnlyWhereThatIsSafe(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f := newFederation(t)
 			eu := f.region("eu", inTurn(tc.answers...))
-			_, err := f.client(client.Options{}, eu).ReleaseServer(t.Context(), &billetv1.KeyRequest{Namespace: "games", Key: "k", ServerName: tc.server})
+			_, err := f.client(client.Options{}, eu).ReleaseServer(t.Context(),
+				&billetv1.KeyRequest{Namespace: "games", Key: "k", ServerName: tc.server})
 			assert.ErrorIs(t, err, tc.want)
 			assert.Equal(t, tc.calls, eu.seen())
 		})

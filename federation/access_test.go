@@ -82,9 +82,10 @@ func TestAMatchmakerWithARegionsPlainCertificateEndsNoMatch(t *testing.T) {
 		w.failure(err, codes.PermissionDenied, billetv1.Failure_NOT_ALLOWED)
 		check, err := peer.Check(t.Context(), &peerv1.CheckRequest{Namespace: eu.namespace, Key: held.GetKey()})
 		require.NoError(t, err)
-		_, err = peer.TakeBack(t.Context(), &peerv1.TakeBackRequest{Namespace: eu.namespace, Sender: "entry", Items: []*peerv1.TakeBackRequest_Item{
-			{Attempt: held.GetAttempt()}, {Attempt: check.GetHolding().GetAttempt()},
-		}})
+		_, err = peer.TakeBack(t.Context(),
+			&peerv1.TakeBackRequest{Namespace: eu.namespace, Sender: "entry", Items: []*peerv1.TakeBackRequest_Item{
+				{Attempt: held.GetAttempt()}, {Attempt: check.GetHolding().GetAttempt()},
+			}})
 		require.NoError(t, err)
 	}
 	assert.Equal(t, 3, eu.count(agonesv1.StateAllocated))

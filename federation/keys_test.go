@@ -110,7 +110,8 @@ func TestLookupConfirmRelease(t *testing.T) {
 	here := entry.mustAllocate(key("here"), hereOnly)
 	found, err := entry.api().Lookup(t.Context(), entry.keyRequest("here"))
 	require.NoError(t, err)
-	assert.Equal(t, []string{nameOf(here), "entry", "local"}, []string{found.GetServer().GetGameServerName(), found.GetCluster(), found.GetServer().GetSource()})
+	assert.Equal(t, []string{nameOf(here), "entry", "local"},
+		[]string{found.GetServer().GetGameServerName(), found.GetCluster(), found.GetServer().GetSource()})
 
 	_, err = entry.api().Release(t.Context(), entry.keyRequest("kept"))
 	require.NoError(t, err)
@@ -232,7 +233,8 @@ func TestKeysOutlastTheirLink(t *testing.T) {
 	before := entry.federation.directory.Table(entry.namespace).Routes[0].Endpoints[0]
 	secret.Data = w.issue(w.ca, "client", "127.0.0.1").Files()
 	require.NoError(t, w.cluster.Client.Update(t.Context(), secret))
-	w.eventually("the link is a new one", func() bool { return entry.federation.directory.Table(entry.namespace).Routes[0].Endpoints[0] != before })
+	w.eventually("the link is a new one",
+		func() bool { return entry.federation.directory.Table(entry.namespace).Routes[0].Endpoints[0] != before })
 	_, err = entry.allocate(key("match"))
 	w.failure(err, codes.Unavailable, billetv1.Failure_KEY_UNREACHABLE)
 

@@ -121,7 +121,8 @@ func TestAStaleHintDoesNotHideAServer(t *testing.T) {
 
 func TestADeadRegionIsLeftAndTakenUpAgain(t *testing.T) {
 	for name, fault := range map[string]func(*link.Link){
-		"cut": (*link.Link).Cut, "requests cut": (*link.Link).CutRequests, "replies cut": (*link.Link).CutReplies, "refusing": (*link.Link).Refuse,
+		"cut": (*link.Link).Cut, "requests cut": (*link.Link).CutRequests, "replies cut": (*link.Link).CutReplies,
+		"refusing": (*link.Link).Refuse,
 	} {
 		t.Run(name, func(t *testing.T) {
 			w := newWorld(t)

@@ -345,7 +345,10 @@ func (a *agones) Allocate(ctx context.Context, request *allocation.AllocationReq
 	return a.answer(ctx, request)
 }
 
-func (r *region) useAgones(name string, priority int32, answer func(context.Context, *allocation.AllocationRequest) (*allocation.AllocationResponse, error), edits ...func(*gsap)) *agones {
+func (r *region) useAgones(
+	name string, priority int32,
+	answer func(context.Context, *allocation.AllocationRequest) (*allocation.AllocationResponse, error), edits ...func(*gsap),
+) *agones {
 	material := r.source(r.issue(r.ca, name, "127.0.0.1")).Current()
 	server := grpc.NewServer(grpc.Creds(credentials.NewTLS(&tls.Config{
 		Certificates: []tls.Certificate{*material.Certificate}, ClientCAs: material.Pool(), ClientAuth: tls.RequireAndVerifyClientCert,

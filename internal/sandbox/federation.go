@@ -214,5 +214,6 @@ func LoadTLS(dir string) (*tls.Config, error) {
 func (f *Federation) Dial(addr string) (*grpc.ClientConn, error) {
 	quickly := grpc.ConnectParams{Backoff: backoff.DefaultConfig, MinConnectTimeout: 20 * time.Second}
 	quickly.Backoff.BaseDelay, quickly.Backoff.MaxDelay = 20*time.Millisecond, 250*time.Millisecond
-	return grpc.NewClient("passthrough:///"+addr, grpc.WithTransportCredentials(credentials.NewTLS(f.MatchmakerTLS)), grpc.WithConnectParams(quickly))
+	return grpc.NewClient("passthrough:///"+addr, grpc.WithTransportCredentials(credentials.NewTLS(f.MatchmakerTLS)),
+		grpc.WithConnectParams(quickly))
 }

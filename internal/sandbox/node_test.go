@@ -17,8 +17,8 @@ import (
 	"github.com/billet-project/billet/internal/sandbox/sandboxtest"
 )
 
-// yard is a namespace with its own Nodes.
-type yard struct {
+// fixture is a namespace with its own Nodes.
+type fixture struct {
 	*testing.T
 	*node.Pool
 	cluster   *sandbox.Cluster
@@ -26,14 +26,14 @@ type yard struct {
 	pods      typedcorev1.PodInterface
 }
 
-func newYard(t *testing.T, options node.Options) yard {
+func newFixture(t *testing.T, options node.Options) fixture {
 	t.Parallel()
 	cluster := sandboxtest.Cluster(t)
 	namespace := sandboxtest.Namespace(t, cluster)
-	return yard{t, sandboxtest.Nodes(t, cluster, namespace, options), cluster, namespace, cluster.Core.CoreV1().Pods(namespace)}
+	return fixture{t, sandboxtest.Nodes(t, cluster, namespace, options), cluster, namespace, cluster.Core.CoreV1().Pods(namespace)}
 }
 
-func (y yard) create(name, spec string, owners ...metav1.OwnerReference) *corev1.Pod {
+func (y fixture) create(name, spec string, owners ...metav1.OwnerReference) *corev1.Pod {
 	y.Helper()
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: name, OwnerReferences: owners}}
 	require.NoError(y, yaml.UnmarshalStrict([]byte(spec), &pod.Spec))
@@ -43,7 +43,7 @@ func (y yard) create(name, spec string, owners ...metav1.OwnerReference) *corev1
 }
 
 // await waits for the Pod to read as wanted: its phase, any reason, then each container's state.
-func (y yard) await(name, want string) (pod *corev1.Pod) {
+func (y fixture) await(name, want string) (pod *corev1.Pod) {
 	y.Helper()
 	sandboxtest.Eventually(y, name+" to be "+want, func() (err error) {
 		if pod, err = y.pods.Get(y.Context(), name, metav1.GetOptions{}); err == nil && summary(pod) != want {
@@ -93,7 +93,7 @@ const (
 )
 
 func TestPodsThatDoNotFitWaitForRoom(t *testing.T) {
-	y := newYard(t, node.Options{Nodes: 1, PodsPerNode: 2})
+	y := newFixture(t, node.Options{Nodes: 1, PodsPerNode: 2})
 	const onPort = "containers: [{name: a, image: simulated-idle, ports: [{containerPort: 1, hostPort: 7000}]}]"
 	y.create("first", onPort)
 	y.await("first", "Running a:run1")
@@ -112,7 +112,7 @@ func TestPodsThatDoNotFitWaitForRoom(t *testing.T) {
 }
 
 func TestNodeFaults(t *testing.T) {
-	y := newYard(t, node.Options{Nodes: 1})
+	y := newFixture(t, node.Options{Nodes: 1})
 	only := y.Nodes()[0]
 	require.NoError(t, y.SetReady(t.Context(), only, false))
 	// The probe Pod fits nowhere, and its message shows when the scheduler has seen the change.
@@ -146,7 +146,7 @@ func TestContainerEnds(t *testing.T) {
 		{"Always", "a", 0, "Running s:run1 a:run2"},
 	} {
 		t.Run(fmt.Sprint(tc.policy, " ", tc.container, " ", tc.code), func(t *testing.T) {
-			y := newYard(t, node.Options{Nodes: 1})
+			y := newFixture(t, node.Options{Nodes: 1})
 			y.create("pod", withSidecar+tc.policy)
 			y.await("pod", "Running s:run1 a:run1")
 			require.NoError(t, y.EndContainer(t.Context(), y.namespace, "pod", tc.container, tc.code))
@@ -156,7 +156,7 @@ func TestContainerEnds(t *testing.T) {
 }
 
 func TestPodsThatCannotRunSayWhy(t *testing.T) {
-	y := newYard(t, node.Options{})
+	y := newFixture(t, node.Options{})
 	y.create("image", "containers: [{name: a, image: 'example.test/unknown:1'}]")
 	y.create("init", "initContainers: [{name: i, image: unknown}]\ncontainers: [{name: a, image: unknown}]")
 	y.create("crash", "containers: [{name: a, image: simulated-crash}]")
@@ -179,7 +179,7 @@ func TestPodsThatCannotRunSayWhy(t *testing.T) {
 }
 
 func TestHeldPodStaysTerminating(t *testing.T) {
-	y := newYard(t, node.Options{})
+	y := newFixture(t, node.Options{})
 	y.create("pod", withSidecar+"Always")
 	y.await("pod", "Running s:run1 a:run1")
 	release, err := y.HoldTerminating(t.Context(), y.namespace, "pod")
@@ -193,7 +193,7 @@ func TestHeldPodStaysTerminating(t *testing.T) {
 func TestDependentsFollowTheirOwner(t *testing.T) {
 	for _, propagation := range []metav1.DeletionPropagation{"Background", "Foreground", "Orphan"} {
 		t.Run(string(propagation), func(t *testing.T) {
-			y := newYard(t, node.Options{Nodes: 1})
+			y := newFixture(t, node.Options{Nodes: 1})
 			// Owner and dependent are of one kind, so the collector learns of them in order.
 			owner := y.create("owner", idle)
 			y.create("pod", idle, *metav1.NewControllerRef(owner, corev1.SchemeGroupVersion.WithKind("Pod")))
@@ -214,9 +214,10 @@ func TestDependentsFollowTheirOwner(t *testing.T) {
 }
 
 func TestNamespacesGetAnAccountAndCanBeDeleted(t *testing.T) {
-	y := newYard(t, node.Options{})
+	y := newFixture(t, node.Options{})
 	core := y.cluster.Core.CoreV1()
-	bare, err := core.Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "bare-"}}, metav1.CreateOptions{})
+	bare, err := core.Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "bare-"}},
+		metav1.CreateOptions{})
 	require.NoError(t, err)
 	sandboxtest.Eventually(t, "the default account", func() error {
 		_, err := core.ServiceAccounts(bare.Name).Get(t.Context(), "default", metav1.GetOptions{})

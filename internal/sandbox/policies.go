@@ -20,7 +20,8 @@ func (f *Federation) createPolicies(ctx context.Context, in *Region) error {
 			ObjectMeta: metav1.ObjectMeta{Namespace: Namespace, Name: to.Name, Labels: map[string]string{multiclusterv1.RegionLabel: to.Name}},
 			Spec: multiclusterv1.PolicySpec{
 				Priority: to.options.Priority, Weight: cmp.Or(to.options.Weight, 100),
-				ConnectionInfo: multiclusterv1.ConnectionInfo{ClusterName: to.Name, Namespace: Namespace, AllocationEndpoints: []string{endpoint.Addr()}},
+				ConnectionInfo: multiclusterv1.ConnectionInfo{ClusterName: to.Name, Namespace: Namespace,
+					AllocationEndpoints: []string{endpoint.Addr()}},
 			},
 		})
 		if err != nil {

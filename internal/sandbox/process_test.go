@@ -19,7 +19,8 @@ import (
 )
 
 // shell is an image whose first argument is a script.
-var shell = node.Options{Images: map[string]node.Program{"sh": {Path: "/bin/sh", Args: []string{"-c"}, Env: []string{"PATH=/usr/bin:/bin"}}}}
+var shell = node.Options{Images: map[string]node.Program{"sh": {Path: "/bin/sh", Args: []string{"-c"},
+	Env: []string{"PATH=/usr/bin:/bin"}}}}
 
 func contents(t *testing.T, path string) string {
 	t.Helper()
@@ -29,7 +30,7 @@ func contents(t *testing.T, path string) string {
 }
 
 func TestProcessGetsItsPodsIdentityAndPorts(t *testing.T) {
-	y := newYard(t, shell)
+	y := newFixture(t, shell)
 	out := filepath.Join(t.TempDir(), "out")
 	y.create("pod", `
 restartPolicy: Never
@@ -65,13 +66,14 @@ volumes: [{name: empty, emptyDir: {}}]`)
 }
 
 func TestSidecarOutlivesTheMainContainer(t *testing.T) {
-	y := newYard(t, shell)
+	y := newFixture(t, shell)
 	out := filepath.Join(t.TempDir(), "out")
 	y.create("pod", fmt.Sprintf(`
 restartPolicy: Never
 initContainers:
 - {name: i, image: sh, args: ['sleep 0.1; echo init >> %[1]s']}
-- {name: s, image: sh, restartPolicy: Always, args: ['trap "echo sidecar >> %[1]s; exit 0" TERM; touch %[1]s.s; while sleep 0.05; do :; done']}
+- {name: s, image: sh, restartPolicy: Always,
+     args: ['trap "echo sidecar >> %[1]s; exit 0" TERM; touch %[1]s.s; while sleep 0.05; do :; done']}
 containers:
 - {name: a, image: sh, args: ['until test -e %[1]s.s; do sleep 0.05; done; sleep 0.1; echo main >> %[1]s; exit 4']}`, out))
 	y.await("pod", "Failed i:exit0 s:exit0 a:exit4")
@@ -79,7 +81,7 @@ containers:
 }
 
 func TestFailedLivenessEndsTheContainer(t *testing.T) {
-	y := newYard(t, shell)
+	y := newFixture(t, shell)
 	const spec = `
 restartPolicy: Never
 containers:
@@ -95,7 +97,8 @@ containers:
 		listener, err := net.Listen("tcp", addr)
 		require.NoError(t, err)
 		defer listener.Close()
-		go http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(code) })) //nolint:errcheck // ends with the listener
+		answer := func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(code) }
+		go http.Serve(listener, http.HandlerFunc(answer)) //nolint:errcheck // ends with the listener
 	}
 	resume()
 	y.await("ill", "Failed a:exit143")

@@ -148,7 +148,8 @@ func (f *Federation) configureAllocators(r *Region) error {
 }
 
 func (f *Federation) configure(r *Region, service *Service, verb string, args, extra []string) {
-	common := []string{verb, "--kubeconfig=" + r.path("billet.kubeconfig"), "--health-address=" + ports.Loopback, "--health-port=" + portOf(service.HealthAddr)}
+	common := []string{verb, "--kubeconfig=" + r.path("billet.kubeconfig"), "--health-address=" + ports.Loopback,
+		"--health-port=" + portOf(service.HealthAddr)}
 	service.spec = proc.Spec{Path: f.programs.Billet, Args: slices.Concat(common, args, extra), Log: r.logPath(service.name)}
 }
 

@@ -17,22 +17,22 @@ import (
 
 const farAway = 80 * time.Millisecond
 
-// startHome runs the allocator that holds the stock.
-func (l *lab) startHome() (*stock, *allocator) {
+// startServing runs the allocator that holds the stock.
+func (l *lab) startServing() (*stock, *allocator) {
 	s := l.theStock()
-	return s, l.startAllocator("home", s.namespace)
+	return s, l.startAllocator("serving", s.namespace)
 }
 
 func latency(l *lab) {
 	floor := l.theFloor()
-	s, home := l.startHome()
-	putBack := func() { s.putBack(home) }
-	local := l.alternate(l.batch()/4, putBack, floor.write, s.taking(home.asking(request(s.namespace, false), false)), home.emptyCall)
+	s, serving := l.startServing()
+	putBack := func() { s.putBack(serving) }
+	local := l.alternate(l.batch()/4, putBack, floor.write, s.taking(serving.asking(request(s.namespace, false), false)), serving.emptyCall)
 	l.report.add(allocating, row{"One caller, local, p50", "ms", local[1].p50, local[0].p50, atMost(1.2)})
 	l.report.add(allocating, row{"One caller, local, p99", "ms", local[1].p99, local[0].p99, atMost(2)})
 	l.report.add(allocating, row{"An empty gRPC call on the same connection, p50", "ms", local[2].p50, local[0].p50, target{}})
 
-	entry := l.startEntry(home.route("far", l.wireTo(home.addr, farAway).Addr(), 0))
+	entry := l.startEntry(serving.route("far", l.wireTo(serving.addr, farAway).Addr(), 0))
 	// The floor waits as the link does, so that both write to an API server that has gone idle.
 	farFloor := func(ctx context.Context, number int) error {
 		time.Sleep(farAway / 2)
@@ -45,8 +45,8 @@ func latency(l *lab) {
 
 func throughput(l *lab) {
 	floor := l.theFloor()
-	s, home := l.startHome()
-	entry := l.startEntry(home.route("near", home.addr, 0))
+	s, serving := l.startServing()
+	entry := l.startEntry(serving.route("near", serving.addr, 0))
 	loads := []struct {
 		work   string
 		asking bench.Target
@@ -54,15 +54,15 @@ func throughput(l *lab) {
 		// Each load has a floor of its own, measured just before it.
 		runs, floor runs
 	}{
-		{work: "local", asking: home.asking(request(s.namespace, false), false), target: atLeast(0.9)},
+		{work: "local", asking: serving.asking(request(s.namespace, false), false), target: atLeast(0.9)},
 		{work: "through a second cluster", asking: entry.asking(entry.via("near"), false), target: atLeast(0.85)},
 		{work: "through a second cluster, with keys", asking: entry.asking(entry.via("near"), true), target: atLeast(0.85)},
 	}
 	for range l.repeats {
 		for i := range loads {
 			loads[i].floor.add(l.rush(l.batch(), floor.write))
-			loads[i].runs.add(l.rush(l.batch(), s.taking(loads[i].asking), home, entry))
-			s.putBack(home)
+			loads[i].runs.add(l.rush(l.batch(), s.taking(loads[i].asking), serving, entry))
+			s.putBack(serving)
 		}
 	}
 	l.reportCPU("Bare write", loads[0].floor)
@@ -70,17 +70,18 @@ func throughput(l *lab) {
 		l.report.add(allocating, row{"64 callers, " + load.work, "/s", load.runs.rates, load.floor.rates, load.target})
 		l.reportCPU("Allocation, "+load.work, load.runs)
 	}
-	l.reportMemory(home, gauge.Number(float64(s.size))+" servers, after these loads", atMost(75))
+	l.reportMemory(serving, gauge.Number(float64(s.size))+" servers, after these loads", atMost(75))
 }
 
 func (l *lab) reportMemory(a *allocator, holding string, limit target) {
 	l.report.add(allocating, row{"Allocator's peak RSS, " + holding, "MB", series{must(gauge.PeakResident.MB(a.PID()))}, nil, limit})
-	l.report.add(allocating, row{"Its RSS without the program's own file, at the end", "MB", series{must(gauge.Private.MB(a.PID()))}, nil, target{}})
+	l.report.add(allocating,
+		row{"Its RSS without the program's own file, at the end", "MB", series{must(gauge.Private.MB(a.PID()))}, nil, target{}})
 }
 
 // replicas spreads the callers over three replicas, as a load balancer would. Any error fails the group.
 func replicas(l *lab) {
-	s, first := l.startHome()
+	s, first := l.startServing()
 	var one, three runs
 	for range l.repeats {
 		asking := first.asking(request(s.namespace, false), false)
@@ -113,7 +114,7 @@ func replicas(l *lab) {
 // joins adds one player at a time to whichever shared server has room.
 func joins(l *lab) {
 	floor, s := l.theFloor(), l.newStock(10)
-	home := l.startAllocator("home", s.namespace)
+	serving := l.startAllocator("serving", s.namespace)
 	join := request(s.namespace, false)
 	join.GameServerSelectors = append([]*allocation.GameServerSelector{{
 		MatchLabels: join.GetGameServerSelectors()[0].GetMatchLabels(), GameServerState: allocation.GameServerSelector_ALLOCATED,
@@ -125,21 +126,21 @@ func joins(l *lab) {
 		how    string
 		asking bench.Target
 	}{
-		{"", home.asking(join, false)},
-		{", on gRPC's own transport", home.askingLikeOurClient(join, false)},
-		{", with keys", home.asking(join, true)},
+		{"", serving.asking(join, false)},
+		{", on gRPC's own transport", serving.askingLikeOurClient(join, false)},
+		{", with keys", serving.asking(join, true)},
 	} {
 		var bare, joined runs
 		for range l.repeats {
 			bare.add(l.rush(l.batch()/2, floor.write))
-			joined.add(l.rush(5*l.batch(), load.asking.Call, home))
+			joined.add(l.rush(5*l.batch(), load.asking.Call, serving))
 		}
 		l.report.add(allocating, row{"64 callers joining a shared server" + load.how, "/s", joined.rates, bare.rates, atLeast(10)})
 		l.reportCPU("Join"+load.how, joined)
 	}
 	var empty runs
 	for range l.repeats {
-		empty.add(l.rush(5*l.batch(), home.emptyCall, home))
+		empty.add(l.rush(5*l.batch(), serving.emptyCall, serving))
 	}
 	l.reportCPU("Empty gRPC call", empty)
 }
@@ -147,12 +148,12 @@ func joins(l *lab) {
 // overload offers twice the peak rate for as long as the servers last.
 func overload(l *lab) {
 	const deadline = 5 * time.Second
-	s, home := l.startHome()
-	allocate := s.taking(home.asking(request(s.namespace, false), false))
+	s, serving := l.startServing()
+	allocate := s.taking(serving.asking(request(s.namespace, false), false))
 	var peak, useful, p99, refused, recovery series
 	for range l.repeats {
 		peak = append(peak, l.rush(l.batch(), allocate).rate)
-		s.putBack(home)
+		s.putBack(serving)
 
 		offering, stop := context.WithCancel(l.ctx)
 		ended := sync.OnceValue(time.Now)
@@ -178,11 +179,11 @@ func overload(l *lab) {
 		recovery = append(recovery, millis(time.Since(ends)))
 		useful, p99 = append(useful, result.Rate()), append(p99, result.Latencies.Millis(99))
 		refused = append(refused, 100*float64(result.Failed())/float64(result.Failed()+len(result.Latencies)))
-		s.putBack(home)
+		s.putBack(serving)
 	}
 	l.report.add(overloaded, row{"Allocations under twice the peak rate, against the peak", "/s", useful, peak, atLeast(0.8)})
 	l.report.add(overloaded, row{"Their p99", "ms", p99, nil, target{}})
 	l.report.add(overloaded, row{"Requests refused", "%", refused, nil, target{}})
 	l.report.add(overloaded, row{"From the load's end until five requests in a row took under 50 ms", "ms", recovery, nil, atMost(2000)})
-	l.report.add(overloaded, row{"Allocator's peak RSS", "MB", series{must(gauge.PeakResident.MB(home.PID()))}, nil, target{}})
+	l.report.add(overloaded, row{"Allocator's peak RSS", "MB", series{must(gauge.PeakResident.MB(serving.PID()))}, nil, target{}})
 }

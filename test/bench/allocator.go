@@ -52,7 +52,8 @@ func (l *lab) identity(name string, role certs.Role) string {
 // startAllocator runs a region's allocator until the group ends.
 func (l *lab) startAllocator(name, namespace string, args ...string) *allocator {
 	taken := must(l.ports.Take(3))
-	a := &allocator{lab: l, name: name, namespace: namespace, addr: ports.Addr(taken[0]), healthAddr: ports.Addr(taken[1]), gossipAddr: ports.Addr(taken[2])}
+	a := &allocator{lab: l, name: name, namespace: namespace, addr: ports.Addr(taken[0]), healthAddr: ports.Addr(taken[1]),
+		gossipAddr: ports.Addr(taken[2])}
 	a.certs = l.identity(name, certs.Region)
 	a.spec = proc.Spec{Path: l.billet, Log: a.certs + ".log", Args: append([]string{
 		"allocator", "--kubeconfig=" + l.cluster.Kubeconfig, "--cluster-name=" + name, "--namespaces=" + namespace,

@@ -21,7 +21,8 @@ const (
 	metadataOnly = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 	// The marks are replaced in a prepared body, so that the floor encodes nothing.
 	versionMark, timeMark = "@version@", "@time@"
-	claimPatch            = `{"metadata":{"resourceVersion":"@version@","annotations":{"agones.dev/last-allocated":"@time@"}},"status":{"state":"Allocated"}}`
+	claimPatch            = `{"metadata":{"resourceVersion":"@version@","annotations":{"agones.dev/last-allocated":"@time@"}},` +
+		`"status":{"state":"Allocated"}}`
 )
 
 // A way is one way to make a conditional write.
@@ -149,6 +150,7 @@ func schema(l *lab) {
 		ourRuns.add(l.rush(l.batch(), ours.write))
 		clearedRuns.add(l.rush(l.batch(), cleared.write))
 	}
-	l.report.add(allocating, row{"Bare writes, our CRD against the whole Pod schema with `managedFields`, as in Agones", "/s", ourRuns.rates, keptRuns.rates, atLeast(1.6)})
+	l.report.add(allocating, row{"Bare writes, our CRD against the whole Pod schema with `managedFields`, as in Agones", "/s", ourRuns.rates,
+		keptRuns.rates, atLeast(1.6)})
 	l.report.add(allocating, row{"The same, with `managedFields` cleared on both", "/s", ourRuns.rates, clearedRuns.rates, target{}})
 }

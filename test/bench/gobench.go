@@ -76,7 +76,8 @@ func planning(l *lab) {
 
 func sidecar(l *lab) {
 	r := l.goBench("./test/sidecar", "^Benchmark(Ready|Memory)$", "40x")
-	l.report.add(starting, row{"SDK Ready call to state Ready, against one write", "ms", r.of("BenchmarkReady", "ready-ms"), r.of("BenchmarkReady", "write-ms"), atMost(5)})
+	l.report.add(starting, row{"SDK Ready call to state Ready, against one write", "ms", r.of("BenchmarkReady", "ready-ms"),
+		r.of("BenchmarkReady", "write-ms"), atMost(5)})
 	l.report.add(starting, row{"Sidecar's peak RSS over 40 matches", "MiB", r.of("BenchmarkMemory", "peak-MiB"), nil, atMost(25)})
 }
 
@@ -96,7 +97,8 @@ func repairs(l *lab) {
 		target          target
 	}{
 		{"A server whose Pod failed leaves service", "FailedPodLeavesService", atMost(2000)},
-		{"50 servers on lost Nodes are replaced and Ready, from the controller's return", "LostPoolIsReplacedAfterControllerReturns", atMost(5000)},
+		{"50 servers on lost Nodes are replaced and Ready, from the controller's return", "LostPoolIsReplacedAfterControllerReturns",
+			atMost(5000)},
 		{"An autoscaler reacts to an allocation", "AllocationReachesAutoscaler", atMost(1000)},
 		{"A standby controller acts, after a crash", "Takeover/crash", atMost(20_000)},
 		{"The same, after a clean stop", "Takeover/clean_stop", target{}},

@@ -33,7 +33,8 @@ func largePool(l *lab) {
 	pool.version.Store(1)
 
 	proxy := httputil.NewSingleHostReverseProxy(must(url.Parse(l.cluster.Config.Host)))
-	proxy.Transport, proxy.ErrorHandler = l.api.Transport, func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
+	proxy.Transport, proxy.ErrorHandler = l.api.Transport,
+		func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
 	mux := http.NewServeMux()
 	mux.Handle("/", proxy)
 	mux.HandleFunc("GET "+agonesAPI+"/namespaces/"+namespace+"/gameservers", pool.list)
@@ -44,9 +45,9 @@ func largePool(l *lab) {
 
 	config := filepath.Join(l.dir.Path, "large.kubeconfig")
 	check(kubeconfig.Write(config, &rest.Config{Host: api.URL}, namespace))
-	home := l.startAllocator("home", namespace, "--kubeconfig="+config)
-	l.each(largePoolSize/5, home.asking(request(namespace, false), true).Call)
-	l.reportMemory(home, "50,000 servers from a stand-in, after 10,000 allocations with keys", atMost(300))
+	serving := l.startAllocator("serving", namespace, "--kubeconfig="+config)
+	l.each(largePoolSize/5, serving.asking(request(namespace, false), true).Call)
+	l.reportMemory(serving, "50,000 servers from a stand-in, after 10,000 allocations with keys", atMost(300))
 }
 
 // standIn holds the first server and Pod, as JSON.

@@ -89,16 +89,17 @@ func (a *allocator) calling(r *billetv1.AllocateRequest) bench.Call {
 func limits(l *lab) {
 	const rounds = 10
 	// What these requests write stays on the servers, so they have a stock of their own.
-	home := l.startAllocator("home", l.newStock(len(ofServers)*l.repeats*2*(1+rounds)).namespace)
+	serving := l.startAllocator("serving", l.newStock(len(ofServers)*l.repeats*2*(1+rounds)).namespace)
 	for _, d := range ofServers {
-		l.measureDimension(d, home, rounds, false)
+		l.measureDimension(d, serving, rounds, false)
 	}
-	home.Kill()
+	serving.Kill()
 
 	usual := l.startEntryAlone(usualRegions, usualFleets)
 	l.measureDimension(ofPlayers, usual, 10*rounds, true)
 	plain := func(entry *allocator) bench.Call { return entry.asking(request(entry.namespace, true), false).Call }
-	took := l.alternate(10*rounds, nil, plain(usual), plain(l.startEntryAlone(10*usualRegions, usualFleets)), plain(l.startEntryAlone(usualRegions, 10*usualFleets)))
+	took := l.alternate(10*rounds, nil, plain(usual), plain(l.startEntryAlone(10*usualRegions, usualFleets)),
+		plain(l.startEntryAlone(usualRegions, 10*usualFleets)))
 	l.reportGrowth("Policies", usualRegions, took[0].p50, took[1].p50, nil)
 	l.reportGrowth("Fleets in each region's stream", usualFleets, took[0].p50, took[2].p50, nil)
 	l.measureWaiters(usual, 10*rounds)

@@ -61,7 +61,8 @@ func (l *lab) theModel() *model {
 	defer nodes.Close()
 	output := filepath.Join(l.dir.Path, "controller.log")
 	controller := must(proc.Start(proc.Spec{Path: l.billet, Log: output, Args: []string{
-		"controller", "--kubeconfig=" + l.cluster.Kubeconfig, "--health-port=0", "--sidecar-image=" + sandbox.SidecarImage, "--min-port=7000", "--max-port=8000",
+		"controller", "--kubeconfig=" + l.cluster.Kubeconfig, "--health-port=0", "--sidecar-image=" + sandbox.SidecarImage, "--min-port=7000",
+		"--max-port=8000",
 	}}))
 	defer controller.Kill()
 	check(l.cluster.Apply(l.ctx, fmt.Appendf(nil, fleetManifest, namespace, fleetName, node.SimulatedGame)))

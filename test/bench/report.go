@@ -36,7 +36,8 @@ var layout = []struct {
 	{overloaded, judgedHead},
 	{cpuTime, []string{"CPU time for one, under 64 callers", "API server", "Allocators", "etcd and the callers"}},
 	{floors, []string{"Conditional write, 64 callers", "Rate", "API server's CPU time"}},
-	{entryPoint, []string{"Regions", "Allocations a second per core", "With keys", "With keys, on gRPC's own transport", "Cores when idle", "Peak RSS"}},
+	{entryPoint, []string{"Regions", "Allocations a second per core", "With keys", "With keys, on gRPC's own transport", "Cores when idle",
+		"Peak RSS"}},
 	{sizes, []string{"What grows", "Usual size", "Usual", "Ten times", "Ratio", "Target", "Result", "Refusal past the limit"}},
 }
 

@@ -23,8 +23,8 @@ func (l *lab) startEmpty(name string) *allocator {
 
 // routing puts the stocked region last, behind one that refuses, one that is silent and three that are empty.
 func routing(l *lab) {
-	s, home := l.startHome()
-	routes := []route{home.route("stocked", home.addr, 9)}
+	s, serving := l.startServing()
+	routes := []route{serving.route("stocked", serving.addr, 9)}
 	var wires []*wire
 	for i, role := range []string{"dead", "dead", "empty", "empty", "empty"} {
 		region := l.startEmpty(fmt.Sprint(role, "-", i))
@@ -36,9 +36,10 @@ func routing(l *lab) {
 	wires[1].Cut()
 	entry.awaitPolicies(4)
 
-	found := l.alternate(100, func() { s.putBack(home) },
+	found := l.alternate(100, func() { s.putBack(serving) },
 		s.taking(entry.asking(entry.via("stocked"), false)), s.taking(entry.asking(request(entry.namespace, true), false)))
-	l.report.add(failover, row{"Behind two dead and three empty regions, p50, against a policy for the right one alone", "ms", found[1].p50, found[0].p50, atMost(1.1)})
+	l.report.add(failover, row{"Behind two dead and three empty regions, p50, against a policy for the right one alone", "ms", found[1].p50,
+		found[0].p50, atMost(1.1)})
 
 	none := l.alternate(5, nil, expecting(codes.ResourceExhausted, entry.asking(entry.via("empty"), false).Call))
 	l.report.add(failover, row{"\"No server\" from three empty regions, against their 80 ms round trip", "ms",
@@ -57,13 +58,14 @@ func expecting(code codes.Code, call bench.Call) bench.Call {
 
 // outages times how long the entry point takes to change its first choice.
 func outages(l *lab) {
-	home, spare := l.startAllocator("home", l.newStock(10).namespace), l.startEmpty("spare")
-	wire := l.wireTo(home.addr, farAway)
-	first := home.route("first", wire.Addr(), 0)
+	serving, spare := l.startAllocator("serving", l.newStock(10).namespace), l.startEmpty("spare")
+	wire := l.wireTo(serving.addr, farAway)
+	first := serving.route("first", wire.Addr(), 0)
 	entry := l.startEntry(first, spare.route("second", spare.addr, 1))
 	untilFirst := func(cluster string) float64 {
 		return l.timeUntil(cluster+" comes first", func() bool {
-			plan := must(billetv1.NewAllocatorClient(entry.conn).Explain(l.ctx, &billetv1.AllocateRequest{Allocation: request(entry.namespace, true)}))
+			plan := must(billetv1.NewAllocatorClient(entry.conn).Explain(l.ctx,
+				&billetv1.AllocateRequest{Allocation: request(entry.namespace, true)}))
 			return plan.GetPlacements()[0].GetCluster() == cluster
 		})
 	}
@@ -74,8 +76,8 @@ func outages(l *lab) {
 		begin, end func()
 	}{
 		{"cut", wire.Cut, func() { check(wire.Heal()) }},
-		{"frozen", func() { home.Freeze() }, func() { home.Thaw() }},
-		{"killed", func() { home.Kill() }, home.start},
+		{"frozen", func() { serving.Freeze() }, func() { serving.Thaw() }},
+		{"killed", func() { serving.Kill() }, serving.start},
 	} {
 		var noticed, used series
 		for range l.repeats {
@@ -84,7 +86,7 @@ func outages(l *lab) {
 			noticed = append(noticed, untilFirst(spare.name))
 			pause()
 			fault.end()
-			used = append(used, untilFirst(home.name))
+			used = append(used, untilFirst(serving.name))
 		}
 		l.report.add(failover, row{"A " + fault.name + " region 80 ms away is noticed", "ms", noticed, nil, atMost(1500)})
 		l.report.add(failover, row{"It is used again, once it is back", "ms", used, nil, atMost(3000)})
@@ -102,7 +104,7 @@ func outages(l *lab) {
 		untilFirst(spare.name)
 		drained = append(drained, millis(time.Since(began)))
 		weigh(100)
-		untilFirst(home.name)
+		untilFirst(serving.name)
 	}
 	l.report.add(failover, row{"A drain applies, from sending the edit", "ms", drained, nil, atMost(1000)})
 }
@@ -110,9 +112,9 @@ func outages(l *lab) {
 // streams counts the bytes on a link that carries nothing but its watch stream.
 func streams(l *lab) {
 	const matchesPerSecond, otherRegions = 100, 199
-	s, home := l.startHome()
-	wire := l.wireTo(home.addr, 0)
-	l.startEntry(home.route("watched", wire.Addr(), 0))
+	s, serving := l.startServing()
+	wire := l.wireTo(serving.addr, 0)
+	l.startEntry(serving.route("watched", wire.Addr(), 0))
 	traffic := func(during func()) (rates series) {
 		for range l.repeats {
 			before, began := wire.bytes.Load(), time.Now()
@@ -126,7 +128,7 @@ func streams(l *lab) {
 	// Each match that starts ends the oldest, which is long enough ago for its key to have been pushed.
 	playing := make(chan string, matchesPerSecond)
 	start := func(ctx context.Context, number int) error {
-		server, err := home.asking(request(s.namespace, false), true).Allocate(ctx, number)
+		server, err := serving.asking(request(s.namespace, false), true).Allocate(ctx, number)
 		if err == nil {
 			playing <- server.GetGameServerName()
 		}

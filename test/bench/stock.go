@@ -52,7 +52,8 @@ func (l *lab) newStock(size int) *stock {
 	log.Printf("   making %d servers and their Pods", size)
 	l.each(size, func(ctx context.Context, number int) error {
 		server := m.serverCopy(s.namespace, number)
-		return cmp.Or(l.cluster.Client.Create(ctx, m.podCopy(s.namespace, number)), l.cluster.Client.Create(ctx, server), s.makeReady(ctx, server.Name))
+		return cmp.Or(l.cluster.Client.Create(ctx, m.podCopy(s.namespace, number)), l.cluster.Client.Create(ctx, server),
+			s.makeReady(ctx, server.Name))
 	})
 	return s
 }

@@ -46,7 +46,8 @@ func TestRelease(t *testing.T) {
 			require.NotEmpty(t, pods)
 			for _, pod := range pods {
 				pod.Spec.ServiceAccountName = "billet-allocator" // the test Pod's own exists only during a test
-				_, err := cluster.Core.CoreV1().Pods("billet-system").Create(t.Context(), &pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+				_, err := cluster.Core.CoreV1().Pods("billet-system").Create(t.Context(), &pod,
+					metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 				if name == "host network" {
 					require.ErrorContains(t, err, `violates PodSecurity "restricted:latest": host namespaces`)
 				} else {
@@ -66,7 +67,8 @@ func TestRelease(t *testing.T) {
 	t.Run("uninstalling keeps the CRDs and what they hold, and a new install adopts them", func(t *testing.T) {
 		shell.Run(t, "kubectl apply -f examples/fleet.yaml; helm uninstall billet -n billet-system")
 		left := shell.Run(t, `kubectl get -A -o name -l app.kubernetes.io/name=billet \
-			deploy,svc,sa,cm,pdb,role,rolebinding,clusterrole,clusterrolebinding,apiservice,validatingadmissionpolicy,validatingadmissionpolicybinding`)
+			deploy,svc,sa,cm,pdb,role,rolebinding,clusterrole,clusterrolebinding,apiservice,`+
+			`validatingadmissionpolicy,validatingadmissionpolicybinding`)
 		require.Empty(t, left)
 		shell.Run(t, "kubectl get fleet udp-game\n"+install+"\nkubectl get fleet udp-game")
 	})

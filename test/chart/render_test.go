@@ -23,7 +23,8 @@ func TestLintsAndRendersTheSameBytes(t *testing.T) {
 	shell := newShell(t)
 	for name, flags := range variants {
 		shell.Run(t, "helm lint --strict charts/billet --kube-version 1.34.0 --set clusterName=eu "+flags)
-		require.True(t, shell.Run(t, template+flags) == shell.Run(t, template+flags+" --is-upgrade"), "%s renders differently the second time", name)
+		require.True(t, shell.Run(t, template+flags) == shell.Run(t, template+flags+" --is-upgrade"), "%s renders differently the second time",
+			name)
 	}
 }
 
@@ -52,7 +53,8 @@ func TestDefaultsNeedNoPathToPodsAndNoVolumes(t *testing.T) {
 	t.Parallel()
 	objects := decode(t, newShell(t).Run(t, template))
 	for _, object := range objects {
-		require.NotContains(t, []string{"APIService", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration", "Secret"}, object.GetKind())
+		require.NotContains(t, []string{"APIService", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration", "Secret"},
+			object.GetKind())
 	}
 	deployments := ofKind[appsv1.Deployment](t, objects, "Deployment")
 	require.Len(t, deployments, 3)

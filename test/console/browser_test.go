@@ -79,7 +79,8 @@ func openTab(t *testing.T, browser context.Context, address string, width int64,
 		assert.Positive(t, requests, "the browser reported no request at all")
 		assert.Empty(t, problems)
 	})
-	_, err = chromedp.Call(ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}})
+	_, err = chromedp.Call(ctx, emulation.SetEmulatedMedia,
+		emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}}})
 	require.NoError(t, err)
 	p := tab{t, ctx}
 	p.do(chromedp.EmulateViewport(width, 800), chromedp.Navigate(address))
@@ -128,7 +129,8 @@ func (p tab) capture(path string) {
 func (p tab) requireFits() {
 	p.Helper()
 	require.Empty(p, evaluate[[]string](p, `[...document.querySelectorAll("body *")]
-		.filter((e) => e.getBoundingClientRect().right > document.documentElement.clientWidth + 1).map((e) => e.outerHTML.slice(0, 80))`), "these stick out")
+		.filter((e) => e.getBoundingClientRect().right > document.documentElement.clientWidth + 1)
+		.map((e) => e.outerHTML.slice(0, 80))`), "these stick out")
 }
 
 // faintText lists the text whose contrast with its background is under WCAG's 4.5.
@@ -140,9 +142,11 @@ const faintText = `(() => {
 		const [r, g, b] = [...canvas.getImageData(0, 0, 1, 1).data].map((v) => (v /= 255) <= 0.04045 ? v / 12.92 : ((v + 0.055) / 1.055) ** 2.4);
 		return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
 	};
-	const behind = (e) => getComputedStyle(e).backgroundColor === "rgba(0, 0, 0, 0)" ? behind(e.parentElement) : getComputedStyle(e).backgroundColor;
+	const behind = (e) => getComputedStyle(e).backgroundColor === "rgba(0, 0, 0, 0)"
+			? behind(e.parentElement) : getComputedStyle(e).backgroundColor;
 	return [...document.querySelectorAll("body *")].filter((e) => {
 		const ratio = luminance(getComputedStyle(e).color) / luminance(behind(e));
-		return e.checkVisibility() && [...e.childNodes].some((n) => n.nodeType === Node.TEXT_NODE && n.data.trim()) && Math.max(ratio, 1 / ratio) < 4.5;
+		return e.checkVisibility() && [...e.childNodes].some((n) => n.nodeType === Node.TEXT_NODE && n.data.trim())
+				&& Math.max(ratio, 1 / ratio) < 4.5;
 	}).map((e) => e.textContent);
 })()`

@@ -47,9 +47,9 @@ type world struct {
 }
 
 func TestConsole(t *testing.T) {
-	home := demo.Regions[0]
-	home.NoController, home.Servers = true, 0
-	w := world{Federation: sandboxtest.Federation(t, home), browser: startBrowser(t)}
+	entry := demo.Regions[0]
+	entry.NoController, entry.Servers = true, 0
+	w := world{Federation: sandboxtest.Federation(t, entry), browser: startBrowser(t)}
 	entry := w.Regions[0].Allocators[0]
 	w.billet, w.address = billetv1.NewAllocatorClient(sandboxtest.Dial(t, w.Federation, entry.Addr)), "http://"+entry.ConsoleAddr+"/"
 	servers := 30
@@ -62,13 +62,13 @@ func TestConsole(t *testing.T) {
 
 	t.Run("an outage shows up live, with its cause and its cure", func(t *testing.T) {
 		p := openTab(t, w.browser, w.address, desktop, "dark")
-		p.await("#verdict", "3 regions healthy")
+		p.await("#overview", "3 regions healthy")
 		p.await(".region:last-child", "us-east", " ms")
 		p.await("#regions", "eu-west", "local", "eu-north", "75%", fmt.Sprintf("%d ready · 0 allocated", servers), " ms")
 		p.await("#traffic-note", "only requests that entered through")
 		p.await("#recent", "Nothing yet")
 		w.play(t)
-		p.await("#verdict", "1 of 3 regions needs attention", "eu-north: unreachable")
+		p.await("#overview", "1 of 3 regions needs attention", "eu-north: unreachable")
 		p.await(".region", "eu-north", "Unreachable", "check that its allocator runs", "billet drain -n default eu-north")
 		p.await("#share", "% actual · 75% intended", "% actual · 25% intended", "· 0% intended")
 		p.await("#outcomes", "Allocated", "No server")
@@ -89,10 +89,10 @@ func TestConsole(t *testing.T) {
 		p := openTab(t, w.browser, w.address, desktop, "light")
 		p.await("#regions", "eu-west")
 		require.NoError(t, entry.Stop(), "an open page holds up no shutdown")
-		p.await("#verdict", "No news since", "port-forward")
+		p.await("#overview", "No news since", "port-forward")
 		assert.True(t, evaluate[bool](p, `getComputedStyle(document.querySelector(".live")).opacity < 1`))
 		require.NoError(t, entry.Start(t.Context()))
-		p.await("#verdict", "attention")
+		p.await("#overview", "attention")
 	})
 }
 
@@ -198,7 +198,7 @@ func (w world) hostileNames(t *testing.T) {
 	}
 
 	p := openTab(t, w.browser, w.address, phone, "light")
-	for _, part := range []string{"#verdict", "#regions", "#share"} {
+	for _, part := range []string{"#overview", "#regions", "#share"} {
 		p.await(part, name)
 	}
 	request := sandbox.Request()
@@ -223,6 +223,6 @@ func (w world) hostileNames(t *testing.T) {
 	requireClean(p)
 
 	p = openTab(t, w.browser, w.address+"?namespace="+url.QueryEscape(markup), phone, "dark")
-	p.await("#verdict", "<img src=/x", "cannot be a namespace")
+	p.await("#overview", "<img src=/x", "cannot be a namespace")
 	requireClean(p)
 }

@@ -62,7 +62,8 @@ func (w *world) queriesNameLiveMetrics(t *testing.T) {
 		for _, q := range queries {
 			err = errors.Join(err, s.answers(q))
 		}
-		for _, mistake := range []string{`billet_policy_redy`, `billet_policy_ready_count`, `billet_policy_ready{region="eu"}`, `sum by (fleet) (billet_replicas)`} {
+		for _, mistake := range []string{`billet_policy_redy`, `billet_policy_ready_count`, `billet_policy_ready{region="eu"}`,
+			`sum by (fleet) (billet_replicas)`} {
 			require.Error(t, s.answers(query{Expr: mistake}), "the check misses %s", mistake)
 		}
 		return err

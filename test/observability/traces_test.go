@@ -28,7 +28,8 @@ import (
 func (w *world) traced(t *testing.T, work func(context.Context)) trace.TraceID {
 	exporter, err := otlptracegrpc.New(t.Context(), otlptracegrpc.WithEndpointURL("http://"+w.collector.addr))
 	require.NoError(t, err)
-	provider := sdktrace.NewTracerProvider(sdktrace.WithSyncer(exporter), sdktrace.WithResource(resource.NewSchemaless(attribute.String("service.name", "lobby"))))
+	provider := sdktrace.NewTracerProvider(sdktrace.WithSyncer(exporter),
+		sdktrace.WithResource(resource.NewSchemaless(attribute.String("service.name", "lobby"))))
 	defer func() { require.NoError(t, provider.Shutdown(t.Context())) }()
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()

@@ -34,7 +34,8 @@ func TestCore(t *testing.T) {
 	})
 
 	t.Run("replicas have found each other", func(t *testing.T) {
-		us.await(t, `(billet_replicas\S* 3\n?){3}`, `for ip in $(kubectl get pods -n billet-system -l app.kubernetes.io/component=allocator -o jsonpath={.items[*].status.podIP}); do
+		us.await(t, `(billet_replicas\S* 3\n?){3}`, `for ip in $(kubectl get pods -n billet-system `+
+			`-l app.kubernetes.io/component=allocator -o jsonpath={.items[*].status.podIP}); do
 			cluster.sh exec us curl -sS -m 10 http://$ip:8445/metrics | grep ^billet_replicas; done`)
 	})
 

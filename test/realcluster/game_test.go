@@ -99,7 +99,8 @@ func startFleet(t testing.TB, r region, name string, replicas int) fleet {
 
 // post calls an allocator over REST, with the identity in a folder.
 func (r region) post(identity, path, body string) (string, error) {
-	return r.try(`curl -sS -m 20 --fail-with-body --cert %[1]s/tls.crt --key %[1]s/tls.key --cacert %[2]s/ca.crt https://%[3]s%[4]s -d '%[5]s'`,
+	return r.try(`curl -sS -m 20 --fail-with-body --cert %[1]s/tls.crt --key %[1]s/tls.key `+
+		`--cacert %[2]s/ca.crt https://%[3]s%[4]s -d '%[5]s'`,
 		identity, lobby, r.endpoint(), path, body)
 }
 

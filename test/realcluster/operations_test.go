@@ -18,7 +18,8 @@ func TestHelmTest(t *testing.T) {
 func TestUpgradeUnderLoad(t *testing.T) {
 	federate(t)
 	load := startLoad(t, "upgrade")
-	const images = `kubectl get pods -n billet-system -l app.kubernetes.io/component -o jsonpath='{range .items[*]}{.spec.containers[0].image}{"\n"}{end}' | sort -u`
+	const images = `kubectl get pods -n billet-system -l app.kubernetes.io/component ` +
+		`-o jsonpath='{range .items[*]}{.spec.containers[0].image}{"\n"}{end}' | sort -u`
 	for _, r := range []region{eu, us} {
 		require.Equal(t, "localhost/billet:0.1.0", r.run(t, "%s", images))
 		r.tagNextVersion(t)
@@ -33,7 +34,8 @@ func TestUpgradeUnderLoad(t *testing.T) {
 	load.stop()
 
 	later := startFleet(t, us, "after-upgrade", 1).allocate(t, eu)
-	require.Equal(t, "localhost/billet-sidecar:0.2.0", us.run(t, "kubectl get pod %s -o jsonpath={.spec.initContainers[0].image}", later.GameServerName))
+	require.Equal(t, "localhost/billet-sidecar:0.2.0",
+		us.run(t, "kubectl get pod %s -o jsonpath={.spec.initContainers[0].image}", later.GameServerName))
 }
 
 func TestRotationUnderLoad(t *testing.T) {
@@ -47,7 +49,8 @@ func TestRotationUnderLoad(t *testing.T) {
 	awaitServed := func() {
 		for _, r := range []region{eu, us} {
 			r.await(t, r.run(t, "openssl x509 -noout -serial -in billet-trust/regions/%s/tls.crt", r),
-				"for i in {1..8}; do openssl s_client -connect %s -cert %[2]s/tls.crt -key %[2]s/tls.key </dev/null 2>/dev/null | openssl x509 -noout -serial; done | sort -u", r.endpoint(), lobby)
+				"for i in {1..8}; do openssl s_client -connect %s -cert %[2]s/tls.crt -key %[2]s/tls.key </dev/null 2>/dev/null | openssl "+
+					"x509 -noout -serial; done | sort -u", r.endpoint(), lobby)
 		}
 		load.flow()
 	}

@@ -15,9 +15,11 @@ func TestGamePodsToken(t *testing.T) {
 
 	// This is the very token that the kubelet mounted, on a filesystem that only its node sees.
 	token := us.run(t, `read -r parent _ <$STATE/us/pid
-		cat /proc/$(pgrep -P $parent)/root/var/lib/kubelet/pods/$(kubectl get pod %s -o jsonpath={.metadata.uid})/volumes/*projected/*/token`, own)
+		cat /proc/$(pgrep -P $parent)/root/var/lib/kubelet/pods/`+
+		`$(kubectl get pod %s -o jsonpath={.metadata.uid})/volumes/*projected/*/token`, own)
 	asGame := func(command string) (string, error) {
-		return us.try("kubectl --kubeconfig /dev/null -s https://%s:6443 --certificate-authority $STATE/us/pki/ca.crt --token %s %s", us.ip(), token, command)
+		return us.try("kubectl --kubeconfig /dev/null -s https://%s:6443 --certificate-authority $STATE/us/pki/ca.crt --token %s %s", us.ip(),
+			token, command)
 	}
 	output, err := asGame("label gameserver " + own + " agones.dev/sdk-map=ice")
 	require.NoError(t, err, output)
@@ -51,7 +53,8 @@ func TestOutOfPods(t *testing.T) {
 	federate(t)
 	const small region = "small"
 	addNode(t, small, us, 2)
-	us.run(t, "kubectl run filler --image localhost/pause:dev --overrides '{\"spec\": {\"nodeName\": \"%s\"}}'; kubectl wait pod/filler --for condition=Ready --timeout 2m", small)
+	us.run(t, "kubectl run filler --image localhost/pause:dev --overrides '{\"spec\": {\"nodeName\": \"%s\"}}'; kubectl wait "+
+		"pod/filler --for condition=Ready --timeout 2m", small)
 	games := fleet{region: us, namespace: "default", name: "crowded", replicas: 2, nodeName: small}
 	games.create(t)
 

@@ -201,7 +201,10 @@ func (w world) takeBackAfterKill(t *testing.T) {
 
 // underLoad calls eu through its load balancer while each of its replicas in turn is ended and started again.
 // Every answer must be a server of its own, and every server claimed an answer.
-func (w world) underLoad(t *testing.T, fleet string, end func(*sandbox.Service), call func(billetv1.AllocatorClient, *billetv1.AllocateRequest) (*billetv1.AllocateResponse, error)) (answers, allocated int) {
+func (w world) underLoad(
+	t *testing.T, fleet string, end func(*sandbox.Service),
+	call func(billetv1.AllocatorClient, *billetv1.AllocateRequest) (*billetv1.AllocateResponse, error),
+) (answers, allocated int) {
 	const perReplica = 60
 	labels := map[string]string{agonesv1.FleetLabel: fleet}
 	require.NoError(t, w.eu.Seed(t.Context(), sandbox.Namespace, 4*perReplica, func(_ int, s *agonesv1.GameServer) { s.Labels = labels }))

@@ -122,7 +122,8 @@ func TestReadyErasesTheClaimRecordAndKeepsTheRest(t *testing.T) {
 	before := g.Get()
 	g.ready()
 	after := g.AwaitState(agonesv1.StateReady)
-	assert.Equal(t, map[string]string{agonesv1.LastAllocatedAnnotation: before.Annotations[agonesv1.LastAllocatedAnnotation]}, after.Annotations)
+	assert.Equal(t, map[string]string{agonesv1.LastAllocatedAnnotation: before.Annotations[agonesv1.LastAllocatedAnnotation]},
+		after.Annotations)
 	assert.Equal(t, before.Status.Lists, after.Status.Lists)
 	assert.Equal(t, before.Status.Counters, after.Status.Counters)
 }

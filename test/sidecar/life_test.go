@@ -114,7 +114,8 @@ func TestCallsAndTheWatchOutlastAnOutage(t *testing.T) {
 func TestBadMetadataIsRefusedAndBlocksNothing(t *testing.T) {
 	g := newGame(t)
 	for _, pair := range []*sdk.KeyValue{
-		{Key: ""}, {Key: "a/b"}, {Key: "-write"}, {Key: "map "}, {Key: strings.Repeat("k", 60)}, {Key: "big", Value: strings.Repeat("v", 250<<10)},
+		{Key: ""}, {Key: "a/b"}, {Key: "-write"}, {Key: "map "}, {Key: strings.Repeat("k", 60)},
+		{Key: "big", Value: strings.Repeat("v", 250<<10)},
 	} {
 		_, err := g.sdk.SetLabel(t.Context(), pair)
 		assert.Equal(t, codes.InvalidArgument, status.Code(err), pair.Key)

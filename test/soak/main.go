@@ -45,7 +45,8 @@ func run() error {
 	defer stop()
 	options := sandbox.FederationOptions{Programs: sandbox.Programs{Billet: *billet}, Progress: os.Stderr}
 	for name, replicas := range map[string]int{"eu": 2, "us": 1, "asia": 1} {
-		options.Regions = append(options.Regions, sandbox.RegionOptions{Name: name, Allocators: replicas, Servers: serversPerRegion, Simulated: true})
+		options.Regions = append(options.Regions,
+			sandbox.RegionOptions{Name: name, Allocators: replicas, Servers: serversPerRegion, Simulated: true})
 	}
 	federation, err := sandbox.StartFederation(ctx, options)
 	if err != nil {

@@ -25,7 +25,8 @@ const (
 var stagingModule = regexp.MustCompile(`(?m)^\s*(?:replace\s+)?(k8s\.io/\S+) => \./staging/`)
 
 func build(ctx context.Context, work string, progress io.Writer) (string, error) {
-	fmt.Fprintf(progress, "Building %s v1.%s from source, once. This takes about 20 CPU-minutes; with micromamba installed it takes seconds.\n",
+	fmt.Fprintf(progress,
+		"Building %s v1.%s from source, once. This takes about 20 CPU-minutes; with micromamba installed it takes seconds.\n",
 		program, sourceRelease)
 	packages, err := resolve(ctx, work, progress)
 	if err != nil {

@@ -185,7 +185,8 @@ func (s *story) latency(ctx context.Context) error {
 		if m.GetCluster() != party.want {
 			return fmt.Errorf("players in %s and %s got %s, not %s", party.a, party.b, m.GetCluster(), party.want)
 		}
-		s.say("%s (%d ms) and %s (%d ms) play in %s: %s.", party.a, pings[party.a][party.want], party.b, pings[party.b][party.want], party.want, party.why)
+		s.say("%s (%d ms) and %s (%d ms) play in %s: %s.", party.a, pings[party.a][party.want], party.b, pings[party.b][party.want], party.want,
+			party.why)
 	}
 	return nil
 }

@@ -46,10 +46,12 @@ func New(t testing.TB, edits ...func(*agonesv1.GameServer)) *Rig {
 	r.Create(edits...)
 
 	core := cluster.Core.CoreV1()
-	_, err = core.Pods(r.Namespace).Create(t.Context(), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: Name}, Spec: podSpec()}, metav1.CreateOptions{})
+	_, err = core.Pods(r.Namespace).Create(t.Context(), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: Name}, Spec: podSpec()},
+		metav1.CreateOptions{})
 	require.NoError(t, err)
 	token, err := core.ServiceAccounts(r.Namespace).CreateToken(t.Context(), "agones-sdk", &authenticationv1.TokenRequest{
-		Spec: authenticationv1.TokenRequestSpec{BoundObjectRef: &authenticationv1.BoundObjectReference{Kind: "Pod", APIVersion: "v1", Name: Name}},
+		Spec: authenticationv1.TokenRequestSpec{BoundObjectRef: &authenticationv1.BoundObjectReference{Kind: "Pod", APIVersion: "v1",
+			Name: Name}},
 	}, metav1.CreateOptions{})
 	require.NoError(t, err)
 	r.Config.BearerToken = token.Status.Token

@@ -4,7 +4,7 @@ import { byId, html, show } from "./dom.js";
 import { compose, explain } from "./explain.js";
 import { clock, plural } from "./format.js";
 import { recent } from "./recent.js";
-import { regions, verdict } from "./regions.js";
+import { regions, overview } from "./regions.js";
 
 const refreshMs = 2000;
 
@@ -14,7 +14,7 @@ let paused = false;
 let latestRefresh = 0;
 
 function announce({ tone, headline, details }) {
-  show("verdict", html(`p.verdict.${tone}`, html("strong", headline), html("span", details)));
+  show("overview", html(`p.overview.${tone}`, html("strong", headline), html("span", details)));
   document.title = `${headline} · Billet`;
 }
 
@@ -22,7 +22,7 @@ const showOptions = (id, values) => show(id, [...new Set(values)].filter(Boolean
 const showRecent = () => traffic && show("recent", recent(byId("troubled").checked ? traffic.troubled : traffic.recent));
 
 function render(status, refusal) {
-  announce(refusal ? { tone: "warn", headline: "The regions cannot be shown", details: refusal.message } : verdict(status, namespace));
+  announce(refusal ? { tone: "warn", headline: "The regions cannot be shown", details: refusal.message } : overview(status, namespace));
   show("cluster", status.cluster);
   show("regions", regions(status, namespace));
   show("regions-note", `as this allocator saw them at ${clock(readAt)}`, status.pendingTakeBacks > 0 && html("b.warn", ` · ${plural(status.pendingTakeBacks, "take-back")} pending`));

@@ -11,8 +11,8 @@ function health(policy) {
   return { tone: "ok", word: "Healthy" };
 }
 
-// verdict is the one line to read first.
-export function verdict({ policies }, namespace) {
+// overview is the one line to read first.
+export function overview({ policies }, namespace) {
   const having = (tone) => policies.filter((policy) => health(policy).tone === tone);
   const name = (policy) => `${policy.cluster || policy.policy}: ${health(policy).word.toLowerCase()}`;
   const [bad, warn, idle, ok] = worstFirst.map(having);
