@@ -47,9 +47,9 @@ type world struct {
 }
 
 func TestConsole(t *testing.T) {
-	entry := demo.Regions[0]
-	entry.NoController, entry.Servers = true, 0
-	w := world{Federation: sandboxtest.Federation(t, entry), browser: startBrowser(t)}
+	first := demo.Regions[0]
+	first.NoController, first.Servers = true, 0
+	w := world{Federation: sandboxtest.Federation(t, first), browser: startBrowser(t)}
 	entry := w.Regions[0].Allocators[0]
 	w.billet, w.address = billetv1.NewAllocatorClient(sandboxtest.Dial(t, w.Federation, entry.Addr)), "http://"+entry.ConsoleAddr+"/"
 	servers := 30
