@@ -47,11 +47,12 @@ type Error struct {
 
 func (e *Error) Error() string {
 	text := e.verb + ": "
-	if e.unknown && e.verb == verbRelease {
+	switch {
+	case e.unknown && e.verb == verbRelease:
 		text += ErrUnknown.Error() + " (repeat the call only with the server's name): "
-	} else if e.unknown {
+	case e.unknown:
 		text += fmt.Sprintf("%v (repeat the call with key %q): ", ErrUnknown, e.Key)
-	} else if e.verb == verbAllocate {
+	case e.verb == verbAllocate:
 		text += ErrNothingAllocated.Error() + ": "
 	}
 	switch {

@@ -37,7 +37,8 @@ func TestAReplayCannotPutARunningMatchOnNotice(t *testing.T) {
 }
 
 func TestTheAnnotationAsksTheGameToConfirm(t *testing.T) {
-	for text, want := range map[string]time.Duration{"30m": 30 * time.Minute, " 1H ": time.Hour, "90": 0, "2h": 0, "-1m": 0, "0s": 0} {
+	const asTyped = " 1H "
+	for text, want := range map[string]time.Duration{"30m": 30 * time.Minute, asTyped: time.Hour, "90": 0, "2h": 0, "-1m": 0, "0s": 0} {
 		t.Run(text, func(t *testing.T) {
 			f := newFixture(t)
 			f.add("a")

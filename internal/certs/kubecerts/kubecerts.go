@@ -50,7 +50,7 @@ func (f *Feed) Loaded() error {
 }
 
 func (f *Feed) fail(cause error) {
-	problem := f.Source.Fail(cause)
+	problem := f.Fail(cause)
 	f.problem.Store(&problem)
 }
 
@@ -80,7 +80,7 @@ func (w Watcher) FrontProxy(ctx context.Context) (*Feed, func() []string) {
 	feed := follow(ctx, w, "configmaps", metav1.NamespaceSystem, "extension-apiserver-authentication", &corev1.ConfigMap{},
 		func(source *certs.Source, config *corev1.ConfigMap) (bool, error) {
 			if config.Data[caKey] == "" {
-				return false, source.Fail(errors.New("it has no "+caKey+"; turn on the API server's aggregation layer"))
+				return false, source.Fail(errors.New("it has no " + caKey + "; turn on the API server's aggregation layer"))
 			}
 			var names []string
 			if text := config.Data[namesKey]; text != "" {
