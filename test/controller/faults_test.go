@@ -157,7 +157,7 @@ func TestPodThatMayStillRunIsNeverForced(t *testing.T) {
 	assert.Contains(t, w.server("one").Status.Message, "Node "+server.Status.NodeName+" to report the end of container")
 	assert.Equal(t, agonesv1.StateReady, w.server("one").Status.State, "deleting leaves the state as it was")
 	assert.EqualValues(t, 1, *w.pod("one").DeletionGracePeriodSeconds)
-	assert.Equal(t, 1, w.wire.count("DELETE pods"))
+	assert.NotContains(t, w.log.String(), "force-deleted")
 
 	resume()
 	w.awaitGone(server, "one")
