@@ -67,9 +67,12 @@ test-faults:
 	go test -vet=off -count=1 -timeout 60m -v ./test/faults -faults 200 -allocations 20000 -callers 24 $(ARGS)
 
 # 1,000,000 allocations through faults, in memory. To look into one episode: make test-simulation ARGS="-seed 7 -episodes 1 -logs"
+# Most callers are unkeyed, as those cost the least CPU.
+SIMULATED_CALLERS ?= unkeyed=13,joining=2,keyed,confirming,releasing,exact,game-confirmed
 .PHONY: test-simulation
 test-simulation:
-	go test -vet=off -count=1 -timeout 3h -v -run TestPromises ./test/simulation -episodes 50 -allocations 20000 -callers 64 $(ARGS)
+	go test -vet=off -count=1 -timeout 3h -v -run TestPromises ./test/simulation -episodes 100 -allocations 10000 -callers 160 \
+		-kinds $(SIMULATED_CALLERS) $(ARGS)
 
 # Packaging. See docs/install.md.
 VERSION ?= $(shell sed -n 's/^appVersion: //p' charts/billet/Chart.yaml)

@@ -112,9 +112,13 @@ func (c *Client) confirm(ctx context.Context, request *billetv1.AllocateRequest,
 	kept, err := c.ConfirmServer(ctx, &billetv1.KeyRequest{
 		Namespace: request.GetAllocation().GetNamespace(), Key: request.GetKey(), Cluster: state.cluster, ServerName: state.server,
 	})
-	if failure, failed := errors.AsType[*Error](err); failed && !errors.Is(err, ErrKeyNotFound) {
-		failure.verb, failure.unknown = verbAllocate, true
-		return nil, failure
+	if failure, failed := errors.AsType[*Error](err); failed {
+		// A cluster's policy is deleted only after its matches have ended.
+		retired := state.confirmed && failure.Reason == billetv1.Failure_NO_POLICY
+		if !retired && !errors.Is(err, ErrKeyNotFound) {
+			failure.verb, failure.unknown = verbAllocate, true
+			return nil, failure
+		}
 	}
 	if kept == nil {
 		state.tried = !state.confirmed // if it was, its match has ended, and the key begins another

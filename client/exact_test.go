@@ -17,6 +17,7 @@ import (
 var (
 	errReplyLost = status.Error(codes.Unavailable, "the connection broke")
 	errGone      = failing(codes.NotFound, &billetv1.Failure{Reason: billetv1.Failure_KEY_NOT_FOUND})
+	errNoPolicy  = failing(codes.FailedPrecondition, &billetv1.Failure{Reason: billetv1.Failure_NO_POLICY})
 	errRefused   = failing(codes.PermissionDenied, &billetv1.Failure{Reason: billetv1.Failure_NOT_ALLOWED})
 )
 
@@ -45,6 +46,9 @@ func TestExact(t *testing.T) {
 		"asking again finds the confirmed server": {nil, []error{nil, nil}, []string{claim, confirm, confirm}},
 		"a key whose match has ended is new": {[]error{nil, nil, errGone}, []error{nil, nil},
 			[]string{claim, confirm, confirm, claim, confirm}},
+		"so is one whose cluster was retired": {
+			[]error{nil, nil, errNoPolicy}, []error{nil, nil}, []string{claim, confirm, confirm, claim, confirm},
+		},
 		"the next call looks everywhere too": {
 			[]error{errReplyLost, errRefused}, []error{client.ErrUnknown, nil}, []string{claim, look, look, confirm},
 		},

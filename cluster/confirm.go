@@ -52,6 +52,8 @@ type expiry struct {
 	pool *Pool
 	// graceEnds has the overdue servers whose games may still confirm.
 	graceEnds map[apiclient.Name]time.Time
+	// answered is when the API server last answered a probe.
+	answered time.Time
 }
 
 func (e *expiry) shutDownOverdue(ctx context.Context) error {
@@ -87,6 +89,10 @@ func (e *expiry) pastGrace(ctx context.Context, servers []apiclient.Name) (due [
 	if _, err := e.pool.api.Now(ctx, apiclient.GameServers, servers[0].Namespace); err != nil {
 		return nil, err
 	}
+	if time.Since(e.answered) > probeTimeout { // this process was held up, perhaps by an outage that it did not see
+		earlier = nil
+	}
+	e.answered = time.Now()
 	e.graceEnds = map[apiclient.Name]time.Time{}
 	for _, name := range servers {
 		end, known := earlier[name]

@@ -147,6 +147,13 @@ func TestAKnownKeySurvivesLosingThePeerService(t *testing.T) {
 	w.failure(err, codes.Unavailable, billetv1.Failure_KEY_UNREACHABLE)
 	entry.mustAllocate(key("another"))
 
+	entry.restart() // now it has never heard of the key
+	entry.awaitReason("eu", "PeerServiceRefused")
+	_, err = entry.api().Confirm(t.Context(), entry.naming("match", first))
+	w.failure(err, codes.Unavailable, billetv1.Failure_KEY_UNREACHABLE)
+	_, err = entry.allocate(key("match"), func(r *billetv1.AllocateRequest) { r.CheckAllClusters = true })
+	w.failure(err, codes.Unavailable, billetv1.Failure_KEY_UNREACHABLE)
+
 	change(`{identities: ["*"], namespaces: ["*"], verbs: [peer]}`)
 	entry.awaitReason("eu", "Connected")
 	assert.Equal(t, nameOf(first), nameOf(entry.mustAllocate(key("match"))))

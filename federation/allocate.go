@@ -146,7 +146,7 @@ func (c *call) findHolders(ctx context.Context, table *peers.Table) (targets []s
 	var reported []holder
 	if checkAll := c.request.GetCheckAllClusters(); (checkAll || c.tookOver) && !c.checkedAll {
 		var unanswered string
-		reported, unanswered = askForKey(ctx, c.key, table.Routes)
+		reported, unanswered = askForKey(ctx, c.key, table.Routes, checkAll)
 		if checkAll {
 			silence = cmp.Or(unanswered, silence)
 		}

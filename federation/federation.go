@@ -167,6 +167,7 @@ func (f *Federation) assemble() error {
 
 // Run keeps the Federation current until ctx ends. Stop the servers that call it first.
 func (f *Federation) Run(ctx context.Context) error {
+	defer f.local.Close()
 	tasks, ctx := errgroup.WithContext(ctx)
 	// What serves requests must outlast the calls that other replicas have forwarded.
 	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))

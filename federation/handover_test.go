@@ -17,7 +17,8 @@ import (
 type slowAPI struct {
 	lagging, frozen atomic.Bool
 	caughtUp        chan struct{}
-	lists           atomic.Int32
+	// lists counts those begun. The next refusals of them get 429.
+	lists, refusals atomic.Int32
 }
 
 type slowTransport struct {
@@ -29,6 +30,9 @@ func (s slowTransport) RoundTrip(request *http.Request) (*http.Response, error) 
 	servers, watch := strings.HasSuffix(request.URL.Path, "/gameservers"), request.URL.Query().Has("watch")
 	if servers && !watch {
 		s.lists.Add(1)
+		if s.refusals.Add(-1) >= 0 {
+			return &http.Response{StatusCode: http.StatusTooManyRequests, Body: http.NoBody}, nil
+		}
 		s.holdIf(request.Context(), &s.frozen)
 	}
 	response, err := s.next.RoundTrip(request)
@@ -97,6 +101,7 @@ func handOver(t *testing.T) (eu *region, api *slowAPI, server string) {
 func TestANewOwnerCatchesUpBeforeItPlansAKey(t *testing.T) {
 	eu, api, server := handOver(t)
 	lists := api.lists.Load()
+	api.refusals.Store(2) // a probe and a catch-up: one failure is not silence
 	var asking sync.WaitGroup
 	defer asking.Wait()
 	defer close(api.caughtUp)
@@ -105,7 +110,7 @@ func TestANewOwnerCatchesUpBeforeItPlansAKey(t *testing.T) {
 		assert.NoError(t, err)
 		assert.Equal(t, "eu/"+server, again.GetCluster()+"/"+nameOf(again))
 	})
-	eu.eventually("it asks its API server how far behind it is", func() bool { return api.lists.Load() > lists })
+	eu.eventually("it asks its API server how far behind it is", func() bool { return api.lists.Load() > lists+2 })
 }
 
 func TestANewOwnerWhoseAPIServerIsSilentStillServesFromOtherRegions(t *testing.T) {

@@ -61,10 +61,11 @@ func (f *keyFinder) learn(key claim.ID, a *attempt) {
 }
 
 // askForKey asks all these clusters at once whether they hold a key. silence names one that may, and gave no answer.
-func askForKey(ctx context.Context, key claim.ID, routes []peers.Route) (reported []holder, silence string) {
+// If strict, so does one that this replica has never been able to ask.
+func askForKey(ctx context.Context, key claim.ID, routes []peers.Route, strict bool) (reported []holder, silence string) {
 	var candidates []*peers.Route
 	for i := range routes {
-		if routes[i].MayHoldKeys() {
+		if routes[i].MayHoldKeys() || strict && routes[i].Obstructed() {
 			candidates = append(candidates, &routes[i])
 		}
 	}

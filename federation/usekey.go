@@ -99,7 +99,7 @@ func (f *keyFinder) locate(
 	holders := f.holders(key, candidates, nil)
 	if len(holders) == 0 || use != peerv1.UseKeyRequest_LOOKUP || request.GetServerName() != "" {
 		var reported []holder
-		reported, silence = askForKey(ctx, key, candidates)
+		reported, silence = askForKey(ctx, key, candidates, request.GetCluster() != "" || request.GetServerName() != "")
 		holders = f.holders(key, candidates, append(holders, reported...))
 	}
 	for _, h := range holders {

@@ -3,12 +3,14 @@
 package simulation
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
 	"runtime/debug"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -36,7 +38,7 @@ var (
 const shownFindings = 10
 
 func TestMain(m *testing.M) {
-	flag.Func("kinds", "the kinds of caller to draw from, with commas between; repeat one to draw it more often", parseKinds)
+	flag.Func("kinds", "the kinds of caller to draw from, with commas between; KIND=N draws one N times as often", parseKinds)
 	debug.SetGCPercent(400)
 	klog.SetLogger(logr.Discard())
 	utilruntime.ErrorHandlers = nil // one pauses until a time taken outside the bubble, which is decades away
@@ -48,11 +50,12 @@ func parseKinds(list string) error {
 		promises.Unkeyed, promises.Keyed, promises.Confirming, promises.Joining, promises.Releasing, promises.Exact, promises.GameConfirmed,
 	}
 	for name := range strings.SplitSeq(list, ",") {
-		kind := promises.Kind(strings.TrimSpace(name))
-		if !slices.Contains(known, kind) {
-			return fmt.Errorf("%q is not a kind of caller; use some of %q", name, known)
+		word, weight, _ := strings.Cut(strings.TrimSpace(name), "=")
+		times, err := strconv.ParseUint(cmp.Or(weight, "1"), 10, 8)
+		if err != nil || !slices.Contains(known, promises.Kind(word)) {
+			return fmt.Errorf("%q is not KIND or KIND=N, with N up to 255; the kinds are %q", name, known)
 		}
-		kinds = append(kinds, kind)
+		kinds = append(kinds, slices.Repeat([]promises.Kind{promises.Kind(word)}, int(times))...)
 	}
 	return nil
 }
@@ -93,7 +96,7 @@ func TestPromisesHoldThroughFaults(t *testing.T) {
 				defer mu.Unlock()
 				total.Add(report)
 				simulated += took
-				t.Logf("%d allocations so far, and %d broken promises", total.Allocations, len(total.Findings))
+				t.Logf("So far, in %v simulated:\n%v", simulated.Round(time.Second), total) // a run that is cut short still has its figures
 			})
 		})
 	}

@@ -2,10 +2,12 @@ package local
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 )
@@ -15,7 +17,9 @@ const (
 	standInTrust  = time.Second
 	maxNamespaces = 1024
 	// silentAfter this long without an answer, the API server counts as cut off, like a silent region.
-	silentAfter = time.Second
+	silentAfter  = time.Second
+	probeTimeout = 5 * time.Second
+	retryEvery   = 250 * time.Millisecond
 )
 
 // moment is a time, and the epoch of the replica group at that time.
@@ -62,11 +66,12 @@ func (c *Cluster) catchUp(ctx context.Context, namespace string, now moment) err
 	return nil
 }
 
-// catchUp is one that runs in the background, for all the requests that are to be planned.
+// catchUp is one that runs in the background until it succeeds, for all the requests that are to be planned.
 type catchUp struct {
-	epoch        uint64
-	done, silent chan struct{}
-	err          error
+	epoch uint64
+	done  chan struct{}
+	// answered is when it began, or when the API server last answered a probe.
+	answered atomic.Pointer[time.Time]
 }
 
 // AwaitKeys returns once Holding knows the keys that other replicas stored in a namespace, while they served
@@ -75,14 +80,17 @@ func (c *Cluster) AwaitKeys(ctx context.Context, namespace, ownerOf string) erro
 	now, ok := c.upToDate(namespace, ownerOf)
 	for !ok {
 		run := c.startCatchUp(namespace, now)
-		select {
-		case <-run.silent:
+		patience := silentAfter - time.Since(*run.answered.Load())
+		if patience <= 0 {
 			return nil
+		}
+		select {
+		case <-time.After(patience):
 		case <-ctx.Done():
 			return status.Error(codes.Unavailable, "this replica is still catching up with its API server")
 		case <-run.done:
+			ok = run.epoch >= now.epoch
 		}
-		ok = run.err != nil || run.epoch >= now.epoch
 	}
 	return nil
 }
@@ -93,36 +101,27 @@ func (c *Cluster) startCatchUp(namespace string, now moment) *catchUp {
 	if run := c.catchUps[namespace]; run != nil {
 		return run
 	}
-	run := &catchUp{epoch: now.epoch, done: make(chan struct{}), silent: make(chan struct{})}
+	run := &catchUp{epoch: now.epoch, done: make(chan struct{})}
+	run.answered.Store(new(time.Now()))
 	c.catchUps[namespace] = run
-	ctx, stop := context.WithCancel(context.Background())
-	go func() {
-		if c.fallsSilent(ctx, namespace) {
-			close(run.silent)
+	ctx, stop := context.WithCancel(c.life)
+	go wait.UntilWithContext(ctx, func(ctx context.Context) {
+		ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+		defer cancel()
+		if _, err := c.pool.Check(ctx, &peerv1.CheckRequest{Namespace: namespace, Probe: true}); err == nil {
+			run.answered.Store(new(time.Now()))
 		}
-	}()
+	}, retryEvery)
 	go func() {
-		defer stop()
-		run.err = c.catchUp(ctx, namespace, now) // the pool bounds it
+		wait.UntilWithContext(ctx, func(ctx context.Context) {
+			if c.catchUp(ctx, namespace, now) == nil {
+				stop()
+			}
+		}, retryEvery)
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		delete(c.catchUps, namespace)
 		close(run.done)
 	}()
 	return run
-}
-
-// fallsSilent probes the API server until it fails to answer, or ctx ends.
-func (c *Cluster) fallsSilent(ctx context.Context, namespace string) bool {
-	for {
-		probing, cancel := context.WithTimeout(ctx, silentAfter)
-		_, err := c.pool.Check(probing, &peerv1.CheckRequest{Namespace: namespace, Probe: true})
-		if err == nil {
-			<-probing.Done()
-		}
-		cancel()
-		if err != nil || ctx.Err() != nil {
-			return ctx.Err() == nil
-		}
-	}
 }

@@ -29,6 +29,9 @@ type state struct {
 	group *replicas.Group
 	// closing ends the watch streams.
 	closing chan struct{}
+	// life bounds the work done in the background.
+	life context.Context
+	stop context.CancelFunc
 
 	mu        sync.Mutex
 	caughtUp  map[string]moment
@@ -38,11 +41,15 @@ type state struct {
 
 // New returns the cluster with this name.
 func New(name string, pool *cluster.Pool, group *replicas.Group) *Cluster {
+	life, stop := context.WithCancel(context.Background())
 	return &Cluster{state: &state{
-		name: name, pool: pool, group: group, closing: make(chan struct{}),
+		name: name, pool: pool, group: group, closing: make(chan struct{}), life: life, stop: stop,
 		caughtUp: map[string]moment{}, catchUps: map[string]*catchUp{}, followers: map[string]*follower{},
 	}}
 }
+
+// Close ends the work done in the background.
+func (c *Cluster) Close() { c.stop() }
 
 // ForReplicas returns the same cluster for calls from other replicas, which are never forwarded again.
 func (c *Cluster) ForReplicas() *Cluster { return &Cluster{state: c.state, forwarded: true} }

@@ -76,6 +76,9 @@ func (r *Route) MayHoldKeys() bool {
 	return known > 0 || heard && r.Broken != nil
 }
 
+// Obstructed reports whether the route is broken or refused the peer service. Its cluster may then hold keys that were never heard of.
+func (r *Route) Obstructed() bool { return r.Broken != nil || r.Endpoints[0].View().peerRefusal != "" }
+
 // Best returns the first endpoint in good health or, with the reason, the most hopeful of the rest.
 // The endpoint is nil only for a broken route.
 func (r *Route) Best(now time.Time) (*Endpoint, *Fault) {
