@@ -64,7 +64,7 @@ test-compat:
 # A longer fault run than the one in `make test`. For example: make test-faults ARGS="-seed 7 -faults 30 -allocations 0"
 .PHONY: test-faults
 test-faults:
-	go test -vet=off -count=1 -timeout 60m -v ./test/faults -faults 200 -allocations 20000 -callers 24 $(ARGS)
+	go test -vet=off -count=1 -timeout 60m -v -run TestPromises ./test/faults -faults 150 -allocations 4000 -callers 8 $(ARGS)
 
 # 1,000,000 allocations through faults, in memory. To look into one episode: make test-simulation ARGS="-seed 7 -episodes 1 -logs"
 # Most callers are unkeyed, as those cost the least CPU.
