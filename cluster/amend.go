@@ -16,6 +16,8 @@ type amendment struct {
 	kind    writeKind
 	applies func(claim.Record) bool
 	edit    func(*apiclient.Patch, claim.Record)
+	// reason and message say why a server is shut down.
+	reason, message string
 }
 
 // seal notes in the record that a caller may have been told of the attempt's server, so that nobody takes it back.
@@ -49,7 +51,7 @@ func markTold(attempt claim.ID, window time.Duration) amendment {
 
 // shutDown ends a server, for its Fleet to replace. It never returns to Ready, because the game has seen a match's data.
 func shutDown(kind writeKind, reason, message string, applies func(claim.Record) bool) amendment {
-	return amendment{kind: kind, applies: applies, edit: func(patch *apiclient.Patch, _ claim.Record) {
+	return amendment{kind: kind, applies: applies, reason: reason, message: message, edit: func(patch *apiclient.Patch, _ claim.Record) {
 		patch.Status.State, patch.Status.Reason, patch.Status.Message = agonesv1.StateShutdown, reason, message
 	}}
 }
@@ -130,11 +132,15 @@ func (s *server) holds(attempt claim.ID) bool {
 	return found
 }
 
-// shutDown makes an amendment that ends a server, and logs it.
+// shutDown makes an amendment that ends a server, and leaves a log line and an Event.
 func (p *Pool) shutDown(ctx context.Context, name apiclient.Name, change amendment) (amended, error) {
 	now, err := p.amend(ctx, name, change)
 	if now.changed {
 		p.log.Info("Shut down a claimed server", "namespace", name.Namespace, "name", name.Name, "cause", change.kind)
+		// The server is deleted within seconds, and its status with it.
+		p.events.offer(apiclient.Event{
+			Server: name, UID: now.live.Meta.UID, Warning: change.kind != writeRelease, Reason: change.reason, Message: change.message,
+		})
 	}
 	return now, err
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/types/known/durationpb"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
@@ -249,6 +250,10 @@ func TestAnyReplicaShutsDownWhatWasNotConfirmed(t *testing.T) {
 	f.requireState("b", agonesv1.StateShutdown)
 	require.Equal(t, billetv1.Failure_KEY_NOT_FOUND, second.use(confirm, "late").GetRefusal())
 	require.Equal(t, "a", second.use(confirm, "patient").GetServer().GetGameServerName())
+	f.until("an Event says why", func() bool {
+		events, err := f.client.CoreV1().Events(f.namespace).List(t.Context(), metav1.ListOptions{FieldSelector: "reason=NotConfirmed"})
+		return err == nil && len(events.Items) > 0
+	})
 }
 
 func TestASealRacingExpiryWins(t *testing.T) {

@@ -168,7 +168,7 @@ func keyNotFound(ctx context.Context, request *billetv1.KeyRequest) error {
 		what += fmt.Sprintf(" in cluster %q", request.GetCluster())
 	}
 	return refuse(ctx, billetv1.Failure_KEY_NOT_FOUND,
-		"key: it %s; check the key and its namespace, or else its match has ended or was taken back, and it may allocate again", what)
+		"key: it %s; check each name against Allocate's request and reply; if they agree, its match has ended or was taken back", what)
 }
 
 func keyUnreachable(ctx context.Context, silence string) error {

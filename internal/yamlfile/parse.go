@@ -75,7 +75,7 @@ var slips = []struct{ pattern, cure string }{
 	{`(?m)^[^#\n]*\x{a0}`, "a no-break space; type a plain one"},
 	{`(?m)^[ \t]*(//|/\*)`, "a comment that JSON and YAML lack; remove it"},
 	{`(?m)^ *\t+ *[\w-]`, "a tab; indent with spaces, not tabs"},
-	{`\\/`, `\/, which only a file of valid JSON may have; write / alone`},
+	{`\\/`, `\/, which only a file of valid JSON may have; write / alone, or mend what makes this file invalid as JSON`},
 	{`[:\[,-]\s*\*`, "a *, which starts an alias; if it is text, put * in quotes"},
 }
 

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 
 	"github.com/spf13/cobra"
 
@@ -40,7 +39,7 @@ func newKeyVerb(verb, short, outcome string, call keyCall) *cobra.Command {
 				return err
 			}
 			if cmd.Flags().Changed("server") && server == "" || cmd.Flags().Changed("cluster") && cluster == "" {
-				return errors.New("--server or --cluster is empty; give the name that allocate printed, or leave the flag out")
+				return usagef("--server or --cluster is empty; give the name that allocate printed, or leave the flag out")
 			}
 			return f.withClient(cmd.Context(), 0, func(ctx context.Context, c *client.Client) error {
 				reply, err := call(c, ctx, &billetv1.KeyRequest{Namespace: namespace, Key: args[0], Cluster: cluster, ServerName: server})
@@ -55,6 +54,6 @@ func newKeyVerb(verb, short, outcome string, call keyCall) *cobra.Command {
 	}
 	f.register(cmd)
 	cmd.Flags().StringVar(&cluster, "cluster", "", "ask only this cluster")
-	cmd.Flags().StringVar(&server, "server", "", "act only if the key holds this server")
+	cmd.Flags().StringVar(&server, "server", "", "act only if the key holds this game server (--server-name is for TLS)")
 	return cmd
 }
