@@ -11,6 +11,10 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	billetv1 "github.com/billet-project/billet/api/billet/v1"
 )
 
 // slowAPI holds back a replica's GameServer watch, and its lists too if frozen is set.
@@ -118,4 +122,32 @@ func TestANewOwnerWhoseAPIServerIsSilentStillServesFromOtherRegions(t *testing.T
 	defer close(api.caughtUp)
 	api.frozen.Store(true)
 	assert.Equal(t, "us", eu.mustAllocate(key("another")).GetCluster())
+}
+
+func TestOneOfTwoOwnersDoesNotDenyTheOthersKey(t *testing.T) {
+	w := newWorld(t)
+	eu := w.region("eu", 1, func(r *region) { r.options.GossipAddr = w.address() })
+	api := &slowAPI{caughtUp: make(chan struct{})}
+	survivor := eu.start(w.address(), func(o *Options) {
+		o.GossipAddr, o.GossipJoin = w.address(), []string{eu.options.GossipAddr}
+		o.Config.Wrap(func(next http.RoundTripper) http.RoundTripper { return slowTransport{api, next} })
+	})
+	w.eventually("two replicas", func() bool { return len(survivor.federation.group.Names()) == 2 })
+	eu.stop()
+	w.eventually("one replica", func() bool { return len(survivor.federation.group.Names()) == 1 })
+	_, err := survivor.api().Lookup(t.Context(), eu.keyRequest("match"))
+	w.failure(err, codes.NotFound, billetv1.Failure_KEY_NOT_FOUND)
+
+	eu.replica = eu.start(w.address(), func(o *Options) { o.GossipAddr = "" }) // as if it were only cut off
+	api.lagging.Store(true)
+	eu.mustAllocate(key("match"), hereOnly)
+	lists := api.lists.Load()
+	var asking sync.WaitGroup
+	defer asking.Wait()
+	defer close(api.caughtUp)
+	asking.Go(func() {
+		_, err := survivor.api().Lookup(t.Context(), eu.keyRequest("match"))
+		assert.NotEqual(t, codes.NotFound, status.Code(err))
+	})
+	w.eventually("it asks its API server how far behind it is", func() bool { return api.lists.Load() > lists })
 }

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
+	"github.com/billet-project/billet/api/claim"
 )
 
 const (
@@ -51,6 +52,14 @@ func (c *Cluster) catchUpForKey(ctx context.Context, namespace string, key []byt
 		return c.catchUp(ctx, namespace, now)
 	}
 	return nil
+}
+
+// catchUpToDeny also catches up before the pool says that a key holds nothing, if a second owner may just have claimed for it.
+func (c *Cluster) catchUpToDeny(ctx context.Context, namespace string, key []byte) error {
+	if len(key) > 0 && c.group.MayBeSplit() && c.pool.Holding(namespace, claim.IDFrom(key)) == nil {
+		return c.catchUp(ctx, namespace, moment{epoch: c.group.Epoch(), at: time.Now()})
+	}
+	return c.catchUpForKey(ctx, namespace, key)
 }
 
 func (c *Cluster) catchUp(ctx context.Context, namespace string, now moment) error {

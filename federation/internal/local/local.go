@@ -94,7 +94,11 @@ func (c *Cluster) Claim(ctx context.Context, request *peerv1.ClaimRequest) (*pee
 // Check asks without claiming.
 func (c *Cluster) Check(ctx context.Context, request *peerv1.CheckRequest) (*peerv1.CheckResponse, error) {
 	return viaOwner(ctx, c, request.GetNamespace(), request, peers.Cluster.Check, func() (*peerv1.CheckResponse, error) {
-		if err := c.catchUpForKey(ctx, request.GetNamespace(), request.GetKey()); err != nil {
+		catchUp := c.catchUpToDeny
+		if len(request.GetSelectors()) > 0 { // a search for room, which a claim follows
+			catchUp = c.catchUpForKey
+		}
+		if err := catchUp(ctx, request.GetNamespace(), request.GetKey()); err != nil {
 			return nil, err
 		}
 		return c.pool.Check(ctx, request)
@@ -104,7 +108,7 @@ func (c *Cluster) Check(ctx context.Context, request *peerv1.CheckRequest) (*pee
 // UseKey looks up, confirms or releases.
 func (c *Cluster) UseKey(ctx context.Context, request *peerv1.UseKeyRequest) (*peerv1.UseKeyResponse, error) {
 	return viaOwner(ctx, c, request.GetNamespace(), request, peers.Cluster.UseKey, func() (*peerv1.UseKeyResponse, error) {
-		if err := c.catchUpForKey(ctx, request.GetNamespace(), request.GetKey()); err != nil {
+		if err := c.catchUpToDeny(ctx, request.GetNamespace(), request.GetKey()); err != nil {
 			return nil, err
 		}
 		return c.pool.UseKey(ctx, request)

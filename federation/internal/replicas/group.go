@@ -25,6 +25,8 @@ const (
 	pulse = 250 * time.Millisecond
 	// A replica that was stopped for this long may have been stood in for.
 	longPause = time.Second
+	// A replica that left this lately may only be cut off.
+	lately = time.Minute
 )
 
 // Config says how to meet the other replicas.
@@ -57,6 +59,7 @@ type Group struct {
 	retired   []*peers.Conn
 	epoch     uint64
 	lastPulse time.Time
+	lastLeft  time.Time
 }
 
 type member struct {
@@ -102,6 +105,18 @@ func (g *Group) PreferredOwners(namespace string) []*peers.Conn {
 		}
 	}
 	return ahead
+}
+
+// MayBeSplit reports whether a replica is out of touch, and so may be serving the same namespaces as this one.
+func (g *Group) MayBeSplit() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, other := range g.others {
+		if other.conn.View().Phase == peers.Down {
+			return true
+		}
+	}
+	return time.Since(g.lastLeft) < lately
 }
 
 // rank is rendezvous hashing: a replica that comes or goes moves only its own namespaces.
@@ -156,6 +171,7 @@ func (g *Group) observe(node *memberlist.Node, present bool) {
 	g.epoch++
 	if wasPresent {
 		delete(g.others, node.Name)
+		g.lastLeft = time.Now()
 		g.retired = append(g.retired, known.conn)
 	}
 	if present {
