@@ -29,7 +29,9 @@ test:
 test-race:
 	CGO_ENABLED=1 $(GO_TEST) -race $(PRODUCT)
 
+# The linter's cache holds absolute paths, so findings that another checkout cached would escape //nolint and the exclusions here.
 .PHONY: lint
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache
 lint:
 	go vet -tags $(TAGS),browser,chart,compat,nodesdk,promtool,realcluster ./...
 	go -C tools vet ./...
