@@ -562,8 +562,10 @@ type Failure struct {
 	Attempts []*Attempt             `protobuf:"bytes,2,rep,name=attempts,proto3" json:"attempts,omitempty"`
 	// An attempt's outcome is unknown. Retry with the same key to find out.
 	MayHaveAllocated bool `protobuf:"varint,3,opt,name=may_have_allocated,json=mayHaveAllocated,proto3" json:"may_have_allocated,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// With OVERLOADED and RATE_LIMITED: how long to pause before trying again.
+	RetryAfter    *durationpb.Duration `protobuf:"bytes,4,opt,name=retry_after,json=retryAfter,proto3" json:"retry_after,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Failure) Reset() {
@@ -615,6 +617,13 @@ func (x *Failure) GetMayHaveAllocated() bool {
 		return x.MayHaveAllocated
 	}
 	return false
+}
+
+func (x *Failure) GetRetryAfter() *durationpb.Duration {
+	if x != nil {
+		return x.RetryAfter
+	}
+	return nil
 }
 
 type KeyRequest struct {
@@ -1256,11 +1265,13 @@ const file_billet_v1_billet_proto_rawDesc = "" +
 	"\bendpoint\x18\x02 \x01(\tR\bendpoint\x12,\n" +
 	"\aoutcome\x18\x03 \x01(\x0e2\x12.billet.v1.OutcomeR\aoutcome\x12-\n" +
 	"\x04took\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x04took\x12\x18\n" +
-	"\amessage\x18\x05 \x01(\tR\amessage\"\xaf\x03\n" +
+	"\amessage\x18\x05 \x01(\tR\amessage\"\xeb\x03\n" +
 	"\aFailure\x121\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x19.billet.v1.Failure.ReasonR\x06reason\x12.\n" +
 	"\battempts\x18\x02 \x03(\v2\x12.billet.v1.AttemptR\battempts\x12,\n" +
-	"\x12may_have_allocated\x18\x03 \x01(\bR\x10mayHaveAllocated\"\x92\x02\n" +
+	"\x12may_have_allocated\x18\x03 \x01(\bR\x10mayHaveAllocated\x12:\n" +
+	"\vretry_after\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"retryAfter\"\x92\x02\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fINVALID_REQUEST\x10\x01\x12\r\n" +
@@ -1399,29 +1410,30 @@ var file_billet_v1_billet_proto_depIdxs = []int32{
 	18, // 11: billet.v1.Attempt.took:type_name -> google.protobuf.Duration
 	1,  // 12: billet.v1.Failure.reason:type_name -> billet.v1.Failure.Reason
 	6,  // 13: billet.v1.Failure.attempts:type_name -> billet.v1.Attempt
-	20, // 14: billet.v1.KeyResponse.server:type_name -> allocation.AllocationResponse
-	11, // 15: billet.v1.ExplainResponse.placements:type_name -> billet.v1.Placement
-	14, // 16: billet.v1.StatusResponse.policies:type_name -> billet.v1.PolicyStatus
-	18, // 17: billet.v1.PolicyStatus.round_trip:type_name -> google.protobuf.Duration
-	15, // 18: billet.v1.PolicyStatus.fleets:type_name -> billet.v1.FleetCapacity
-	21, // 19: billet.v1.PolicyStatus.certificate_expiry:type_name -> google.protobuf.Timestamp
-	2,  // 20: billet.v1.Allocator.Allocate:input_type -> billet.v1.AllocateRequest
-	8,  // 21: billet.v1.Allocator.Lookup:input_type -> billet.v1.KeyRequest
-	8,  // 22: billet.v1.Allocator.Confirm:input_type -> billet.v1.KeyRequest
-	8,  // 23: billet.v1.Allocator.Release:input_type -> billet.v1.KeyRequest
-	2,  // 24: billet.v1.Allocator.Explain:input_type -> billet.v1.AllocateRequest
-	12, // 25: billet.v1.Allocator.Status:input_type -> billet.v1.StatusRequest
-	5,  // 26: billet.v1.Allocator.Allocate:output_type -> billet.v1.AllocateResponse
-	9,  // 27: billet.v1.Allocator.Lookup:output_type -> billet.v1.KeyResponse
-	9,  // 28: billet.v1.Allocator.Confirm:output_type -> billet.v1.KeyResponse
-	9,  // 29: billet.v1.Allocator.Release:output_type -> billet.v1.KeyResponse
-	10, // 30: billet.v1.Allocator.Explain:output_type -> billet.v1.ExplainResponse
-	13, // 31: billet.v1.Allocator.Status:output_type -> billet.v1.StatusResponse
-	26, // [26:32] is the sub-list for method output_type
-	20, // [20:26] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	18, // 14: billet.v1.Failure.retry_after:type_name -> google.protobuf.Duration
+	20, // 15: billet.v1.KeyResponse.server:type_name -> allocation.AllocationResponse
+	11, // 16: billet.v1.ExplainResponse.placements:type_name -> billet.v1.Placement
+	14, // 17: billet.v1.StatusResponse.policies:type_name -> billet.v1.PolicyStatus
+	18, // 18: billet.v1.PolicyStatus.round_trip:type_name -> google.protobuf.Duration
+	15, // 19: billet.v1.PolicyStatus.fleets:type_name -> billet.v1.FleetCapacity
+	21, // 20: billet.v1.PolicyStatus.certificate_expiry:type_name -> google.protobuf.Timestamp
+	2,  // 21: billet.v1.Allocator.Allocate:input_type -> billet.v1.AllocateRequest
+	8,  // 22: billet.v1.Allocator.Lookup:input_type -> billet.v1.KeyRequest
+	8,  // 23: billet.v1.Allocator.Confirm:input_type -> billet.v1.KeyRequest
+	8,  // 24: billet.v1.Allocator.Release:input_type -> billet.v1.KeyRequest
+	2,  // 25: billet.v1.Allocator.Explain:input_type -> billet.v1.AllocateRequest
+	12, // 26: billet.v1.Allocator.Status:input_type -> billet.v1.StatusRequest
+	5,  // 27: billet.v1.Allocator.Allocate:output_type -> billet.v1.AllocateResponse
+	9,  // 28: billet.v1.Allocator.Lookup:output_type -> billet.v1.KeyResponse
+	9,  // 29: billet.v1.Allocator.Confirm:output_type -> billet.v1.KeyResponse
+	9,  // 30: billet.v1.Allocator.Release:output_type -> billet.v1.KeyResponse
+	10, // 31: billet.v1.Allocator.Explain:output_type -> billet.v1.ExplainResponse
+	13, // 32: billet.v1.Allocator.Status:output_type -> billet.v1.StatusResponse
+	27, // [27:33] is the sub-list for method output_type
+	21, // [21:27] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_billet_v1_billet_proto_init() }

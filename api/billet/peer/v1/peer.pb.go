@@ -670,7 +670,9 @@ type ClaimRequest struct {
 	Abandoned [][]byte `protobuf:"bytes,10,rep,name=abandoned,proto3" json:"abandoned,omitempty"`
 	// Earlier attempts of the same request, which the sender will take back unless it passes their server on.
 	// A replay of one needs no seal.
-	Unanswered    [][]byte `protobuf:"bytes,11,rep,name=unanswered,proto3" json:"unanswered,omitempty"`
+	Unanswered [][]byte `protobuf:"bytes,11,rep,name=unanswered,proto3" json:"unanswered,omitempty"`
+	// Stands for the namespace and the caller that asked the sender. A busy cluster serves each in turn.
+	Client        uint64 `protobuf:"fixed64,12,opt,name=client,proto3" json:"client,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -782,6 +784,13 @@ func (x *ClaimRequest) GetUnanswered() [][]byte {
 	return nil
 }
 
+func (x *ClaimRequest) GetClient() uint64 {
+	if x != nil {
+		return x.Client
+	}
+	return 0
+}
+
 type ClaimResponse struct {
 	state   protoimpl.MessageState         `protogen:"open.v1"`
 	Outcome v1.Outcome                     `protobuf:"varint,1,opt,name=outcome,proto3,enum=billet.v1.Outcome" json:"outcome,omitempty"`
@@ -789,9 +798,11 @@ type ClaimResponse struct {
 	// Set when the key already held the server: the attempt that claimed it.
 	Replayed *KeyHolding `protobuf:"bytes,3,opt,name=replayed,proto3" json:"replayed,omitempty"`
 	// With NOT_DONE: OVERLOADED, KEY_MISMATCH, NOT_READY, NOT_ALLOWED, INVALID_REQUEST, or unspecified for a fault.
-	Refusal       v1.Failure_Reason `protobuf:"varint,4,opt,name=refusal,proto3,enum=billet.v1.Failure_Reason" json:"refusal,omitempty"`
-	Message       string            `protobuf:"bytes,5,opt,name=message,proto3" json:"message,omitempty"`
-	Warnings      []string          `protobuf:"bytes,6,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Refusal  v1.Failure_Reason `protobuf:"varint,4,opt,name=refusal,proto3,enum=billet.v1.Failure_Reason" json:"refusal,omitempty"`
+	Message  string            `protobuf:"bytes,5,opt,name=message,proto3" json:"message,omitempty"`
+	Warnings []string          `protobuf:"bytes,6,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// With OVERLOADED: how long to pause before asking this cluster again.
+	RetryAfter    *durationpb.Duration `protobuf:"bytes,7,opt,name=retry_after,json=retryAfter,proto3" json:"retry_after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -864,6 +875,13 @@ func (x *ClaimResponse) GetMessage() string {
 func (x *ClaimResponse) GetWarnings() []string {
 	if x != nil {
 		return x.Warnings
+	}
+	return nil
+}
+
+func (x *ClaimResponse) GetRetryAfter() *durationpb.Duration {
+	if x != nil {
+		return x.RetryAfter
 	}
 	return nil
 }
@@ -1335,7 +1353,7 @@ const file_billet_peer_v1_peer_proto_rawDesc = "" +
 	"KeyHolding\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\fR\aattempt\x12\x17\n" +
-	"\asent_at\x18\x03 \x01(\x03R\x06sentAt\"\x84\x03\n" +
+	"\asent_at\x18\x03 \x01(\x03R\x06sentAt\"\x9c\x03\n" +
 	"\fClaimRequest\x12=\n" +
 	"\n" +
 	"allocation\x18\x01 \x01(\v2\x1d.allocation.AllocationRequestR\n" +
@@ -1354,14 +1372,17 @@ const file_billet_peer_v1_peer_proto_rawDesc = "" +
 	" \x03(\fR\tabandoned\x12\x1e\n" +
 	"\n" +
 	"unanswered\x18\v \x03(\fR\n" +
-	"unanswered\"\x98\x02\n" +
+	"unanswered\x12\x16\n" +
+	"\x06client\x18\f \x01(\x06R\x06client\"\xd4\x02\n" +
 	"\rClaimResponse\x12,\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x12.billet.v1.OutcomeR\aoutcome\x126\n" +
 	"\x06server\x18\x02 \x01(\v2\x1e.allocation.AllocationResponseR\x06server\x126\n" +
 	"\breplayed\x18\x03 \x01(\v2\x1a.billet.peer.v1.KeyHoldingR\breplayed\x123\n" +
 	"\arefusal\x18\x04 \x01(\x0e2\x19.billet.v1.Failure.ReasonR\arefusal\x12\x18\n" +
 	"\amessage\x18\x05 \x01(\tR\amessage\x12\x1a\n" +
-	"\bwarnings\x18\x06 \x03(\tR\bwarnings\"\x92\x01\n" +
+	"\bwarnings\x18\x06 \x03(\tR\bwarnings\x12:\n" +
+	"\vretry_after\x18\a \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"retryAfter\"\x92\x01\n" +
 	"\fCheckRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12<\n" +
 	"\tselectors\x18\x02 \x03(\v2\x1e.allocation.GameServerSelectorR\tselectors\x12\x10\n" +
@@ -1465,28 +1486,29 @@ var file_billet_peer_v1_peer_proto_depIdxs = []int32{
 	22, // 10: billet.peer.v1.ClaimResponse.server:type_name -> allocation.AllocationResponse
 	8,  // 11: billet.peer.v1.ClaimResponse.replayed:type_name -> billet.peer.v1.KeyHolding
 	23, // 12: billet.peer.v1.ClaimResponse.refusal:type_name -> billet.v1.Failure.Reason
-	24, // 13: billet.peer.v1.CheckRequest.selectors:type_name -> allocation.GameServerSelector
-	8,  // 14: billet.peer.v1.CheckResponse.holding:type_name -> billet.peer.v1.KeyHolding
-	0,  // 15: billet.peer.v1.UseKeyRequest.use:type_name -> billet.peer.v1.UseKeyRequest.Use
-	22, // 16: billet.peer.v1.UseKeyResponse.server:type_name -> allocation.AllocationResponse
-	23, // 17: billet.peer.v1.UseKeyResponse.refusal:type_name -> billet.v1.Failure.Reason
-	17, // 18: billet.peer.v1.TakeBackRequest.items:type_name -> billet.peer.v1.TakeBackRequest.Item
-	1,  // 19: billet.peer.v1.TakeBackResponse.results:type_name -> billet.peer.v1.TakeBackResponse.Result
-	2,  // 20: billet.peer.v1.Peer.Watch:input_type -> billet.peer.v1.Ping
-	9,  // 21: billet.peer.v1.Peer.Claim:input_type -> billet.peer.v1.ClaimRequest
-	11, // 22: billet.peer.v1.Peer.Check:input_type -> billet.peer.v1.CheckRequest
-	13, // 23: billet.peer.v1.Peer.UseKey:input_type -> billet.peer.v1.UseKeyRequest
-	15, // 24: billet.peer.v1.Peer.TakeBack:input_type -> billet.peer.v1.TakeBackRequest
-	3,  // 25: billet.peer.v1.Peer.Watch:output_type -> billet.peer.v1.Update
-	10, // 26: billet.peer.v1.Peer.Claim:output_type -> billet.peer.v1.ClaimResponse
-	12, // 27: billet.peer.v1.Peer.Check:output_type -> billet.peer.v1.CheckResponse
-	14, // 28: billet.peer.v1.Peer.UseKey:output_type -> billet.peer.v1.UseKeyResponse
-	16, // 29: billet.peer.v1.Peer.TakeBack:output_type -> billet.peer.v1.TakeBackResponse
-	25, // [25:30] is the sub-list for method output_type
-	20, // [20:25] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	20, // 13: billet.peer.v1.ClaimResponse.retry_after:type_name -> google.protobuf.Duration
+	24, // 14: billet.peer.v1.CheckRequest.selectors:type_name -> allocation.GameServerSelector
+	8,  // 15: billet.peer.v1.CheckResponse.holding:type_name -> billet.peer.v1.KeyHolding
+	0,  // 16: billet.peer.v1.UseKeyRequest.use:type_name -> billet.peer.v1.UseKeyRequest.Use
+	22, // 17: billet.peer.v1.UseKeyResponse.server:type_name -> allocation.AllocationResponse
+	23, // 18: billet.peer.v1.UseKeyResponse.refusal:type_name -> billet.v1.Failure.Reason
+	17, // 19: billet.peer.v1.TakeBackRequest.items:type_name -> billet.peer.v1.TakeBackRequest.Item
+	1,  // 20: billet.peer.v1.TakeBackResponse.results:type_name -> billet.peer.v1.TakeBackResponse.Result
+	2,  // 21: billet.peer.v1.Peer.Watch:input_type -> billet.peer.v1.Ping
+	9,  // 22: billet.peer.v1.Peer.Claim:input_type -> billet.peer.v1.ClaimRequest
+	11, // 23: billet.peer.v1.Peer.Check:input_type -> billet.peer.v1.CheckRequest
+	13, // 24: billet.peer.v1.Peer.UseKey:input_type -> billet.peer.v1.UseKeyRequest
+	15, // 25: billet.peer.v1.Peer.TakeBack:input_type -> billet.peer.v1.TakeBackRequest
+	3,  // 26: billet.peer.v1.Peer.Watch:output_type -> billet.peer.v1.Update
+	10, // 27: billet.peer.v1.Peer.Claim:output_type -> billet.peer.v1.ClaimResponse
+	12, // 28: billet.peer.v1.Peer.Check:output_type -> billet.peer.v1.CheckResponse
+	14, // 29: billet.peer.v1.Peer.UseKey:output_type -> billet.peer.v1.UseKeyResponse
+	16, // 30: billet.peer.v1.Peer.TakeBack:output_type -> billet.peer.v1.TakeBackResponse
+	26, // [26:31] is the sub-list for method output_type
+	21, // [21:26] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_billet_peer_v1_peer_proto_init() }
