@@ -138,10 +138,12 @@ func (TakeBackResponse_Result) EnumDescriptor() ([]byte, []int) {
 type Ping struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Read from the first ping only. Empty asks for heartbeats alone.
-	Namespace     string `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	Sequence      uint64 `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Namespace string `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Sequence  uint64 `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	// Read from the first ping only. Another stream has the heartbeat, so this one must last, and push every change, without pings.
+	SharesHeartbeat bool `protobuf:"varint,3,opt,name=shares_heartbeat,json=sharesHeartbeat,proto3" json:"shares_heartbeat,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Ping) Reset() {
@@ -188,6 +190,13 @@ func (x *Ping) GetSequence() uint64 {
 	return 0
 }
 
+func (x *Ping) GetSharesHeartbeat() bool {
+	if x != nil {
+		return x.SharesHeartbeat
+	}
+	return false
+}
+
 type Update struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The latest ping received.
@@ -203,9 +212,14 @@ type Update struct {
 	// The sender's cluster name, in the first update.
 	Cluster string `protobuf:"bytes,7,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	// Sent once, if the watcher is not known as a region: the access rule that would make it one.
-	MissingRule   string `protobuf:"bytes,8,opt,name=missing_rule,json=missingRule,proto3" json:"missing_rule,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	MissingRule string `protobuf:"bytes,8,opt,name=missing_rule,json=missingRule,proto3" json:"missing_rule,omitempty"`
+	// A random number for the sending process, in the first update. A heartbeat speaks for the streams that have the same.
+	// A sender that gives none ignores shares_heartbeat, and ends a stream that has had no ping for 30 s.
+	Replica uint64 `protobuf:"fixed64,9,opt,name=replica,proto3" json:"replica,omitempty"`
+	// In every answer to a ping, while the sender's API server does not answer it: why.
+	ApiServerFault string `protobuf:"bytes,10,opt,name=api_server_fault,json=apiServerFault,proto3" json:"api_server_fault,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Update) Reset() {
@@ -290,6 +304,20 @@ func (x *Update) GetCluster() string {
 func (x *Update) GetMissingRule() string {
 	if x != nil {
 		return x.MissingRule
+	}
+	return ""
+}
+
+func (x *Update) GetReplica() uint64 {
+	if x != nil {
+		return x.Replica
+	}
+	return 0
+}
+
+func (x *Update) GetApiServerFault() string {
+	if x != nil {
+		return x.ApiServerFault
 	}
 	return ""
 }
@@ -1312,10 +1340,11 @@ var File_billet_peer_v1_peer_proto protoreflect.FileDescriptor
 
 const file_billet_peer_v1_peer_proto_rawDesc = "" +
 	"\n" +
-	"\x19billet/peer/v1/peer.proto\x12\x0ebillet.peer.v1\x1a\x1ballocation/allocation.proto\x1a\x16billet/v1/billet.proto\x1a\x1egoogle/protobuf/duration.proto\"@\n" +
+	"\x19billet/peer/v1/peer.proto\x12\x0ebillet.peer.v1\x1a\x1ballocation/allocation.proto\x1a\x16billet/v1/billet.proto\x1a\x1egoogle/protobuf/duration.proto\"k\n" +
 	"\x04Ping\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x1a\n" +
-	"\bsequence\x18\x02 \x01(\x04R\bsequence\"\xac\x02\n" +
+	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12)\n" +
+	"\x10shares_heartbeat\x18\x03 \x01(\bR\x0fsharesHeartbeat\"\xf0\x02\n" +
 	"\x06Update\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12\x10\n" +
 	"\x03now\x18\x02 \x01(\x03R\x03now\x124\n" +
@@ -1325,7 +1354,10 @@ const file_billet_peer_v1_peer_proto_rawDesc = "" +
 	"\fkeys_removed\x18\x05 \x03(\fR\vkeysRemoved\x12#\n" +
 	"\rkeys_complete\x18\x06 \x01(\bR\fkeysComplete\x12\x18\n" +
 	"\acluster\x18\a \x01(\tR\acluster\x12!\n" +
-	"\fmissing_rule\x18\b \x01(\tR\vmissingRule\"s\n" +
+	"\fmissing_rule\x18\b \x01(\tR\vmissingRule\x12\x18\n" +
+	"\areplica\x18\t \x01(\x06R\areplica\x12(\n" +
+	"\x10api_server_fault\x18\n" +
+	" \x01(\tR\x0eapiServerFault\"s\n" +
 	"\bCapacity\x12-\n" +
 	"\x06offers\x18\x01 \x03(\v2\x15.billet.peer.v1.OfferR\x06offers\x12\x1c\n" +
 	"\ttruncated\x18\x02 \x01(\bR\ttruncated\x12\x1a\n" +

@@ -36,7 +36,8 @@ const (
 // Each call is served by the receiving cluster, and never passed to another.
 // Times are Unix milliseconds.
 type PeerClient interface {
-	// Watch answers each ping, and pushes changes in one namespace's capacity and keys.
+	// Watch answers each ping, and pushes changes in one namespace's capacity and keys. An allocator opens one stream
+	// with no namespace for a connection's heartbeat, and one beside it for each namespace.
 	Watch(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Ping, Update], error)
 	// Claim reports every outcome it is sure of in the reply. An error status means unknown or refused.
 	Claim(ctx context.Context, in *ClaimRequest, opts ...grpc.CallOption) (*ClaimResponse, error)
@@ -114,7 +115,8 @@ func (c *peerClient) TakeBack(ctx context.Context, in *TakeBackRequest, opts ...
 // Each call is served by the receiving cluster, and never passed to another.
 // Times are Unix milliseconds.
 type PeerServer interface {
-	// Watch answers each ping, and pushes changes in one namespace's capacity and keys.
+	// Watch answers each ping, and pushes changes in one namespace's capacity and keys. An allocator opens one stream
+	// with no namespace for a connection's heartbeat, and one beside it for each namespace.
 	Watch(grpc.BidiStreamingServer[Ping, Update]) error
 	// Claim reports every outcome it is sure of in the reply. An error status means unknown or refused.
 	Claim(context.Context, *ClaimRequest) (*ClaimResponse, error)
