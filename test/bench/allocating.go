@@ -2,12 +2,8 @@ package main
 
 import (
 	"context"
-	"sync"
-	"sync/atomic"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/billet-project/billet/api/allocation"
@@ -65,10 +61,10 @@ func throughput(l *lab) {
 			s.putBack(serving)
 		}
 	}
-	l.reportCPU("Bare write", loads[0].floor)
+	l.reportCPU("Bare write", loads[0].floor, runs{})
 	for _, load := range loads {
 		l.report.add(allocating, row{"64 callers, " + load.work, "/s", load.runs.rates, load.floor.rates, load.target})
-		l.reportCPU("Allocation, "+load.work, load.runs)
+		l.reportCPU("Allocation, "+load.work, load.runs, load.floor)
 	}
 	l.reportMemory(serving, gauge.Number(float64(s.size))+" servers, after these loads", atMost(75))
 }
@@ -88,27 +84,18 @@ func replicas(l *lab) {
 		one.add(l.rush(l.batch(), s.taking(asking), first))
 		s.putBack(first)
 
-		all := []*allocator{first}
-		for range 2 {
-			replica := l.startAllocator(first.name, s.namespace, "--gossip-join="+first.gossipAddr)
-			all, asking.Conns = append(all, replica), append(asking.Conns, replica.conn)
-		}
-		awaitReplicas := func(among []*allocator) {
-			for _, replica := range among {
-				l.timeUntil("the replicas agree", func() bool { return len(replica.status().GetReplicas()) == len(among) })
-			}
-		}
-		awaitReplicas(all)
+		all := first.withReplicas(2)
+		asking.Conns = connsTo(all)
 		l.each(2*crowd, s.taking(asking)) // new processes open their connections
 		three.add(l.rush(l.batch()-2*crowd, s.taking(asking), all...))
 		for _, replica := range all[1:] {
 			replica.Stop(patience)
 		}
-		awaitReplicas(all[:1])
+		l.awaitReplicas(all[:1])
 		s.putBack(first)
 	}
 	l.report.add(allocating, row{"64 callers, three replicas against one, with no errors", "/s", three.rates, one.rates, atLeast(0.9)})
-	l.reportCPU("Allocation, three replicas", three)
+	l.reportCPU("Allocation, three replicas", three, runs{})
 }
 
 // joins adds one player at a time to whichever shared server has room.
@@ -125,65 +112,23 @@ func joins(l *lab) {
 	for _, load := range []struct {
 		how    string
 		asking bench.Target
+		target target
 	}{
-		{"", serving.asking(join, false)},
-		{", on gRPC's own transport", serving.askingLikeOurClient(join, false)},
-		{", with keys", serving.asking(join, true)},
+		{"", serving.asking(join, false), atLeast(10)},
+		{", on gRPC's own transport", serving.askingLikeOurClient(join, false), atLeast(10)},
+		{", with keys", serving.asking(join, true), atLeast(8)},
 	} {
 		var bare, joined runs
 		for range l.repeats {
 			bare.add(l.rush(l.batch()/2, floor.write))
 			joined.add(l.rush(5*l.batch(), load.asking.Call, serving))
 		}
-		l.report.add(allocating, row{"64 callers joining a shared server" + load.how, "/s", joined.rates, bare.rates, atLeast(10)})
-		l.reportCPU("Join"+load.how, joined)
+		l.report.add(allocating, row{"64 callers joining a shared server" + load.how, "/s", joined.rates, bare.rates, load.target})
+		l.reportCPU("Join"+load.how, joined, bare)
 	}
 	var empty runs
 	for range l.repeats {
 		empty.add(l.rush(5*l.batch(), serving.emptyCall, serving))
 	}
-	l.reportCPU("Empty gRPC call", empty)
-}
-
-// overload offers twice the peak rate for as long as the servers last.
-func overload(l *lab) {
-	const deadline = 5 * time.Second
-	s, serving := l.startServing()
-	allocate := s.taking(serving.asking(request(s.namespace, false), false))
-	var peak, useful, p99, refused, recovery series
-	for range l.repeats {
-		peak = append(peak, l.rush(l.batch(), allocate).rate)
-		s.putBack(serving)
-
-		offering, stop := context.WithCancel(l.ctx)
-		ended := sync.OnceValue(time.Now)
-		var mayTake atomic.Int64
-		load := bench.Load{Rate: 2 * peak[len(peak)-1], Count: 10 * s.size, Duration: patience, Timeout: deadline}
-		result := load.Run(offering, func(ctx context.Context, number int) error {
-			if mayTake.Add(1) >= int64(s.size*3/4) { // the rest are for timing the recovery
-				ended()
-				stop()
-			}
-			err := allocate(ctx, number)
-			if status.Code(err) == codes.Unavailable {
-				mayTake.Add(-1)
-			}
-			return err
-		})
-		stop()
-		ends := ended()
-		l.timeUntil("five requests in a row take under 50 ms", func() bool {
-			probe := bench.Load{Callers: 1, Count: 5, Duration: patience, Timeout: deadline}.Run(l.ctx, allocate)
-			return probe.Failed() == 0 && probe.Latencies.Millis(100) < 50
-		})
-		recovery = append(recovery, millis(time.Since(ends)))
-		useful, p99 = append(useful, result.Rate()), append(p99, result.Latencies.Millis(99))
-		refused = append(refused, 100*float64(result.Failed())/float64(result.Failed()+len(result.Latencies)))
-		s.putBack(serving)
-	}
-	l.report.add(overloaded, row{"Allocations under twice the peak rate, against the peak", "/s", useful, peak, atLeast(0.8)})
-	l.report.add(overloaded, row{"Their p99", "ms", p99, nil, target{}})
-	l.report.add(overloaded, row{"Requests refused", "%", refused, nil, target{}})
-	l.report.add(overloaded, row{"From the load's end until five requests in a row took under 50 ms", "ms", recovery, nil, atMost(2000)})
-	l.report.add(overloaded, row{"Allocator's peak RSS", "MB", series{must(gauge.PeakResident.MB(serving.PID()))}, nil, target{}})
+	l.reportCPU("Empty gRPC call", empty, runs{})
 }

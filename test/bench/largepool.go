@@ -14,6 +14,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"sync/atomic"
+	"time"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	"k8s.io/client-go/rest"
@@ -23,13 +24,20 @@ import (
 
 const largePoolSize = 50_000
 
-// largePool measures a real allocator's memory. Storing 50,000 servers and Pods would take minutes,
-// so a stand-in lists copies of the model and answers writes to them. The rest goes to the real API server.
+// largePool measures a real allocator's memory.
 func largePool(l *lab) {
+	serving := l.startOnStandIn(largePoolSize, 0)
+	l.each(largePoolSize/5, serving.asking(request(serving.namespace, false), true).Call)
+	l.reportMemory(serving, "50,000 servers from a stand-in, after 10,000 allocations with keys", atMost(300))
+}
+
+// startOnStandIn runs an allocator with a large pool. Storing so many servers and Pods would take minutes,
+// so a stand-in lists copies of the model and answers writes to them. The rest goes to the real API server.
+func (l *lab) startOnStandIn(size int, writeTime time.Duration) *allocator {
 	m, namespace := l.theModel(), l.newNamespace("large")
 	server, pod := m.serverCopy(namespace, 0), m.podCopy(namespace, 0)
 	server.ResourceVersion, server.UID, pod.ResourceVersion, pod.UID = "1", m.server.UID, "1", m.pod.UID
-	pool := &standIn{server: encode(server), pod: encode(pod)}
+	pool := &standIn{server: encode(server), pod: encode(pod), size: size, writeTime: writeTime}
 	pool.version.Store(1)
 
 	proxy := httputil.NewSingleHostReverseProxy(must(url.Parse(l.cluster.Config.Host)))
@@ -43,16 +51,16 @@ func largePool(l *lab) {
 	api := httptest.NewServer(mux)
 	l.atEnd(api.Close)
 
-	config := filepath.Join(l.dir.Path, "large.kubeconfig")
+	config := filepath.Join(l.dir.Path, namespace+".kubeconfig")
 	check(kubeconfig.Write(config, &rest.Config{Host: api.URL}, namespace))
-	serving := l.startAllocator("serving", namespace, "--kubeconfig="+config)
-	l.each(largePoolSize/5, serving.asking(request(namespace, false), true).Call)
-	l.reportMemory(serving, "50,000 servers from a stand-in, after 10,000 allocations with keys", atMost(300))
+	return l.startAllocator("serving", namespace, "--kubeconfig="+config)
 }
 
 // standIn holds the first server and Pod, as JSON.
 type standIn struct {
 	server, pod []byte
+	size        int
+	writeTime   time.Duration
 	version     atomic.Int64
 }
 
@@ -74,13 +82,14 @@ func (s *standIn) list(w http.ResponseWriter, r *http.Request) {
 	out := bufio.NewWriterSize(w, 64<<10)
 	defer out.Flush()
 	fmt.Fprintf(out, `{"metadata":{"resourceVersion":"1"},"items":[%s`, first)
-	for number := 1; number < largePoolSize && r.URL.Query().Get("limit") != "1"; number++ {
+	for number := 1; number < s.size && r.URL.Query().Get("limit") != "1"; number++ {
 		fmt.Fprintf(out, ",%s", numbered(first, number))
 	}
 	fmt.Fprint(out, "]}")
 }
 
 func (s *standIn) patch(w http.ResponseWriter, r *http.Request) {
+	time.Sleep(s.writeTime)
 	name := r.PathValue("name")
 	number, _ := strconv.Atoi(name[len(name)-5:])
 	patch, _ := io.ReadAll(r.Body) // a short one does not merge

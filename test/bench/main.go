@@ -24,9 +24,10 @@ type group struct {
 }
 
 var groups = []group{
-	{"latency", latency}, {"throughput", throughput}, {"replicas", replicas}, {"joins", joins}, {"schema", schema},
-	{"memory", largePool}, {"overload", overload}, {"routing", routing}, {"outages", outages}, {"streams", streams},
-	{"entry", entryAlone}, {"limits", limits},
+	{"latency", latency}, {"throughput", throughput}, {"release", againstRelease}, {"replicas", replicas}, {"joins", joins},
+	{"schema", schema}, {"memory", largePool}, {"overload", overload}, {"burst", burst},
+	{"routing", routing}, {"outages", outages}, {"streams", streams},
+	{"entry", entryAlone}, {"scaleout", scaleOut}, {"limits", limits},
 	{"choose", choosing}, {"plan", planning}, {"sidecar", sidecar}, {"startup", startup}, {"repairs", repairs},
 }
 

@@ -59,8 +59,17 @@ func (r *runs) add(c cost) {
 	r.allocators, r.harness = append(r.allocators, c.allocators), append(r.harness, c.harness)
 }
 
-func (l *lab) reportCPU(work string, r runs) {
-	l.report.addCells(cpuTime, work, r.apiServer.In("ms"), r.allocators.In("ms"), r.harness.In("ms"))
+// bestRatio is the ratio to the floor's rate that busy cores would allow, if the allocators took no CPU time at all.
+func (r runs) bestRatio(floor runs) (ratios series) {
+	for i := range floor.rates {
+		ratios = append(ratios, (floor.apiServer[i]+floor.harness[i])/(r.apiServer[i]+r.harness[i]))
+	}
+	return ratios
+}
+
+// reportCPU takes an empty floor for work that has none.
+func (l *lab) reportCPU(work string, r, floor runs) {
+	l.report.addCells(cpuTime, work, r.apiServer.In("ms"), r.allocators.In("ms"), r.harness.In("ms"), r.bestRatio(floor).In(""))
 }
 
 // timings are the repeats of one caller's latency, in milliseconds.

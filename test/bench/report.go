@@ -14,15 +14,18 @@ type series = gauge.Series
 type section string
 
 const (
-	allocating section = "Allocating"
-	starting   section = "Starting servers"
-	repairing  section = "Repairs"
-	failover   section = "Routing"
-	overloaded section = "Overload"
-	cpuTime    section = "Where the time goes"
-	floors     section = "Bare writes"
-	entryPoint section = "The entry point alone"
-	sizes      section = "Cost by size"
+	allocating   section = "Allocating"
+	sinceRelease section = "Against the release"
+	scaling      section = "Scaling out"
+	bursts       section = "Bursts"
+	starting     section = "Starting servers"
+	repairing    section = "Repairs"
+	failover     section = "Routing"
+	overloaded   section = "Overload"
+	cpuTime      section = "Where the time goes"
+	floors       section = "Bare writes"
+	entryPoint   section = "The entry point alone"
+	sizes        section = "Cost by size"
 )
 
 var layout = []struct {
@@ -30,11 +33,16 @@ var layout = []struct {
 	head []string
 }{
 	{allocating, judgedHead},
+	{sinceRelease, []string{"The allocators' CPU time, under 64 callers", "Today", "The release", "Ratio", "Target", "Result"}},
+	{scaling, []string{"Load", "Three replicas", "One alone", "Ratio", "Target", "Result"}},
 	{starting, judgedHead},
 	{repairing, judgedHead},
 	{failover, judgedHead},
 	{overloaded, judgedHead},
-	{cpuTime, []string{"CPU time for one, under 64 callers", "API server", "Allocators", "etcd and the callers"}},
+	{bursts, []string{"Callers at once", "API server", "Served", "Refused", "Failed otherwise", "Last answer", "Peak RSS", "Target",
+		"Result"}},
+	{cpuTime, []string{"CPU time for one, under 64 callers", "API server", "Allocators", "etcd and the callers",
+		"Best ratio of rates, if allocators cost nothing"}},
 	{floors, []string{"Conditional write, 64 callers", "Rate", "API server's CPU time"}},
 	{entryPoint, []string{"Regions", "Allocations a second per core", "With keys", "With keys, on gRPC's own transport", "Cores when idle",
 		"Peak RSS"}},

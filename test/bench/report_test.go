@@ -26,3 +26,17 @@ func TestParseBenchmarks(t *testing.T) {
 	assert.Equal(t, results{"BenchmarkPlan/regions=200": {"ns/op": {41, 43}, "B/op": {7, 8}}},
 		parseBenchmarks("goos: linux\nBenchmarkPlan/regions=200-2 \t 9\t 41 ns/op\t 7 B/op\nBenchmarkPlan/regions=200 9 43 ns/op 8 B/op\nPASS\n"))
 }
+
+func TestTheFurthestShareCountsOnEitherSide(t *testing.T) {
+	assert.InDelta(t, 0, percentFromEven([]float64{2, 2, 2}), 1e-9)
+	assert.InDelta(t, 100, percentFromEven([]float64{4, 1, 1}), 1e-9)
+	assert.InDelta(t, 50, percentFromEven([]float64{5, 5, 2}), 1e-9)
+}
+
+func TestTheBestRatioLeavesTheAllocatorsOut(t *testing.T) {
+	var floor, load runs
+	floor.add(cost{apiServer: 5, harness: 1})
+	load.add(cost{apiServer: 6, allocators: 100, harness: 2})
+	assert.Equal(t, series{0.75}, load.bestRatio(floor))
+	assert.Empty(t, load.bestRatio(runs{}))
+}

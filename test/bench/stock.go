@@ -11,6 +11,8 @@ import (
 	"net/http"
 	"sync"
 
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/api/allocation"
 	"github.com/billet-project/billet/internal/bench"
@@ -80,10 +82,34 @@ func (s *stock) taking(target bench.Target) bench.Call {
 func (s *stock) putBack(watching ...*allocator) {
 	s.each(len(s.taken), func(ctx context.Context, number int) error { return s.makeReady(ctx, s.taken[number]) })
 	s.taken = nil
-	ready := fmt.Sprintf(`billet_pool_servers{namespace=%q,offered="true",state="Ready"`, s.namespace)
+	s.awaitKnown(watching...)
+}
+
+// putBackUnanswered is putBack after a load that left requests unanswered. Only the API server knows what those took.
+func (s *stock) putBackUnanswered(a *allocator) {
+	s.putBack()
+	s.timeUntil("every server is Ready again", func() bool {
+		var servers agonesv1.GameServerList
+		check(s.cluster.Client.List(s.ctx, &servers, client.InNamespace(s.namespace)))
+		for _, server := range servers.Items {
+			if server.Status.State != agonesv1.StateReady {
+				s.taken = append(s.taken, server.Name)
+			}
+		}
+		s.putBack()
+		return s.knownTo(a)
+	})
+}
+
+// awaitKnown waits until these allocators offer exactly the servers not taken.
+func (s *stock) awaitKnown(watching ...*allocator) {
 	for _, a := range watching {
-		s.timeUntil("every server is Ready again", func() bool { return a.metric(ready) == float64(s.size) })
+		s.timeUntil(a.name+" offers every server that is not taken", func() bool { return s.knownTo(a) })
 	}
+}
+
+func (s *stock) knownTo(a *allocator) bool {
+	return a.metric(fmt.Sprintf(`billet_pool_servers{namespace=%q,offered="true",state="Ready"`, s.namespace)) == float64(s.size-len(s.taken))
 }
 
 // request asks for one of the Fleet's servers.
@@ -98,7 +124,7 @@ func (l *lab) serversURL(api, namespace string) string {
 	return l.cluster.Config.Host + api + "/namespaces/" + namespace + "/gameservers"
 }
 
-func send(ctx context.Context, client *http.Client, method, url, accept string, body []byte) ([]byte, error) {
+func send(ctx context.Context, over *http.Client, method, url, accept string, body []byte) ([]byte, error) {
 	request, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
@@ -107,7 +133,7 @@ func send(ctx context.Context, client *http.Client, method, url, accept string, 
 	if method == http.MethodPatch {
 		request.Header.Set("Content-Type", mergePatch)
 	}
-	response, err := client.Do(request)
+	response, err := over.Do(request)
 	if err != nil {
 		return nil, err
 	}
