@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -81,6 +82,7 @@ type Federation struct {
 	pool      *cluster.Pool
 	group     *replicas.Group
 	local     *local.Cluster
+	apiServer *local.APIServer
 	directory *peers.Directory
 	takeBacks *takeback.Queue
 	waiters   *waiting.Line
@@ -125,6 +127,10 @@ func New(options Options) (*Federation, error) {
 
 func (f *Federation) assemble() error {
 	o := f.options
+	var err error
+	if f.apiServer, o.Config, err = local.NewAPIServer(o.Config, o.Logger); err != nil {
+		return err
+	}
 	typed, err := kubernetes.NewForConfig(o.Config)
 	if err != nil {
 		return fmt.Errorf("preparing the API client: %w", err)
@@ -147,7 +153,7 @@ func (f *Federation) assemble() error {
 	}); err != nil {
 		return err
 	}
-	f.local = local.New(o.ClusterName, f.pool, f.group)
+	f.local = local.New(o.ClusterName, f.pool, f.group, f.apiServer)
 	f.directory = peers.NewDirectory(peers.Config{
 		Client: f.client, Namespaces: o.Namespaces, ClusterName: o.ClusterName, Identity: o.Identity, Network: o.Network,
 		Local: f.local, OnChange: f.waiters.Wake, Logger: o.Logger,
@@ -180,6 +186,7 @@ func (f *Federation) Run(ctx context.Context) error {
 		if !await(ctx, f.pool.Synced()) || !await(ctx, f.directory.Loaded()) {
 			return nil
 		}
+		tasks.Go(func() error { return f.apiServer.Run(serving, f.probeAPIServer) })
 		// A replica joins, and so takes on namespaces, only once it knows what the others know.
 		tables, _ := f.directory.Tables()
 		for _, table := range tables {
@@ -199,6 +206,16 @@ func (f *Federation) Run(ctx context.Context) error {
 		return f.group.Run(ctx)
 	})
 	return tasks.Wait()
+}
+
+// probeAPIServer lists a namespace that it may read: if it can, its own, which seldom has game servers to count.
+func (f *Federation) probeAPIServer(ctx context.Context) error {
+	namespace := f.options.Namespace
+	if served := f.options.Namespaces; len(served) > 0 && !slices.Contains(served, namespace) {
+		namespace = served[0]
+	}
+	_, err := f.pool.Check(ctx, &peerv1.CheckRequest{Namespace: namespace, Probe: true})
+	return err
 }
 
 // Ready says why the Federation cannot serve yet, or returns nil.

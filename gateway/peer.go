@@ -99,6 +99,7 @@ func (p peerAPI) Watch(stream peerv1.Peer_WatchServer) error {
 	ctx, end := context.WithCancelCause(stream.Context())
 	defer end(nil)
 	guarded := &guardedWatch{Peer_WatchServer: stream, session: p.session, ctx: ctx, end: end, namespace: first.GetNamespace(), unread: first}
+	go guarded.followRules()
 	err = p.peer.Watch(guarded)
 	if cause := context.Cause(ctx); billetv1.FailureOf(cause) != nil {
 		return cause
@@ -132,10 +133,28 @@ func (w *guardedWatch) Recv() (*peerv1.Ping, error) {
 	return ping, err
 }
 
-func (w *guardedWatch) Send(update *peerv1.Update) error {
+// followRules ends a stream that is no longer allowed, even if it has nothing to send.
+func (w *guardedWatch) followRules() {
+	for changed := w.session.rules.Changed(); changed != nil && w.endIfRefused() == nil; changed = w.session.rules.Changed() {
+		select {
+		case <-changed:
+		case <-w.ctx.Done():
+			return
+		}
+	}
+}
+
+func (w *guardedWatch) endIfRefused() error {
 	if err := w.session.rules.Rules().Permit(w.session.caller, access.Peer, w.namespace); err != nil {
 		w.end(refused(err))
 		return context.Cause(w.ctx)
+	}
+	return nil
+}
+
+func (w *guardedWatch) Send(update *peerv1.Update) error {
+	if err := w.endIfRefused(); err != nil {
+		return err
 	}
 	if !w.session.isRegion(w.namespace) {
 		for _, holding := range update.GetKeysAdded() {

@@ -14,6 +14,8 @@ type File struct {
 	path  string
 	log   *slog.Logger
 	rules atomic.Pointer[Rules]
+	// replaced is closed when other rules come into force.
+	replaced atomic.Pointer[chan struct{}]
 
 	// loaded and seen are the content in use and the content of the latest read.
 	loaded, seen []byte
@@ -38,6 +40,14 @@ func Open(path string, log *slog.Logger) (*File, error) {
 
 // Rules returns the rules in force.
 func (f *File) Rules() *Rules { return f.rules.Load() }
+
+// Changed is closed when the rules next change. It is nil if there is no file.
+func (f *File) Changed() <-chan struct{} {
+	if replaced := f.replaced.Load(); replaced != nil {
+		return *replaced
+	}
+	return nil
+}
 
 // Reload takes up a change once two calls in a row have seen it, since half a file can be valid and refuse real callers.
 // Only one goroutine may call it.
@@ -65,6 +75,9 @@ func (f *File) load(content []byte) error {
 		return err
 	}
 	f.rules.Store(rules)
+	if last := f.replaced.Swap(new(make(chan struct{}))); last != nil {
+		close(*last)
+	}
 	f.loaded = content
 	f.log.Info("access rules loaded", "file", f.path, "rules", len(rules.rules))
 	return nil

@@ -4,6 +4,7 @@ package local
 
 import (
 	"context"
+	"math/rand/v2"
 	"sync"
 
 	"google.golang.org/grpc/status"
@@ -27,6 +28,9 @@ type state struct {
 	name  string
 	pool  *cluster.Pool
 	group *replicas.Group
+	// replica tells watchers which of their streams lead to one process. It is never 0.
+	replica   uint64
+	apiServer *APIServer
 	// closing ends the watch streams.
 	closing chan struct{}
 	// life bounds the work done in the background.
@@ -40,10 +44,11 @@ type state struct {
 }
 
 // New returns the cluster with this name.
-func New(name string, pool *cluster.Pool, group *replicas.Group) *Cluster {
+func New(name string, pool *cluster.Pool, group *replicas.Group, apiServer *APIServer) *Cluster {
 	life, stop := context.WithCancel(context.Background())
 	return &Cluster{state: &state{
 		name: name, pool: pool, group: group, closing: make(chan struct{}), life: life, stop: stop,
+		replica: rand.Uint64() | 1, apiServer: apiServer,
 		caughtUp: map[string]moment{}, catchUps: map[string]*catchUp{}, followers: map[string]*follower{},
 	}}
 }

@@ -15,9 +15,11 @@ import (
 const (
 	// pushPause gathers changes under load. After a quiet spell a change goes out at once.
 	pushPause = 20 * time.Millisecond
+	// minorPause gathers the changes that reorder nothing, on a stream with no pings to carry them.
+	minorPause = 250 * time.Millisecond
 	// keysPerUpdate keeps a large set of keys from delaying heartbeats on a slow link.
 	keysPerUpdate = 2000
-	// forgetAfter this long without a ping, the watcher is gone.
+	// forgetAfter this long without a ping, the watcher is gone. For a stream that shares a heartbeat, the server's keepalive decides.
 	forgetAfter = 30 * time.Second
 )
 
@@ -35,7 +37,10 @@ func (c *Cluster) Watch(stream peerv1.Peer_WatchServer) error {
 	default:
 		return status.Error(codes.Unavailable, "the allocator is still loading its game servers")
 	}
-	w := &watcher{stream: stream, pool: c.pool, namespace: first.GetNamespace(), sequence: first.GetSequence(), cluster: c.name}
+	w := &watcher{
+		stream: stream, pool: c.pool, apiServer: c.apiServer, namespace: first.GetNamespace(), sequence: first.GetSequence(),
+		cluster: c.name, replica: c.replica,
+	}
 	var changes <-chan struct{}
 	if w.namespace != "" {
 		w.changes = c.pool.Subscribe(w.namespace)
@@ -44,23 +49,33 @@ func (c *Cluster) Watch(stream peerv1.Peer_WatchServer) error {
 	}
 
 	pings, ended := receivePings(stream)
-	silence := time.NewTimer(forgetAfter)
-	defer silence.Stop()
-	var resume <-chan time.Time
+	var silence, resume, minor <-chan time.Time
+	forget := time.NewTimer(forgetAfter)
+	defer forget.Stop()
+	if !first.GetSharesHeartbeat() {
+		silence = forget.C
+	}
 	pushes := changes
-	for err = w.send(true); err == nil; {
+	for err = w.send(answer); err == nil; {
 		select {
 		case w.sequence = <-pings:
-			silence.Reset(forgetAfter)
-			err = w.send(true)
+			forget.Reset(forgetAfter)
+			err = w.send(answer)
 		case <-pushes:
 			pushes, resume = nil, time.After(pushPause)
-			err = w.send(false)
+			if minor == nil && first.GetSharesHeartbeat() {
+				minor = time.After(minorPause)
+			}
+			err = w.send(news)
 		case <-resume:
 			pushes = changes
+		case <-minor:
+			minor, err = nil, w.send(anyChange)
 		case <-ended:
 			return nil
-		case <-silence.C:
+		case <-stream.Context().Done():
+			return status.FromContextError(stream.Context().Err()).Err()
+		case <-silence:
 			return nil
 		case <-c.closing:
 			return status.Error(codes.Unavailable, "the allocator is stopping")
@@ -93,25 +108,38 @@ func receivePings(stream peerv1.Peer_WatchServer) (<-chan uint64, <-chan struct{
 type watcher struct {
 	stream    peerv1.Peer_WatchServer
 	pool      *cluster.Pool
+	apiServer *APIServer
 	changes   *cluster.Subscription
 	namespace string
 	sequence  uint64
-	// cluster is cleared once sent.
+	// cluster and replica are cleared once sent.
 	cluster  string
+	replica  uint64
 	capacity *peerv1.Capacity
 }
 
-// send passes on what has changed. Between heartbeats, it keeps quiet about changes that reorder nothing.
-func (w *watcher) send(heartbeat bool) error {
-	update := &peerv1.Update{Sequence: w.sequence, KeysComplete: true}
+// occasion says what is worth an update.
+type occasion uint8
+
+const (
+	// news is a change of keys, or one of capacity that could reorder a plan.
+	news occasion = iota
+	anyChange
+	// answer is owed to a ping, whether or not anything has changed.
+	answer
+)
+
+// send passes on what has changed.
+func (w *watcher) send(worth occasion) error {
+	update := &peerv1.Update{Sequence: w.sequence, KeysComplete: true, ApiServerFault: w.apiServer.Fault()}
 	if w.changes != nil {
 		// Capacity is read first: whoever learns that the last server has gone also learns its key.
-		if capacity := w.pool.Capacity(w.namespace); capacity != w.capacity && (heartbeat || isNews(w.capacity, capacity)) {
+		if capacity := w.pool.Capacity(w.namespace); capacity != w.capacity && (worth != news || isNews(w.capacity, capacity)) {
 			update.Capacity, w.capacity = capacity, capacity
 		}
 		update.KeysAdded, update.KeysRemoved = w.changes.Keys()
 	}
-	if !heartbeat && update.Capacity == nil && len(update.KeysAdded)+len(update.KeysRemoved) == 0 {
+	if worth != answer && update.Capacity == nil && len(update.KeysAdded)+len(update.KeysRemoved) == 0 {
 		return nil
 	}
 	for len(update.KeysAdded)+len(update.KeysRemoved) > keysPerUpdate {
@@ -125,7 +153,8 @@ func (w *watcher) send(heartbeat bool) error {
 			return err
 		}
 	}
-	update.Now, update.Cluster, w.cluster = time.Now().UnixMilli(), w.cluster, ""
+	update.Now, update.Cluster, update.Replica = time.Now().UnixMilli(), w.cluster, w.replica
+	w.cluster, w.replica = "", 0
 	return w.stream.Send(update)
 }
 

@@ -16,7 +16,7 @@ import (
 const agonesInvalid codes.Code = 422
 
 // agonesPeer offers this caller only the Agones service: it is stock Agones, or refuses us the peer service.
-type agonesPeer struct{ conn *Conn }
+type agonesPeer struct{ conn *channel }
 
 func (p agonesPeer) Claim(ctx context.Context, request *peerv1.ClaimRequest) (*peerv1.ClaimResponse, error) {
 	if request.GetReplayOnly() || request.GetConfirmWithin() != nil {

@@ -38,10 +38,12 @@ type Local interface {
 	Holding(namespace string, key claim.ID) *peerv1.KeyHolding
 	// AwaitKeys returns once Holding knows what other replicas claimed for the requests of ownerOf.
 	AwaitKeys(ctx context.Context, namespace, ownerOf string) error
+	// APIServerFault says why the cluster's API server counts as down, or is empty.
+	APIServerFault() string
 }
 
 // billetPeer is another Billet allocator.
-type billetPeer struct{ conn *Conn }
+type billetPeer struct{ conn *channel }
 
 func (p billetPeer) Claim(ctx context.Context, request *peerv1.ClaimRequest) (*peerv1.ClaimResponse, error) {
 	reply, err := peerv1.NewPeerClient(p.conn).Claim(ctx, request)

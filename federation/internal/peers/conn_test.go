@@ -92,10 +92,10 @@ func connect(t *testing.T, host string, refusal codes.Code) (*farSide, *Route) {
 	log, held := slog.New(slog.DiscardHandler), &Keys{}
 	conn := Dial(ConnConfig{
 		Endpoint: host + ":443", TLS: trust{own: material.Certificate, roots: material.Roots}.config(), Network: far,
-		Namespace: "games", Keys: held, OnChange: func() {}, Logger: log,
+		OnChange: func() {}, Logger: log,
 	})
 	t.Cleanup(conn.Close)
-	route := &Route{Policy: &policy.Policy{Cluster: "eu"}, Endpoints: []*Endpoint{{connection: conn, log: log}}, keys: held}
+	route := &Route{Policy: &policy.Policy{Cluster: "eu"}, Endpoints: []*Endpoint{{connection: conn.follow("games", held), log: log}}, keys: held}
 	route.Settle(t.Context())
 	return far, route
 }

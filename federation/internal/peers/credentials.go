@@ -1,6 +1,7 @@
 package peers
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"crypto/tls"
@@ -29,12 +30,14 @@ type trust struct {
 
 type fingerprint [sha256.Size]byte
 
+// fingerprint is the same for the same content, whichever Secret it came from. A certificate has only one key.
 func (c trust) fingerprint() fingerprint {
 	hash := sha256.New()
 	if c.own != nil {
 		hash.Write(slices.Concat(c.own.Certificate...))
 	}
-	for _, root := range c.roots {
+	roots := slices.SortedFunc(slices.Values(c.roots), func(a, b *x509.Certificate) int { return bytes.Compare(a.Raw, b.Raw) })
+	for _, root := range slices.CompactFunc(roots, (*x509.Certificate).Equal) {
 		hash.Write([]byte{0})
 		hash.Write(root.Raw)
 	}

@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	// maxPolicies is for one namespace. Each policy endpoint holds a connection.
+	// maxPolicies is for one namespace. Each policy endpoint may need a connection.
 	maxPolicies = 1000
 	// linger keeps an unused connection for the requests that were planned before an edit.
 	linger     = 1500 * time.Millisecond
@@ -60,13 +60,16 @@ type Directory struct {
 	mu        sync.Mutex
 	secrets   secrets
 	endpoints map[endpointKey]remote
-	keys      map[clusterKey]*Keys
+	// conns has more than one for a key only past maxWatches namespaces.
+	conns map[connKey][]*Conn
+	keys  map[clusterKey]*Keys
 }
 
-// remote is an endpoint with the connection that the Directory opened for it.
+// remote is an endpoint with what it shares with others. Its breaker is its own, so one namespace's failures set no other aside.
 type remote struct {
 	*Endpoint
-	conn *Conn
+	conn  *Conn
+	watch *watch
 }
 
 type snapshot struct {
@@ -75,11 +78,15 @@ type snapshot struct {
 	unreadable error
 }
 
-// endpointKey makes new credentials a new endpoint, so that rotation never disturbs a call in flight.
+// connKey makes new credentials a new connection, so that rotation never disturbs a call in flight.
+type connKey struct {
+	address     string
+	credentials fingerprint
+}
+
 type endpointKey struct {
 	clusterKey
-	endpoint    string
-	credentials fingerprint
+	connKey
 }
 
 // clusterKey is where a policy leads, whatever its endpoints and credentials.
@@ -93,7 +100,7 @@ func clusterOf(policyNamespace string, p *policy.Policy) clusterKey {
 func NewDirectory(config Config) *Directory {
 	d := &Directory{
 		config: config, changed: make(chan struct{}, 1), loaded: make(chan struct{}),
-		endpoints: map[endpointKey]remote{}, keys: map[clusterKey]*Keys{},
+		endpoints: map[endpointKey]remote{}, conns: map[connKey][]*Conn{}, keys: map[clusterKey]*Keys{},
 		local: &Endpoint{connection: inProcess{config.Local}, log: config.Logger.With("endpoint", "local")},
 	}
 	d.current.Store(&snapshot{})
@@ -120,9 +127,11 @@ func (d *Directory) Table(namespace string) *Table {
 func (d *Directory) PeerKeys() (count int) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	counted := map[*keyTable]bool{}
 	for _, keys := range d.keys {
-		n, _ := keys.count()
-		count += n
+		if table := keys.table.Load(); !counted[table] {
+			count, counted[table] = count+table.len(), true
+		}
 	}
 	return count
 }
@@ -190,7 +199,7 @@ func (d *Directory) Run(ctx context.Context) {
 			d.rebuild(ctx, sources)
 		case now := <-ticker.C:
 			for _, endpoint := range d.sweep(now) {
-				if endpoint.breaker.ProbeDue(now) {
+				if endpoint.probeDue(now) {
 					probes.Go(func() { endpoint.probe(ctx) })
 				}
 			}
@@ -270,19 +279,31 @@ func (d *Directory) route(policyNamespace string, p *policy.Policy) Route {
 		return route
 	}
 	for _, address := range p.Endpoints {
-		key := endpointKey{clusterKey: cluster, endpoint: address, credentials: trusted.fingerprint()}
+		key := endpointKey{cluster, connKey{address: address, credentials: trusted.fingerprint()}}
 		if _, open := d.endpoints[key]; !open {
-			log := d.config.Logger.With("cluster", p.Cluster)
-			conn := Dial(ConnConfig{
-				Endpoint: address, TLS: trusted.config(), Network: d.config.Network,
-				Namespace: p.Namespace, Keys: route.keys, OnChange: d.config.OnChange, Logger: log,
-			})
-			d.endpoints[key] = remote{&Endpoint{connection: conn, Address: address, log: log.With("endpoint", address)}, conn}
+			d.endpoints[key] = d.connect(key, trusted)
 		}
 		d.endpoints[key].lastWanted = time.Now()
 		route.Endpoints = append(route.Endpoints, d.endpoints[key].Endpoint)
 	}
 	return route
+}
+
+// connect opens an endpoint, on the connection that others already have to its address with the same credentials, if there is one.
+func (d *Directory) connect(key endpointKey, trusted trust) remote {
+	log := d.config.Logger.With("cluster", key.cluster)
+	for i := 0; ; i++ {
+		if i == len(d.conns[key.connKey]) {
+			d.conns[key.connKey] = append(d.conns[key.connKey], Dial(ConnConfig{
+				Endpoint: key.address, TLS: trusted.config(), Network: d.config.Network, OnChange: d.config.OnChange, Logger: log,
+			}))
+		}
+		conn := d.conns[key.connKey][i]
+		if w := conn.follow(key.namespace, d.keys[key.clusterKey]); w != nil {
+			log = log.With("endpoint", key.address, "namespace", key.namespace)
+			return remote{Endpoint: &Endpoint{connection: w, Address: key.address, log: log}, conn: conn, watch: w}
+		}
+	}
 }
 
 // sweep closes the endpoints and forgets the Secrets that nothing uses any more, and returns the endpoints left.
@@ -302,21 +323,39 @@ func (d *Directory) sweep(now time.Time) []*Endpoint {
 	d.secrets.sweep(now)
 	open := []*Endpoint{d.local}
 	for key, endpoint := range d.endpoints {
-		if now.Sub(endpoint.lastWanted) > linger && !endpoint.conn.Busy() {
-			endpoint.conn.Close()
+		if now.Sub(endpoint.lastWanted) > linger {
+			endpoint.conn.unfollow(endpoint.watch, d.keys[key.clusterKey])
 			delete(d.endpoints, key)
 		} else {
 			open, inUse[key.clusterKey] = append(open, endpoint.Endpoint), true
 		}
 	}
 	maps.DeleteFunc(d.keys, func(cluster clusterKey, _ *Keys) bool { return !inUse[cluster] })
+	d.closeUnused()
 	return open
+}
+
+func (d *Directory) closeUnused() {
+	for key, conns := range d.conns {
+		d.conns[key] = slices.DeleteFunc(conns, func(conn *Conn) bool {
+			inUse := conn.prune()
+			if !inUse {
+				conn.Close()
+			}
+			return !inUse
+		})
+		if len(d.conns[key]) == 0 {
+			delete(d.conns, key)
+		}
+	}
 }
 
 func (d *Directory) closeAll() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for _, endpoint := range d.endpoints {
-		endpoint.conn.Close()
+	for _, conns := range d.conns {
+		for _, conn := range conns {
+			conn.Close()
+		}
 	}
 }

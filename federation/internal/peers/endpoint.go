@@ -17,7 +17,7 @@ const (
 	probeTimeout = 2 * time.Second
 )
 
-// connection is a Conn, or what stands for one in the allocator's own cluster.
+// connection is a namespace's watch, or what stands for one in the allocator's own cluster.
 type connection interface {
 	View() *View
 	Settled(context.Context) *View
@@ -25,15 +25,21 @@ type connection interface {
 	Cluster() Cluster
 }
 
-// inProcess is always up.
-type inProcess struct{ cluster Cluster }
+// inProcess is always up, though its API server may not be.
+type inProcess struct{ cluster Local }
 
 var alwaysUp = &View{Phase: Up}
 
-func (inProcess) View() *View                   { return alwaysUp }
-func (inProcess) Settled(context.Context) *View { return alwaysUp }
-func (inProcess) CertificateExpiry() time.Time  { return time.Time{} }
-func (p inProcess) Cluster() Cluster            { return p.cluster }
+func (p inProcess) View() *View {
+	if fault := p.cluster.APIServerFault(); fault != "" {
+		return &View{Phase: Up, apiServerFault: fault}
+	}
+	return alwaysUp
+}
+
+func (p inProcess) Settled(context.Context) *View { return p.View() }
+func (inProcess) CertificateExpiry() time.Time    { return time.Time{} }
+func (p inProcess) Cluster() Cluster              { return p.cluster }
 
 // Endpoint is one way to reach a cluster, with what its answers have shown.
 type Endpoint struct {
@@ -105,6 +111,22 @@ func (e *Endpoint) judge(ctx context.Context, reply *peerv1.ClaimResponse) Resul
 		return Dropped
 	}
 	return Faulted
+}
+
+// trouble says why an endpoint that is connected should be asked last, or is nil.
+func (e *Endpoint) trouble(now time.Time) *Fault {
+	if cause := e.View().apiServerFault; cause != "" {
+		return &Fault{Reason: APIServerDown, Cause: cause, Cure: "check that cluster's API server and etcd, and its allocator's path to them"}
+	}
+	if cause, aside := e.breaker.Avoid(now); aside {
+		return &Fault{Reason: Failing, Cause: cause, Cure: "check that cluster's API server and its allocator's log"}
+	}
+	return nil
+}
+
+// probeDue holds probes back while they are known to fail, as each failure would delay the cluster's return.
+func (e *Endpoint) probeDue(now time.Time) bool {
+	return e.View().apiServerFault == "" && e.breaker.ProbeDue(now)
 }
 
 // probe tests an endpoint whose time aside is over, without allocating.

@@ -36,6 +36,7 @@ const (
 	MissingSecret Reason = "MissingSecret"
 	InvalidSecret Reason = "InvalidSecret"
 	Failing       Reason = "Failing"
+	APIServerDown Reason = "APIServerDown"
 )
 
 // handshakes remembers the last TLS handshake, since gRPC passes its error on only as text.

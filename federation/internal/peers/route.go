@@ -83,19 +83,20 @@ func (r *Route) Obstructed() bool { return r.Broken != nil || r.Endpoints[0].Vie
 // The endpoint is nil only for a broken route.
 func (r *Route) Best(now time.Time) (*Endpoint, *Fault) {
 	var best *Endpoint
-	fault := r.Broken
+	fault, connected := r.Broken, false
 	for _, endpoint := range r.Endpoints {
-		view := endpoint.View()
-		cause, aside := endpoint.breaker.Avoid(now)
-		switch {
-		case view.Phase == Down:
+		if view := endpoint.View(); view.Phase == Down {
 			if best == nil {
 				best, fault = endpoint, &view.Fault
 			}
-		case !aside:
+			continue
+		}
+		trouble := endpoint.trouble(now)
+		if trouble == nil {
 			return endpoint, nil
-		case best == nil || fault.Reason != Failing:
-			best, fault = endpoint, &Fault{Reason: Failing, Cause: cause, Cure: "check that cluster's API server and its allocator's log"}
+		}
+		if !connected {
+			best, fault, connected = endpoint, trouble, true
 		}
 	}
 	return best, fault
@@ -108,7 +109,7 @@ func (r *Route) Usable(now time.Time) []*Endpoint {
 		if endpoint.View().Phase == Down {
 			continue
 		}
-		if _, aside := endpoint.breaker.Avoid(now); aside {
+		if endpoint.trouble(now) != nil {
 			setAside = append(setAside, endpoint)
 		} else {
 			healthy = append(healthy, endpoint)
@@ -122,7 +123,10 @@ func (r *Route) Usable(now time.Time) []*Endpoint {
 
 // Hopeful reports whether an endpoint is connected and has not failed, though it may be slow.
 func (r *Route) Hopeful() bool {
-	return slices.ContainsFunc(r.Endpoints, func(e *Endpoint) bool { return e.View().Phase != Down && !e.breaker.Failed() })
+	return slices.ContainsFunc(r.Endpoints, func(e *Endpoint) bool {
+		view := e.View()
+		return view.Phase != Down && view.apiServerFault == "" && !e.breaker.Failed()
+	})
 }
 
 // Observe says what is known of each cluster, for a request with these selectors.

@@ -1,6 +1,7 @@
 package peers
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -17,7 +18,7 @@ type event struct {
 	err    error
 }
 
-// stream is one Watch call and what it has said. Its methods accept nil, for no stream.
+// stream is one Watch call and what it has said. close, ping and tick accept nil, for no stream.
 type stream struct {
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -25,29 +26,39 @@ type stream struct {
 	opened time.Time
 	pings  chan uint64
 
+	// watch is nil for a heartbeat.
+	watch      *watch
+	generation int
+
 	sent, heard uint64
 	sentAt      [2 * dialBeats]time.Time
+	// These count beats: since it opened, since it last spoke, and since it was last pinged.
+	age, quiet, sincePing int
 
 	cluster  string
+	replica  uint64
 	capacity *peerv1.Capacity
-	keys     keyTable
+	keys     *keyTable
 }
 
-func openStream(ctx context.Context, conn *grpc.ClientConn, namespace string, events chan<- event) *stream {
-	s := &stream{events: events, opened: time.Now(), pings: make(chan uint64, 1), sent: 1, keys: keyTable{}}
-	s.ctx, s.cancel = context.WithCancel(ctx)
-	go func() { s.report(event{err: s.converse(conn, namespace)}) }()
-	return s
+func (s *supervisor) openStream(w *watch, first *peerv1.Ping, events chan<- event) *stream {
+	opened := &stream{
+		events: events, opened: time.Now(), pings: make(chan uint64, 1), watch: w, generation: s.generation, sent: 1, keys: newKeyTable(),
+	}
+	opened.ctx, opened.cancel = context.WithCancel(s.ctx)
+	first.Sequence = 1
+	go func() { opened.report(event{err: opened.converse(s.conn, first)}) }()
+	return opened
 }
 
-func (s *stream) converse(conn *grpc.ClientConn, namespace string) error {
+func (s *stream) converse(conn *grpc.ClientConn, first *peerv1.Ping) error {
 	watch, err := peerv1.NewPeerClient(conn).Watch(s.ctx)
 	if err != nil {
 		return err
 	}
 	go func() {
 		// A failed Send also fails Recv, which has the cause.
-		for ping := (&peerv1.Ping{Namespace: namespace, Sequence: 1}); watch.Send(ping) == nil; {
+		for ping := first; watch.Send(ping) == nil; {
 			select {
 			case sequence := <-s.pings:
 				ping = &peerv1.Ping{Sequence: sequence}
@@ -92,11 +103,19 @@ func (s *stream) ping() {
 	}
 	select {
 	case s.pings <- s.sent + 1:
-		s.sent++
+		s.sent, s.sincePing = s.sent+1, 0
 		s.sentAt[s.sent%uint64(len(s.sentAt))] = time.Now()
 	default:
 	}
 }
+
+func (s *stream) tick() {
+	if s != nil {
+		s.age, s.quiet, s.sincePing = s.age+1, s.quiet+1, s.sincePing+1
+	}
+}
+
+func (s *stream) awaitsAnswer() bool { return s.heard < s.sent }
 
 // answered reports whether a ping is newly answered, and how long that took.
 // The first ping waits for the connection, so its time counts as 0.
@@ -111,10 +130,8 @@ func (s *stream) answered(sequence uint64) (roundTrip time.Duration, fresh bool)
 }
 
 func (s *stream) apply(update *peerv1.Update) {
-	if update.GetCluster() != "" {
-		s.cluster = update.GetCluster()
-	}
-	if update.GetCapacity() != nil {
-		s.capacity = update.GetCapacity()
-	}
+	s.quiet = 0
+	s.cluster = cmp.Or(update.GetCluster(), s.cluster)
+	s.replica = cmp.Or(update.GetReplica(), s.replica)
+	s.capacity = cmp.Or(update.GetCapacity(), s.capacity)
 }

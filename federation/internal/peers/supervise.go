@@ -34,19 +34,26 @@ func (c *Conn) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		conn, err := c.dial()
 		if err != nil {
-			c.fail(err)
+			c.locked(func() { c.fail(err) })
 			return
 		}
 		c.conn.Store(conn)
-		(&supervisor{owner: c, conn: conn, events: make(chan event)}).run(ctx)
+		supervise(ctx, c, conn)
 		// Closing ends the calls in flight, and a new connection need not wait out TCP's own backoff.
 		_ = conn.Close()
 	}
-	closed := *c.View()
-	closed.Phase, closed.Fault = Down, Fault{Reason: Unreachable, Cause: "the connection is no longer in use"}
-	if c.view.Swap(&closed).Phase == Connecting {
-		close(c.settled)
-	}
+	c.locked(func() {
+		c.store(c.View().down(unused))
+		for _, w := range c.watches {
+			w.store(w.View().down(unused))
+		}
+	})
+}
+
+func (c *Conn) locked(do func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	do()
 }
 
 func (c *Conn) dial() (*grpc.ClientConn, error) {
@@ -70,65 +77,74 @@ func (c *Conn) dial() (*grpc.ClientConn, error) {
 	return grpc.NewClient("passthrough:///"+c.config.Endpoint, options...) // each connection looks the name up anew
 }
 
-func (c *Conn) fail(err error) {
-	view := *c.View()
-	fault := c.handshakes.diagnose(err)
-	if view.Phase == Down && view.Fault.Reason == Rejected && lostAlert(err) {
-		fault = view.Fault
-	}
-	view.Phase, view.Fault = Down, fault
-	c.publish(view)
-}
-
-// supervisor keeps a watch stream open on one gRPC connection.
+// supervisor keeps the heartbeat, and each namespace's stream, open on one gRPC connection. Its methods run under the Conn's lock.
 type supervisor struct {
-	owner  *Conn
-	conn   *grpc.ClientConn
-	events chan event
-	// current has told us everything. next is to replace it, and until then current keeps the heartbeat.
+	ctx   context.Context
+	owner *Conn
+	conn  *grpc.ClientConn
+	// The heartbeat has its own queue, so that it never waits behind many namespaces.
+	events, watchEvents chan event
+	// current is the heartbeat. next is to replace it, and until that answers, current goes on.
 	current, next *stream
-	missed        int
-	answered      bool
+	// generation grows when new streams may take another path than the open ones, which must then be replaced.
+	generation int
+	missed     int
+	answered   bool
+	// sinceBulk counts the beats since a long list of keys last made progress.
+	sinceBulk int
 }
 
-// run returns when the connection has been silent for too long, or ctx ends.
-func (s *supervisor) run(ctx context.Context) {
+// supervise returns when the connection has been silent for too long, or ctx ends.
+func supervise(ctx context.Context, c *Conn, conn *grpc.ClientConn) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	s := &supervisor{ctx: ctx, owner: c, conn: conn, events: make(chan event), watchEvents: make(chan event)}
 	ticker := time.NewTicker(beat)
 	defer ticker.Stop()
-	s.open(ctx)
-	for {
+	s.open()
+	for alive := true; alive; {
 		select {
 		case <-ctx.Done():
 			return
 		case e := <-s.events:
-			s.handle(ctx, e)
+			c.locked(func() { s.handle(e) })
+		case e := <-s.watchEvents:
+			c.locked(func() { s.handleWatch(e) })
+		case <-c.added:
+			c.locked(s.openWatches)
 		case <-ticker.C:
-			s.missed++
-			if s.missed == silentBeats && s.owner.View().Phase != Down {
-				s.owner.fail(errSilent)
-			}
-			if s.missed >= dialBeats || s.missed >= silentBeats && s.answered {
-				s.owner.fail(errSilent)
-				return
-			}
-			if s.current == nil {
-				s.open(ctx)
-			}
-			s.current.ping()
-			s.next.ping()
+			c.locked(func() { alive = s.tick() })
 		}
 	}
 }
 
-func (s *supervisor) open(ctx context.Context) {
+// tick reports whether the connection is worth keeping.
+func (s *supervisor) tick() bool {
+	s.missed++
+	if s.missed >= dialBeats || s.missed >= silentBeats && s.answered {
+		s.owner.fail(errSilent)
+		return false
+	}
+	if s.missed == silentBeats && s.owner.View().Phase != Down {
+		s.owner.fail(errSilent)
+	}
+	if s.current == nil {
+		s.open()
+		return true
+	}
+	s.current.ping()
+	s.tickWatches()
+	return true
+}
+
+func (s *supervisor) open() {
 	if s.next == nil {
-		s.next = openStream(ctx, s.conn, s.owner.config.Namespace, s.events)
+		s.generation++
+		s.next = s.openStream(nil, &peerv1.Ping{}, s.events)
 	}
 }
 
-func (s *supervisor) handle(ctx context.Context, e event) {
+func (s *supervisor) handle(e event) {
 	switch {
 	case e.from != s.current && e.from != s.next:
 	case e.update != nil:
@@ -139,65 +155,66 @@ func (s *supervisor) handle(ctx context.Context, e event) {
 		// Behind a load balancer another replica may answer, so only a failed reopening counts.
 		s.current.close()
 		s.current = nil
-		s.open(ctx)
+		s.open()
 	default:
-		s.open(ctx) // the connection is ageing out
+		s.open() // the connection is ageing out
 	}
 }
 
-// refused handles a stream that ended before it had told us everything.
+// refused handles a heartbeat that ended before its first answer.
 func (s *supervisor) refused(err error) {
 	roundTrip := time.Since(s.next.opened)
 	s.next.close()
 	s.current.close()
 	s.current, s.next, s.missed = nil, nil, 0
-	code := status.Code(err)
-	s.answered = code == codes.Unimplemented || code == codes.PermissionDenied
-	if !s.answered {
+	var view View
+	if view, s.answered = asAgones(err); !s.answered {
 		s.owner.fail(err)
 		return
 	}
 	// Stock Agones refuses the stream. That answer is its heartbeat, and ends when it is upgraded.
-	last := s.owner.View()
-	view := View{Phase: Up, Since: last.Since, agonesOnly: true}
-	if last.Phase == Up { // the first answer includes the handshake
+	if last := s.owner.View(); last.Phase == Up { // the first answer includes the handshake
 		view.RoundTrip = smooth(last.RoundTrip, roundTrip)
 	}
-	if code == codes.PermissionDenied {
+	s.owner.announce(view)
+}
+
+// asAgones reports whether a stream's end means that the other side works, but has no peer service for us.
+func asAgones(err error) (View, bool) {
+	view := View{Phase: Up, agonesOnly: true}
+	if status.Code(err) == codes.PermissionDenied {
 		view.peerRefusal = status.Convert(err).Message()
+		return view, true
 	}
-	s.owner.publish(view)
+	return view, status.Code(err) == codes.Unimplemented
 }
 
 func (s *supervisor) hear(from *stream, update *peerv1.Update) {
 	view := *s.owner.View()
-	// Only an answer to a ping shows that both directions work.
-	if roundTrip, fresh := from.answered(update.GetSequence()); fresh {
-		s.missed, s.answered = 0, true
-		if roundTrip > 0 {
-			view.RoundTrip = smooth(view.RoundTrip, roundTrip)
-		}
-		// A late message makes the other clock look behind, so the estimate falls only slowly.
-		ahead := time.Until(time.UnixMilli(update.GetNow()))
-		if from == s.current {
-			ahead = max(ahead, view.ClockAhead-beat/2)
-		}
-		view.ClockAhead = ahead
-	}
 	from.apply(update)
-	s.owner.config.Keys.apply(from.keys, update, from == s.current || update.GetKeysComplete())
+	// Only an answer to a ping shows that both directions work.
+	roundTrip, fresh := from.answered(update.GetSequence())
+	if !fresh {
+		return
+	}
+	s.missed, s.answered = 0, true
+	if roundTrip > 0 {
+		view.RoundTrip = smooth(view.RoundTrip, roundTrip)
+	}
+	// A late message makes the other clock look behind, so the estimate falls only slowly.
+	ahead := time.Until(time.UnixMilli(update.GetNow()))
+	if from == s.current {
+		ahead = max(ahead, view.ClockAhead-beat/2)
+	}
+	view.Phase, view.Fault, view.agonesOnly, view.peerRefusal = Up, Fault{}, false, ""
+	view.ClockAhead, view.cluster, view.apiServerFault = ahead, from.cluster, Clip(update.GetApiServerFault())
+	s.owner.announce(view)
 	if from == s.next {
-		if !update.GetKeysComplete() {
-			s.missed = 0 // a long first list of keys can hold up the answers to pings
-			return
-		}
 		s.current.close()
 		s.current, s.next = from, nil
 		go from.reportAgeing(s.conn)
+		s.openWatches()
 	}
-	view.Phase, view.Fault, view.agonesOnly, view.peerRefusal = Up, Fault{}, false, ""
-	view.cluster, view.capacity = from.cluster, from.capacity
-	s.owner.publish(view)
 }
 
 func smooth(last, sample time.Duration) time.Duration {

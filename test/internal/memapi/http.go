@@ -50,6 +50,8 @@ type request struct {
 	method, accept, contentType string
 	query                       url.Values
 	body                        []byte
+	// readyz asks only whether the server is ready, and has no target.
+	readyz bool
 }
 
 type transport struct{ *Server }
@@ -117,6 +119,9 @@ func parse(sent *http.Request) (r request, err error) {
 	if r.accept != "" && !strings.Contains(r.accept, runtime.ContentTypeJSON) {
 		return r, fmt.Errorf("answers in %s", r.accept)
 	}
+	if r.readyz = sent.URL.Path == "/readyz"; r.readyz {
+		return r, nil
+	}
 	r.target, err = parsePath(sent.URL.Path)
 	return r, err
 }
@@ -153,6 +158,9 @@ func parsePath(path string) (t target, err error) {
 }
 
 func (s *Server) serveRead(ctx context.Context, r request) (io.ReadCloser, error) {
+	if r.readyz {
+		return whole([]byte("ok")), nil
+	}
 	if r.name != "" {
 		body, err := s.Get(r.Resource, r.namespace, r.name)
 		return whole(body), err
