@@ -79,6 +79,8 @@ func (p *Pool) amend(ctx context.Context, name apiclient.Name, change amendment)
 		return amended{server: &server{name: name.Name}}, nil
 	}
 	applies := func() bool { return now.record != nil && change.applies(*now.record) }
+	// An expiry that waited could overtake a confirmation that the same overload held up. Its loop pauses, and decides afresh.
+	awaitRetry := func(err error) bool { return change.kind != writeExpire && apiclient.AwaitRetry(ctx, err) }
 	var inDoubt *apiclient.Patch
 	pauses := apiclient.Backoff()
 	for failures := 0; ; {
@@ -89,13 +91,16 @@ func (p *Pool) amend(ctx context.Context, name apiclient.Name, change amendment)
 			if err == nil {
 				return p.learn(name, amended{server: newServer(written), live: written, changed: true}), nil
 			}
+			if awaitRetry(err) {
+				continue
+			}
 			if !lostRace(err) {
 				failures++
 				err = fmt.Errorf("writing GameServer %s: %w", name.Name, err)
 				if apiclient.Refused(err) || failures == patientTries {
 					return amended{}, err
 				}
-				apiclient.Pause(ctx, pauses)
+				apiclient.Pause(ctx, pauses, err)
 				if ctx.Err() != nil {
 					return amended{}, err
 				}
@@ -103,6 +108,9 @@ func (p *Pool) amend(ctx context.Context, name apiclient.Name, change amendment)
 			}
 		}
 		live, latest, err := p.read(ctx, name, now.server)
+		for awaitRetry(err) {
+			live, latest, err = p.read(ctx, name, now.server)
+		}
 		if err != nil {
 			return amended{}, fmt.Errorf("reading GameServer %s: %w", name.Name, err)
 		}

@@ -45,6 +45,14 @@ func (p *Pool) CatchUp(ctx context.Context, namespace string) error {
 }
 
 func (p *Pool) catchUp(ctx context.Context, scope catchUpScope) error {
+	for {
+		if err := p.awaitRound(ctx, scope); !apiclient.AwaitRetry(ctx, err) {
+			return err
+		}
+	}
+}
+
+func (p *Pool) awaitRound(ctx context.Context, scope catchUpScope) error {
 	r := p.nextRound(scope)
 	if r == nil {
 		return errNotRunning

@@ -34,6 +34,7 @@ type attempt struct {
 	unlockKey func() // nil unless the attempt has locked its key
 	tries     int
 	noShare   bool // a shared write was refused, and it may have been another request's fault
+	denials   []denial
 }
 
 func (a *attempt) namespace() string { return a.request.GetAllocation().GetNamespace() }
@@ -161,12 +162,12 @@ func (p *Pool) decide(a *attempt) decision {
 	if a.request.GetReplayOnly() {
 		return decision{answer: full("the key holds no server here")}
 	}
-	best, selector := n.index.Choose(a.query)
+	best, selector := n.choose(a)
 	if best == nil {
-		if q := n.queueThatMayFree(a.query); q != nil {
+		if q := n.queueThatMayFree(a.query, a.mayTry); q != nil {
 			return decision{retryAfter: q.nextChange()}
 		}
-		return decision{answer: full("no game server matches the request")}
+		return decision{answer: n.noServer(a)}
 	}
 	if a.tries == 0 && n.queues[best.Name] == nil && n.overloaded() {
 		message := fmt.Sprintf("%d writes are waiting for the cluster's API server; try again shortly", len(n.waiting))

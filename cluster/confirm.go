@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -60,13 +61,12 @@ func (e *expiry) shutDownOverdue(ctx context.Context) error {
 	byCaller, byGame := e.pool.overdueServers()
 	byGame, probeErr := e.pastGrace(ctx, byGame)
 	const cause = "The match was not confirmed in time, "
-	if err := e.shutDown(ctx, byCaller, cause+"as the matchmaker's confirmWithin asks"); err != nil {
-		return err
+	callerErr := e.shutDown(ctx, byCaller, cause+"as the matchmaker's confirmWithin asks")
+	if callerErr != nil && !apiclient.Denied(callerErr) { // one server that cannot be written must not keep the rest
+		return callerErr
 	}
-	if err := e.shutDown(ctx, byGame, cause+"by SDK Allocate or otherwise, as the annotation "+confirmWithinAnnotation+" asks"); err != nil {
-		return err
-	}
-	return probeErr
+	gameErr := e.shutDown(ctx, byGame, cause+"by SDK Allocate or otherwise, as the annotation "+confirmWithinAnnotation+" asks")
+	return cmp.Or(gameErr, probeErr, callerErr)
 }
 
 func (e *expiry) shutDown(ctx context.Context, servers []apiclient.Name, message string) error {

@@ -59,6 +59,9 @@ func (e *events) run(ctx context.Context) {
 		case event := <-e.queue:
 			call, cancel := context.WithTimeout(ctx, eventTimeout)
 			err := e.api.Record(call, event, time.Now())
+			if apiclient.AwaitRetry(call, err) {
+				err = e.api.Record(call, event, time.Now())
+			}
 			cancel()
 			if err != nil && !failing && ctx.Err() == nil {
 				e.log.Warn("Cannot write Events, so they are dropped. The allocator needs create on events", "error", err)

@@ -18,6 +18,8 @@ func (p *Pool) SetCommitGrace(grace time.Duration) { p.limits.commitGrace = grac
 
 func (p *Pool) SetSidecarGrace(grace time.Duration) { p.limits.sidecarGrace = grace }
 
+func (p *Pool) SetFirstAside(pause time.Duration) { p.limits.firstAside = pause }
+
 // Load returns how many claims are in progress, and how many of them are queued.
 func (p *Pool) Load() (claims, waiting int) {
 	p.mu.Lock()

@@ -123,7 +123,7 @@ func TestOneBadJoinFailsAlone(t *testing.T) {
 	gate, responses := r.queueBehind(key("1"), annotating("huge", strings.Repeat("x", 300<<10)), key("2"))
 	gate.open()
 	bad := <-responses[2]
-	f.requireRefusal(0, bad)
+	f.requireRefusal(billetv1.Failure_NO_SERVER, bad)
 	require.Contains(t, bad.GetMessage(), "metadata.annotations")
 	for _, i := range []int{0, 1, 3} {
 		f.requireServer("a", <-responses[i])

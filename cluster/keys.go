@@ -112,7 +112,7 @@ func (p *Pool) replay(a *attempt, held holder, window time.Duration) *peerv1.Cla
 	case mismatch:
 		return notDone(billetv1.Failure_KEY_MISMATCH, "the key was first used with a different request; use a new key for each match")
 	case err != nil:
-		response = notDone(0, fmt.Sprintf("the key holds a server here, but %v; retry with the same key", err))
+		response = failed(fmt.Sprintf("the key holds a server here, but %v; retry with the same key", err), err)
 	default:
 		response = &peerv1.ClaimResponse{Outcome: billetv1.Outcome_ALLOCATED, Server: describeAsIs(now.live)}
 		if a.request.GetConfirmWithin().AsDuration() > 0 && !now.awaitsConfirm() {
@@ -159,7 +159,10 @@ func (p *Pool) learnOfHold(ctx context.Context, key scopedKey, name string) erro
 	if _, known := p.holderOf(key, name); known || name == "" {
 		return nil
 	}
-	_, latest, err := p.read(ctx, apiclient.Name{Namespace: key.namespace, Name: name}, &server{name: name})
+	latest, err := apiclient.Patiently(ctx, func() (*server, error) {
+		_, latest, err := p.read(ctx, apiclient.Name{Namespace: key.namespace, Name: name}, &server{name: name})
+		return latest, err
+	})
 	if err != nil {
 		return fmt.Errorf("reading GameServer %s: %w", name, err)
 	}

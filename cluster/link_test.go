@@ -150,7 +150,9 @@ func (l *link) list(request *http.Request) (*http.Response, error) {
 	}
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)
-	return replyWith(response.StatusCode, string(garble(text))), err
+	garbledResponse := replyWith(response.StatusCode, string(garble(text)))
+	garbledResponse.Header = response.Header
+	return garbledResponse, err
 }
 
 func (l *link) write(request *http.Request) (*http.Response, error) {

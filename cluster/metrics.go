@@ -34,7 +34,7 @@ type metrics struct {
 	tracer trace.Tracer
 
 	writes, takeBacks, duplicateKeys, eventsShed metric.Int64Counter
-	servers, longAllocated, inDoubt, keys        metric.Int64ObservableGauge
+	servers, longAllocated, inDoubt, keys, aside metric.Int64ObservableGauge
 	tries                                        metric.Int64Histogram
 }
 
@@ -56,9 +56,10 @@ func newMetrics() (*metrics, error) {
 	m.duplicateKeys = counter("billet_pool_duplicate_keys_total", "Times that a key was seen to hold a second server in this cluster.")
 	m.eventsShed = counter("billet_pool_events_shed_total", "Kubernetes Events left unwritten to spare the API server.")
 	m.servers = gauge("billet_pool_servers",
-		"Ready and Allocated servers, by whether they are offered. Those with a lost Node or Pod are not.")
+		"Ready and Allocated servers, by whether they are offered. Those with a lost Node or Pod are not, nor those set aside.")
 	m.longAllocated = gauge("billet_pool_long_allocated_servers", "Allocated servers whose last allocation was unusually long ago.")
 	m.inDoubt = gauge("billet_pool_writes_in_doubt", "Claiming writes that the API server has yet to settle.")
+	m.aside = gauge("billet_pool_set_aside_servers", "Servers that are not offered, because the API server denies claims on them.")
 	m.keys = gauge("billet_pool_keys", "Keys that hold a server in this cluster.")
 	// A series that first appears at 1 would show no increase, and so raise no alert.
 	m.duplicateKeys.Add(context.Background(), 0)
@@ -78,7 +79,7 @@ func (m *metrics) wrote(kind writeKind, err error) {
 	switch {
 	case err == nil:
 		result = "ok"
-	case apiclient.Code(err) == http.StatusConflict:
+	case apiclient.Code(err) == http.StatusConflict && lostRace(err):
 		result = "conflict"
 	case apiclient.Refused(err):
 		result = "refused"
@@ -101,12 +102,12 @@ func (m *metrics) observe(p *Pool) (metric.Registration, error) {
 			m.observeNamespace(observer, n, longAgo)
 		}
 		return nil
-	}, m.servers, m.longAllocated, m.inDoubt, m.keys)
+	}, m.servers, m.longAllocated, m.inDoubt, m.keys, m.aside)
 }
 
 func (m *metrics) observeNamespace(observer metric.Observer, n *namespace, longAgo int64) {
 	var all, offered struct{ ready, allocated int64 }
-	var long, inDoubt int64
+	var long, inDoubt, aside int64
 	for _, s := range n.servers {
 		switch {
 		case s.candidate == nil:
@@ -131,6 +132,11 @@ func (m *metrics) observeNamespace(observer metric.Observer, n *namespace, longA
 			inDoubt++
 		}
 	}
+	for name := range n.aside {
+		if n.isAside(name) {
+			aside++
+		}
+	}
 	namespace := attribute.String("namespace", n.name)
 	servers := func(count int64, state string, offered bool) {
 		labels := metric.WithAttributes(namespace, attribute.String("state", state), attribute.Bool("offered", offered))
@@ -142,5 +148,6 @@ func (m *metrics) observeNamespace(observer metric.Observer, n *namespace, longA
 	servers(all.allocated-offered.allocated, "Allocated", false)
 	observer.ObserveInt64(m.longAllocated, long, metric.WithAttributes(namespace))
 	observer.ObserveInt64(m.inDoubt, inDoubt, metric.WithAttributes(namespace))
+	observer.ObserveInt64(m.aside, aside, metric.WithAttributes(namespace))
 	observer.ObserveInt64(m.keys, int64(len(n.keys)), metric.WithAttributes(namespace))
 }

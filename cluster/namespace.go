@@ -3,6 +3,8 @@ package cluster
 import (
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/api/claim"
 	"github.com/billet-project/billet/cluster/internal/apiclient"
@@ -15,6 +17,7 @@ import (
 // server is one committed version of a GameServer. It never changes.
 type server struct {
 	name    string
+	uid     types.UID
 	version apiclient.Version
 	// candidate is nil unless the server is Ready or Allocated, and is not being deleted.
 	candidate *index.Server
@@ -29,11 +32,12 @@ type server struct {
 	readyContainer string
 	// dropManagedFields is for set-owned servers only: on others it would break server-side apply.
 	dropManagedFields bool
+	annotationsFull   bool
 }
 
 func newServer(from *apiclient.GameServer) *server {
 	meta, status := &from.Meta, &from.Status
-	s := &server{name: meta.Name.Name, version: meta.Version}
+	s := &server{name: meta.Name.Name, uid: meta.UID, version: meta.Version}
 	if from.Deleting() || (status.State != agonesv1.StateReady && status.State != agonesv1.StateAllocated) {
 		return s
 	}
@@ -47,6 +51,7 @@ func newServer(from *apiclient.GameServer) *server {
 	_, s.development = meta.Annotations[agonesv1.DevAddressAnnotation]
 	s.readyContainer = meta.Annotations[liveness.ReadyContainerAnnotation]
 	s.dropManagedFields = len(meta.ManagedFields) > 0 && from.InSet()
+	s.annotationsFull = annotationsFull(meta.Annotations)
 	if from.Malformed == nil {
 		s.candidate = index.NewServer(s.name, status.NodeName, meta.Labels, status.Counters, status.Lists)
 		s.candidate.Allocated = status.State == agonesv1.StateAllocated
@@ -78,7 +83,9 @@ type namespace struct {
 
 	servers  map[string]*server
 	livePods map[string]livePod
-	// usable are the candidates whose Node and Pod are well, without their queued claims. The summary counts these.
+	aside    map[string]*aside
+	// usable are the candidates that are not set aside and whose Node and Pod are well, without their queued claims.
+	// The summary counts these.
 	usable  map[string]*index.Server
 	summary *capacity.Summary
 	// index holds the usable servers as they will be once their queued claims are written.
@@ -96,7 +103,7 @@ func (p *Pool) namespace(name string) *namespace {
 	n := p.namespaces[name]
 	if n == nil {
 		n = &namespace{
-			pool: p, name: name, servers: map[string]*server{}, livePods: map[string]livePod{},
+			pool: p, name: name, servers: map[string]*server{}, livePods: map[string]livePod{}, aside: map[string]*aside{},
 			usable: map[string]*index.Server{}, summary: capacity.New(), index: index.New(p.nodeTotals),
 			keys: keys.Table[heldServer]{}, unconfirmed: map[string]struct{}{}, queues: map[string]*serverQueue{},
 		}
@@ -118,6 +125,9 @@ func (n *namespace) nameOf(server string) apiclient.Name {
 // set replaces what is known of a server. Nil forgets it.
 func (n *namespace) set(name string, s *server) {
 	n.rekey(name, n.servers[name].entries(), s.entries())
+	if n.aside[name] != nil && (s == nil || s.version != n.servers[name].version) {
+		delete(n.aside, name)
+	}
 	if s == nil {
 		delete(n.servers, name)
 	} else {
@@ -148,7 +158,7 @@ func vanished(last *server) *server {
 // offer brings the summary and the index into line with a server, its Node, its Pod and its queue.
 func (n *namespace) offer(name string) {
 	var usable *index.Server
-	if s := n.servers[name]; s != nil && s.candidate != nil {
+	if s := n.servers[name]; s != nil && s.candidate != nil && !n.isAside(name) {
 		pod, hasPod := n.livePods[name]
 		_, nodeReady := n.pool.readyNodes[s.candidate.Node.Value()]
 		if s.development || (hasPod && pod.game.Offered(s.readyContainer) && nodeReady) {

@@ -59,11 +59,13 @@ type limits struct {
 	// sidecarGrace is how long a sidecar gets to write that its game has confirmed.
 	// It is above the sidecar's longest pause between tries.
 	sidecarGrace time.Duration
+	// firstAside is how long a server that cannot be written is set aside for, the first time.
+	firstAside time.Duration
 }
 
 var defaultLimits = limits{
 	writes: 64, queue: 1024, shortQueue: 256, queueDelay: 500 * time.Millisecond, claims: 4096,
-	amendments: 32, callTimeout: 5 * time.Second, commitGrace: time.Second, sidecarGrace: 5 * time.Second,
+	amendments: 32, callTimeout: 5 * time.Second, commitGrace: time.Second, sidecarGrace: 5 * time.Second, firstAside: 15 * time.Second,
 }
 
 var errNotRunning = errors.New("the allocator is starting or stopping; try again")
@@ -138,6 +140,7 @@ func (p *Pool) Run(ctx context.Context) error {
 	if p.startFeeds(ctx) {
 		p.markSynced()
 		p.work.Go(func() { p.repeat(ctx, "Cannot take back a claim that landed late; trying again", p.takeBackLate) })
+		p.work.Go(func() { p.repeat(ctx, "", p.offerAgain) })
 		p.repeat(ctx, "Cannot shut down a server that was not confirmed; trying again", (&expiry{pool: p}).shutDownOverdue)
 	}
 
@@ -152,21 +155,20 @@ func (p *Pool) Run(ctx context.Context) error {
 
 // repeat does a job five times a second, or once a second while it fails, until ctx ends. It logs the first failure of a run.
 func (p *Pool) repeat(ctx context.Context, warning string, job func(context.Context) error) {
-	for failing := false; ; {
-		pause := 200 * time.Millisecond
+	var err error
+	for {
+		pause, failing := 200*time.Millisecond, err != nil
 		if failing {
-			pause = time.Second
+			pause = max(time.Second, apiclient.RetryAfter(err))
 		}
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(pause):
 		}
-		err := job(ctx)
-		if err != nil && !failing && ctx.Err() == nil {
+		if err = job(ctx); err != nil && !failing && ctx.Err() == nil {
 			p.log.Warn(warning, "error", err)
 		}
-		failing = err != nil
 	}
 }
 
@@ -211,7 +213,10 @@ func (p *Pool) Check(ctx context.Context, request *peerv1.CheckRequest) (*peerv1
 		return nil, err
 	}
 	if request.GetProbe() {
-		if _, err := p.api.Now(ctx, apiclient.GameServers, request.GetNamespace()); err != nil {
+		probe := func() (apiclient.Version, error) {
+			return p.api.Now(ctx, apiclient.GameServers, request.GetNamespace())
+		}
+		if _, err := apiclient.Patiently(ctx, probe); err != nil {
 			return nil, fmt.Errorf("the cluster's API server failed a probe: %w", err)
 		}
 	}
@@ -221,7 +226,7 @@ func (p *Pool) Check(ctx context.Context, request *peerv1.CheckRequest) (*peerv1
 	defer p.mu.Unlock()
 	if n := p.namespaces[request.GetNamespace()]; n != nil {
 		best, _ := n.index.Choose(query)
-		response.Matches = best != nil || n.queueThatMayFree(query) != nil
+		response.Matches = best != nil || n.queueThatMayFree(query, anyServer) != nil
 		response.Holding = n.holding(claim.IDFrom(request.GetKey()))
 	}
 	return response, nil

@@ -139,13 +139,15 @@ func (q *serverQueue) nextChange() <-chan struct{} {
 	return q.changed
 }
 
-// queueThatMayFree returns a queue whose server would match if some of its claims came to nothing.
+func anyServer(*index.Server) bool { return true }
+
+// queueThatMayFree returns a queue whose server is eligible, and would match if some of its claims came to nothing.
 // While there is one, the namespace is not known to be full.
-func (n *namespace) queueThatMayFree(query index.Query) *serverQueue {
+func (n *namespace) queueThatMayFree(query index.Query, eligible func(*index.Server) bool) *serverQueue {
 	matches := func(c *queuedClaim) bool { return query.Matches(c.before) }
 	for name, q := range n.queues {
 		committed := n.usable[name]
-		if committed == nil {
+		if committed == nil || !eligible(committed) {
 			continue
 		}
 		if query.Matches(committed) || slices.ContainsFunc(q.claims, matches) {

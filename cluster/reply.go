@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/billet-project/billet/api/allocation"
@@ -28,15 +29,35 @@ func notDone(refusal billetv1.Failure_Reason, message string) *peerv1.ClaimRespo
 	return &peerv1.ClaimResponse{Outcome: billetv1.Outcome_NOT_DONE, Refusal: refusal, Message: message}
 }
 
+// failed answers an attempt that an error of the API server ended. Senders hold an answer against
+// the whole cluster unless it names a refusal, so it does wherever the trouble is narrower.
+func failed(message string, cause error) *peerv1.ClaimResponse {
+	response := notDone(0, message)
+	switch {
+	case apiclient.Denied(cause):
+		response.Refusal = billetv1.Failure_NO_SERVER
+	case apiclient.Unauthorized(cause):
+		response.Refusal, response.Message = billetv1.Failure_NOT_ALLOWED, "the allocator lacks a permission; run billet doctor: "+message
+	case apiclient.Code(cause) == http.StatusTooManyRequests:
+		response.Refusal = billetv1.Failure_OVERLOADED
+		if pause := apiclient.RetryAfter(cause); pause > 0 {
+			response.RetryAfter = durationpb.New(pause)
+		}
+	}
+	return response
+}
+
 // conclude turns a queued claim's result into the answer, or into nil if the attempt should choose again.
 func (p *Pool) conclude(claimed *queuedClaim, result result) *peerv1.ClaimResponse {
 	switch {
 	case result.doubt != nil:
 		return unknown("the write to GameServer " + claimed.queue.name + " may yet take effect: " + result.doubt.Error())
-	case apiclient.Code(result.refusal) == http.StatusTooManyRequests:
-		return notDone(billetv1.Failure_OVERLOADED, result.refusal.Error())
 	case result.refusal != nil:
-		return notDone(0, "GameServer "+claimed.queue.name+" was not written: "+result.refusal.Error())
+		// The server and its writer are free for others during the pause.
+		if apiclient.AwaitRetry(claimed.wanted, result.refusal) {
+			return nil
+		}
+		return failed("GameServer "+claimed.queue.name+" was not written: "+result.refusal.Error(), result.refusal)
 	case result.written == nil:
 		return nil
 	}

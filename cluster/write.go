@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"net/http"
-	"slices"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -96,16 +95,19 @@ func (q *serverQueue) write(b *batchWrite) (result, *server) {
 			span.SetStatus(codes.Error, "refused")
 			return result{refusal: err}, nil
 		}
-		if try > 1 || lostRace(err) {
-			if live, latest, err := p.read(ctx, name, b.base); err == nil && latest.version != b.base.version {
+		lastErr := err
+		if lostRace(err) || try > 1 && apiclient.RetryAfter(err) == 0 {
+			live, latest, err := p.read(ctx, name, b.base)
+			if err == nil && latest.version != b.base.version {
 				if b.committedIn(latest) {
 					return result{written: live}, latest
 				}
 				return result{}, latest
 			}
+			lastErr = err
 		}
 		q.markInDoubt(ctx, b, err, try)
-		apiclient.Pause(ctx, pauses)
+		apiclient.Pause(ctx, pauses, lastErr)
 		if ctx.Err() != nil {
 			return result{doubt: err}, nil
 		}
@@ -115,7 +117,7 @@ func (q *serverQueue) write(b *batchWrite) (result, *server) {
 // lostRace reports whether a conditional write failed because somebody else changed or deleted the server.
 func lostRace(err error) bool {
 	code := apiclient.Code(err)
-	return code == http.StatusConflict || code == http.StatusNotFound
+	return (code == http.StatusConflict || code == http.StatusNotFound) && !apiclient.Denied(err)
 }
 
 // markInDoubt stops offering the server. After patientTries it answers the callers UNKNOWN, while the writer goes on trying.
@@ -147,13 +149,21 @@ func (q *serverQueue) finishBatch(outcome result, latest *server) {
 		}
 	}
 	n.offer(q.name)
-	badContent := []int{http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity}
-	retryAlone := len(b.claims) > 1 && slices.Contains(badContent, apiclient.Code(outcome.refusal))
+	denied := outcome.refusal != nil && apiclient.Denied(outcome.refusal)
 	for _, c := range b.claims {
-		if retryAlone {
-			c.noShare, outcome = true, result{}
+		switch {
+		case denied && len(b.claims) > 1:
+			c.noShare = true
+			c.answer(result{})
+		case denied:
+			n.noteDenial(c.attempt, denial{server: b.base, cause: outcome.refusal})
+			c.answer(result{})
+		case outcome.written != nil:
+			n.setAsideDeniers(c.attempt, c.before)
+			c.answer(outcome)
+		default:
+			c.answer(outcome)
 		}
-		c.answer(outcome)
 		n.pool.release(c.attempt)
 	}
 }

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"strings"
 	"time"
@@ -75,32 +74,6 @@ func (c *Client) request(method string, resource Resource, namespace string) *re
 	return request
 }
 
-type statusError struct {
-	code    int
-	message string
-}
-
-func (e *statusError) Error() string {
-	return fmt.Sprintf("the API server answered %d %s: %s", e.code, http.StatusText(e.code), e.message)
-}
-
-// Code returns the HTTP status behind an error, or 0 if the API server gave none.
-func Code(err error) int {
-	if status, ok := errors.AsType[*statusError](err); ok {
-		return status.code
-	}
-	return 0
-}
-
-// Refused reports whether a request that failed with err certainly changed nothing, and never will.
-func Refused(err error) bool {
-	if op, ok := errors.AsType[*net.OpError](err); (ok && op.Op == "dial") || errors.Is(err, errUnconditional) {
-		return true
-	}
-	code := Code(err)
-	return code/100 == 4 && code != http.StatusRequestTimeout
-}
-
 // failedReply returns client-go's account of a reply that was not a success, if err is one.
 func failedReply(err error) (metav1.Status, bool) {
 	failure, ok := err.(*apierrors.StatusError) //nolint:errorlint // a wrapped one comes from the transport, and is not this request's reply
@@ -114,7 +87,7 @@ func failedReply(err error) (metav1.Status, bool) {
 func stream(ctx context.Context, request *rest.Request) (io.ReadCloser, error) {
 	body, err := request.Stream(ctx)
 	if failure, ok := failedReply(err); ok {
-		return nil, &statusError{code: int(failure.Code), message: failure.Message}
+		return nil, newStatusError(failure, failure.Message)
 	}
 	return body, err
 }
@@ -132,7 +105,7 @@ func send(ctx context.Context, request *rest.Request) ([]byte, error) {
 	if json.Unmarshal(body, &status) != nil || status.Message == "" {
 		status.Message = strings.TrimSpace(string(body))
 	}
-	return nil, &statusError{code: int(failure.Code), message: status.Message}
+	return nil, newStatusError(failure, status.Message)
 }
 
 func sendForServer(ctx context.Context, request *rest.Request) (*GameServer, error) {

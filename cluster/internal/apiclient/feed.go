@@ -11,8 +11,6 @@ import (
 	"strconv"
 	"sync"
 	"time"
-
-	"github.com/cenkalti/backoff/v4"
 )
 
 const (
@@ -85,20 +83,6 @@ func deliverEvent[T any, P object[T]](decoder *json.Decoder, sink Sink[P]) (Vers
 // Synced is closed once the sink has had every object.
 func (f *Feed) Synced() <-chan struct{} { return f.synced }
 
-// Backoff returns the pauses between tries at an API server: short, because servers wait on it.
-func Backoff() backoff.BackOff {
-	return backoff.NewExponentialBackOff(backoff.WithInitialInterval(25*time.Millisecond), backoff.WithMultiplier(2),
-		backoff.WithMaxInterval(time.Second), backoff.WithMaxElapsedTime(0))
-}
-
-// Pause waits for the next try, or until ctx ends.
-func Pause(ctx context.Context, pauses backoff.BackOff) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(pauses.NextBackOff()):
-	}
-}
-
 // Run feeds the sink until ctx ends.
 func (f *Feed) Run(ctx context.Context) {
 	markSynced := sync.OnceFunc(func() { close(f.synced) })
@@ -129,7 +113,7 @@ func (f *Feed) Run(ctx context.Context) {
 		if time.Since(started) > 10*time.Second || err == nil && f.reached() != from {
 			pauses.Reset()
 		}
-		Pause(ctx, pauses)
+		Pause(ctx, pauses, err)
 		if ctx.Err() != nil {
 			return
 		}

@@ -39,6 +39,9 @@ func list[T any, P object[T]](ctx context.Context, c *Client, resource Resource,
 			listing.names[item.header().Meta.Name] = struct{}{}
 			visit(item)
 		})
+		if next != "" && AwaitRetry(ctx, err) { // to start again would ask more of a busy API server
+			continue
+		}
 		if err != nil || page.Continue == "" {
 			listing.version = page.Version
 			return listing, err

@@ -127,13 +127,49 @@ func (x *Index) Choose(query Query) (*Server, *Selector) {
 	return nil, nil
 }
 
+// ChooseAmong is Choose among the servers that pass a test. It scans them all.
+func (x *Index) ChooseAmong(query Query, eligible func(*Server) bool) (*Server, *Selector) {
+	for _, selector := range query.selectors {
+		if server := scan(x.matches(selector, eligible), selector, query.order); server != nil {
+			return server, selector
+		}
+	}
+	return nil, nil
+}
+
+// AnyAmong is ChooseAmong, except that it takes whichever match of a selector it comes upon first, which differs from call to call.
+func (x *Index) AnyAmong(query Query, eligible func(*Server) bool) (*Server, *Selector) {
+	for _, selector := range query.selectors {
+		for m := range x.matches(selector, eligible) {
+			return m.Server, selector
+		}
+	}
+	return nil, nil
+}
+
+func (x *Index) matches(selector *Selector, eligible func(*Server) bool) iter.Seq[*member] {
+	candidates, _ := x.candidates(selector)
+	return func(yield func(*member) bool) {
+		for m := range candidates {
+			if selector.Matches(m.Server) && eligible(m.Server) && !yield(m) {
+				return
+			}
+		}
+	}
+}
+
+// candidates include all that match a selector.
+func (x *Index) candidates(selector *Selector) (candidates iter.Seq[*member], size int) {
+	if candidates, size = x.postings.narrowest(selector, len(x.members)); candidates == nil {
+		candidates = maps.Values(x.members)
+	}
+	return candidates, size
+}
+
 func (x *Index) best(selector *Selector, order order) *Server {
 	v := x.views[selector.id]
 	if v == nil {
-		candidates, size := x.postings.narrowest(selector, len(x.members))
-		if candidates == nil {
-			candidates = maps.Values(x.members)
-		}
+		candidates, size := x.candidates(selector)
 		if size <= x.few || !x.hasRoomForView() {
 			return scan(candidates, selector, order)
 		}
