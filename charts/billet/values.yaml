@@ -117,6 +117,13 @@ networkPolicy:
   # NetworkPolicy peers that may read /metrics. Empty: anyone.
   metricsFrom: []
 
+# Gives the allocator and the sidecars a priority level each in the API server, so that neither can crowd out the other.
+flowControl:
+  enabled: false
+  # Each level's part of the API server's concurrency. Kubernetes's own levels have 245 shares in all.
+  allocatorShares: 60
+  sidecarShares: 100
+
 # Needs the Prometheus operator.
 serviceMonitor:
   enabled: false

@@ -35,6 +35,12 @@ func TestRelease(t *testing.T) {
 	})
 	t.Run("accounts have least privilege", func(t *testing.T) { checkPermissions(t, cluster) })
 
+	t.Run("flow control parts the allocator from the sidecars", func(t *testing.T) {
+		requireLevels(t, cluster, "workload-low", "workload-low")
+		shell.Run(t, install+"--set flowControl.enabled=true")
+		requireLevels(t, cluster, "billet-allocator", "billet-sidecars")
+	})
+
 	for name, flags := range variants {
 		t.Run("upgrades to "+name, func(t *testing.T) {
 			shell.Run(t, install+flags)
@@ -67,7 +73,7 @@ func TestRelease(t *testing.T) {
 	t.Run("uninstalling keeps the CRDs and what they hold, and a new install adopts them", func(t *testing.T) {
 		shell.Run(t, "kubectl apply -f examples/fleet.yaml; helm uninstall billet -n billet-system")
 		left := shell.Run(t, `kubectl get -A -o name -l app.kubernetes.io/name=billet \
-			deploy,svc,sa,cm,pdb,role,rolebinding,clusterrole,clusterrolebinding,apiservice,`+
+			deploy,svc,sa,cm,pdb,role,rolebinding,clusterrole,clusterrolebinding,apiservice,flowschema,prioritylevelconfiguration,`+
 			`validatingadmissionpolicy,validatingadmissionpolicybinding`)
 		require.Empty(t, left)
 		shell.Run(t, "kubectl get fleet udp-game\n"+install+"\nkubectl get fleet udp-game")

@@ -31,6 +31,7 @@ aggregatedAPI: {enabled: true, insecureSkipTLSVerify: true}
 networkPolicy:
   enabled: true
   metricsFrom: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}}]
+flowControl: {enabled: true, allocatorShares: 80}
 serviceMonitor: {enabled: true, labels: {release: prometheus}}
 prometheusRule: {enabled: true, labels: {release: prometheus}}
 grafanaDashboard: {enabled: true}
