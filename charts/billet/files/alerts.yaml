@@ -60,6 +60,13 @@ groups:
         annotations:
           summary: The API server leaves claims in {{ $labels.namespace }} unanswered
           description: Their servers are not offered meanwhile. Check this cluster's API server and etcd.
+      - alert: BilletClaimsRefused
+        expr: sum(rate(billet_pool_writes_total{kind="claim",result="refused"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The API server keeps refusing claims
+          description: Matches may be going to other regions. Look for the Events SetAside and ClaimDenied, and run `billet doctor`.
       - alert: BilletKeyHeldTwoServers
         expr: sum(increase(billet_split_keys_total[15m])) > 0 or sum(increase(billet_pool_duplicate_keys_total[15m])) > 0
         labels: {severity: warning}

@@ -14,6 +14,7 @@ tests:
       - {series: 'agones_fleets_replicas_count{namespace="games",name="arena",type="desired"}', values: 10+0x30}
       - {series: 'agones_fleets_replicas_count{namespace="games",name="arena",type="allocated"}', values: 9+0x30}
       - {series: 'billet_certificate_expiry_timestamp_seconds{source="tls",kind="identity"}', values: 1300000+0x30}
+      - {series: 'billet_pool_writes_total{kind="claim",result="refused"}', values: 0+0x19 8+0x10}
       - {series: billet_split_keys_total, values: 3+0x30}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 30m, exp_samples: []}
@@ -47,6 +48,7 @@ tests:
       - {series: 'agones_gameserver_allocations_duration_seconds_count{status="UnAllocated"}', values: 0+10x30}
       - {series: billet_take_backs_pending, values: 1+0x30}
       - {series: 'billet_pool_writes_in_doubt{namespace="games"}', values: 1+0x30}
+      - {series: 'billet_pool_writes_total{kind="claim",result="refused"}', values: 0+1x30}
       - {series: billet_split_keys_total, values: 0+0x30}
       - {series: billet_pool_duplicate_keys_total, values: 0+0x25 1+0x5}
       - {series: 'agones_healthcheck_status{check="ready"}', values: 1+0x30}
@@ -69,6 +71,7 @@ tests:
           - {labels: '{alertname="BilletOutOfServers"}', value: 1}
           - {labels: '{alertname="BilletTakeBacksStuck"}', value: 1}
           - {labels: '{alertname="BilletWritesInDoubt"}', value: 1}
+          - {labels: '{alertname="BilletClaimsRefused"}', value: 1}
           - {labels: '{alertname="BilletKeyHeldTwoServers"}', value: 1}
           - {labels: '{alertname="BilletNotReady"}', value: 1}
           - {labels: '{alertname="BilletReplicasApart"}', value: 1}
