@@ -89,7 +89,7 @@ func (p *Pool) amend(ctx context.Context, name apiclient.Name, change amendment)
 			change.edit(patch, *now.record)
 			written, err := p.patch(ctx, change.kind, name, patch)
 			if err == nil {
-				return p.learn(name, amended{server: newServer(written), live: written, changed: true}), nil
+				return p.learn(name, now.server, amended{server: newServer(written), live: written, changed: true}), nil
 			}
 			if awaitRetry(err) {
 				continue
@@ -114,7 +114,7 @@ func (p *Pool) amend(ctx context.Context, name apiclient.Name, change amendment)
 		if err != nil {
 			return amended{}, fmt.Errorf("reading GameServer %s: %w", name.Name, err)
 		}
-		now = p.learn(name, amended{server: latest, live: live})
+		now = p.learn(name, now.server, amended{server: latest, live: live})
 		if !applies() {
 			now.changed = inDoubt != nil && live != nil && live.Status.State == inDoubt.Status.State
 			return now, nil
@@ -122,11 +122,11 @@ func (p *Pool) amend(ctx context.Context, name apiclient.Name, change amendment)
 	}
 }
 
-func (p *Pool) learn(name apiclient.Name, now amended) amended {
+func (p *Pool) learn(name apiclient.Name, before *server, now amended) amended {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if n := p.namespaces[name.Namespace]; n != nil {
-		n.learn(now.server)
+		n.learnSince(before, now.server)
 	}
 	return now
 }
@@ -142,6 +142,9 @@ func (s *server) holds(attempt claim.ID) bool {
 
 // shutDown makes an amendment that ends a server, and leaves a log line and an Event.
 func (p *Pool) shutDown(ctx context.Context, name apiclient.Name, change amendment) (amended, error) {
+	if err := p.sealIfRestored(ctx, name); err != nil {
+		return amended{}, err
+	}
 	now, err := p.amend(ctx, name, change)
 	if now.changed {
 		p.log.Info("Shut down a claimed server", "namespace", name.Namespace, "name", name.Name, "cause", change.kind)

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"context"
 	"fmt"
 	"net/http"
 	"time"
@@ -43,9 +42,9 @@ type denial struct {
 // aside is kept from when a server is first set aside until it changes.
 type aside struct {
 	pause time.Duration
-	// until is zero while the server is offered again.
-	until time.Time
 	cause error
+	// over means that the pause has ended, and the server is offered again.
+	over bool
 }
 
 func annotationsFull(annotations map[string]string) bool {
@@ -94,7 +93,7 @@ func (n *namespace) noServer(a *attempt) *peerv1.ClaimResponse {
 		}
 	}
 	for name, state := range n.aside {
-		if !state.until.IsZero() && a.query.Matches(n.servers[name].candidate) {
+		if !state.over && a.query.Matches(n.servers[name].candidate) {
 			return full(fmt.Sprintf("no game server matches the request; GameServer %s is set aside, as %v", name, state.cause))
 		}
 	}
@@ -117,7 +116,7 @@ func (n *namespace) setAsideDeniers(a *attempt, taker *index.Server) {
 	}
 }
 
-// setAside stops offering a server until it changes, or for a pause that doubles each time.
+// setAside stops offering a server that denied a write until it changes, or for a pause that doubles each time.
 func (n *namespace) setAside(d denial) {
 	p, name := n.pool, d.server.name
 	if s := n.servers[name]; s == nil || s.version != d.server.version || n.isAside(name) {
@@ -129,12 +128,25 @@ func (n *namespace) setAside(d denial) {
 	} else if apiclient.Code(d.cause) >= http.StatusInternalServerError {
 		pause = time.Second // a webhook that could not be called may have failed for a moment, and for all servers
 	}
-	n.aside[name] = &aside{pause: pause, until: time.Now().Add(pause), cause: d.cause}
-	n.offer(name)
+	n.setAsideFor(name, pause, d.cause)
 	p.log.Warn("A GameServer cannot be written, and is set aside", "namespace", n.name, "name", name, "pause", pause, "error", d.cause)
 	n.warn(name, d.server.uid, "SetAside", fmt.Sprintf(
 		"Not offered for %s, or until it changes. Correct the cause or, if it has no match, delete it. The claim failed as %.700v",
 		pause, d.cause))
+}
+
+func (n *namespace) setAsideFor(name string, pause time.Duration, cause error) {
+	state := &aside{pause: pause, cause: cause}
+	n.aside[name] = state
+	n.offer(name)
+	time.AfterFunc(pause, func() {
+		n.pool.mu.Lock()
+		defer n.pool.mu.Unlock()
+		if n.aside[name] == state {
+			state.over = true
+			n.offer(name)
+		}
+	})
 }
 
 func (n *namespace) warn(server string, uid types.UID, reason, message string) {
@@ -143,21 +155,5 @@ func (n *namespace) warn(server string, uid types.UID, reason, message string) {
 
 func (n *namespace) isAside(name string) bool {
 	state := n.aside[name]
-	return state != nil && !state.until.IsZero()
-}
-
-// offerAgain brings back the servers whose pause is over.
-func (p *Pool) offerAgain(context.Context) error {
-	now := time.Now()
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, n := range p.namespaces {
-		for name, state := range n.aside {
-			if n.isAside(name) && now.After(state.until) {
-				state.until = time.Time{}
-				n.offer(name)
-			}
-		}
-	}
-	return nil
+	return state != nil && !state.over
 }

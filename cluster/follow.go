@@ -11,7 +11,7 @@ type namespaceFeeds struct{ servers, pods *apiclient.Feed }
 func (p *Pool) follow(namespaces []string) {
 	nodes := apiclient.Sink[*apiclient.Node]{Put: p.putNode, Delete: p.deleteNode, Sweep: p.sweepNodes}
 	pods := apiclient.Sink[*apiclient.Pod]{Put: p.putPod, Delete: p.deletePod, Sweep: p.sweepPods}
-	servers := apiclient.Sink[*apiclient.GameServer]{Put: p.putServer, Delete: p.deleteServer, Sweep: p.sweepServers}
+	servers := apiclient.Sink[*apiclient.GameServer]{Put: p.putServer, Listing: p.listServers, Delete: p.deleteServer, Sweep: p.sweepServers}
 	p.nodeFeed = apiclient.NewFeed(p.api, apiclient.Nodes, "", nodes, p.log)
 	p.feeds = map[string]namespaceFeeds{}
 	for _, name := range namespaces {
@@ -53,11 +53,37 @@ func (p *Pool) startFeeds(ctx context.Context) bool {
 	return ctx.Err() == nil
 }
 
-func (p *Pool) putServer(from *apiclient.GameServer) {
+func (p *Pool) warnIfMalformed(from *apiclient.GameServer) {
 	if from.Malformed != nil {
 		p.log.Warn("A GameServer is malformed and will not be offered; correct or delete it",
 			"namespace", from.Meta.Namespace, "name", from.Meta.Name.Name, "error", from.Malformed)
 	}
+}
+
+// listServers returns what takes in a list that is about to begin. The list overrules all that is known
+// now, whatever the versions say. What the pool's own writes teach it meanwhile may be newer.
+func (p *Pool) listServers(listed string) func(*apiclient.GameServer) {
+	known := map[*server]bool{}
+	p.sweep(apiclient.Listing{Namespace: listed}, func(n *namespace) {
+		for _, s := range n.servers {
+			known[s] = true
+		}
+	})
+	return func(from *apiclient.GameServer) {
+		p.warnIfMalformed(from)
+		s := newServer(from)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if n := p.namespace(from.Meta.Namespace); n.servers[s.name] == nil || known[n.servers[s.name]] {
+			n.overrule(s)
+		} else {
+			n.learn(s)
+		}
+	}
+}
+
+func (p *Pool) putServer(from *apiclient.GameServer) {
+	p.warnIfMalformed(from)
 	// Most events under load echo our own writes, and are not worth converting.
 	if !p.knows(from.Meta.Ref) {
 		s := newServer(from)

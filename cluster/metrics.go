@@ -33,9 +33,9 @@ type metrics struct {
 	meter  metric.Meter
 	tracer trace.Tracer
 
-	writes, takeBacks, duplicateKeys, eventsShed metric.Int64Counter
-	servers, longAllocated, inDoubt, keys, aside metric.Int64ObservableGauge
-	tries                                        metric.Int64Histogram
+	writes, takeBacks, duplicateKeys, eventsShed, rolledBack metric.Int64Counter
+	servers, longAllocated, inDoubt, keys, aside             metric.Int64ObservableGauge
+	tries                                                    metric.Int64Histogram
 }
 
 func newMetrics() (*metrics, error) {
@@ -55,15 +55,19 @@ func newMetrics() (*metrics, error) {
 	m.takeBacks = counter("billet_pool_take_backs_total", "Attempts that this cluster was asked to take back, by result.")
 	m.duplicateKeys = counter("billet_pool_duplicate_keys_total", "Times that a key was seen to hold a second server in this cluster.")
 	m.eventsShed = counter("billet_pool_events_shed_total", "Kubernetes Events left unwritten to spare the API server.")
+	m.rolledBack = counter("billet_pool_rolled_back_servers_total",
+		"GameServers seen to go back to an older version, as when etcd is restored.")
 	m.servers = gauge("billet_pool_servers",
 		"Ready and Allocated servers, by whether they are offered. Those with a lost Node or Pod are not, nor those set aside.")
 	m.longAllocated = gauge("billet_pool_long_allocated_servers", "Allocated servers whose last allocation was unusually long ago.")
 	m.inDoubt = gauge("billet_pool_writes_in_doubt", "Claiming writes that the API server has yet to settle.")
-	m.aside = gauge("billet_pool_set_aside_servers", "Servers that are not offered, because the API server denies claims on them.")
+	m.aside = gauge("billet_pool_set_aside_servers",
+		"Servers that are not offered, because claims on them are denied or a restore undid theirs.")
 	m.keys = gauge("billet_pool_keys", "Keys that hold a server in this cluster.")
 	// A series that first appears at 1 would show no increase, and so raise no alert.
 	m.duplicateKeys.Add(context.Background(), 0)
 	m.eventsShed.Add(context.Background(), 0)
+	m.rolledBack.Add(context.Background(), 0)
 	var err error
 	m.tries, err = m.meter.Int64Histogram("agones_gameserver_allocations_retry_total",
 		metric.WithDescription("Servers tried for each successful allocation."), metric.WithExplicitBucketBoundaries(1, 2, 3, 4, 5))

@@ -93,6 +93,8 @@ type namespace struct {
 
 	keys        keys.Table[heldServer]
 	unconfirmed map[string]struct{}
+	// toSeal has, by server, the unsealed attempts that a restore brought back.
+	toSeal map[string]claim.ID
 
 	queues  map[string]*serverQueue // by server
 	waiting []*serverQueue          // those that wait for a writer, oldest first
@@ -106,6 +108,7 @@ func (p *Pool) namespace(name string) *namespace {
 			pool: p, name: name, servers: map[string]*server{}, livePods: map[string]livePod{}, aside: map[string]*aside{},
 			usable: map[string]*index.Server{}, summary: capacity.New(), index: index.New(p.nodeTotals),
 			keys: keys.Table[heldServer]{}, unconfirmed: map[string]struct{}{}, queues: map[string]*serverQueue{},
+			toSeal: map[string]claim.ID{},
 		}
 		p.namespaces[name] = n
 	}

@@ -140,7 +140,7 @@ func (p *Pool) Run(ctx context.Context) error {
 	if p.startFeeds(ctx) {
 		p.markSynced()
 		p.work.Go(func() { p.repeat(ctx, "Cannot take back a claim that landed late; trying again", p.takeBackLate) })
-		p.work.Go(func() { p.repeat(ctx, "", p.offerAgain) })
+		p.work.Go(func() { p.repeat(ctx, "Cannot seal a claim that a restore brought back; trying again", p.sealRestored) })
 		p.repeat(ctx, "Cannot shut down a server that was not confirmed; trying again", (&expiry{pool: p}).shutDownOverdue)
 	}
 

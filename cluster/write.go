@@ -143,7 +143,7 @@ func (q *serverQueue) finishBatch(outcome result, latest *server) {
 	n, b := q.namespace, q.batch
 	q.batch = nil
 	if latest != nil {
-		n.learn(latest)
+		n.learnSince(b.base, latest)
 		if b.inDoubt {
 			n.pool.log.Info("A write in doubt is settled", "namespace", n.name, "name", q.name, "claimed", outcome.written != nil)
 		}

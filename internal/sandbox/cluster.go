@@ -62,6 +62,9 @@ type Cluster struct {
 	dir   *scratch.Dir
 	ports ports.Pool
 	etcd  *embed.Etcd
+	// These are kept to start both again after a restore.
+	etcdPort, etcdPeerPort int
+	apiServer              proc.Spec
 
 	mu          sync.Mutex
 	stopControl func()
@@ -100,8 +103,9 @@ func (c *Cluster) start(ctx context.Context, binary string, moreArgs []string) e
 	if err != nil {
 		return err
 	}
-	port, etcdPort, etcdPeerPort := taken[0], taken[1], taken[2]
-	if c.etcd, err = startEtcd(ctx, c.path("etcd"), etcdPort, etcdPeerPort); err != nil {
+	port := taken[0]
+	c.etcdPort, c.etcdPeerPort = taken[1], taken[2]
+	if c.etcd, err = startEtcd(ctx, c.path("etcd"), c.etcdPort, c.etcdPeerPort); err != nil {
 		return err
 	}
 	if err := c.makeCredentials(port); err != nil {
@@ -110,9 +114,8 @@ func (c *Cluster) start(ctx context.Context, binary string, moreArgs []string) e
 	if err := c.makeClients(); err != nil {
 		return err
 	}
-	log := c.logPath("kube-apiserver")
-	c.APIServer, err = proc.Start(proc.Spec{Path: binary, Log: log, Args: append([]string{
-		"--etcd-servers=http://" + ports.Addr(etcdPort),
+	c.apiServer = proc.Spec{Path: binary, Log: c.logPath("kube-apiserver"), Args: append([]string{
+		"--etcd-servers=http://" + ports.Addr(c.etcdPort),
 		"--secure-port=" + strconv.Itoa(port),
 		// Even Service addresses are on loopback, so nothing the API server is asked to call is elsewhere.
 		"--bind-address=" + ports.Loopback,
@@ -128,13 +131,17 @@ func (c *Cluster) start(ctx context.Context, binary string, moreArgs []string) e
 		"--service-account-signing-key-file=" + c.path("accounts.key"),
 		// Nothing here would lift the taint that this plugin puts on new Nodes.
 		"--disable-admission-plugins=TaintNodesByCondition",
-	}, moreArgs...)})
-	if err != nil {
+	}, moreArgs...)}
+	return c.startAPIServer(ctx)
+}
+
+func (c *Cluster) startAPIServer(ctx context.Context) (err error) {
+	if c.APIServer, err = proc.Start(c.apiServer); err != nil {
 		return err
 	}
 	return Await(ctx, "kube-apiserver", func(ctx context.Context) error {
 		if c.APIServer.Ended() {
-			return backoff.Permanent(fmt.Errorf("%s exited:\n%s", binary, proc.Tail(log, 10)))
+			return backoff.Permanent(fmt.Errorf("%s exited:\n%s", c.apiServer.Path, proc.Tail(c.apiServer.Log, 10)))
 		}
 		return c.Core.Discovery().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
 	})

@@ -17,14 +17,19 @@ const (
 	watchSeconds = 300
 	// listCost is about how long listing takes, for each object.
 	listCost = 30 * time.Microsecond
+	// restartTime is less than an API server takes to start.
+	restartTime = 2 * time.Second
 )
 
-var errWatchExpired = errors.New("the watch fell too far behind")
+var errWatchExpired = errors.New("the watch cannot go on from where it was")
 
 // Sink receives a feed's changes. It may be given a version older than one it has already seen.
 type Sink[P any] struct {
-	Put    func(P)
-	Delete func(Ref)
+	Put func(P)
+	// Listing, if set, is called as each list of a namespace begins, and returns what takes Put's place for that list.
+	// The list is newer than all that the sink knew by then, even where its versions are lower, as after etcd is restored.
+	Listing func(namespace string) func(P)
+	Delete  func(Ref)
 	// Sweep drops what the listing shows to be gone.
 	Sweep func(Listing)
 }
@@ -42,9 +47,12 @@ type Feed struct {
 	next  func(*json.Decoder) (Version, error)
 	sweep func(Listing)
 
-	mu       sync.Mutex
+	mu sync.Mutex
+	// position is 0 while the feed must list.
 	position Version
-	moved    chan struct{} // nil unless somebody waits
+	// listed is when the last complete list began.
+	listed time.Time
+	moved  chan struct{} // nil unless somebody waits
 }
 
 // NewFeed returns a feed that has yet to run.
@@ -53,7 +61,11 @@ func NewFeed[T any, P object[T]](client *Client, resource Resource, namespace st
 		client: client, resource: resource, namespace: namespace, sweep: sink.Sweep, synced: make(chan struct{}),
 		log: log.With("resource", resource.plural, "namespace", namespace),
 		list: func(ctx context.Context) (Listing, error) {
-			return list(ctx, client, resource, namespace, plainJSON, sink.Put)
+			put := sink.Put
+			if sink.Listing != nil {
+				put = sink.Listing(namespace)
+			}
+			return list(ctx, client, resource, namespace, plainJSON, put)
 		},
 		next: func(decoder *json.Decoder) (Version, error) { return deliverEvent(decoder, sink) },
 	}
@@ -87,7 +99,7 @@ func (f *Feed) Synced() <-chan struct{} { return f.synced }
 func (f *Feed) Run(ctx context.Context) {
 	markSynced := sync.OnceFunc(func() { close(f.synced) })
 	pauses := Backoff()
-	listed, failing := false, false
+	failing := false
 	working := func() {
 		if failing {
 			f.log.Info("Following the API server again")
@@ -97,13 +109,17 @@ func (f *Feed) Run(ctx context.Context) {
 	for {
 		started, from := time.Now(), f.reached()
 		var err error
-		if !listed {
+		if from == 0 {
 			err = f.relist(ctx)
+		} else {
+			err = f.checkPosition(ctx)
 		}
 		if err == nil {
 			markSynced()
 			err = f.watch(ctx, working)
-			listed = !errors.Is(err, errWatchExpired) && Code(err) != http.StatusGone
+		}
+		if mustList(err) {
+			f.advance(0)
 		}
 		if err != nil && !errors.Is(err, errWatchExpired) && !failing && ctx.Err() == nil {
 			failing = true
@@ -120,17 +136,34 @@ func (f *Feed) Run(ctx context.Context) {
 	}
 }
 
-func (f *Feed) relist(ctx context.Context) error {
-	listing, err := f.list(ctx)
-	if err == nil && listing.version < f.reached() {
-		// Storage was restored from a backup, so the versions seen so far mean nothing.
-		f.sweep(Listing{Namespace: f.namespace, version: math.MaxUint64})
-		listing, err = f.list(ctx)
+// mustList reports whether a feed that ended with err has lost its place. That is so after any outage, since etcd may have been
+// restored in it: the versions then start again lower, and a watch from an old one is accepted, and silently skips changes.
+func mustList(err error) bool {
+	code := Code(err)
+	return err != nil && (code/100 != 4 || code == http.StatusGone)
+}
+
+// checkPosition looks for a restore that no error told of, as when a load balancer held the call until the API server was back.
+func (f *Feed) checkPosition(ctx context.Context) error {
+	asked := time.Now()
+	now, err := f.client.Now(ctx, f.resource, f.namespace)
+	if err == nil && (now < f.reached() || time.Since(asked) > restartTime) {
+		return errWatchExpired
 	}
+	return err
+}
+
+func (f *Feed) relist(ctx context.Context) error {
+	began := time.Now()
+	listing, err := f.list(ctx)
 	if err != nil {
 		return err
 	}
-	f.sweep(listing)
+	// The sink has its objects only from this feed, so whatever the list lacks is gone, at any version.
+	f.sweep(Listing{Namespace: f.namespace, version: math.MaxUint64, names: listing.names})
+	f.mu.Lock()
+	f.listed = began
+	f.mu.Unlock()
 	f.advance(listing.version)
 	return nil
 }
@@ -174,12 +207,14 @@ func (f *Feed) advance(to Version) {
 	}
 }
 
-func (f *Feed) await(ctx context.Context, version Version) error {
+// await returns once the feed has reached a version, or else has made a whole list since a time, which it reports.
+// After a restore, it may never reach the version.
+func (f *Feed) await(ctx context.Context, version Version, since time.Time) (relisted bool, err error) {
 	for {
 		f.mu.Lock()
-		if f.position >= version {
+		if relisted := f.listed.After(since); relisted || f.position >= max(version, 1) {
 			f.mu.Unlock()
-			return nil
+			return relisted, nil
 		}
 		if f.moved == nil {
 			f.moved = make(chan struct{})
@@ -189,7 +224,7 @@ func (f *Feed) await(ctx context.Context, version Version) error {
 		select {
 		case <-moved:
 		case <-ctx.Done():
-			return ctx.Err()
+			return false, ctx.Err()
 		}
 	}
 }
@@ -200,13 +235,14 @@ func (f *Feed) await(ctx context.Context, version Version) error {
 // share the counter. So it waits about as long as a list would take, and then lists the objects'
 // metadata: the newest of them is a change that the watch must deliver.
 func (f *Feed) CatchUp(ctx context.Context, namespace string, size int) error {
+	called := time.Now()
 	now, err := f.client.Now(ctx, f.resource, namespace)
 	if err != nil {
 		return err
 	}
 	patience, cancel := context.WithTimeout(ctx, time.Duration(size)*listCost)
 	defer cancel()
-	if f.await(patience, now) == nil {
+	if _, err := f.await(patience, now, called); err == nil {
 		return nil
 	}
 	var newest Version
@@ -214,7 +250,7 @@ func (f *Feed) CatchUp(ctx context.Context, namespace string, size int) error {
 	if err != nil {
 		return err
 	}
-	if err := f.await(ctx, newest); err != nil {
+	if relisted, err := f.await(ctx, newest, called); err != nil || relisted {
 		return err
 	}
 	f.sweep(listing)

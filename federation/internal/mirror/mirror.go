@@ -8,6 +8,7 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -46,10 +47,15 @@ type Mirror[T any] struct {
 func Start[T any](ctx context.Context, config Config) *Mirror[T] {
 	m := &Mirror[T]{config: config, settled: make(chan struct{}), items: map[types.NamespacedName]*T{}}
 	m.settle = sync.OnceFunc(func() { close(m.settled) })
+	// The reflector would go on from the last version that it saw. After etcd is restored, that version may be in the future, and a watch
+	// from it is accepted and skips changes. These objects are few, so every watch starts from a list of the present instead.
+	var justListed atomic.Bool
 	source := &cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 			options.LabelSelector, options.FieldSelector = config.Labels, config.Fields
+			options.ResourceVersion = ""
 			list, err := config.Resource.List(ctx, options)
+			justListed.Store(err == nil)
 			if err != nil && ctx.Err() == nil {
 				m.failed(err)
 			}
@@ -57,6 +63,11 @@ func Start[T any](ctx context.Context, config Config) *Mirror[T] {
 		},
 		WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 			options.LabelSelector, options.FieldSelector = config.Labels, config.Fields
+			if options.SendInitialEvents != nil {
+				options.ResourceVersion = ""
+			} else if !justListed.Swap(false) {
+				return nil, apierrors.NewResourceExpired("a watch follows a list")
+			}
 			return config.Resource.Watch(ctx, options)
 		},
 	}
