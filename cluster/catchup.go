@@ -27,7 +27,8 @@ type round struct {
 }
 
 // CatchUp returns once the pool reflects everything committed in the namespace before the call.
-// Concurrent calls share the work.
+// Concurrent calls share the work. If the API server asks for a longer pause than ctx allows, apierrors.SuggestsClientDelay reads it
+// from the error.
 func (p *Pool) CatchUp(ctx context.Context, namespace string) error {
 	select {
 	case <-p.synced:

@@ -11,6 +11,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
@@ -27,7 +28,8 @@ func tooManyRequests(retryAfter string) *http.Response {
 
 // throttle answers one request with a 429, and times how long the next of its kind takes to come.
 type throttle struct {
-	next http.RoundTripper
+	next       http.RoundTripper
+	retryAfter string
 
 	mu      sync.Mutex
 	matches func(*http.Request) bool
@@ -35,8 +37,8 @@ type throttle struct {
 	paused  chan time.Duration
 }
 
-func (f *fixture) throttled() *throttle {
-	t := &throttle{paused: make(chan time.Duration, 1)}
+func (f *fixture) throttled(retryAfter string) *throttle {
+	t := &throttle{retryAfter: retryAfter, paused: make(chan time.Duration, 1)}
 	f.config.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		t.next = next
 		return t
@@ -57,7 +59,7 @@ func (t *throttle) RoundTrip(request *http.Request) (*http.Response, error) {
 	case t.refused.IsZero():
 		t.refused = time.Now()
 		t.mu.Unlock()
-		return tooManyRequests("1"), nil
+		return tooManyRequests(t.retryAfter), nil
 	default:
 		t.matches = nil
 		t.paused <- time.Since(t.refused)
@@ -126,7 +128,7 @@ func TestRetryAfterIsHonoured(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t).with("a")
-			throttle := f.throttled()
+			throttle := f.throttled("1")
 			r := f.start()
 			f.requireServer("a", r.claim(key("match")))
 			throttle.refuseNext(tc.refused)
@@ -156,6 +158,19 @@ func TestAPauseThatDoesNotFitIsPassedOn(t *testing.T) {
 	assert.NotNil(t, replay.GetReplayed())
 	assert.EqualValues(t, 3, r.writes.Load())
 	assert.Equal(t, 2, r.offered())
+}
+
+func TestACatchUpThatCannotWaitGivesThePause(t *testing.T) {
+	f := newFixture(t)
+	throttle := f.throttled("90")
+	r := f.start()
+	throttle.refuseNext(func(r *http.Request) bool { return r.URL.Query().Has("limit") })
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	err := r.CatchUp(ctx, f.namespace)
+	require.True(t, apierrors.IsTooManyRequests(err), "%v", err)
+	seconds, _ := apierrors.SuggestsClientDelay(err)
+	require.Equal(t, 90, seconds)
 }
 
 func TestAClaimThatPausesHoldsNeitherServerNorWriter(t *testing.T) {

@@ -36,7 +36,9 @@ func TestARestoredRegionCorrectsItsPoliciesAndItsPeers(t *testing.T) {
 	entry.awaitAvailable("eu", 6)
 	w.eventually("the policy is the backup's", func() bool { return eu.statusOf("eu").GetWeight() == 100 })
 	require.NoError(t, eu.federation.Ready())
-	again := entry.mustAllocate(key("match"), func(r *billetv1.AllocateRequest) { r.Allocation.Scheduling = allocation.AllocationRequest_Distributed })
+	again := entry.mustAllocate(key("match"), func(r *billetv1.AllocateRequest) {
+		r.Allocation.Scheduling = allocation.AllocationRequest_Distributed
+	})
 	assert.False(t, again.GetReplayed(), "the key is free, even for a different request")
 	for range 5 {
 		assert.Equal(t, []string{"eu allocated"}, story(entry.mustAllocate().GetAttempts()))

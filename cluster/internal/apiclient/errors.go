@@ -42,6 +42,14 @@ func (e *statusError) Error() string {
 	return fmt.Sprintf("the API server answered %d %s: %s", e.code, http.StatusText(e.code), e.message)
 }
 
+// Status lets callers outside the pool read the error as they would client-go's.
+func (e *statusError) Status() metav1.Status {
+	return metav1.Status{
+		Status: metav1.StatusFailure, Code: int32(e.code), Message: e.message,
+		Details: &metav1.StatusDetails{RetryAfterSeconds: int32(e.retryAfter / time.Second)},
+	}
+}
+
 func statusOf(err error) statusError {
 	if status, ok := errors.AsType[*statusError](err); ok {
 		return *status

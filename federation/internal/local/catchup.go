@@ -64,7 +64,7 @@ func (c *Cluster) catchUpToDeny(ctx context.Context, namespace string, key []byt
 
 func (c *Cluster) catchUp(ctx context.Context, namespace string, now moment) error {
 	if err := c.pool.CatchUp(ctx, namespace); err != nil {
-		return status.Errorf(codes.Unavailable, "catching up with the API server: %v", err)
+		return catchUpError{err}
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -7,10 +7,7 @@ import (
 	"math/rand/v2"
 	"sync"
 
-	"google.golang.org/grpc/status"
-
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
-	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/api/claim"
 	"github.com/billet-project/billet/cluster"
 	"github.com/billet-project/billet/federation/internal/peers"
@@ -90,7 +87,7 @@ func (c *Cluster) Claim(ctx context.Context, request *peerv1.ClaimRequest) (*pee
 	namespace := request.GetAllocation().GetNamespace()
 	return viaOwner(ctx, c, namespace, request, peers.Cluster.Claim, func() (*peerv1.ClaimResponse, error) {
 		if err := c.catchUpForKey(ctx, namespace, request.GetKey()); err != nil {
-			return &peerv1.ClaimResponse{Outcome: billetv1.Outcome_NOT_DONE, Message: status.Convert(err).Message()}, nil
+			return notCaughtUp(err), nil
 		}
 		return c.pool.Claim(ctx, request), nil
 	})

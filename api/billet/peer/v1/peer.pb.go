@@ -826,6 +826,7 @@ type ClaimResponse struct {
 	// Set when the key already held the server: the attempt that claimed it.
 	Replayed *KeyHolding `protobuf:"bytes,3,opt,name=replayed,proto3" json:"replayed,omitempty"`
 	// With NOT_DONE: OVERLOADED, KEY_MISMATCH, NOT_READY, NOT_ALLOWED, INVALID_REQUEST, or unspecified for a fault.
+	// NO_SERVER means that servers match, and the API server denied the write on those that were tried.
 	Refusal  v1.Failure_Reason `protobuf:"varint,4,opt,name=refusal,proto3,enum=billet.v1.Failure_Reason" json:"refusal,omitempty"`
 	Message  string            `protobuf:"bytes,5,opt,name=message,proto3" json:"message,omitempty"`
 	Warnings []string          `protobuf:"bytes,6,rep,name=warnings,proto3" json:"warnings,omitempty"`
