@@ -95,6 +95,7 @@ type region struct {
 	gateway         gateway.Options
 	// claims and checks count calls from peers. afterClaim runs before a claim is answered.
 	claims, checks atomic.Int32
+	pings          pingCounts
 	afterClaim     atomic.Pointer[func()]
 	// writes stands between the allocator and its API server, for writes to GameServers.
 	writes atomic.Pointer[func(*http.Request, http.RoundTripper) (*http.Response, error)]

@@ -92,6 +92,21 @@ func outages(l *lab) {
 		l.report.add(failover, row{"It is used again, once it is back", "ms", used, nil, atMost(3000)})
 	}
 
+	// Every region here has the same API server, so the order would not change, but the reason does.
+	untilReason := func(reason string) float64 {
+		return l.timeUntil("the first policy is "+reason, func() bool { return entry.status().GetPolicies()[0].GetReason() == reason })
+	}
+	var noticed, used series
+	for range l.repeats {
+		time.Sleep(rand.N(time.Second)) // anywhere between two probes
+		l.cluster.APIServer.Freeze()
+		noticed = append(noticed, untilReason("APIServerDown"))
+		l.cluster.APIServer.Thaw()
+		used = append(used, untilReason("Connected"))
+	}
+	l.report.add(failover, row{"A region whose API server freezes is noticed, with no request", "ms", noticed, nil, atMost(5000)})
+	l.report.add(failover, row{"It is used again, once it is back", "ms", used, nil, atMost(3000)})
+
 	policy := &multiclusterv1.GameServerAllocationPolicy{}
 	policy.Namespace, policy.Name = entry.namespace, first.policyName()
 	weigh := func(weight int) {

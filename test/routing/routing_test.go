@@ -53,6 +53,7 @@ func TestRegions(t *testing.T) {
 		{"a killed region", w.outage(each(w.eu, (*sandbox.Service).Kill))},
 		{"a frozen region", w.outage(each(w.eu, (*sandbox.Service).Freeze))},
 		{"a hung API server", w.outage(w.eu.APIServer.Freeze)},
+		{"an API server that hangs with no traffic", w.idleAPIServer},
 		{"an entry point without CPU blames nobody", w.starvedEntry},
 		{"a key through any region, after every restart", w.keyEverywhere},
 		{"a killed sender's take-back is carried on", w.takeBackAfterKill},

@@ -55,6 +55,14 @@ func setState(of answer, state string) string {
 const configMap = `{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {%s}, "data": {"a": "b"}}`
 
 var sharedTests = map[string]func(a api){
+	"it says that it is ready": func(a api) {
+		request, err := http.NewRequestWithContext(a.Context(), http.MethodGet, a.config.Host+"/readyz", http.NoBody)
+		require.NoError(a, err)
+		response, err := a.client.Do(request)
+		require.NoError(a, err)
+		require.NoError(a, response.Body.Close())
+		require.Equal(a, http.StatusOK, response.StatusCode)
+	},
 	"create, get and delete": func(a api) {
 		body := fmt.Sprintf(configMap, `"name": "one"`)
 		made := a.expect(http.StatusCreated, a.post(ConfigMaps, body))
