@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -133,11 +134,14 @@ func TestRateLimitNeverLooksLikeNoServer(t *testing.T) {
 	requireFailure(t, c.try(), codes.Unavailable, billetv1.Failure_RATE_LIMITED, "slow down")
 	reply := c.post("/gameserverallocation", `{"namespace":"games"}`)
 	assert.Equal(t, http.StatusServiceUnavailable, reply.code)
-	assert.Equal(t, "1", reply.header.Get("Retry-After"))
+	seconds, err := strconv.Atoi(reply.header.Get("Retry-After"))
+	require.NoError(t, err)
+	assert.InDelta(t, 10_000, seconds, 300, "the time until this rate allows another call")
 
 	claim, err := c.peer().Claim(t.Context(), &peerv1.ClaimRequest{Allocation: anyServer(), Attempt: someID})
 	require.NoError(t, err)
 	assert.Equal(t, billetv1.Outcome_NOT_DONE, claim.GetOutcome(), "the sender must know that nothing was claimed")
+	assert.Positive(t, claim.GetRetryAfter().AsDuration())
 	assert.EqualValues(t, 2, g.back.calls.Load())
 
 	require.NoError(t, errorOf(c.peer().TakeBack(t.Context(), &peerv1.TakeBackRequest{Namespace: "games"})))

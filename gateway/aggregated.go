@@ -23,7 +23,7 @@ import (
 func (g *Gateway) aggregatedAPI(proxy *x509.Certificate) http.Handler {
 	const collection = "/apis/" + gsa.GroupVersion + "/namespaces/{namespace}/" + gsa.Resource
 	version := metav1.GroupVersionForDiscovery{GroupVersion: gsa.GroupVersion, Version: gsa.Version}
-	mux := http.NewServeMux()
+	s, mux := g.session(proxy), http.NewServeMux()
 	mux.Handle("GET /apis/"+gsa.Group, document(metav1.APIGroup{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "APIGroup"},
 		Name:     gsa.Group, Versions: []metav1.GroupVersionForDiscovery{version}, PreferredVersion: version,
@@ -39,7 +39,7 @@ func (g *Gateway) aggregatedAPI(proxy *x509.Certificate) http.Handler {
 	// The API server logs an error every minute for a service without these.
 	mux.Handle("GET /openapi/v2", document(json.RawMessage(`{"swagger":"2.0","info":{"title":"billet","version":"v1"},"paths":{}}`)))
 	mux.Handle("GET /openapi/v3", document(json.RawMessage(`{"paths":{}}`)))
-	mux.HandleFunc("POST "+collection, g.session(proxy).createAllocation)
+	mux.HandleFunc("POST "+collection, s.createAllocation)
 	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		if strings.Contains(r.URL.Path, "/"+gsa.Resource) {
 			writeStatus(w, http.StatusMethodNotAllowed,
@@ -48,13 +48,13 @@ func (g *Gateway) aggregatedAPI(proxy *x509.Certificate) http.Handler {
 			writeStatus(w, http.StatusNotFound, "there is no such path", nil)
 		}
 	})
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	return s.counted(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if names := g.options.Aggregated.ProxyNames(); len(names) > 0 && !slices.Contains(names, proxy.Subject.CommonName) {
 			writeStatus(w, http.StatusUnauthorized, "only the Kubernetes API server may call this port; go through it", nil)
 			return
 		}
 		mux.ServeHTTP(w, r)
-	})
+	}), writeFailure)
 }
 
 func (s session) createAllocation(w http.ResponseWriter, r *http.Request) {
@@ -65,13 +65,14 @@ func (s session) createAllocation(w http.ResponseWriter, r *http.Request) {
 			ctx, cancel = context.WithTimeout(ctx, timeout)
 			defer cancel()
 		}
-		if object, err = gsa.Decode(body, strings.Contains(r.Header.Get("Content-Type"), "yaml"), r.PathValue("namespace")); err != nil {
-			return invalid(err)
+		call, isYAML := httpCallOf(ctx).Call, strings.Contains(strings.ToLower(r.Header.Get("Content-Type")), "yaml")
+		if object, err = gsa.Decode(call, body, isYAML, r.PathValue("namespace")); err != nil {
+			return notRead(err)
 		}
 		request := &billetv1.AllocateRequest{}
 		fill := func() error {
-			if err := object.Fill(request, headerKeys(ctx)); err != nil {
-				return invalid(err)
+			if err := object.Fill(call, request, headerKeys(ctx)); err != nil {
+				return notRead(err)
 			}
 			return nil
 		}
@@ -95,7 +96,6 @@ func (s session) createAllocation(w http.ResponseWriter, r *http.Request) {
 	writeObject(w, http.StatusCreated, object)
 }
 
-// writeFailure never sets Retry-After, on which client-go would resend the request and take a second server.
 func writeFailure(w http.ResponseWriter, err error) {
 	failed := statusOf(err)
 	for _, detail := range failed.Details() {
@@ -110,7 +110,13 @@ func writeFailure(w http.ResponseWriter, err error) {
 			return
 		}
 	}
-	writeStatus(w, runtime.HTTPStatusFromCode(failed.Code()), failed.Message(), nil)
+	var details *metav1.StatusDetails
+	// client-go resends the request on Retry-After, which would take a second server if this one may have claimed.
+	if failure := billetv1.FailureOf(err); retryAfterSeconds(failure) > 0 && !failure.GetMayHaveAllocated() {
+		details = &metav1.StatusDetails{Group: gsa.Group, Kind: gsa.Kind, RetryAfterSeconds: retryAfterSeconds(failure)}
+		setRetryAfter(w, details.RetryAfterSeconds)
+	}
+	writeStatus(w, runtime.HTTPStatusFromCode(failed.Code()), failed.Message(), details)
 }
 
 var statusReasons = map[int]metav1.StatusReason{

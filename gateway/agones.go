@@ -34,7 +34,12 @@ type agonesAPI struct {
 }
 
 func (a agonesAPI) Allocate(ctx context.Context, r *allocation.AllocationRequest) (*allocation.AllocationResponse, error) {
-	reply, err := a.authorizeAndAllocate(ctx, &billetv1.AllocateRequest{Allocation: r}, "")
+	return a.answer(ctx, &billetv1.AllocateRequest{Allocation: r})
+}
+
+// answer takes the wider request, since a REST body may also have expressions in its policy selector.
+func (a agonesAPI) answer(ctx context.Context, r *billetv1.AllocateRequest) (*allocation.AllocationResponse, error) {
+	reply, err := a.authorizeAndAllocate(ctx, r, "")
 	switch {
 	case billetv1.FailureOf(err).GetReason() != billetv1.Failure_NO_SERVER:
 		return reply.GetServer(), err

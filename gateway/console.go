@@ -14,8 +14,8 @@ import (
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/gateway/internal/console"
 	"github.com/billet-project/billet/gateway/internal/request"
+	"github.com/billet-project/billet/internal/access"
 	"github.com/billet-project/billet/internal/spelling"
-	"github.com/billet-project/billet/internal/strictjson"
 )
 
 // Console configures the read-only page. It has no login, and the access rules do not apply to it.
@@ -34,21 +34,24 @@ func (c *Console) onLoopback() bool {
 	return isTCP && address.IP.IsLoopback()
 }
 
-// serveConsole bypasses sessions, so that an open page adds nothing to the metrics and never holds up a shutdown.
+// serveConsole observes no call, so that an open page adds nothing to the metrics and never holds up a shutdown.
 func (g *Gateway) serveConsole(ctx context.Context) error {
 	options := g.options.Console
 	g.log.Info("serving the console", "address", options.Listener.Addr().String())
+	counted := func(handle http.HandlerFunc) http.HandlerFunc {
+		return session{Gateway: g, caller: access.Caller{Name: "the console"}}.counted(handle, writeError).ServeHTTP
+	}
 	return console.Console{
 		Traffic: &g.traffic, Namespaces: options.Namespaces,
-		Status: func(w http.ResponseWriter, r *http.Request) {
+		Status: counted(func(w http.ResponseWriter, r *http.Request) {
 			body, err := queryAsJSON(r)
 			answerConsole(w, r, body, err, new(billetv1.StatusRequest), request.Status, g.allocator.Status)
-		},
-		Explain: func(w http.ResponseWriter, r *http.Request) {
+		}),
+		Explain: counted(func(w http.ResponseWriter, r *http.Request) {
 			body, err := readBody(w, r)
 			validate := func(r *billetv1.AllocateRequest) error { return request.Allocate(r, "allocation", nil) }
 			answerConsole(w, r, body, err, new(billetv1.AllocateRequest), validate, g.allocator.Explain)
-		},
+		}),
 	}.Serve(ctx, options.Listener)
 }
 
@@ -56,13 +59,13 @@ func answerConsole[Request, Reply proto.Message](w http.ResponseWriter, r *http.
 	message Request, validate func(Request) error, call func(context.Context, Request) (Reply, error),
 ) {
 	if err == nil {
-		err = strictjson.Decode(body, "", message)
+		err = httpCallOf(r.Context()).DecodeJSON(body, message)
 	}
 	if err == nil {
 		err = validate(message)
 	}
 	if err != nil {
-		writeReply(w, nil, invalid(err))
+		writeError(w, notRead(err))
 		return
 	}
 	reply, err := call(r.Context(), message)

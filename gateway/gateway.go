@@ -22,6 +22,7 @@ import (
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/gateway/internal/console"
+	"github.com/billet-project/billet/gateway/internal/inflight"
 	"github.com/billet-project/billet/gateway/internal/port"
 	"github.com/billet-project/billet/internal/access"
 	"github.com/billet-project/billet/internal/certs"
@@ -29,6 +30,8 @@ import (
 
 const (
 	defaultConnectionAge = 10 * time.Minute
+	// defaultUploadTimeout bounds a request's arrival, but not the work that follows.
+	defaultUploadTimeout = 10 * time.Second
 	refreshInterval      = 500 * time.Millisecond
 )
 
@@ -55,6 +58,9 @@ type Options struct {
 	Ready func() error
 	// Logger is the default one when unset.
 	Logger *slog.Logger
+
+	// uploadTimeout lets tests shorten defaultUploadTimeout.
+	uploadTimeout time.Duration
 }
 
 // Aggregated configures the port that an APIService points at.
@@ -77,6 +83,7 @@ type Gateway struct {
 	health      *health.Server
 	metrics     *metrics
 	activity    activity
+	budget      *inflight.Budget
 	traffic     console.Traffic
 	draining    atomic.Bool
 }
@@ -87,6 +94,8 @@ func New(allocator billetv1.AllocatorServer, peer peerv1.PeerServer, options Opt
 		return nil, err
 	}
 	g := &Gateway{allocator: allocator, peer: peer, options: options, log: cmp.Or(options.Logger, slog.Default()), health: health.NewServer()}
+	g.options.uploadTimeout = cmp.Or(options.uploadTimeout, defaultUploadTimeout)
+	g.budget = inflight.NewBudget(g.options.uploadTimeout)
 	var known bool
 	if g.unallocated, known = unallocatedCodes[cmp.Or(options.UnallocatedStatus, http.StatusTooManyRequests)]; !known {
 		g.unallocated = codes.ResourceExhausted
@@ -195,7 +204,10 @@ func (g *Gateway) ports() []*port.Port {
 		}
 	}
 	if g.options.REST != nil {
-		open(g.options.REST).HTTP = func(client *x509.Certificate) http.Handler { return restAPI{g.session(client)} }
+		open(g.options.REST).HTTP = func(client *x509.Certificate) http.Handler {
+			s := g.session(client)
+			return s.counted(restAPI{s}, writeError)
+		}
 	}
 	if aggregated := g.options.Aggregated; aggregated != nil {
 		p := open(aggregated.Listener)

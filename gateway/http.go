@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math"
 	"net/http"
 	"strconv"
 	"strings"
@@ -11,16 +12,59 @@ import (
 
 	"google.golang.org/grpc/metadata"
 
+	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/gateway/internal/inflight"
+	"github.com/billet-project/billet/gateway/internal/port"
 	"github.com/billet-project/billet/gateway/internal/request"
 	"github.com/billet-project/billet/internal/field"
 	"github.com/billet-project/billet/internal/spelling"
 )
 
-const (
-	timeoutHeader = "grpc-timeout"
-	// bodyTimeout bounds the upload, but not the work that follows.
-	bodyTimeout = 10 * time.Second
-)
+const timeoutHeader = "grpc-timeout"
+
+// httpCall is an HTTP request's part of the budget.
+type httpCall struct {
+	*inflight.Call
+	bodyRead bool
+}
+
+type httpCallKey struct{}
+
+func httpCallOf(ctx context.Context) *httpCall { return ctx.Value(httpCallKey{}).(*httpCall) }
+
+// counted makes every request count against the budget, whatever its path, and bounds the time that an unread body can linger.
+func (s session) counted(next http.Handler, refuse func(http.ResponseWriter, error)) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		deadline := time.Now().Add(s.options.uploadTimeout)
+		// An HTTP/2 stream ends with its handler. On HTTP/1, net/http would wait for the body before it answers, and for ever.
+		mayLinger := r.ProtoMajor == 1 && r.ContentLength != 0
+		if mayLinger {
+			_ = http.NewResponseController(w).EnableFullDuplex()
+		}
+		var call httpCall
+		var err error
+		if call.Call, err = s.budget.Begin(s.caller.Name, port.HeaderBytes(r.Header)+len(r.RequestURI)); err != nil {
+			refuse(w, notRead(err))
+		} else {
+			defer call.End()
+			next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), httpCallKey{}, &call)))
+		}
+		if mayLinger && !call.bodyRead {
+			discardBody(w, r, deadline)
+		}
+	})
+}
+
+// discardBody sends the answer and lets the upload finish, since many clients read nothing until it has.
+func discardBody(w http.ResponseWriter, r *http.Request, deadline time.Time) {
+	const most = 16 * request.MaxBytes
+	control := http.NewResponseController(w)
+	_ = control.Flush()
+	_ = control.SetReadDeadline(deadline)
+	if _, err := io.CopyN(io.Discard, r.Body, most); !errors.Is(err, io.EOF) {
+		panic(http.ErrAbortHandler) // closes the connection, or the rest of the body would be read as a request
+	}
+}
 
 // serveCall gives an HTTP request what a gRPC call has: metadata, the caller's deadline, and its message in hand.
 func (s session) serveCall(
@@ -42,28 +86,42 @@ func (s session) serveCall(
 		}
 		body, err := readBody(w, r)
 		if err != nil {
-			return invalid(err)
+			return notRead(err)
 		}
 		return call(ctx, body)
 	})
 }
 
-func readBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+func readBody(w http.ResponseWriter, r *http.Request) (body []byte, err error) {
 	const whole field.Path = ""
 	if coding := r.Header.Get("Content-Encoding"); coding != "" && spelling.Find(coding, []string{"identity", "utf-8"}) < 0 {
 		return nil, whole.Errorf("Content-Encoding %s is not supported; send the body uncompressed", spelling.Quote(coding))
 	}
-	control := http.NewResponseController(w)
-	_ = control.SetReadDeadline(time.Now().Add(bodyTimeout))
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, request.MaxBytes))
-	if errors.As(err, new(*http.MaxBytesError)) {
-		return nil, whole.Errorf("the body is over the limit of %d bytes", request.MaxBytes)
-	} else if err != nil {
-		return nil, whole.Errorf("the body did not arrive in full within %s; send it again", bodyTimeout)
+	call := httpCallOf(r.Context())
+	err = call.Upload(func() (err error) {
+		if r.ContentLength < 0 {
+			body, err = call.ReadAll(r.Body, request.MaxBytes)
+		} else {
+			body, err = call.Read(r.Body, r.ContentLength, request.MaxBytes)
+		}
+		return err
+	}, func(error) { _ = http.NewResponseController(w).SetReadDeadline(time.Now()) })
+	if err != nil && !inflight.IsRefusal(err) {
+		err = whole.Errorf("the body was cut short; send it again")
 	}
-	// Left in place, the deadline would cancel a call that waits.
-	_ = control.SetReadDeadline(time.Time{})
-	return body, nil
+	call.bodyRead = err == nil
+	return body, err
+}
+
+// retryAfterSeconds is a Failure's pause, rounded up. It is 0 if there is none.
+func retryAfterSeconds(failure *billetv1.Failure) int32 {
+	return int32(min(max(math.Ceil(failure.GetRetryAfter().AsDuration().Seconds()), 0), math.MaxInt32))
+}
+
+func setRetryAfter(w http.ResponseWriter, seconds int32) {
+	if seconds > 0 {
+		w.Header().Set("Retry-After", strconv.Itoa(int(seconds)))
+	}
 }
 
 // parseTimeout reads gRPC's form, in which m is milliseconds, and Go's where the two cannot be confused.

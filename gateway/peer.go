@@ -25,10 +25,7 @@ type peerAPI struct {
 func (p peerAPI) Claim(ctx context.Context, r *peerv1.ClaimRequest) (*peerv1.ClaimResponse, error) {
 	err := p.authorizeAndLimit(ctx, access.Peer, r.GetAllocation().GetNamespace(), func() error { return request.Claim(r) })
 	if billetv1.FailureOf(err).GetReason() == billetv1.Failure_RATE_LIMITED {
-		// To the sender, Unavailable would mean that a server may have been claimed.
-		return &peerv1.ClaimResponse{
-			Outcome: billetv1.Outcome_NOT_DONE, Refusal: billetv1.Failure_OVERLOADED, Message: status.Convert(err).Message(),
-		}, nil
+		return notDone(err), nil
 	} else if err != nil {
 		return nil, err
 	}
@@ -39,6 +36,14 @@ func (p peerAPI) Claim(ctx context.Context, r *peerv1.ClaimRequest) (*peerv1.Cla
 		hideAttempt(reply.GetReplayed())
 	}
 	return reply, err
+}
+
+// notDone answers a Claim that the gateway has no room for. To the sender, Unavailable would mean that a server may have been claimed.
+func notDone(refusal error) *peerv1.ClaimResponse {
+	return &peerv1.ClaimResponse{
+		Outcome: billetv1.Outcome_NOT_DONE, Refusal: billetv1.Failure_OVERLOADED,
+		Message: status.Convert(refusal).Message(), RetryAfter: billetv1.FailureOf(refusal).GetRetryAfter(),
+	}
 }
 
 func (p peerAPI) TakeBack(ctx context.Context, r *peerv1.TakeBackRequest) (*peerv1.TakeBackResponse, error) {

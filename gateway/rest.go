@@ -21,7 +21,6 @@ import (
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/internal/field"
 	"github.com/billet-project/billet/internal/spelling"
-	"github.com/billet-project/billet/internal/strictjson"
 )
 
 // route serves one gRPC method over REST. api/openapi/http.yaml lists the same routes.
@@ -32,31 +31,36 @@ type route struct {
 }
 
 var routes = map[string]route{
-	"/gameserverallocation": {http.MethodPost, allocation.AllocationService_Allocate_FullMethodName, decoding(asAgones, agonesAPI.Allocate)},
-	"/v1/allocate":          {http.MethodPost, billetv1.Allocator_Allocate_FullMethodName, decoding(asBillet, billetAPI.Allocate)},
-	"/v1/explain":           {http.MethodPost, billetv1.Allocator_Explain_FullMethodName, decoding(asBillet, billetAPI.Explain)},
-	"/v1/lookup":            {http.MethodPost, billetv1.Allocator_Lookup_FullMethodName, decoding(asBillet, billetAPI.Lookup)},
-	"/v1/confirm":           {http.MethodPost, billetv1.Allocator_Confirm_FullMethodName, decoding(asBillet, billetAPI.Confirm)},
-	"/v1/release":           {http.MethodPost, billetv1.Allocator_Release_FullMethodName, decoding(asBillet, billetAPI.Release)},
-	"/v1/status":            {http.MethodGet, billetv1.Allocator_Status_FullMethodName, decoding(asBillet, billetAPI.Status)},
+	"/gameserverallocation": {http.MethodPost, allocation.AllocationService_Allocate_FullMethodName, allocateAsAgones},
+	"/v1/allocate":          {http.MethodPost, billetv1.Allocator_Allocate_FullMethodName, decoding(billetAPI.Allocate)},
+	"/v1/explain":           {http.MethodPost, billetv1.Allocator_Explain_FullMethodName, decoding(billetAPI.Explain)},
+	"/v1/lookup":            {http.MethodPost, billetv1.Allocator_Lookup_FullMethodName, decoding(billetAPI.Lookup)},
+	"/v1/confirm":           {http.MethodPost, billetv1.Allocator_Confirm_FullMethodName, decoding(billetAPI.Confirm)},
+	"/v1/release":           {http.MethodPost, billetv1.Allocator_Release_FullMethodName, decoding(billetAPI.Release)},
+	"/v1/status":            {http.MethodGet, billetv1.Allocator_Status_FullMethodName, decoding(billetAPI.Status)},
 }
 
-func asAgones(s session) agonesAPI { return agonesAPI{session: s} }
-func asBillet(s session) billetAPI { return billetAPI{session: s} }
+func allocateAsAgones(ctx context.Context, s session, body []byte) (proto.Message, error) {
+	request := &billetv1.AllocateRequest{}
+	if err := httpCallOf(ctx).DecodeAgonesJSON(body, request); err != nil {
+		return nil, notRead(err)
+	}
+	return agonesAPI{session: s}.answer(ctx, request)
+}
 
 // decoding turns a gRPC method into a route's call.
-func decoding[API, M any, Request interface {
+func decoding[M any, Request interface {
 	*M
 	proto.Message
 }, Reply proto.Message](
-	view func(session) API, method func(API, context.Context, Request) (Reply, error),
+	method func(billetAPI, context.Context, Request) (Reply, error),
 ) func(context.Context, session, []byte) (proto.Message, error) {
 	return func(ctx context.Context, s session, body []byte) (proto.Message, error) {
 		request := Request(new(M))
-		if err := strictjson.Decode(body, "", request); err != nil {
-			return nil, invalid(err)
+		if err := httpCallOf(ctx).DecodeJSON(body, request); err != nil {
+			return nil, notRead(err)
 		}
-		return method(view(s), ctx, request)
+		return method(billetAPI{session: s}, ctx, request)
 	}
 }
 
@@ -66,7 +70,7 @@ type restAPI struct{ session }
 func (a restAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	route, err := findRoute(r)
 	if err != nil {
-		writeReply(w, nil, err)
+		writeError(w, err)
 		return
 	}
 	var reply proto.Message
@@ -86,7 +90,7 @@ func (a restAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func findRoute(r *http.Request) (route, error) {
-	found, known := routes[strings.TrimSuffix(r.URL.Path, "/")]
+	found, known := routes[strings.ToLower(strings.TrimSuffix(r.URL.Path, "/"))]
 	switch {
 	case strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc"):
 		return route{}, failure(codes.NotFound, billetv1.Failure_INVALID_REQUEST, "gRPC needs HTTP/2 and the allocator's --grpc-port")
@@ -113,8 +117,8 @@ func misplacesKey(r *http.Request) bool {
 func queryAsJSON(r *http.Request) ([]byte, error) {
 	members := map[string]string{}
 	for name, values := range r.URL.Query() {
-		if len(values) > 1 {
-			return nil, field.Path("").Errorf("parameter %s is given twice; keep one", spelling.Quote(name))
+		if len(slices.Compact(values)) > 1 {
+			return nil, field.Path("").Errorf("parameter %s is given twice, with different values; keep one", spelling.Quote(name))
 		}
 		members[name] = values[0]
 	}
@@ -138,13 +142,13 @@ func (h responseHeaders) SetHeader(md metadata.MD) error {
 	return nil
 }
 
+func writeError(w http.ResponseWriter, err error) { writeReply(w, nil, err) }
+
 func writeReply(w http.ResponseWriter, reply proto.Message, failed error) {
 	outcome := statusOf(failed)
 	if failed != nil {
 		reply = outcome.Proto()
-	}
-	if billetv1.FailureOf(failed).GetReason() == billetv1.Failure_RATE_LIMITED {
-		w.Header().Set("Retry-After", "1")
+		setRetryAfter(w, retryAfterSeconds(billetv1.FailureOf(failed)))
 	}
 	encoded, err := protojson.MarshalOptions{EmitUnpopulated: true}.Marshal(reply)
 	var compact bytes.Buffer // protojson varies its spacing on purpose

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/x509"
 	"errors"
+	"time"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/trace"
@@ -11,8 +12,10 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/protoadapt"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/gateway/internal/inflight"
 	"github.com/billet-project/billet/gateway/internal/request"
 	"github.com/billet-project/billet/internal/access"
 	"github.com/billet-project/billet/internal/field"
@@ -62,11 +65,23 @@ func (s session) confine(ctx context.Context, verb access.Verb, namespace string
 }
 
 func refused(cause error) error {
-	if errors.Is(cause, access.ErrRateLimited) {
-		// ResourceExhausted would read as "no server".
-		return failure(codes.Unavailable, billetv1.Failure_RATE_LIMITED, cause.Error())
+	if limited, ok := errors.AsType[*access.RateError](cause); ok {
+		return retryLater(billetv1.Failure_RATE_LIMITED, cause, limited.RetryAfter)
 	}
 	return failure(codes.PermissionDenied, billetv1.Failure_NOT_ALLOWED, cause.Error())
+}
+
+// notRead is the status for a request that could not be read or decoded.
+func notRead(cause error) error {
+	if errors.Is(cause, inflight.ErrFull) {
+		return retryLater(billetv1.Failure_OVERLOADED, cause, inflight.RetryAfter)
+	}
+	return invalid(cause)
+}
+
+// retryLater does not use ResourceExhausted, which would read as "no server".
+func retryLater(reason billetv1.Failure_Reason, cause error, pause time.Duration) error {
+	return withDetails(status.New(codes.Unavailable, cause.Error()), &billetv1.Failure{Reason: reason, RetryAfter: durationpb.New(pause)})
 }
 
 func invalid(cause error) error {
@@ -79,8 +94,11 @@ func invalid(cause error) error {
 }
 
 func failure(code codes.Code, reason billetv1.Failure_Reason, message string, more ...protoadapt.MessageV1) error {
-	bare := status.New(code, message)
-	detailed, err := bare.WithDetails(append([]protoadapt.MessageV1{&billetv1.Failure{Reason: reason}}, more...)...)
+	return withDetails(status.New(code, message), append([]protoadapt.MessageV1{&billetv1.Failure{Reason: reason}}, more...)...)
+}
+
+func withDetails(bare *status.Status, details ...protoadapt.MessageV1) error {
+	detailed, err := bare.WithDetails(details...)
 	if err != nil {
 		return bare.Err()
 	}

@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"regexp"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/time/rate"
 
@@ -32,6 +34,12 @@ var verbs = []Verb{Allocate, Lookup, Confirm, Release, Explain, Status, Peer}
 
 // ErrRateLimited marks a call that is allowed, but not this often.
 var ErrRateLimited = errors.New("rate limited")
+
+// RateError is ErrRateLimited, with the time until the caller's next call would be allowed.
+type RateError struct{ RetryAfter time.Duration }
+
+func (*RateError) Error() string { return ErrRateLimited.Error() }
+func (*RateError) Unwrap() error { return ErrRateLimited }
 
 // Rules is one version of the rules file. The nil Rules is having no file.
 type Rules struct{ rules []*rule }
@@ -70,8 +78,10 @@ func (r *Rules) Admit(caller Caller, verb Verb, namespace string) error {
 	if match == nil || match.rate == 0 || match.limiter(caller.Name).Allow() {
 		return err
 	}
+	seconds := min((1-match.limiter(caller.Name).Tokens())/match.rate, math.MaxInt32)
+	limited := &RateError{RetryAfter: max(time.Duration(seconds*float64(time.Second)), time.Millisecond)}
 	return fmt.Errorf("%w: %s may make %g calls a second, by the access rule on line %d; slow down and retry",
-		ErrRateLimited, spelling.Quote(caller.Name), match.rate, match.line)
+		limited, spelling.Quote(caller.Name), match.rate, match.line)
 }
 
 func (r *Rules) match(caller Caller, verb Verb, namespace string) (*rule, error) {

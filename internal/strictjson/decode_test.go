@@ -69,7 +69,7 @@ func TestWhatCouldBeMisreadIsRefused(t *testing.T) {
 	for given, want := range map[string]string{
 		`{"gameServerSelector":[]}`: `request: unknown field "gameServerSelector"; ` +
 			`did you mean "gameServerSelectors"?`,
-		`{"selectors":[]}`: `did you mean "gameServerSelectors"?`,
+		`{"selector":[]}`: `did you mean "selectors"?`,
 		`{"gameServerSelectors":[{"matchLables":{}}]}`: `gameServerSelectors[0]: unknown field "matchLables"; ` +
 			`did you mean "matchLabels"?`,
 		`{"gameServerSelectors":[{},{"gameServerState":"Alocated"}]}`: `gameServerSelectors[1].gameServerState: ` +

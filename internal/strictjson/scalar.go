@@ -6,25 +6,14 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"time"
 
 	"google.golang.org/protobuf/encoding/protojson"
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
-	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/billet-project/billet/internal/field"
 	"github.com/billet-project/billet/internal/spelling"
 )
-
-// wrappers let protojson read a lone value of each kind.
-var wrappers = map[protoreflect.Kind]proto.Message{
-	protoreflect.StringKind: &wrapperspb.StringValue{},
-	protoreflect.BoolKind:   &wrapperspb.BoolValue{},
-	protoreflect.Int64Kind:  &wrapperspb.Int64Value{},
-	protoreflect.Uint32Kind: &wrapperspb.UInt32Value{},
-}
 
 var (
 	// padding is a plus sign or leading zeros, which protojson refuses.
@@ -32,73 +21,93 @@ var (
 	digits  = regexp.MustCompile(`^"?-?\d+"?$`)
 )
 
-func scalar(at field.Path, token json.Token, kind protoreflect.FieldDescriptor) (protoreflect.Value, error) {
-	if text, isText := token.(string); isText && kind.Kind() == protoreflect.StringKind {
-		return protoreflect.ValueOfString(text), nil // most of a request is text, which is decoded already
-	}
-	if kind.Enum() != nil {
-		number, err := enum(at, token, kind.Enum().Values())
+func (d *decoder) scalar(at field.Path, token json.Token, of protoreflect.FieldDescriptor) (protoreflect.Value, error) {
+	switch kind := of.Kind(); {
+	case kind == protoreflect.StringKind:
+		text, err := d.text(at, token)
+		return protoreflect.ValueOfString(text), err
+	case kind == protoreflect.EnumKind:
+		number, err := enum(at, token, of.Enum().Values())
 		return protoreflect.ValueOfEnum(number), err
+	case kind == protoreflect.BoolKind:
+		truth, err := boolean(at, token)
+		return protoreflect.ValueOfBool(truth), err
+	case inMilliseconds[of.FullName()]:
+		return milliseconds(at, token)
+	case kind == protoreflect.Int64Kind:
+		n, err := integer(at, token, math.MinInt64, math.MaxInt64)
+		return protoreflect.ValueOfInt64(n), err
+	case kind == protoreflect.Int32Kind:
+		n, err := integer(at, token, math.MinInt32, math.MaxInt32)
+		return protoreflect.ValueOfInt32(int32(n)), err
+	case kind == protoreflect.Uint32Kind:
+		n, err := integer(at, token, 0, math.MaxUint32)
+		return protoreflect.ValueOfUint32(uint32(n)), err
 	}
-	if wrappers[kind.Kind()] == nil {
-		return protoreflect.Value{}, at.Errorf("a %s field cannot be given in JSON; use gRPC", kind.Kind())
-	}
-	wrapper := wrappers[kind.Kind()].ProtoReflect().New()
-	err := unmarshalValue(at, token, wrapper.Interface())
-	return wrapper.Get(wrapper.Descriptor().Fields().Get(0)), err
+	return protoreflect.Value{}, at.Errorf("a %s field cannot be given in JSON; use gRPC", of.Kind())
 }
 
-// unmarshalValue has protojson fill a well-known type. It first respells the text that the API accepts and protojson does not.
-func unmarshalValue(at field.Path, token json.Token, into proto.Message) error {
-	text, _ := token.(string)
-	standard, want := token, "text, in double quotes"
-	switch into.(type) {
-	case *wrapperspb.BoolValue:
-		want = "true or false"
-		if i := spelling.Find(text, []string{"false", "true"}); i >= 0 {
-			standard = i == 1
-		}
-	case *wrapperspb.Int64Value:
-		return unmarshalInteger(at, token, into, math.MinInt64, math.MaxInt64)
-	case *wrapperspb.UInt32Value:
-		return unmarshalInteger(at, token, into, 0, math.MaxUint32)
-	case *durationpb.Duration: // protojson knows no unit but seconds
-		length, err := time.ParseDuration(strings.ToLower(strings.Join(strings.Fields(text), "")))
-		if err != nil {
-			return mistyped(at, token, `a time with its unit, such as "30s" or "500ms"`)
-		}
-		proto.Merge(into, durationpb.New(length))
-		return nil
+// textOf returns a string, number or boolean as it was written.
+func textOf(token json.Token) (text string, isScalar bool) {
+	switch value := token.(type) {
+	case string:
+		return value, true
+	case json.Number:
+		return value.String(), true
+	case bool:
+		return strconv.FormatBool(value), true
 	}
-	if !unmarshals(standard, into) {
-		return mistyped(at, token, want)
-	}
-	return nil
+	return "", false
 }
 
-func unmarshalInteger(at field.Path, token json.Token, into proto.Message, least, most int64) error {
-	standard := token
+// text also takes a boolean or a whole number. Encoders rewrite any other number: 1.10 as 1.1, and a long id with its end rounded off.
+func (d *decoder) text(at field.Path, token json.Token) (string, error) {
 	if text, isText := token.(string); isText {
-		if text = strings.TrimSpace(text); strings.HasSuffix(text, ".000") {
-			return at.Errorf("%s could be a fraction or thousands; write digits only", describe(token))
-		}
-		standard = padding.ReplaceAllString(text, "$1$2")
+		return text, nil
+	}
+	const exactInAFloat = 1 << 53
+	text, isExact := textOf(token)
+	if number, isNumber := token.(json.Number); isNumber {
+		n, err := number.Int64()
+		isExact = err == nil && -exactInAFloat < n && n < exactInAFloat
+	}
+	if !isExact || d.Respelled != nil && d.Respelled(d.tokens.InputOffset()) {
+		return "", mistyped(at, token, "text, in double quotes")
+	}
+	return text, nil
+}
+
+func boolean(at field.Path, token json.Token) (bool, error) {
+	text, _ := textOf(token)
+	switch strings.ToLower(strings.TrimSpace(text)) {
+	case "true", "1":
+		return true, nil
+	case "false", "0":
+		return false, nil
+	}
+	return false, mistyped(at, token, "true or false")
+}
+
+// integer leaves forms such as 5.0 and 1e3 to protojson, which reads them exactly.
+func integer(at field.Path, token json.Token, least, most int64) (int64, error) {
+	text, _ := textOf(token)
+	text = strings.TrimSpace(text)
+	if _, quoted := token.(string); quoted && strings.HasSuffix(text, ".000") {
+		return 0, at.Errorf("%s could be a fraction or thousands; write digits only", describe(token))
+	}
+	n, err := strconv.ParseInt(text, 10, 64)
+	if err != nil && decimal.MatchString(text) {
+		var read wrapperspb.Int64Value
+		err = protojson.Unmarshal([]byte(padding.ReplaceAllString(text, "$1$2")), &read)
+		n = read.GetValue()
 	}
 	switch {
-	case unmarshals(standard, into):
-		return nil
-	case digits.MatchString(describe(token)):
-		return at.Errorf("%s is out of range; use %d to %d", describe(token), least, most)
+	case err == nil && least <= n && n <= most:
+		return n, nil
+	case err == nil || digits.MatchString(describe(token)):
+		return 0, at.Errorf("%s is out of range; use %d to %d", describe(token), least, most)
 	}
-	return mistyped(at, token, "a whole number")
-}
-
-func unmarshals(token json.Token, into proto.Message) bool {
-	if _, opens := token.(json.Delim); opens {
-		return false
-	}
-	encoded, err := json.Marshal(token)
-	return err == nil && protojson.Unmarshal(encoded, into) == nil
+	return 0, mistyped(at, token, "a whole number")
 }
 
 func enum(at field.Path, token json.Token, values protoreflect.EnumValueDescriptors) (protoreflect.EnumNumber, error) {
@@ -113,13 +122,14 @@ func enum(at field.Path, token json.Token, values protoreflect.EnumValueDescript
 	if i := spelling.Find(text, names); i >= 0 {
 		return values.Get(i).Number(), nil
 	}
-	var number wrapperspb.UInt32Value
-	if unmarshalValue(at, token, &number) == nil {
-		if value := values.ByNumber(protoreflect.EnumNumber(number.GetValue())); value != nil {
-			return value.Number(), nil
-		}
+	value := values.ByName(enumSynonyms[spelling.Fold(text)])
+	if number, err := integer(at, token, 0, math.MaxInt32); err == nil {
+		value = values.ByNumber(protoreflect.EnumNumber(number))
 	}
-	return 0, at.Errorf("%s is not a known value; %s", describe(token), spelling.Hint(text, names))
+	if value == nil {
+		return 0, at.Errorf("%s is not a known value; %s", describe(token), spelling.Hint(text, names))
+	}
+	return value.Number(), nil
 }
 
 func mistyped(at field.Path, got json.Token, want string) error {

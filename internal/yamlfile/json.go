@@ -18,8 +18,9 @@ import (
 type JSON struct {
 	Text []byte
 
-	document *yaml.Node
-	skipped  []string
+	document  *yaml.Node
+	skipped   []string
+	respelled []int64
 }
 
 // ToJSON gives values the meaning that kubectl does, but refuses a number with a leading zero.
@@ -27,7 +28,13 @@ type JSON struct {
 func ToJSON(document *yaml.Node, skipped ...string) (JSON, error) {
 	w := writer{skipped: skipped, until: math.MaxInt64}
 	err := w.write(place{node: document, line: document.Line})
-	return JSON{Text: w.text, document: document, skipped: skipped}, err
+	return JSON{Text: w.text, document: document, skipped: skipped, respelled: w.respelled}, err
+}
+
+// Respelled reports that the value which ends at an offset in Text is a number or boolean that the file spells differently, such as "no".
+func (j JSON) Respelled(end int64) bool {
+	_, found := slices.BinarySearch(j.respelled, end)
+	return found
 }
 
 // Line returns the file's line for the last value that starts before an offset in Text.
@@ -102,8 +109,9 @@ func (p place) child(i int) place {
 }
 
 type writer struct {
-	text    []byte
-	skipped []string
+	text      []byte
+	skipped   []string
+	respelled []int64
 	// last is the last value that starts before the offset until.
 	last  place
 	until int64
@@ -127,6 +135,9 @@ func (w *writer) write(at place) error {
 		return at.fail(err.Error())
 	}
 	w.text = append(w.text, value...)
+	if value[0] != '"' && string(value) != at.node.Value {
+		w.respelled = append(w.respelled, int64(len(w.text)))
+	}
 	return nil
 }
 

@@ -35,7 +35,10 @@ func Errorf(line int, format string, args ...any) error {
 }
 
 // Parse returns the documents that are not empty. They hold no aliases, merges or repeated fields, and every field's name is a scalar.
-func Parse(text []byte) ([]*yaml.Node, error) {
+func Parse(text []byte) ([]*yaml.Node, error) { return ParseWithin(text, textfile.MaxSize) }
+
+// ParseWithin is Parse for text that may be mostBytes long, a whole number of MiB, with its aliases written out.
+func ParseWithin(text []byte, mostBytes int) ([]*yaml.Node, error) {
 	parse := parseYAML
 	if json.Valid(text) {
 		parse = parseJSON // the YAML parser lacks some of JSON's escapes, such as \/
@@ -44,7 +47,7 @@ func Parse(text []byte) ([]*yaml.Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	var aliases expander
+	aliases := expander{most: mostBytes}
 	for _, document := range documents {
 		if err := aliases.expand(document, 0); err != nil {
 			return nil, err
@@ -141,7 +144,7 @@ func parseJSON(text []byte) ([]*yaml.Node, error) {
 // expander replaces aliases and merges with what they stand for, which it shares and does not copy.
 type expander struct {
 	// size is about how long the file would be with its aliases written out.
-	size int
+	size, most int
 }
 
 func (e *expander) expand(node *yaml.Node, depth int) error {
@@ -149,8 +152,8 @@ func (e *expander) expand(node *yaml.Node, depth int) error {
 		*node = *node.Alias
 		node.Line = line
 	}
-	if e.size += len(node.Value) + 1; e.size > textfile.MaxSize {
-		return Errorf(node.Line, "with its aliases written out, the file is over %d MiB; use fewer", textfile.MaxSize>>20)
+	if e.size += len(node.Value) + 1; e.size > e.most {
+		return Errorf(node.Line, "with its aliases written out, the file is over %d MiB; use fewer", e.most>>20)
 	}
 	if depth > maxDepth {
 		return Errorf(node.Line, "lists, fields or merges are nested more than %d deep, or hold themselves; write them out", maxDepth)

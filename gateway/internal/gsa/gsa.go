@@ -8,16 +8,13 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	kjson "sigs.k8s.io/json"
-	"sigs.k8s.io/yaml"
 
 	"github.com/billet-project/billet/api/allocation"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/gateway/internal/inflight"
 	"github.com/billet-project/billet/gateway/internal/request"
 	"github.com/billet-project/billet/internal/field"
-	"github.com/billet-project/billet/internal/spelling"
 	"github.com/billet-project/billet/internal/strictjson"
-	"github.com/billet-project/billet/internal/textfile"
 )
 
 // The resource's names.
@@ -73,65 +70,27 @@ type list struct {
 	Values   []string `json:"values"`
 }
 
-// Decode reads a resource, in JSON or YAML, that was posted to the namespace.
-func Decode(body []byte, isYAML bool, namespace string) (*Object, error) {
-	const whole field.Path = ""
-	body, err := textfile.DecodeBody(body)
-	if err == nil && isYAML {
-		body, err = yaml.YAMLToJSONStrict(body)
-	}
-	object := &Object{}
-	if err == nil {
-		var unknown []error
-		unknown, err = kjson.UnmarshalStrict(body, object)
-		err = errors.Join(append(unknown, err)...)
-	}
-	switch {
-	case err != nil:
-		return nil, whole.Errorf("not a %s: %v", Kind, err)
-	case object.Kind != "" && object.Kind != Kind:
-		return nil, field.Path("kind").Errorf("is %s; it must be %s", spelling.Quote(object.Kind), Kind)
-	case object.Metadata.Namespace != "" && object.Metadata.Namespace != namespace:
-		return nil, field.Path("metadata.namespace").Errorf("is %s, but the URL names %s; make them agree",
-			spelling.Quote(object.Metadata.Namespace), spelling.Quote(namespace))
-	}
-	object.TypeMeta = metav1.TypeMeta{APIVersion: GroupVersion, Kind: Kind}
-	object.Metadata.Namespace = namespace
-	object.Metadata.CreationTimestamp = metav1.Now()
-	object.Status = Status{}
-	return object, nil
-}
-
 // specNames puts an error's path back in the resource's own words.
 var specNames = strings.NewReplacer(
 	"spec.gameServerSelectors", "spec.selectors",
 	"spec.preferredGameServerSelectors", "spec.preferred",
 	"spec.requiredGameServerSelector", "spec.required",
-	"policyExpressions", "spec.multiClusterSetting.policySelector.matchExpressions",
 )
 
 // Fill makes r the valid, canonical request that the object stands for.
-func (o *Object) Fill(r *billetv1.AllocateRequest, headerKeys []string) error {
-	spec := &allocation.AllocationRequest{}
-	r.Allocation, r.Key = spec, o.Metadata.Annotations[KeyAnnotation]
-	err := strictjson.Decode(o.Spec, "spec", spec,
-		strictjson.Alias{At: "spec", Name: "selectors", Into: spec, Field: "gameServerSelectors"},
-		strictjson.Alias{At: "spec", Name: "preferred", Into: spec, Field: "preferredGameServerSelectors"},
-		strictjson.Alias{At: "spec", Name: "required", Into: spec, Field: "requiredGameServerSelector"},
-		strictjson.Alias{At: "spec.multiClusterSetting.policySelector", Name: "matchExpressions", Into: r, Field: "policy_expressions"},
-	)
-	if err != nil {
+func (o *Object) Fill(call *inflight.Call, r *billetv1.AllocateRequest, headerKeys []string) error {
+	// kubectl turns YAML's 2.0 into 2, and its no into false, before it sends them.
+	decoder := strictjson.Options{BeforeItem: call.Item, Respelled: func(int64) bool { return true }}
+	if err := decoder.DecodeAllocation(o.Spec, "spec", r); err != nil {
 		return err
 	}
+	call.Decoded()
 	// The API server authorised the URL's namespace, and no other.
-	if spec.Namespace != "" {
-		return field.Path("spec.namespace").Errorf("is not a field; set metadata.namespace")
+	if err := checkNamespace("spec.namespace", r.GetAllocation().GetNamespace(), o.Metadata.Namespace); err != nil {
+		return err
 	}
-	spec.Namespace = o.Metadata.Namespace
-	if !spec.GetMultiClusterSetting().GetEnabled() {
-		r.PolicyExpressions = nil // ignored with the rest of the policy selector
-	}
-	err = request.Allocate(r, "spec", headerKeys)
+	r.Allocation.Namespace, r.Key = o.Metadata.Namespace, o.Metadata.Annotations[KeyAnnotation]
+	err := request.Allocate(r, "spec", headerKeys)
 	if mistake, ok := errors.AsType[*field.Error](err); ok {
 		mistake.Path = field.Path(specNames.Replace(string(mistake.Path)))
 	}

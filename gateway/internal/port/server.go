@@ -17,10 +17,17 @@ import (
 )
 
 const (
-	maxStreams     = 10_000
+	// maxStreams is above a caller's share of calls, so that a client is told that it has too many, and does not queue them unseen.
+	maxStreams     = 1 << 15
 	maxHeaderBytes = 64 << 10
 	// A fixed window spares gRPC the ping with which it measures the link on every call.
-	windowBytes = 1 << 20
+	// Bytes that nobody has asked for are not counted, so a stream may send ahead the least that gRPC allows.
+	streamWindow = 64 << 10
+	// gRPC's own transport reopens a connection's window as bytes arrive, and net/http as they are read.
+	grpcWindow = 1 << 20
+	httpWindow = 256 << 10
+	// net/http keeps a buffer of the largest frame for the life of a connection.
+	maxFrameBytes = 16 << 10
 	// A client that stays silent for pingAfter, and then for pingTimeout, is gone.
 	pingAfter   = 30 * time.Second
 	pingTimeout = 20 * time.Second
@@ -48,17 +55,22 @@ func (p *Port) newServer(raw *conn, chain []*x509.Certificate) server {
 			grpc.ConnectionTimeout(handshakeTimeout),
 			grpc.MaxConcurrentStreams(maxStreams),
 			grpc.MaxHeaderListSize(maxHeaderBytes),
-			grpc.StaticStreamWindowSize(windowBytes),
-			grpc.StaticConnWindowSize(windowBytes),
+			grpc.StaticStreamWindowSize(streamWindow),
+			grpc.StaticConnWindowSize(grpcWindow),
+			grpc.InTapHandle(noteHeaderBytes),
 			grpc.KeepaliveParams(keepalive.ServerParameters{Time: pingAfter, Timeout: pingTimeout}),
 			grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: time.Second, PermitWithoutStream: true}),
 		)}
 	}
 	s := &httpServer{port: p, client: client, rest: p.HTTP(client)}
 	s.server = http.Server{
-		Handler:           s,
-		Protocols:         new(http.Protocols),
-		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: maxStreams, SendPingTimeout: pingAfter, PingTimeout: pingTimeout},
+		Handler:   s,
+		Protocols: new(http.Protocols),
+		HTTP2: &http.HTTP2Config{
+			MaxConcurrentStreams: maxStreams, MaxReadFrameSize: maxFrameBytes,
+			MaxReceiveBufferPerStream: streamWindow, MaxReceiveBufferPerConnection: httpWindow,
+			SendPingTimeout: pingAfter, PingTimeout: pingTimeout,
+		},
 		ReadHeaderTimeout: handshakeTimeout,
 		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    maxHeaderBytes,
@@ -102,7 +114,7 @@ func (s *httpServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	if s.port.GRPC != nil && r.ProtoMajor == 2 && strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc") {
 		if s.startGRPC.Do(func() { s.grpc = s.port.GRPC(s.client) }); s.grpc != nil {
-			s.grpc.ServeHTTP(w, r)
+			s.grpc.ServeHTTP(w, withBodyAside(r))
 		}
 		return
 	}

@@ -14,7 +14,8 @@ import (
 	"github.com/billet-project/billet/internal/certs"
 )
 
-const handshakeTimeout = 10 * time.Second
+// handshakeTimeout is long, since thousands of handshakes that begin together share the CPU and all end late.
+const handshakeTimeout = time.Minute
 
 func (p *Port) tlsConfig() *tls.Config {
 	if p.Identity == nil {

@@ -25,7 +25,11 @@ func Allocate(r *billetv1.AllocateRequest, allocationAt field.Path, headerKeys [
 	c.players(r)
 	c.regionOrder(r)
 	c.latencyCaps(r)
-	c.expressions("policyExpressions", r.PolicyExpressions)
+	if allocationAt == "allocation" {
+		c.expressions("policyExpressions", r.PolicyExpressions)
+	} else { // the Agones routes have only this way to give them
+		c.expressions(allocationAt.Child("multiClusterSetting.policySelector.matchExpressions"), r.PolicyExpressions)
+	}
 	if !r.Allocation.GetMultiClusterSetting().GetEnabled() && len(r.Players)+len(r.RegionOrder)+len(r.PolicyExpressions) > 0 {
 		c.fail(allocationAt.Child("multiClusterSetting.enabled"), "must be true to choose a region by players, regionOrder or policyExpressions")
 	}

@@ -3,10 +3,18 @@
 // Every error is a *field.Error.
 package request
 
-import "time"
+import (
+	"cmp"
+	"time"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+)
 
 // MaxBytes is the size of the largest request, as JSON or as protobuf.
 const MaxBytes = 1 << 20
+
+// MaxPeerBytes leaves room for the attempts that a peer's Claim lists beside the largest request.
+const MaxPeerBytes = MaxBytes * 3 / 2
 
 // The limits that docs/limits.md states.
 const (
@@ -30,3 +38,25 @@ const (
 	maxAttempts = 10_000 // abandoned, or to take back, in one peer call
 	idBytes     = 16
 )
+
+// listLimits are by field name. A list that has none here is held to the highest, until it is validated.
+var listLimits = map[protoreflect.Name]int{
+	"gameServerSelectors": maxSelectors, "preferredGameServerSelectors": maxSelectors, "selectors": maxSelectors,
+	"matchExpressions": maxEntries, "policy_expressions": maxEntries, "priorities": maxPriorities,
+	"values": maxValues, "addValues": maxValues, "deleteValues": maxValues,
+	"players": maxPlayers, "region_order": maxRegions, "latency_caps": maxLatencyCaps,
+}
+
+// OverLimit tells a decoder whether count items are too many for a field, and what its limit is.
+func OverLimit(of protoreflect.FieldDescriptor, count int) (most int, over bool) {
+	const lowest = min(maxPriorities, maxLatencyCaps)
+	switch {
+	case count <= lowest || of.Cardinality() != protoreflect.Repeated:
+		return 0, false
+	case of.IsMap():
+		most = max(maxEntries, maxRegions)
+	default:
+		most = cmp.Or(listLimits[of.Name()], maxAttempts)
+	}
+	return most, count > most
+}

@@ -5,9 +5,7 @@ import (
 	"fmt"
 
 	"go.yaml.in/yaml/v3"
-	"google.golang.org/protobuf/proto"
 
-	"github.com/billet-project/billet/api/allocation"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/internal/field"
 	"github.com/billet-project/billet/internal/spelling"
@@ -24,18 +22,14 @@ func Parse(text []byte) (*billetv1.AllocateRequest, error) {
 	if len(documents) != 1 {
 		return nil, fmt.Errorf("it holds %d requests; give one", len(documents))
 	}
-	document, request := documents[0], &billetv1.AllocateRequest{}
+	document := documents[0]
 	switch {
 	case document.Kind != yaml.MappingNode:
 		return nil, errors.New("it is not an object; give the body of an allocation call")
 	case hasField(document, "kind"):
 		return nil, errors.New("it is a Kubernetes resource; send it with `kubectl create -f`, or give the body of an allocation call")
-	case hasField(document, "allocation"):
-		err = decode(document, request)
-	default:
-		request.Allocation = &allocation.AllocationRequest{}
-		err = decode(document, request.GetAllocation())
 	}
+	request, err := decode(document)
 	if err != nil {
 		return nil, err
 	}
@@ -54,14 +48,19 @@ func hasField(document *yaml.Node, want string) bool {
 	return false
 }
 
-func decode(document *yaml.Node, into proto.Message) error {
+func decode(document *yaml.Node) (*billetv1.AllocateRequest, error) {
 	body, err := yamlfile.ToJSON(document)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	err = strictjson.Decode(body.Text, "", into)
+	request, decoder := &billetv1.AllocateRequest{}, strictjson.Options{Respelled: body.Respelled}
+	if hasField(document, "allocation") {
+		err = decoder.Decode(body.Text, "", request)
+	} else {
+		err = decoder.DecodeAllocation(body.Text, "", request)
+	}
 	if mistake, ok := errors.AsType[*field.Error](err); ok {
-		return yamlfile.Errorf(body.Line(mistake.Offset), "%v", mistake)
+		return nil, yamlfile.Errorf(body.Line(mistake.Offset), "%v", mistake)
 	}
-	return err
+	return request, err
 }

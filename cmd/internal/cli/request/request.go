@@ -4,7 +4,6 @@ package request
 import (
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 
@@ -14,6 +13,7 @@ import (
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/api/allocation"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/internal/strictjson"
 )
 
 // Flags describe a request as it is typed.
@@ -57,7 +57,8 @@ func (f Flags) Build() (*billetv1.AllocateRequest, error) {
 		if f.MaxLatency < time.Millisecond || f.MaxLatency > time.Minute {
 			return nil, fmt.Errorf("--max-latency is %s; use 1ms to 1m", f.MaxLatency)
 		}
-		request.LatencyCaps = []*billetv1.LatencyCap{{MaxMs: uint32(f.MaxLatency.Milliseconds())}}
+		roundedUp := (f.MaxLatency + time.Millisecond - time.Microsecond).Milliseconds() // as latencies are
+		request.LatencyCaps = []*billetv1.LatencyCap{{MaxMs: uint32(roundedUp)}}
 	}
 	return request, nil
 }
@@ -120,11 +121,9 @@ func parsePlayer(text string) (*billetv1.Player, error) {
 	}
 	player := &billetv1.Player{LatencyMs: map[string]uint32{}}
 	for region, latency := range latencies {
-		ms, err := strconv.ParseUint(strings.TrimSpace(strings.TrimSuffix(strings.ToLower(strings.TrimSpace(latency)), "ms")), 10, 32)
-		if err != nil {
-			return nil, fmt.Errorf("--player: %s=%s is not in whole milliseconds; write it like eu=20,us=110", region, latency)
+		if player.LatencyMs[region], err = strictjson.Milliseconds(latency); err != nil {
+			return nil, fmt.Errorf("--player: %s=%s %w", region, latency, err)
 		}
-		player.LatencyMs[region] = uint32(ms)
 	}
 	return player, nil
 }

@@ -15,8 +15,8 @@ import (
 
 func TestBuild(t *testing.T) {
 	got, err := request.Flags{
-		Fleet: " Game ", Selector: "map!=ice, mode=a, mode=b", Players: []string{"eu = 20 MS, us=110"},
-		MaxLatency: 80 * time.Millisecond, Annotations: []string{"note=a=b,c"},
+		Fleet: " Game ", Selector: "map!=ice, mode=a, mode=b", Players: []string{"eu = 20 MS, us=109.2"},
+		MaxLatency: 79500 * time.Microsecond, Annotations: []string{"note=a=b,c"},
 	}.Build()
 	require.NoError(t, err)
 	require.JSONEq(t, `{
@@ -47,6 +47,7 @@ func TestBuild(t *testing.T) {
 func TestAFileMeansWhatTheRouteTakesItFor(t *testing.T) {
 	for _, body := range []string{
 		`{"allocation": {"gameServerSelectors": [{"matchLabels": {"agones.dev\/fleet": "a"}}]}, "key": "\ud83c\udfae"}`,
+		`{"allocation": {"selectors": {"matchLabels": {"v": 2, "ranked": true}}}, "key": 4711, "players": [{"latencyMs": {"eu": 23.4}}]}`,
 		`{"Allocation": {"game_server_selectors": [{"gameServerState": "Allocated", "players": null}]}, "wait": "500ms"}`,
 		`{"allocation": {"multiClusterSetting": {"enabled": "True"}, "scheduling": ""}, "regionOrder": ["no", "010"]}`,
 		`{"allocation": {"counters": {"a": {"amount": "010", "capacity": 9007199254740993.0}, "b": {"amount": 1.000, "capacity": 1e3}}}}`,
@@ -69,7 +70,10 @@ func TestParse(t *testing.T) {
 		"":                                             "holds 0 requests",
 		"namespace: a\n---\nnamespace: b":              "holds 2 requests",
 		"namespace: a\nnamespace: b":                   "line 2: namespace is given twice",
-		"selectors: []":                                `unknown field "selectors"`,
+		"selector: []":                                 `unknown field "selector"`,
+		"metadata: {labels: {v: 2.0}}":                 `got 2; it must be text`,
+		"metadata: {labels: {v: 0x10}}":                `got 16; it must be text`,
+		"allocation: {}\nregionOrder: [no]":            `line 2: regionOrder[0]: got false; it must be text`,
 		"metadata: {labels: {v: 1.10}}":                `line 1: metadata.labels["v"]: got 1.10; it must be text`,
 		"kind: GameServerAllocation":                   "kubectl create",
 		"counters:\n  p:\n    amount: 010":             "line 3: counters.p.amount: YAML can read 010 as octal",
