@@ -5,45 +5,59 @@ import (
 	"sync"
 )
 
-// Locks lets one request at a time use each key. The zero Locks has every key free.
+// Locks lets one request at a time use each key, in the order they came. The zero Locks has every key free.
 type Locks[Key comparable] struct {
 	mu    sync.Mutex
-	inUse map[Key]chan struct{}
+	inUse map[Key]*lock
+}
+
+type lock struct {
+	// held is full while a request has the key. A channel serves those who wait on it first come, first served.
+	held chan struct{}
+	// users counts that request and those who wait.
+	users int
 }
 
 // Lock waits for a key to be free, unless ctx ends first. Any goroutine may call unlock, once.
 func (l *Locks[Key]) Lock(ctx context.Context, key Key) (unlock func(), err error) {
-	for {
-		freed, taken := l.try(key)
-		if taken {
-			return func() { l.free(key) }, nil
-		}
+	own, taken := l.join(key)
+	if !taken {
 		select {
-		case <-freed:
+		case own.held <- struct{}{}:
 		case <-ctx.Done():
+			l.leave(key, own)
 			return nil, ctx.Err()
 		}
 	}
+	return func() {
+		<-own.held
+		l.leave(key, own)
+	}, nil
 }
 
-func (l *Locks[Key]) try(key Key) (freed <-chan struct{}, taken bool) {
+// join takes the key at once if nobody uses it.
+func (l *Locks[Key]) join(key Key) (own *lock, taken bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if busy := l.inUse[key]; busy != nil {
-		return busy, false
+	if own = l.inUse[key]; own != nil {
+		own.users++
+		return own, false
 	}
 	if l.inUse == nil {
-		l.inUse = map[Key]chan struct{}{}
+		l.inUse = map[Key]*lock{}
 	}
-	l.inUse[key] = make(chan struct{})
-	return nil, true
+	own = &lock{held: make(chan struct{}, 1), users: 1}
+	own.held <- struct{}{}
+	l.inUse[key] = own
+	return own, true
 }
 
-func (l *Locks[Key]) free(key Key) {
+func (l *Locks[Key]) leave(key Key, own *lock) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	close(l.inUse[key])
-	delete(l.inUse, key)
+	if own.users--; own.users == 0 {
+		delete(l.inUse, key)
+	}
 }
 
 // Len counts the keys in use.
