@@ -81,6 +81,31 @@ func TestRetriesKeepTheKeyAcrossRegionsAndRounds(t *testing.T) {
 	assert.Equal(t, []string{call, call}, us.seen())
 }
 
+func TestARegionThatAsksForAPauseGetsIt(t *testing.T) {
+	overloaded := func(pause time.Duration) error {
+		return failing(codes.Unavailable, &billetv1.Failure{Reason: billetv1.Failure_OVERLOADED, RetryAfter: durationpb.New(pause)})
+	}
+	f := newFederation(t)
+	eu := f.region("eu", always(overloaded(time.Hour)))
+	us := f.region("us", func(_ context.Context, try int) error {
+		if try == 1 {
+			return overloaded(300 * time.Millisecond)
+		}
+		return nil
+	})
+	began := time.Now()
+	mustAllocate(t, f.client(patient, eu, us))
+	assert.GreaterOrEqual(t, time.Since(began), 300*time.Millisecond)
+	assert.Equal(t, []int{1, 2}, []int{len(eu.seen()), len(us.seen())})
+
+	_, err := allocate(t, f.client(patient, eu))
+	failure, ok := errors.AsType[*client.Error](err)
+	require.True(t, ok, "%v", err)
+	assert.Equal(t, time.Hour, failure.RetryAfter)
+	assert.ErrorIs(t, err, client.ErrNothingAllocated)
+	assert.NotErrorIs(t, err, context.DeadlineExceeded, "a pause that outlasts the deadline is not begun")
+}
+
 // The second region is always full, so what the first did decides what the caller may believe.
 func TestWhatAFailureMeans(t *testing.T) {
 	because := func(reason billetv1.Failure_Reason) error {

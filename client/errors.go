@@ -3,6 +3,7 @@ package client
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -35,6 +36,8 @@ type Error struct {
 	// Reason and Attempts come from the last entry region that answered. They are unset if none did.
 	Reason   billetv1.Failure_Reason
 	Attempts []*billetv1.Attempt
+	// RetryAfter is the pause that the same region asked for, if it was overloaded or the call was over a rate limit.
+	RetryAfter time.Duration
 
 	verb string
 	// unknown is set by any try with no clear end, and no later refusal clears it.
@@ -128,5 +131,6 @@ func (e *Error) note(endpoint string, v failedTry, cutShort bool) {
 	if e.cause == nil || v.failure != nil || !v.retry || !explained && !cutShort {
 		e.endpoint, e.cause = endpoint, v.cause
 		e.Reason, e.Attempts = v.failure.GetReason(), v.failure.GetAttempts()
+		e.RetryAfter = v.failure.GetRetryAfter().AsDuration()
 	}
 }

@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -49,8 +50,13 @@ func (c *Client) do(ctx context.Context, call call) error {
 	pauses := backoff.NewExponentialBackOff(backoff.WithInitialInterval(50*time.Millisecond),
 		backoff.WithMultiplier(2), backoff.WithMaxInterval(time.Second), backoff.WithMaxElapsedTime(0))
 	stalled := map[*entry]bool{}
+	// paused has the regions that asked for a pause, with its end.
+	paused := map[*entry]time.Time{}
 	for ctx.Err() == nil {
 		for _, e := range c.order(stalled) {
+			if time.Now().Before(paused[e]) {
+				continue
+			}
 			fallback := slices.ContainsFunc(c.entries, func(other *entry) bool { return other != e && !stalled[other] })
 			sent, err := c.try(ctx, e, call, fallback)
 			if err == nil {
@@ -68,6 +74,9 @@ func (c *Client) do(ctx context.Context, call call) error {
 				e.answered()
 				return failure
 			}
+			if pause := v.failure.GetRetryAfter().AsDuration(); pause > 0 {
+				paused[e] = time.Now().Add(pause + rand.N(pause/2+1)) // callers that were refused together must not return together
+			}
 			if v.unfit && !cutShort {
 				stalled[e] = v.cause.Code() == codes.DeadlineExceeded
 				e.setAside(v.cause.Message())
@@ -80,13 +89,22 @@ func (c *Client) do(ctx context.Context, call call) error {
 				break
 			}
 		}
+		resume := c.firstToResume(paused)
+		if resume.After(deadline) {
+			return failure
+		}
 		select {
 		case <-ctx.Done():
-		case <-time.After(pauses.NextBackOff()):
+		case <-time.After(max(pauses.NextBackOff(), time.Until(resume))):
 		}
 	}
 	failure.ended = ctx.Err()
 	return failure
+}
+
+// firstToResume is the earliest time at which a region may be asked again. It is past if any has asked for no pause.
+func (c *Client) firstToResume(paused map[*entry]time.Time) time.Time {
+	return paused[slices.MinFunc(c.entries, func(a, b *entry) int { return paused[a].Compare(paused[b]) })]
 }
 
 func withDefaultDeadline(ctx context.Context, wait time.Duration) (context.Context, context.CancelFunc) {
