@@ -7,10 +7,13 @@ import (
 	"fmt"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/api/claim"
 	"github.com/billet-project/billet/cluster/internal/index"
+	"github.com/billet-project/billet/internal/admission"
 )
 
 var (
@@ -26,18 +29,32 @@ type attempt struct {
 	// wanted ends when no further write may start: the caller left, the attempt expired, or it was taken back.
 	wanted context.Context
 	giveUp context.CancelCauseFunc
+	// slot is the call's right to start a write. It keeps it if it has to choose again.
+	slot *admission.Slot
 
 	// The pool's lock guards the rest.
 
 	// users counts the call and any write that serves it.
 	users     int
 	unlockKey func() // nil unless the attempt has locked its key
+	share     admission.Share
 	tries     int
 	noShare   bool // a shared write was refused, and it may have been another request's fault
 	denials   []denial
 }
 
 func (a *attempt) namespace() string { return a.request.GetAllocation().GetNamespace() }
+
+func (a *attempt) client() admission.Client {
+	return admission.Client{Namespace: a.namespace(), Caller: a.request.GetSender(), OnBehalfOf: a.request.GetClient()}
+}
+
+func (a *attempt) leaveSlot() {
+	if a.slot != nil {
+		a.slot.Leave()
+		a.slot = nil
+	}
+}
 
 // Claim allocates one server, or returns the one that the request's key already holds.
 //
@@ -59,6 +76,7 @@ func (p *Pool) Claim(ctx context.Context, request *peerv1.ClaimRequest) *peerv1.
 		return refusal
 	}
 	defer func() {
+		a.leaveSlot()
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.release(a)
@@ -93,8 +111,10 @@ func (p *Pool) register(a *attempt) *peerv1.ClaimResponse {
 		return notDone(billetv1.Failure_INVALID_REQUEST, "key: give the 16 bytes of the key's digest, or none")
 	case p.attempts[a.entry.Attempt] != nil:
 		return unknown("this attempt is already in progress; give every send a new id")
-	case len(p.attempts) >= p.limits.claims:
-		return notDone(billetv1.Failure_OVERLOADED, fmt.Sprintf("%d claims are already in progress; try again shortly", len(p.attempts)))
+	}
+	var ok bool
+	if a.share, ok = p.held.Take(a.client(), proto.Size(a.request)); !ok {
+		return overloaded("this caller's claims fill its share of the allocator's memory", admission.ShortestPause)
 	}
 	p.attempts[a.entry.Attempt] = a
 	return nil
@@ -105,6 +125,7 @@ func (p *Pool) register(a *attempt) *peerv1.ClaimResponse {
 func (p *Pool) release(a *attempt) {
 	if a.users--; a.users == 0 {
 		delete(p.attempts, a.entry.Attempt)
+		a.share.Release()
 		if a.unlockKey != nil {
 			a.unlockKey()
 		}
@@ -119,7 +140,12 @@ func (p *Pool) try(ctx context.Context, a *attempt) *peerv1.ClaimResponse {
 	p.mu.Lock()
 	next := p.decide(a)
 	p.mu.Unlock()
+	if !next.ownWrite {
+		a.leaveSlot()
+	}
 	switch {
+	case next.needsSlot:
+		return p.awaitSlot(a)
 	case next.replay != nil:
 		return p.replay(a, *next.replay, next.confirmWindow)
 	case next.queued != nil:
@@ -135,14 +161,17 @@ func (p *Pool) try(ctx context.Context, a *attempt) *peerv1.ClaimResponse {
 	return next.answer
 }
 
-// A decision is what an attempt does next. Exactly one of answer, replay, queued and retryAfter is set.
+// A decision is what an attempt does next. Exactly one of answer, replay, queued, needsSlot and retryAfter is set.
 type decision struct {
 	answer *peerv1.ClaimResponse
 	// replay is the hold that the request's key already has, and confirmWindow the time to confirm it in.
 	replay        *holder
 	confirmWindow time.Duration
-	// queued is the attempt's claim on the chosen server, which awaits its write.
-	queued *queuedClaim
+	// queued is the attempt's claim on the chosen server, which awaits its write. ownWrite means that no other claim was there.
+	queued   *queuedClaim
+	ownWrite bool
+	// needsSlot means that there is a server, and that too many writes are in flight.
+	needsSlot bool
 	// retryAfter is closed when a matching server, now promised to others, may have become free.
 	retryAfter <-chan struct{}
 }
@@ -169,12 +198,27 @@ func (p *Pool) decide(a *attempt) decision {
 		}
 		return decision{answer: n.noServer(a)}
 	}
-	if a.tries == 0 && n.queues[best.Name] == nil && n.overloaded() {
-		message := fmt.Sprintf("%d writes are waiting for the cluster's API server; try again shortly", len(n.waiting))
-		return decision{answer: notDone(billetv1.Failure_OVERLOADED, message)}
+	ownWrite := n.queues[best.Name] == nil
+	if ownWrite && a.slot == nil {
+		if a.slot = p.writeSlots.TryEnter(n.name, a.client()); a.slot == nil {
+			return decision{needsSlot: true}
+		}
 	}
 	a.tries++
-	return decision{queued: n.enqueueClaim(a, best, selector)}
+	return decision{queued: n.enqueueClaim(a, best, selector), ownWrite: ownWrite}
+}
+
+// awaitSlot returns nil once the attempt may write. It holds no server meanwhile, and so chooses again.
+func (p *Pool) awaitSlot(a *attempt) *peerv1.ClaimResponse {
+	var retryAfter time.Duration
+	a.slot, retryAfter = p.writeSlots.Enter(a.wanted, a.namespace(), a.client())
+	switch {
+	case a.slot != nil:
+		return nil
+	case errors.Is(a.wanted.Err(), context.Canceled):
+		return a.unwanted("before a write started")
+	}
+	return overloaded("too many writes are waiting for the cluster's API server for this one to finish in time", retryAfter)
 }
 
 func (p *Pool) await(ctx context.Context, c *queuedClaim) *peerv1.ClaimResponse {

@@ -217,34 +217,38 @@ func TestDefiniteRefusalsSayWhyAndFreeTheServer(t *testing.T) {
 	f.requireServer("a", r.claim())
 }
 
-func TestOverloadIsRefusedAtOnce(t *testing.T) {
-	for name, limit := range map[string]func(*cluster.Pool){
-		"a full queue":    func(p *cluster.Pool) { p.LimitWrites(1, 1) },
-		"a slow queue":    func(p *cluster.Pool) { p.LimitWrites(1, 100); p.LimitQueueDelay(1, 0) },
-		"too many claims": func(p *cluster.Pool) { p.LimitWrites(1, 100); p.LimitClaims(2) },
-	} {
-		t.Run(name, func(t *testing.T) {
-			f := newFixture(t).with("a", "b", "c")
-			r := f.start(limit)
-			gate := r.hold()
-			first := r.begin()
-			<-gate.reached
-			second := r.begin()
-			r.untilLoad(2, 1)
-
-			f.requireRefusal(billetv1.Failure_OVERLOADED, r.claim())
-			require.EqualValues(t, 1, r.writes.Load())
-			gate.open()
-			f.requireServer("a", <-first)
-			f.requireServer("b", <-second)
-			f.requireServer("c", r.claim())
-		})
+func TestOnlyWhatCannotFinishInTimeOrFitInMemoryIsRefused(t *testing.T) {
+	f := newFixture(t).with("a", "b", "c", "d")
+	r := f.start(func(p *cluster.Pool) { p.LimitWrites(1); p.LimitClaims(6) })
+	requireOverloaded := func(cause string, response *peerv1.ClaimResponse) {
+		f.requireRefusal(billetv1.Failure_OVERLOADED, response)
+		require.Contains(t, response.GetMessage(), cause)
+		require.Positive(t, response.GetRetryAfter().AsDuration())
 	}
+	gate := r.hold()
+	first := r.begin()
+	<-gate.reached
+	second := r.begin()
+	r.untilLoad(2, 1)
+	requireOverloaded("in time", r.claim(func(r *peerv1.ClaimRequest) { r.ExpiresAt = time.Now().Add(time.Second).UnixMilli() }))
+
+	third := r.begin()
+	r.untilLoad(3, 2)
+	requireOverloaded("memory", r.claim())
+	another := r.begin(func(r *peerv1.ClaimRequest) { r.Client = 7 })
+	r.untilLoad(4, 3)
+
+	require.EqualValues(t, 1, r.writes.Load())
+	gate.open()
+	f.requireServer("a", <-first)
+	f.requireServer("b", <-second)
+	f.requireServer("c", <-another)
+	f.requireServer("d", <-third)
 }
 
 func TestNoWriteStartsForARequestThatEnded(t *testing.T) {
 	f := newFixture(t).with("a", "b")
-	r := f.start(func(p *cluster.Pool) { p.LimitWrites(1, 10) })
+	r := f.start(func(p *cluster.Pool) { p.LimitWrites(1) })
 	expiringIn := func(d time.Duration) option {
 		return func(r *peerv1.ClaimRequest) { r.ExpiresAt = time.Now().Add(d).UnixMilli() }
 	}
@@ -260,8 +264,8 @@ func TestNoWriteStartsForARequestThatEnded(t *testing.T) {
 	r.untilLoad(2, 1)
 	f.requireRefusal(0, leave())
 	expired := r.claim(expiringIn(20 * time.Millisecond))
-	f.requireRefusal(0, expired)
-	require.Contains(t, expired.GetMessage(), "expired")
+	f.requireOutcome(billetv1.Outcome_NOT_DONE, expired)
+	require.Regexp(t, "expired|in time", expired.GetMessage())
 
 	gate.open()
 	f.requireServer("a", <-first)

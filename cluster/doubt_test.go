@@ -183,7 +183,7 @@ func TestKeyedJoinsCountOnceOnBadLinks(t *testing.T) {
 
 func TestStoppingMidWriteIsUnknown(t *testing.T) {
 	f := newFixture(t).with("a", "b")
-	r := f.start(func(p *cluster.Pool) { p.LimitWrites(1, 10) })
+	r := f.start(func(p *cluster.Pool) { p.LimitWrites(1) })
 	gate := r.hold()
 	writing := r.begin()
 	<-gate.reached

@@ -1,16 +1,21 @@
 package cluster
 
-import "time"
+import (
+	"time"
+
+	"github.com/billet-project/billet/internal/admission"
+)
 
 // These must be called before Run.
 
-func (p *Pool) LimitWrites(writes, queue int) { p.limits.writes, p.limits.queue = writes, queue }
-
-func (p *Pool) LimitQueueDelay(shortQueue int, delay time.Duration) {
-	p.limits.shortQueue, p.limits.queueDelay = shortQueue, delay
+func (p *Pool) LimitWrites(writes int) {
+	p.limits.writes, p.writeSlots = writes, admission.NewQueues[string](writes)
 }
 
-func (p *Pool) LimitClaims(claims int) { p.limits.claims = claims }
+// LimitWriters leaves the slots as they are, so claims hold their servers while they wait, as those of a caller under its share do.
+func (p *Pool) LimitWriters(writers int) { p.limits.writes = writers }
+
+func (p *Pool) LimitClaims(claims int) { p.held = admission.NewShares(claims) }
 
 func (p *Pool) LimitCalls(timeout time.Duration) { p.limits.callTimeout = timeout }
 
@@ -29,7 +34,7 @@ func (p *Pool) Load() (claims, waiting int) {
 			waiting += len(q.claims)
 		}
 	}
-	return len(p.attempts), waiting
+	return len(p.attempts), waiting + p.writeSlots.Waiting()
 }
 
 // Namespaces returns how many namespaces the pool keeps anything for.

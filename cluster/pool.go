@@ -22,6 +22,7 @@ import (
 	"github.com/billet-project/billet/api/claim"
 	"github.com/billet-project/billet/cluster/internal/apiclient"
 	"github.com/billet-project/billet/cluster/internal/index"
+	"github.com/billet-project/billet/internal/admission"
 	"github.com/billet-project/billet/internal/keys"
 )
 
@@ -44,11 +45,7 @@ type limits struct {
 	// writes is how many claiming writes one namespace has in flight. Writes in doubt count, which
 	// bounds how many servers an outage can tie up.
 	writes int
-	// queue is how many more may wait. Once the oldest has waited queueDelay, only shortQueue may,
-	// so that lasting overload does not spend every caller's deadline in the queue.
-	queue, shortQueue int
-	queueDelay        time.Duration
-	// claims is how many claims are in progress over all namespaces, joins included.
+	// claims is how many claims are held over all namespaces, joins and those that wait for a write included.
 	claims int
 	// amendments is how many seals and shutdowns are in flight.
 	amendments int
@@ -64,7 +61,7 @@ type limits struct {
 }
 
 var defaultLimits = limits{
-	writes: 64, queue: 1024, shortQueue: 256, queueDelay: 500 * time.Millisecond, claims: 4096,
+	writes: 64, claims: 20_480,
 	amendments: 32, callTimeout: 5 * time.Second, commitGrace: time.Second, sidecarGrace: 5 * time.Second, firstAside: 15 * time.Second,
 }
 
@@ -84,6 +81,9 @@ type Pool struct {
 	synced     chan struct{}
 	work       sync.WaitGroup
 	keyLocks   keys.Locks[scopedKey]
+	held       *admission.Shares
+	// writeSlots has the claims that need a write of their own take turns, in each namespace.
+	writeSlots *admission.Queues[string]
 
 	mu            sync.Mutex
 	life          context.Context // Run's
@@ -108,6 +108,7 @@ func New(options Options) (*Pool, error) {
 	options.LongAllocated = cmp.Or(options.LongAllocated, 6*time.Hour)
 	p := &Pool{
 		options: options, limits: defaultLimits, log: cmp.Or(options.Logger, slog.Default()), api: api,
+		held: admission.NewShares(defaultLimits.claims), writeSlots: admission.NewQueues[string](defaultLimits.writes),
 		amendments: make(chan struct{}, defaultLimits.amendments), synced: make(chan struct{}),
 		namespaces: map[string]*namespace{}, readyNodes: map[string]apiclient.Version{}, nodeTotals: index.Nodes{},
 		attempts:      map[claim.ID]*attempt{},

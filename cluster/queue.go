@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"slices"
-	"time"
 
 	"github.com/billet-project/billet/cluster/internal/apiclient"
 	"github.com/billet-project/billet/cluster/internal/index"
@@ -16,7 +15,6 @@ type serverQueue struct {
 	name      string
 	batch     *batchWrite // nil unless one is being written
 	claims    []*queuedClaim
-	queuedAt  time.Time
 	changed   chan struct{} // nil unless somebody waits
 	// gathered, if it is not nil, is closed once the queue has the expected number of claims.
 	gathered chan struct{}
@@ -92,17 +90,11 @@ func (n *namespace) enqueueClaim(a *attempt, chosen *index.Server, selector *ind
 
 // scheduleWrite has a queue wait for a writer, and starts one if the limit allows.
 func (n *namespace) scheduleWrite(q *serverQueue) {
-	q.queuedAt = time.Now()
 	n.waiting = append(n.waiting, q)
 	if n.writers < n.pool.limits.writes {
 		n.writers++
 		n.pool.work.Go(n.runWriter)
 	}
-}
-
-func (n *namespace) overloaded() bool {
-	limits, waiting := n.pool.limits, len(n.waiting)
-	return waiting >= limits.queue || (waiting >= limits.shortQueue && time.Since(n.waiting[0].queuedAt) > limits.queueDelay)
 }
 
 // project returns the server as it will be once the queue is written, or nil if it must not be offered.

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
@@ -27,6 +28,12 @@ func unknown(message string) *peerv1.ClaimResponse {
 
 func notDone(refusal billetv1.Failure_Reason, message string) *peerv1.ClaimResponse {
 	return &peerv1.ClaimResponse{Outcome: billetv1.Outcome_NOT_DONE, Refusal: refusal, Message: message}
+}
+
+func overloaded(message string, retryAfter time.Duration) *peerv1.ClaimResponse {
+	response := notDone(billetv1.Failure_OVERLOADED, message)
+	response.RetryAfter = durationpb.New(retryAfter)
+	return response
 }
 
 // failed answers an attempt that an error of the API server ended. Senders hold an answer against
@@ -53,7 +60,7 @@ func (p *Pool) conclude(claimed *queuedClaim, result result) *peerv1.ClaimRespon
 	case result.doubt != nil:
 		return unknown("the write to GameServer " + claimed.queue.name + " may yet take effect: " + result.doubt.Error())
 	case result.refusal != nil:
-		// The server and its writer are free for others during the pause.
+		// The server and its writer are free for others during the pause. Its slot is not, so that fewer writes are sent.
 		if apiclient.AwaitRetry(claimed.wanted, result.refusal) {
 			return nil
 		}

@@ -108,7 +108,7 @@ func TestATakeBackRacingASealLeavesNobodyTold(t *testing.T) {
 func TestAWriteServingSeveralRequestsIsSealed(t *testing.T) {
 	f := newFixture(t).with("a")
 	f.add("b", room(5))
-	r := f.start(func(p *cluster.Pool) { p.LimitWrites(1, 10) })
+	r := f.start(func(p *cluster.Pool) { p.LimitWriters(1) })
 	gate := r.hold()
 	r.begin()
 	<-gate.reached
@@ -201,7 +201,7 @@ func TestNothingHeldWaitsToCatchUp(t *testing.T) {
 
 func TestATakeBackStopsAnAttemptThatStillWaits(t *testing.T) {
 	f := newFixture(t).with("a", "b")
-	r, attempt := f.start(func(p *cluster.Pool) { p.LimitWrites(1, 10) }), f.request()
+	r, attempt := f.start(func(p *cluster.Pool) { p.LimitWrites(1) }), f.request()
 	gate := r.hold()
 	r.begin()
 	<-gate.reached

@@ -175,7 +175,7 @@ func TestACatchUpThatCannotWaitGivesThePause(t *testing.T) {
 
 func TestAClaimThatPausesHoldsNeitherServerNorWriter(t *testing.T) {
 	f := newFixture(t).with("a")
-	r := f.start(func(p *cluster.Pool) { p.LimitWrites(1, 100) })
+	r := f.start(func(p *cluster.Pool) { p.LimitWriters(1) })
 	gate := r.hold()
 	leave := r.beginLeaving(f.request())
 	<-gate.reached

@@ -41,7 +41,6 @@ func (n *namespace) runWriter() {
 		if len(q.claims) == 0 {
 			delete(n.queues, q.name)
 		} else {
-			q.queuedAt = time.Now()
 			n.waiting = append(n.waiting, q)
 		}
 	}

@@ -3,11 +3,11 @@ package federation
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"sync"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/federation/internal/peers"
@@ -26,7 +26,12 @@ type call struct {
 	*planner
 	search search.Search
 	sender sender
+	slots  slots
 	finder *keyFinder
+	// subject is what the replica that serves the request owns.
+	subject string
+	// lineFull means that the request could not wait for a server, as it asked to.
+	lineFull bool
 	// tookOver means that another replica had the request first, and may have claimed for it.
 	tookOver bool
 	// checkedAll is set once every cluster has said that it does not hold the key.
@@ -42,13 +47,11 @@ func (f *Federation) allocate(
 		return nil, err
 	}
 	c := &call{planner: p, sender: sender{senderConfig: &f.sending, planner: p}, finder: &f.finder, tookOver: tookOver}
+	c.slots, c.subject = slots{queues: f.slots, client: p.client}, f.group.Subject(p.namespace, request.GetKey())
+	defer c.slots.release()
 	c.search.MayHaveAllocated = tookOver
-	inFlight := f.inFlight.Add(1)
+	f.inFlight.Add(1)
 	defer f.inFlight.Add(-1)
-	if inFlight > int64(f.options.MaxInFlight) {
-		return nil, c.fail(caller, billetv1.Failure_OVERLOADED,
-			fmt.Sprintf("the allocator is overloaded: %d requests are in progress; retry after a pause", f.options.MaxInFlight))
-	}
 	f.sending.retries.Earn()
 	ctx, cancel := within(caller, f.options.TotalTimeout+request.GetWait().AsDuration())
 	defer cancel()
@@ -64,6 +67,11 @@ func (f *Federation) allocate(
 	won, err := f.wait(ctx, c)
 	if won == nil && err == nil {
 		won, err = c.searchInRounds(ctx)
+	}
+	if won == nil && err == nil && c.search.Overloaded() {
+		ctx, cancel = within(caller, queueLimit(caller))
+		defer cancel()
+		won, err = c.searchFromQueue(ctx, f.options.TotalTimeout)
 	}
 	if won != nil && caller.Err() != nil {
 		c.search.MayHaveAllocated = true
@@ -139,7 +147,7 @@ func (c *call) findHolders(ctx context.Context, table *peers.Table) (targets []s
 		return nil, ""
 	}
 	for i := range table.Routes {
-		if err := table.Routes[i].AwaitKeys(ctx, c.namespace); err != nil {
+		if err := table.Routes[i].AwaitKeys(ctx, c.subject); err != nil {
 			silence = silenceOf(&table.Routes[i], err)
 		}
 	}
@@ -161,31 +169,48 @@ func (c *call) findHolders(ctx context.Context, table *peers.Table) (targets []s
 	return targets, silence
 }
 
-// ask tries one cluster, through each of its endpoints until one answers.
+// ask tries one cluster, unless it is too busy. A replay takes no slot, as its server is already claimed.
 func (c *call) ask(ctx context.Context, route *peers.Route, action search.Action) *attempt {
-	endpoints := route.Usable(time.Now())
+	endpoints, place := route.Usable(time.Now()), route.Place()
 	if len(endpoints) == 0 {
 		c.skip(route)
+		return nil
 	}
+	var last *attempt
+	if action.Kind == search.Replay {
+		last = c.askEach(ctx, route, endpoints, action)
+		c.slots.hear(place, last.answer.ClaimResponse)
+	} else if slot := c.slots.take(place); slot != nil {
+		last = c.askEach(ctx, route, endpoints, action)
+		c.slots.leave(place, slot, last.answer.ClaimResponse)
+	} else {
+		c.search.Busy(route.Cluster, endpoints[0].Address)
+		return nil
+	}
+	if last.result.Outcome != billetv1.Outcome_ALLOCATED {
+		return nil
+	}
+	return last
+}
+
+// askEach tries a cluster's endpoints until one answers, and returns the last attempt.
+func (c *call) askEach(ctx context.Context, route *peers.Route, endpoints []*peers.Endpoint, action search.Action) (sent *attempt) {
 	for i, endpoint := range endpoints {
 		last := i == len(endpoints)-1
-		sent := c.sender.send(ctx, route, endpoint, action.Kind == search.Replay, action.HasFallback() || !last)
+		sent = c.sender.send(ctx, route, endpoint, action.Kind == search.Replay, action.HasFallback() || !last)
 		c.search.Record(route.Cluster, endpoint.Address, sent.result, sent.took)
 		c.finder.learn(c.key, sent)
-		if sent.result.Outcome == billetv1.Outcome_ALLOCATED {
-			return sent
-		}
 		if last || !sent.result.Again || ctx.Err() != nil {
-			return nil
+			break
 		}
 		if sent.result.Reached {
 			allowed := c.sender.retries.Spend(time.Now())
 			if !allowed {
-				return nil
+				break
 			}
 		}
 	}
-	return nil
+	return sent
 }
 
 func (c *call) skip(route *peers.Route) {
@@ -230,14 +255,21 @@ func (c *call) answer(won *attempt) *billetv1.AllocateResponse {
 func (c *call) failure(ctx context.Context) error {
 	table, plan := c.plan()
 	reason, message := c.search.Failure(targetsOf(table, plan.Steps))
-	if reason == billetv1.Failure_NO_USABLE_POLICY {
+	switch {
+	case reason == billetv1.Failure_NO_USABLE_POLICY:
 		reason, message = c.whyNoPolicy(table, plan)
+	case reason == billetv1.Failure_NO_SERVER && c.lineFull:
+		reason, message = billetv1.Failure_OVERLOADED, "too many of this caller's requests are waiting for a server; retry after a pause"
 	}
 	return c.fail(ctx, reason, message)
 }
 
 func (c *call) fail(ctx context.Context, reason billetv1.Failure_Reason, message string) error {
-	return fail(ctx, &billetv1.Failure{Reason: reason, Attempts: c.search.Attempts, MayHaveAllocated: c.search.MayHaveAllocated}, message)
+	failure := &billetv1.Failure{Reason: reason, Attempts: c.search.Attempts, MayHaveAllocated: c.search.MayHaveAllocated}
+	if reason == billetv1.Failure_OVERLOADED && c.slots.retryAfter > 0 {
+		failure.RetryAfter = durationpb.New(c.slots.retryAfter)
+	}
+	return fail(ctx, failure, message)
 }
 
 // source is as Agones clients expect it.

@@ -95,7 +95,7 @@ func (s *sender) claimRequest(ctx context.Context, route *peers.Route, clockAhea
 	deadline, _ := ctx.Deadline()
 	request := &peerv1.ClaimRequest{
 		Allocation: wanted(p.request.GetAllocation(), route.Namespace),
-		Attempt:    id.Bytes(), Sender: s.cluster,
+		Attempt:    id.Bytes(), Sender: s.cluster, Client: clientNumber(p.client),
 		SentAt: time.Now().UnixMilli(), ExpiresAt: deadline.Add(clockAhead + clockSlack).UnixMilli(),
 		Key: p.key.Bytes(), Request: p.digest.Bytes(), ReplayOnly: replayOnly, ConfirmWithin: p.request.GetConfirmWithin(),
 	}

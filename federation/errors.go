@@ -8,8 +8,10 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/internal/admission"
 )
 
 // refuse is the error of a call that asked no cluster for a server.
@@ -18,6 +20,9 @@ func refuse(ctx context.Context, reason billetv1.Failure_Reason, format string, 
 }
 
 func fail(ctx context.Context, failure *billetv1.Failure, message string) error {
+	if failure.GetReason() == billetv1.Failure_OVERLOADED && failure.GetRetryAfter() == nil {
+		failure.RetryAfter = durationpb.New(admission.ShortestPause)
+	}
 	return withFailure(status.New(codeOf(ctx, failure.GetReason()), message), failure)
 }
 

@@ -32,6 +32,7 @@ import (
 	"github.com/billet-project/billet/federation/internal/replicas"
 	"github.com/billet-project/billet/federation/internal/takeback"
 	"github.com/billet-project/billet/federation/internal/waiting"
+	"github.com/billet-project/billet/internal/admission"
 	"github.com/billet-project/billet/internal/certs"
 	"github.com/billet-project/billet/internal/keys"
 	"github.com/billet-project/billet/internal/network"
@@ -53,7 +54,7 @@ type Options struct {
 	Identity *certs.Source
 	// AttemptTimeout bounds an attempt whose policy has no timeout. Unset, it is 10 s.
 	AttemptTimeout time.Duration
-	// TotalTimeout bounds a request, apart from any time it asks to wait. Unset, it is 30 s.
+	// TotalTimeout bounds a request, apart from any time that it asks to wait or spends queued for a busy cluster. Unset, it is 30 s.
 	TotalTimeout time.Duration
 	// GossipAddr is the host:port on which replicas meet. Unset, this replica is alone.
 	GossipAddr string
@@ -61,7 +62,8 @@ type Options struct {
 	GossipJoin []string
 	// ReplicaPort takes the calls that replicas forward. Unset, any free port does.
 	ReplicaPort int
-	// MaxInFlight bounds the requests being served, and four times as many may wait. Unset, it is 1024.
+	// MaxInFlight bounds the attempts in flight to one namespace of one cluster. More requests queue, and twenty times
+	// as many are held in all. Unset, it is 1024.
 	MaxInFlight int
 	// KeepUnclaimed switches taking back off, for games that start a match on allocation alone.
 	KeepUnclaimed bool
@@ -85,7 +87,9 @@ type Federation struct {
 	apiServer *local.APIServer
 	directory *peers.Directory
 	takeBacks *takeback.Queue
-	waiters   *waiting.Line
+	held      *admission.Shares
+	slots     *admission.Queues[peers.Place]
+	waiters   *waiting.Lines
 	keyLocks  keys.Locks[claim.ID]
 	finder    keyFinder
 	sending   senderConfig
@@ -111,7 +115,8 @@ func New(options Options) (*Federation, error) {
 		options.Identity = certs.NewSource("no identity", options.Logger)
 	}
 	f := &Federation{
-		options: options, name: cmp.Or(options.ClusterName, "local"), waiters: waiting.New(4 * options.MaxInFlight),
+		options: options, name: cmp.Or(options.ClusterName, "local"), waiters: waiting.New(waitersPerSlot * options.MaxInFlight),
+		held: admission.NewShares(heldPerSlot * options.MaxInFlight), slots: admission.NewQueues[peers.Place](options.MaxInFlight),
 		ready: make(chan struct{}), draining: make(chan struct{}),
 	}
 	if err := f.assemble(); err != nil {
@@ -180,7 +185,6 @@ func (f *Federation) Run(ctx context.Context) error {
 	start := func(task func(context.Context)) { tasks.Go(func() error { task(serving); return nil }) }
 	tasks.Go(func() error { return f.pool.Run(serving) })
 	start(f.directory.Run)
-	start(f.waiters.Run)
 	tasks.Go(func() error {
 		defer stopServing()
 		if !await(ctx, f.pool.Synced()) || !await(ctx, f.directory.Loaded()) {

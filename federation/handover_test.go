@@ -67,9 +67,9 @@ func (b slowBody) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// handOver has the owner claim the key "match" locally, unseen by the replica that then takes over.
+// handOver has the owner claim a key locally, unseen by the replica that then takes over.
 // By then the preferred region, us, has room.
-func handOver(t *testing.T) (eu *region, api *slowAPI, server string) {
+func handOver(t *testing.T) (eu *region, api *slowAPI, match, server string) {
 	w := newWorld(t)
 	us := w.region("us", 0)
 	eu = w.region("eu", 3, func(r *region) { r.options.GossipAddr = w.address() })
@@ -87,11 +87,12 @@ func handOver(t *testing.T) (eu *region, api *slowAPI, server string) {
 	owner := 0
 	w.eventually("they agree on an owner", func() bool {
 		owner = len(pair[0].federation.group.PreferredOwners(eu.namespace))
-		return owner+len(pair[1].federation.group.PreferredOwners(eu.namespace)) == 1
+		return owner+len(pair[1].federation.group.PreferredOwners(eu.namespace)) == 1 && len(pair[owner].federation.group.Names()) == 2
 	})
+	match = keyOf(pair[owner], eu.namespace)
 	api, eu.replica = apis[1-owner], pair[owner]
 	api.lagging.Store(true)
-	first := eu.mustAllocate(key("match"))
+	first := eu.mustAllocate(key(match))
 	require.Equal(t, "eu", first.GetCluster())
 
 	us.seed(1, nil)
@@ -99,18 +100,18 @@ func handOver(t *testing.T) (eu *region, api *slowAPI, server string) {
 	eu.replica = pair[1-owner]
 	w.eventually("the other has taken over", func() bool { return len(eu.federation.group.PreferredOwners(eu.namespace)) == 0 })
 	eu.awaitAvailable("us", 1)
-	return eu, api, nameOf(first)
+	return eu, api, match, nameOf(first)
 }
 
 func TestANewOwnerCatchesUpBeforeItPlansAKey(t *testing.T) {
-	eu, api, server := handOver(t)
+	eu, api, match, server := handOver(t)
 	lists := api.lists.Load()
 	api.refusals.Store(2) // a probe and a catch-up: one failure is not silence
 	var asking sync.WaitGroup
 	defer asking.Wait()
 	defer close(api.caughtUp)
 	asking.Go(func() {
-		again, err := eu.allocate(key("match"))
+		again, err := eu.allocate(key(match))
 		assert.NoError(t, err)
 		assert.Equal(t, "eu/"+server, again.GetCluster()+"/"+nameOf(again))
 	})
@@ -118,7 +119,7 @@ func TestANewOwnerCatchesUpBeforeItPlansAKey(t *testing.T) {
 }
 
 func TestANewOwnerWhoseAPIServerIsSilentStillServesFromOtherRegions(t *testing.T) {
-	eu, api, _ := handOver(t)
+	eu, api, _, _ := handOver(t)
 	defer close(api.caughtUp)
 	api.frozen.Store(true)
 	assert.Equal(t, "us", eu.mustAllocate(key("another")).GetCluster())

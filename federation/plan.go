@@ -12,6 +12,7 @@ import (
 	"github.com/billet-project/billet/federation/internal/peers"
 	"github.com/billet-project/billet/federation/internal/search"
 	"github.com/billet-project/billet/internal/access"
+	"github.com/billet-project/billet/internal/admission"
 	"github.com/billet-project/billet/internal/keys"
 	"github.com/billet-project/billet/policy"
 )
@@ -21,6 +22,7 @@ type planner struct {
 	directory *peers.Directory
 	request   *billetv1.AllocateRequest
 	namespace string
+	client    admission.Client
 	began     time.Time
 	planning  policy.Request
 	// selectors is a hash of what the request looks for.
@@ -36,6 +38,7 @@ func (f *Federation) newPlanner(ctx context.Context, request *billetv1.AllocateR
 		directory: f.directory, request: request, namespace: request.GetAllocation().GetNamespace(), began: time.Now(),
 		planning: policy.Request{Allocate: request, Seed: rand.Uint64()}, selectors: hashSelectors(request.GetAllocation()),
 	}
+	p.client = clientOf(ctx, request)
 	if targets := access.TargetsOf(ctx); targets != nil {
 		p.planning.Targets = targets
 	}
@@ -53,6 +56,10 @@ func (f *Federation) newPlanner(ctx context.Context, request *billetv1.AllocateR
 		return nil, refuse(ctx, billetv1.Failure_INVALID_REQUEST, "policySelector: %v", err)
 	}
 	return p, nil
+}
+
+func clientOf(ctx context.Context, request *billetv1.AllocateRequest) admission.Client {
+	return admission.Client{Namespace: request.GetAllocation().GetNamespace(), Caller: access.CallerOf(ctx)}
 }
 
 func (p *planner) keyed() bool { return p.request.GetKey() != "" }

@@ -1,7 +1,9 @@
 package federation
 
 import (
+	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -14,6 +16,8 @@ import (
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/federation/internal/peers"
+	"github.com/billet-project/billet/internal/access"
+	"github.com/billet-project/billet/internal/admission"
 	"github.com/billet-project/billet/internal/keys"
 )
 
@@ -38,6 +42,52 @@ func (w *world) replicated(servers int) (*region, []*replica) {
 	})
 	r.replica = ranked[0]
 	return r, ranked
+}
+
+// owns reports whether the replica would serve a key itself.
+func (r *replica) owns(namespace, key string) bool {
+	group := r.federation.group
+	return len(group.PreferredOwners(group.Subject(namespace, key))) == 0
+}
+
+func ownerOf(replicas []*replica, namespace, key string) *replica {
+	return replicas[slices.IndexFunc(replicas, func(one *replica) bool { return one.owns(namespace, key) })]
+}
+
+// keyOf finds a key that the replica owns.
+func keyOf(one *replica, namespace string) string {
+	for i := 0; ; i++ {
+		if key := fmt.Sprint("match-", i); one.owns(namespace, key) {
+			return key
+		}
+	}
+}
+
+func TestKeyedWaitersAreSpreadOverTheReplicasAndEachCallerKeepsItsShare(t *testing.T) {
+	const waiters = 900
+	r, replicas := newWorld(t).replicated(0)
+	ctx, leave := context.WithCancel(access.WithCaller(t.Context(), "lobby \x00 é"))
+	defer leave()
+	for i := range waiters {
+		r.begin(ctx, 1, hereOnly, key(fmt.Sprint("match-", i)), waitFor(10*time.Minute))
+	}
+	lines := make([]int, len(replicas))
+	r.eventually("all wait", func() bool {
+		for i, one := range replicas {
+			lines[i] = one.federation.waiters.Len()
+		}
+		return lines[0]+lines[1]+lines[2] == waiters
+	})
+	for i, one := range replicas {
+		assert.InDelta(t, waiters/3, lines[i], 90, "six standard deviations")
+		taken := 0
+		for ; ; taken++ {
+			if _, ok := one.federation.held.Take(admission.Client{Namespace: r.namespace, Caller: access.CallerOf(ctx)}, 0); !ok {
+				break
+			}
+		}
+		assert.LessOrEqual(t, taken, 11_520-lines[i], "forwarded requests count for their own caller")
+	}
 }
 
 func TestReplicasHandOutExactlyTheServersThereAre(t *testing.T) {
@@ -92,15 +142,17 @@ func TestEqualKeysMeetAtTheOwnerAndOutliveIt(t *testing.T) {
 func TestExplainKnowsWhatTheOwnerKnowsOfAKey(t *testing.T) {
 	r, replicas := newWorld(t).replicated(0)
 	here := peers.Place{Cluster: r.name, Namespace: r.namespace}
-	replicas[0].federation.finder.recent.Remember(keys.Digest(r.namespace, "match"), keys.Holder[peers.Place]{Where: here}, time.Now())
+	owner := ownerOf(replicas, r.namespace, "match")
+	owner.federation.finder.recent.Remember(keys.Digest(r.namespace, "match"), keys.Holder[peers.Place]{Where: here}, time.Now())
 	for _, one := range replicas {
 		plan, err := one.api().Explain(t.Context(), r.request(hereOnly, key("match")))
 		require.NoError(t, err)
 		assert.Equal(t, r.name, plan.GetKeyCluster())
 	}
 
-	replicas[0].stop()
-	_, err := replicas[2].api().Explain(t.Context(), r.request(hereOnly, key("match")))
+	owner.stop()
+	rest := slices.DeleteFunc(replicas, func(one *replica) bool { return one == owner })
+	_, err := rest[0].api().Explain(t.Context(), r.request(hereOnly, key("match")))
 	require.NoError(t, err, "another replica stands in")
 }
 
@@ -127,7 +179,7 @@ func TestAStoppingOwnerFinishesTheCallsForwardedToIt(t *testing.T) {
 	var calls sync.WaitGroup
 	defer calls.Wait()
 	calls.Go(func() {
-		reply, err := replicas[1].api().Allocate(t.Context(), r.request(hereOnly, key("match")))
+		reply, err := replicas[1].api().Allocate(t.Context(), r.request(hereOnly, key(keyOf(replicas[0], r.namespace))))
 		assert.NoError(t, err)
 		assert.Equal(t, []string{"eu allocated"}, story(reply.GetAttempts()))
 	})

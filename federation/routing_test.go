@@ -326,25 +326,6 @@ func TestEditingAPolicyFailsNoCallInFlight(t *testing.T) {
 	calls.Wait()
 }
 
-func TestOverloadIsNotNoServerAndExpiredRequestsWriteNothing(t *testing.T) {
-	w := newWorld(t)
-	eu := w.region("eu", 3, func(r *region) { r.options.MaxInFlight = 1 })
-	held, release := eu.holdWrites()
-	var calls sync.WaitGroup
-	calls.Go(func() { _, err := eu.allocate(hereOnly); assert.NoError(t, err) })
-	<-held
-	_, err := eu.allocate(hereOnly)
-	assert.False(t, w.failure(err, codes.Unavailable, billetv1.Failure_OVERLOADED).GetMayHaveAllocated())
-	release()
-	calls.Wait()
-
-	expired, cancel := context.WithDeadline(t.Context(), time.Now())
-	defer cancel()
-	_, err = eu.api().Allocate(expired, eu.request(hereOnly))
-	w.failure(err, codes.DeadlineExceeded, billetv1.Failure_CLUSTERS_UNAVAILABLE)
-	assert.Equal(t, 2, eu.count(agonesv1.StateReady))
-}
-
 func TestASlowClusterIsStillAskedWhenTheRestAreFull(t *testing.T) {
 	w := newWorld(t)
 	entry, eu := w.region("entry", 0), w.region("eu", 2)

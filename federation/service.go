@@ -30,24 +30,30 @@ type service struct {
 	forwarded bool
 }
 
-// needsOwner is true of a request that has a key or may wait: the namespace's owner is where equal keys
-// meet, and where the line forms.
+// needsOwner is true of a request that has a key or may wait. Equal keys meet at their own owner,
+// and requests that wait without a key form one line at the namespace's.
 func (s service) needsOwner(request *billetv1.AllocateRequest) bool {
 	return !s.forwarded && (request.GetKey() != "" || request.GetWait() != nil)
 }
 
-// Allocate serves a request here, or at the namespace's owner.
+// Allocate serves a request here, or at its owner.
 func (s service) Allocate(ctx context.Context, request *billetv1.AllocateRequest) (*billetv1.AllocateResponse, error) {
 	namespace := request.GetAllocation().GetNamespace()
 	if err := s.checkServing(ctx, namespace); err != nil {
 		return nil, err
 	}
+	share, ok := s.held.Take(clientOf(ctx, request), proto.Size(request))
+	if !ok {
+		return nil, refuse(ctx, billetv1.Failure_OVERLOADED,
+			"this caller's requests fill its share of the allocator's memory; retry after a pause, or add replicas or raise --max-in-flight")
+	}
+	defer share.Release()
 	if !s.needsOwner(request) {
 		return s.allocate(ctx, request, false)
 	}
 	began, mayHaveAllocated := time.Now(), false
 	call := replicas.Call[*billetv1.AllocateResponse]{
-		Namespace: namespace, Repeatable: request.GetKey() != "",
+		Subject: s.group.Subject(namespace, request.GetKey()), Repeatable: request.GetKey() != "",
 		There: func(ctx context.Context, owner *peers.Conn) (*billetv1.AllocateResponse, error) {
 			reply, err := billetv1.NewAllocatorClient(owner).Allocate(ctx, afterWaiting(request, time.Since(began)))
 			mayHaveAllocated = mayHaveAllocated || isUnclear(err)
@@ -66,7 +72,7 @@ func (s service) Allocate(ctx context.Context, request *billetv1.AllocateRequest
 			return reply, nil
 		case failure == nil:
 			return nil, fail(ctx, &billetv1.Failure{Reason: billetv1.Failure_CLUSTERS_UNAVAILABLE, MayHaveAllocated: true},
-				"the replica serving this namespace gave no answer: "+status.Convert(err).Message())
+				"the replica serving this request gave no answer: "+status.Convert(err).Message())
 		case failure.GetReason() != billetv1.Failure_NOT_READY: // which hands a wait over to the next owner
 			failure.MayHaveAllocated = mayHaveAllocated
 			return nil, withFailure(status.New(status.Code(err), status.Convert(err).Message()), failure)
@@ -109,7 +115,7 @@ func (s service) Explain(ctx context.Context, request *billetv1.AllocateRequest)
 		return s.explain(ctx, request)
 	}
 	return replicas.ViaOwner(ctx, s.group, replicas.Call[*billetv1.ExplainResponse]{
-		Namespace: namespace, Repeatable: true,
+		Subject: s.group.Subject(namespace, request.GetKey()), Repeatable: true,
 		There: func(ctx context.Context, owner *peers.Conn) (*billetv1.ExplainResponse, error) {
 			return billetv1.NewAllocatorClient(owner).Explain(ctx, request)
 		},

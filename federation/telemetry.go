@@ -76,6 +76,7 @@ func (f *Federation) reportGauges(ctx context.Context) error {
 			"When the first certificate on the policy's connection expires.")
 		inFlight = gauge("billet_requests_in_flight", "Requests being served, not counting those that wait.")
 		waiting  = gauge("billet_requests_waiting", "Requests waiting for a server.")
+		queued   = gauge("billet_requests_queued", "Requests in flight that are queued for a busy cluster.")
 		pending  = gauge("billet_take_backs_pending", "Attempts that their cluster has yet to take back.")
 		keys     = gauge("billet_keys", "Keys remembered: those that peers hold, and those answered here in the last minutes.")
 		replicas = gauge("billet_replicas", "Allocator replicas that this one can see, itself included.")
@@ -86,6 +87,7 @@ func (f *Federation) reportGauges(ctx context.Context) error {
 	registration, err := meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
 		o.ObserveFloat64(inFlight, float64(f.inFlight.Load()))
 		o.ObserveFloat64(waiting, float64(f.waiters.Len()))
+		o.ObserveFloat64(queued, float64(f.slots.Waiting()))
 		o.ObserveFloat64(replicas, float64(len(f.group.Names())))
 		o.ObserveFloat64(keys, float64(f.directory.PeerKeys()), metric.WithAttributes(attribute.String("table", "peers")))
 		o.ObserveFloat64(keys, float64(f.keyLocks.Len()+f.finder.recent.Len()), metric.WithAttributes(attribute.String("table", "recent")))

@@ -6,10 +6,13 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/protobuf/proto"
+
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/federation/internal/peers"
 	"github.com/billet-project/billet/federation/internal/search"
 	"github.com/billet-project/billet/federation/internal/waiting"
+	"github.com/billet-project/billet/internal/admission"
 	"github.com/billet-project/billet/policy"
 )
 
@@ -17,7 +20,7 @@ import (
 const lastLook = 200 * time.Millisecond
 
 // wait stands in line for a server, if the request asks to. It returns neither server nor error
-// when the time is up, and the usual search then has the last word.
+// when the time is up or the line is full, and the usual search then has the last word.
 func (f *Federation) wait(ctx context.Context, c *call) (*attempt, error) {
 	if c.request.GetWait().AsDuration() <= 0 {
 		return nil, nil
@@ -31,11 +34,12 @@ func (f *Federation) wait(ctx context.Context, c *call) (*attempt, error) {
 	if won != nil || err != nil || c.search.KeyHeld() || c.search.Refused() {
 		return won, err
 	}
-	waiter := f.waiters.Join(func() []waiting.Opening { return openings(c) })
+	waiter := f.waiters.Join(c.client, proto.Size(c.request), func() []waiting.Opening { return openings(c) })
 	if waiter == nil {
-		return nil, c.fail(ctx, billetv1.Failure_OVERLOADED, "too many requests are waiting; retry after a pause")
+		c.lineFull = true
+		return nil, nil
 	}
-	f.inFlight.Add(-1) // the line has its own limit
+	f.inFlight.Add(-1)
 	defer f.inFlight.Add(1)
 	defer c.search.ForgetStale() // after Leave, when the line no longer reads the search
 	defer waiter.Leave()
@@ -57,7 +61,7 @@ func (f *Federation) takeTurns(ctx context.Context, c *call, waiter *waiting.Wai
 			return nil, nil
 		case <-draining:
 			draining = nil
-			if len(f.group.PreferredOwners(c.namespace)) == 0 {
+			if len(f.group.PreferredOwners(c.subject)) == 0 {
 				continue
 			}
 			if c.search.AnyExcluded() { // another replica would not know to leave those clusters alone
@@ -65,10 +69,15 @@ func (f *Federation) takeTurns(ctx context.Context, c *call, waiter *waiting.Wai
 			}
 			return nil, c.fail(ctx, billetv1.Failure_NOT_READY, "this replica is stopping, so another must take over the wait")
 		case place := <-waiter.Turns():
+			if result, _ := c.search.Result(place.Cluster); result.Overloaded() && !c.slots.queueAt(inLine, place) {
+				sleep(inLine, admission.ShortestPause)
+				waiter.Rest()
+				continue
+			}
 			table, plan := c.plan()
 			steps := stepsFrom(place, c, table, plan)
 			won, _, err := c.runRound(ctx, table, search.Round{Turn: true, Plan: targetsOf(table, steps)})
-			if won != nil || err != nil {
+			if c.slots.release(); won != nil || err != nil {
 				return won, err
 			}
 			if result, _ := c.search.Result(place.Cluster); !result.Full() || len(steps) == 0 || c.search.KeyHeld() {

@@ -59,8 +59,9 @@ func (s session) check(ctx context.Context, allow accessCheck, verb access.Verb,
 	return nil
 }
 
-// confine tells the back end in which namespaces the call may claim.
+// confine tells the back end whose call it is, and in which namespaces it may claim.
 func (s session) confine(ctx context.Context, verb access.Verb, namespace string) context.Context {
+	ctx = access.WithCaller(ctx, s.caller.Name)
 	return access.WithTargets(ctx, s.rules.Rules().Targets(s.caller, verb, request.Namespace(namespace)))
 }
 

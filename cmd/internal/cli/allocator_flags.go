@@ -67,7 +67,7 @@ func (f *allocatorFlags) register(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&f.Federation.GossipJoin, "gossip-join", nil,
 		"other replicas as host:port, or service/NAME for the Pods behind a Service")
 	flags.IntVar(&f.Federation.ReplicaPort, "replica-port", 0, "port for calls that replicas forward (0: any free one)")
-	flags.IntVar(&f.Federation.MaxInFlight, "max-in-flight", 0, "most requests served at once (0: 1024)")
+	flags.IntVar(&f.Federation.MaxInFlight, "max-in-flight", 0, "most attempts in flight to one cluster; more requests queue (0: 1024)")
 	flags.BoolVar(&f.takeBack, "take-back", true, "shut down a server that nobody was told about")
 	flags.DurationVar(&f.Federation.RetryGrace, "take-back-grace", 30*time.Second, "how long a take-back waits for a retry with the key")
 	flags.DurationVar(&f.Federation.LongAllocated, "long-allocated", 0, "when a server counts as Allocated for unusually long (0: 6h)")

@@ -75,7 +75,7 @@ func viaOwner[Request, Reply any](ctx context.Context, c *Cluster, namespace str
 	method func(peers.Cluster, context.Context, Request) (Reply, error), here func() (Reply, error),
 ) (Reply, error) {
 	return replicas.ViaOwner(ctx, c.group, replicas.Call[Reply]{
-		Namespace: namespace, Forwarded: c.forwarded, Here: here,
+		Subject: namespace, Forwarded: c.forwarded, Here: here,
 		There: func(ctx context.Context, owner *peers.Conn) (Reply, error) {
 			return method(owner.Cluster(), ctx, request)
 		},

@@ -41,6 +41,8 @@ type View struct {
 	RoundTrip time.Duration
 	// ClockAhead is how far the other side's clock is ahead of ours.
 	ClockAhead time.Duration
+	// FirstRelease means that the other side, when it last answered, ran Billet's first release.
+	FirstRelease bool
 
 	// agonesOnly means that the other side offers this caller only the Agones service.
 	agonesOnly bool

@@ -48,10 +48,10 @@ func (r *Route) Settle(ctx context.Context) {
 	}
 }
 
-// AwaitKeys returns once Hold can be relied on for the requests of a namespace.
-func (r *Route) AwaitKeys(ctx context.Context, namespace string) error {
+// AwaitKeys returns once Hold can be relied on for the requests that go to the owner of a subject.
+func (r *Route) AwaitKeys(ctx context.Context, subject string) error {
 	if r.IsLocal() {
-		return r.local.AwaitKeys(ctx, r.Namespace, namespace)
+		return r.local.AwaitKeys(ctx, r.Namespace, subject)
 	}
 	r.Settle(ctx)
 	return nil

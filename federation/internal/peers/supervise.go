@@ -208,6 +208,7 @@ func (s *supervisor) hear(from *stream, update *peerv1.Update) {
 	}
 	view.Phase, view.Fault, view.agonesOnly, view.peerRefusal = Up, Fault{}, false, ""
 	view.ClockAhead, view.cluster, view.apiServerFault = ahead, from.cluster, Clip(update.GetApiServerFault())
+	view.FirstRelease = from.replica == 0
 	s.owner.announce(view)
 	if from == s.next {
 		s.current.close()

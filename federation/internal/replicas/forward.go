@@ -14,9 +14,10 @@ import (
 	"github.com/billet-project/billet/internal/access"
 )
 
-// Call is one call that the owner of a namespace should serve.
+// Call is one call that an owner should serve.
 type Call[Reply any] struct {
-	Namespace string
+	// Subject is what the owner owns: a namespace, or what Group.Subject returns for a key.
+	Subject string
 	// Forwarded is set for a call that came from another replica, and so is never passed on again.
 	Forwarded bool
 	// Repeatable means that the call is safe to make at the next replica after one gave no clear answer.
@@ -30,8 +31,8 @@ func ViaOwner[Reply any](ctx context.Context, g *Group, call Call[Reply]) (Reply
 	if call.Forwarded {
 		return call.Here()
 	}
-	for _, owner := range g.PreferredOwners(call.Namespace) {
-		reply, err := call.There(access.SendTargets(ctx), owner)
+	for _, owner := range g.PreferredOwners(call.Subject) {
+		reply, err := call.There(access.SendCaller(access.SendTargets(ctx)), owner)
 		if !passesOn(err, call.Repeatable && ctx.Err() == nil) {
 			return reply, err
 		}
@@ -48,7 +49,7 @@ func passesOn(err error, repeatable bool) bool {
 	return err != nil && failure == nil && repeatable
 }
 
-// resume gives a forwarded call the trace and the limits that it had at the replica that sent it.
+// resume gives a forwarded call the trace, the caller and the limits that it had at the replica that sent it.
 func resume(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
 	propagator, headers := otel.GetTextMapPropagator(), propagation.MapCarrier{}
 	for _, field := range propagator.Fields() {
@@ -56,5 +57,5 @@ func resume(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle gr
 			headers[field] = values[0]
 		}
 	}
-	return handle(access.ReceiveTargets(propagator.Extract(ctx, headers)), request)
+	return handle(access.ReceiveCaller(access.ReceiveTargets(propagator.Extract(ctx, headers))), request)
 }

@@ -1,4 +1,4 @@
-// Package replicas lets one cluster's allocators find each other, and agree on an owner for each namespace.
+// Package replicas lets one cluster's allocators find each other, and agree on an owner for each namespace and each key.
 // Nothing rests on that agreement but speed and tidiness: claims stay correct when it is wrong.
 package replicas
 
@@ -70,7 +70,7 @@ type member struct {
 // Joined is closed after the first try at joining, whatever came of it.
 func (g *Group) Joined() <-chan struct{} { return g.joined }
 
-// Leave hands this replica's namespaces to the others. It must be called at most once.
+// Leave hands this replica's namespaces and keys to the others. It must be called at most once.
 func (g *Group) Leave() { close(g.leave) }
 
 func (g *Group) leaving() bool {
@@ -82,9 +82,25 @@ func (g *Group) leaving() bool {
 	}
 }
 
-// PreferredOwners returns the reachable replicas with a better right to a namespace than this one, best first.
+// Subject says by what to find the owner of a request with this key, which may be empty. A replica of the first release
+// sends every key to its namespace's owner, so while there is one the rest do too, or equal keys would not meet.
+func (g *Group) Subject(namespace, key string) string {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if key == "" || len(g.others) == 0 {
+		return namespace
+	}
+	for _, other := range g.others {
+		if other.conn.View().FirstRelease {
+			return namespace
+		}
+	}
+	return namespace + "/" + key
+}
+
+// PreferredOwners returns the reachable replicas with a better right to a subject than this one, best first.
 // None means that this replica is its owner.
-func (g *Group) PreferredOwners(namespace string) []*peers.Conn {
+func (g *Group) PreferredOwners(subject string) []*peers.Conn {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if len(g.others) == 0 {
@@ -97,7 +113,7 @@ func (g *Group) PreferredOwners(namespace string) []*peers.Conn {
 		}
 	}
 	var ahead []*peers.Conn
-	for _, name := range rank(names, namespace) {
+	for _, name := range rank(names, subject) {
 		if name != g.self {
 			ahead = append(ahead, g.others[name].conn)
 		} else if !g.leaving() {
@@ -119,10 +135,14 @@ func (g *Group) MayBeSplit() bool {
 	return time.Since(g.lastLeft) < lately
 }
 
-// rank is rendezvous hashing: a replica that comes or goes moves only its own namespaces.
-func rank(names []string, namespace string) []string {
+// rank is rendezvous hashing: a replica that comes or goes moves only its own subjects.
+func rank(names []string, subject string) []string {
+	scores := make(map[string][sha256.Size]byte, len(names))
+	for _, name := range names {
+		scores[name] = sha256.Sum256([]byte(name + "/" + subject))
+	}
 	slices.SortFunc(names, func(a, b string) int {
-		left, right := sha256.Sum256([]byte(a+"/"+namespace)), sha256.Sum256([]byte(b+"/"+namespace))
+		left, right := scores[a], scores[b]
 		return bytes.Compare(left[:], right[:])
 	})
 	return names
@@ -137,7 +157,7 @@ func (g *Group) Names() []string {
 	return names
 }
 
-// Epoch changes whenever another replica may have been serving this one's namespaces.
+// Epoch changes whenever another replica may have been serving this one's namespaces or keys.
 // It is 0 for a replica that has always been alone.
 func (g *Group) Epoch() uint64 {
 	g.mu.Lock()

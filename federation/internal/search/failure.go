@@ -44,7 +44,7 @@ func (s *Search) summarize(plan []Target) (billetv1.Failure_Reason, string) {
 			s.show(target.Cluster, "", result, 0)
 		case result.Full():
 			full++
-		case result.Refusal == billetv1.Failure_OVERLOADED:
+		case result.Overloaded():
 			overloaded++
 		case result.Refusal == billetv1.Failure_INVALID_REQUEST:
 			invalid++
@@ -57,7 +57,7 @@ func (s *Search) summarize(plan []Target) (billetv1.Failure_Reason, string) {
 	case all > 0 && invalid == all:
 		return billetv1.Failure_INVALID_REQUEST, "every cluster refused the request" + each
 	case overloaded > 0 && overloaded+full == all:
-		return billetv1.Failure_OVERLOADED, "the allocator is overloaded; retry after a pause" + each
+		return billetv1.Failure_OVERLOADED, "too many requests are ahead for this one to finish in time; retry after a pause" + each
 	default:
 		return billetv1.Failure_CLUSTERS_UNAVAILABLE, "no cluster gave a server" + each
 	}

@@ -37,6 +37,9 @@ func Judge(reply *peerv1.ClaimResponse, reached, keepsKeys bool) Result {
 // Full reports whether the cluster said that it has no server for the request.
 func (r Result) Full() bool { return r.Outcome == billetv1.Outcome_FULL }
 
+// Overloaded reports whether the cluster was too busy to look.
+func (r Result) Overloaded() bool { return r.Refusal == billetv1.Failure_OVERLOADED }
+
 // excludes reports whether the cluster must not be asked again, however long the request waits.
 func (r Result) excludes() bool {
 	return r.Outcome == billetv1.Outcome_UNKNOWN && !r.Again ||

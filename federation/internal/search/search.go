@@ -165,13 +165,13 @@ func (s *Search) dropAnswered() {
 }
 
 func (s *Search) approach(target Target) Kind {
-	someFull := s.any(Result.Full)
+	someFull, someBusy := s.any(Result.Full), s.any(Result.Overloaded)
 	prepared := s.last.Kind != Stop && s.last.Target == target // its checks have just been started or read
 	switch {
 	case s.left.Turn, prepared:
 		return Claim
 	// Until a live cluster has answered, even those that are down are tried.
-	case target.Outlook == policy.Broken, target.Outlook == policy.Down && someFull && !target.Hopeful:
+	case target.Outlook == policy.Broken, target.Outlook == policy.Down && (someFull || someBusy) && !target.Hopeful:
 		return Skip
 	case s.checking && target.Outlook == policy.LooksFull:
 		return AwaitCheck
@@ -228,6 +228,13 @@ func (s *Search) Skipped(cluster, endpoint, why string) {
 	s.Record(cluster, endpoint, Result{Outcome: billetv1.Outcome_NOT_DONE, Message: why}, 0)
 }
 
+// Busy notes that a cluster was not asked because it has all the attempts that it can take.
+func (s *Search) Busy(cluster, endpoint string) {
+	s.Record(cluster, endpoint, Result{
+		Outcome: billetv1.Outcome_NOT_DONE, Refusal: billetv1.Failure_OVERLOADED, Reached: true, Message: "it is busy with earlier requests",
+	}, 0)
+}
+
 func (s *Search) show(cluster, endpoint string, result Result, took time.Duration) {
 	if len(s.Attempts) == maxAttemptsShown {
 		s.Attempts = slices.Delete(s.Attempts, 0, 1)
@@ -257,8 +264,12 @@ func (s *Search) Excluded(cluster string) bool { return s.results[cluster].exclu
 // AnyExcluded reports whether any cluster must not be asked again.
 func (s *Search) AnyExcluded() bool { return s.any(Result.excludes) }
 
+// Overloaded reports whether a cluster that was too busy might serve the request later.
+func (s *Search) Overloaded() bool { return s.any(Result.Overloaded) && !s.Refused() }
+
 // ForgetStale drops the answers that a wait has put out of date.
 func (s *Search) ForgetStale() {
+	s.rounds = 0
 	maps.DeleteFunc(s.results, func(_ string, r Result) bool { return !r.excludes() })
 }
 

@@ -3,15 +3,10 @@ package waiting
 
 import (
 	"container/list"
-	"context"
 	"sync"
-	"time"
 
 	"github.com/billet-project/billet/federation/internal/peers"
 )
-
-// review is how often waiters look again without a push: caps loosen, and stock peers never push.
-const review = 250 * time.Millisecond
 
 // Opening is a place that looks to have room for a waiter.
 type Opening struct {
@@ -19,11 +14,12 @@ type Opening struct {
 	Room  int
 }
 
-// Line gives out turns. A place gets no more turns at once than it has room for,
+// line gives out one namespace's turns. A place gets no more turns at once than it has room for,
 // so a later waiter cannot beat an earlier one to the last server.
-type Line struct {
-	limit int
-	wake  chan struct{}
+type line struct {
+	changed chan struct{}
+	// members counts the waiters, under the lock of Lines, which never waits for a round of turns.
+	members int
 
 	mu      sync.Mutex
 	waiters list.List
@@ -31,66 +27,35 @@ type Line struct {
 
 // Waiter is a waiter's place in line.
 type Waiter struct {
-	line    *Line
+	line    *line
 	element *list.Element
 	look    func() []Opening
 	turns   chan peers.Place
 	// at is the place of the turn in progress.
 	at *peers.Place
+	// left is called once the waiter is out of the line.
+	left func()
 }
 
-// New returns a line of at most limit waiters.
-func New(limit int) *Line { return &Line{limit: limit, wake: make(chan struct{}, 1)} }
+func newLine() *line { return &line{changed: make(chan struct{}, 1)} }
 
-// Join returns nil if the line is full. look lists the waiter's openings, best first.
-// It is called only between turns, and must not block.
-func (l *Line) Join(look func() []Opening) *Waiter {
+func (l *line) join(look func() []Opening, left func()) *Waiter {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.waiters.Len() >= l.limit {
-		return nil
-	}
-	w := &Waiter{line: l, look: look, turns: make(chan peers.Place, 1)}
+	w := &Waiter{line: l, look: look, turns: make(chan peers.Place, 1), left: left}
 	w.element = l.waiters.PushBack(w)
-	l.Wake()
+	l.wake()
 	return w
 }
 
-// Len counts the waiters.
-func (l *Line) Len() int {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.waiters.Len()
-}
-
-// Wake says that room may have appeared. It never blocks.
-func (l *Line) Wake() {
+func (l *line) wake() {
 	select {
-	case l.wake <- struct{}{}:
+	case l.changed <- struct{}{}:
 	default:
 	}
 }
 
-// Run gives out turns until ctx ends.
-func (l *Line) Run(ctx context.Context) {
-	var again <-chan time.Time
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-l.wake:
-		case <-again:
-		}
-		began := time.Now()
-		if again = nil; l.giveTurns() {
-			again = time.After(review)
-		}
-		time.Sleep(3 * time.Since(began)) // a long line takes at most a quarter of a core
-	}
-}
-
-// giveTurns reports whether anyone waits.
-func (l *Line) giveTurns() bool {
+func (l *line) giveTurns() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	// The last in line looks first, so that room which appears meanwhile is seen by all ahead of whoever sees it.
@@ -108,7 +73,6 @@ func (l *Line) giveTurns() bool {
 			taken[*w.at]++
 		}
 	}
-	return l.waiters.Len() > 0
 }
 
 func (w *Waiter) offer(openings []Opening, taken map[peers.Place]int) {
@@ -129,13 +93,13 @@ func (w *Waiter) Rest() {
 	w.line.mu.Lock()
 	defer w.line.mu.Unlock()
 	w.at = nil
-	w.line.Wake()
+	w.line.wake()
 }
 
 // Leave gives up the place in line.
 func (w *Waiter) Leave() {
+	defer w.left()
 	w.line.mu.Lock()
 	defer w.line.mu.Unlock()
 	w.line.waiters.Remove(w.element)
-	w.line.Wake()
 }

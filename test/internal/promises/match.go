@@ -78,7 +78,7 @@ type call struct {
 	verb  verb
 	entry Replica
 	trace trace.TraceID
-	// viaOwner means that the entry passes such a request to the namespace's owner.
+	// viaOwner means that the entry passes such a request to its owner.
 	viaOwner bool
 	// named is the call's precondition, and server is its answer.
 	named, server serverID
