@@ -178,7 +178,7 @@ func (h *History) Answered(entry Replica, at time.Time, reply *billetv1.Allocate
 	if err == nil && at.After(h.answered[id]) {
 		h.answered[id] = at
 	}
-	if strings.HasPrefix(status.Convert(err).Message(), "the replica serving this namespace gave no answer") {
+	if strings.HasPrefix(status.Convert(err).Message(), "the replica serving this request gave no answer") {
 		h.ownerSilent[entry] = append(h.ownerSilent[entry], at)
 	}
 }
