@@ -1,6 +1,8 @@
 package port
 
 import (
+	"bytes"
+	"io"
 	"net"
 	"sync"
 )
@@ -17,6 +19,30 @@ type conn struct {
 func (c *conn) Close() error {
 	defer c.once.Do(func() { close(c.closed) })
 	return c.Conn.Close()
+}
+
+// http2Conn is a TLS connection that has agreed on HTTP/2, which net/http is to serve as if it were unencrypted.
+//
+// net/http allows a client two seconds between its preface and its first frame, which one on a busy machine can miss.
+// So the preface is held back until that frame has begun, under the longer limit on reading headers.
+type http2Conn struct {
+	net.Conn
+	opening *bytes.Reader
+}
+
+func (c *http2Conn) Read(into []byte) (int, error) {
+	if c.opening == nil {
+		const prefaceBytes, frameHeaderBytes = 24, 9
+		opening := make([]byte, prefaceBytes+frameHeaderBytes)
+		if _, err := io.ReadFull(c.Conn, opening); err != nil {
+			return 0, err
+		}
+		c.opening = bytes.NewReader(opening)
+	}
+	if c.opening.Len() > 0 {
+		return c.opening.Read(into)
+	}
+	return c.Conn.Read(into)
 }
 
 // soleListener hands a server its one connection.

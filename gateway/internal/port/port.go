@@ -102,7 +102,7 @@ func (p *Port) serve(ctx context.Context, raw *conn) {
 
 	server := p.newServer(raw, chain)
 	defer server.stop()
-	go server.serve(newSoleListener(stream))
+	go server.serve(stream)
 
 	// The jitter keeps connections that were opened together from leaving together.
 	aged := time.After(p.MaxAge - rand.N(p.MaxAge/5+1))

@@ -2,6 +2,7 @@ package port
 
 import (
 	"context"
+	"crypto/tls"
 	"crypto/x509"
 	"log"
 	"log/slog"
@@ -36,7 +37,7 @@ const (
 
 // server serves one connection. Only serve and stop block.
 type server interface {
-	serve(net.Listener)
+	serve(net.Conn)
 	// retire asks the client to make its next calls on a new connection.
 	retire()
 	// closeWhenIdle goes further, for a client that will not notice until it next calls.
@@ -77,8 +78,7 @@ func (p *Port) newServer(raw *conn, chain []*x509.Certificate) server {
 		ErrorLog:          log.New(httpLog{p.Log}, "", 0),
 	}
 	s.server.Protocols.SetHTTP1(true)
-	s.server.Protocols.SetHTTP2(true)
-	s.server.Protocols.SetUnencryptedHTTP2(p.tls == nil)
+	s.server.Protocols.SetUnencryptedHTTP2(true) // over TLS too, as an http2Conn
 	return s
 }
 
@@ -87,9 +87,9 @@ type grpcServer struct {
 	retired sync.Once
 }
 
-func (s *grpcServer) serve(l net.Listener) { _ = s.server.Serve(l) }
-func (s *grpcServer) closeWhenIdle()       { s.retired.Do(func() { go s.server.GracefulStop() }) }
-func (s *grpcServer) stop()                { s.server.Stop() }
+func (s *grpcServer) serve(c net.Conn) { _ = s.server.Serve(newSoleListener(c)) }
+func (s *grpcServer) closeWhenIdle()   { s.retired.Do(func() { go s.server.GracefulStop() }) }
+func (s *grpcServer) stop()            { s.server.Stop() }
 
 // retire waits, since a server that has yet to take up its connection would close it without a GOAWAY.
 func (s *grpcServer) retire() { time.AfterFunc(noticePeriod, s.closeWhenIdle) }
@@ -121,7 +121,12 @@ func (s *httpServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.rest.ServeHTTP(w, r)
 }
 
-func (s *httpServer) serve(l net.Listener) { _ = s.server.Serve(l) }
+func (s *httpServer) serve(c net.Conn) {
+	if secure, ok := c.(*tls.Conn); ok && secure.ConnectionState().NegotiatedProtocol == "h2" {
+		c = &http2Conn{Conn: c}
+	}
+	_ = s.server.Serve(newSoleListener(c))
+}
 
 // retire leaves an idle HTTP/1 connection open, since its client may be sending a request this instant.
 func (s *httpServer) retire() {
