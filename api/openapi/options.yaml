@@ -6,7 +6,10 @@ openapiOptions:
         info:
           title: Billet allocator
           version: v1
-          description: Callers present a client certificate. Every error has a billet.v1.Failure among its details.
+          description: >-
+            Callers present a client certificate. Every error has a billet.v1.Failure among its details, and one that says when to retry
+            also has a Retry-After header. Requests may use other spellings that have one meaning, such as selectors for
+            gameServerSelectors. A fraction of a millisecond, in a latency or a cap, is rounded up.
           license: {name: Apache-2.0}
         schemes: [HTTPS]
   method:

@@ -26,7 +26,8 @@ func TestTheResourcesWordsAreReadOnEveryRoute(t *testing.T) {
 		`{"selectors":[` + a + `],"gameServerSelectors":[]}`:          selectors,
 		`{"gameServerSelectors":null,"selectors":[` + a + `]}`:        selectors,
 		`{"selectors":[{"matchLabels":{"a":"1","a":1},"lists":[]}]}`:  selectors,
-		`{"preferred":[` + a + `],"required":[]}`:                     `{"preferredGameServerSelectors":[` + a + `],"requiredGameServerSelector":{}}`,
+		`{"preferred":[` + a + `],"required":[]}`: `{"preferredGameServerSelectors":[` + a + `],` +
+			`"requiredGameServerSelector":{}}`,
 		`{"multiClusterSetting":{"enabled":1},"priorities":[{"order":"DESC"}]}`: `{"multiClusterSetting":{"enabled":true},` +
 			`"priorities":[{"order":"Descending"}]}`,
 		`{"counters":{"p":{"action":{"value":"Increment"},"amount":{"value":"5.0"},"capacity":{"value":0}},"q":null}}`: `{"counters":` +

@@ -38,6 +38,7 @@ func TestAllocator(t *testing.T) {
 		"installed before its identity":       testReadyWithoutIdentity,
 		"clean stop":                          testCleanStop,
 		"bad flags":                           testBadFlags,
+		"memory under huge requests":          testMemoryUnderHugeRequests,
 		"aggregated API":                      testAggregatedAPI,
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -89,10 +89,8 @@ func yamlToJSON(call *inflight.Call, text []byte) ([]byte, error) {
 	switch {
 	case err != nil:
 		return nil, notAResource(whole, err)
-	case len(documents) == 0:
-		return []byte("null"), nil
-	case len(documents) > 1:
-		return nil, whole.Errorf("holds %d YAML documents; send one at a time", len(documents))
+	case len(documents) != 1:
+		return nil, whole.Errorf("holds %d YAML documents; send one %s", len(documents), Kind)
 	}
 	converted, err := yamlfile.ToJSON(documents[0])
 	if err != nil {
