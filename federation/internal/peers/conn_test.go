@@ -95,7 +95,8 @@ func connect(t *testing.T, host string, refusal codes.Code) (*farSide, *Route) {
 		OnChange: func() {}, Logger: log,
 	})
 	t.Cleanup(conn.Close)
-	route := &Route{Policy: &policy.Policy{Cluster: "eu"}, Endpoints: []*Endpoint{{connection: conn.follow("games", held), log: log}}, keys: held}
+	endpoint := &Endpoint{connection: conn.follow("games", held), log: log}
+	route := &Route{Policy: &policy.Policy{Cluster: "eu"}, Endpoints: []*Endpoint{endpoint}, keys: held}
 	route.Settle(t.Context())
 	return far, route
 }
