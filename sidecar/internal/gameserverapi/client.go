@@ -4,6 +4,7 @@ package gameserverapi
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -130,13 +131,19 @@ func (c *Client) send(ctx context.Context, method string, target *url.URL, patch
 	if response.StatusCode != http.StatusOK {
 		defer response.Body.Close()
 		text, _ := io.ReadAll(io.LimitReader(response.Body, 16<<10)) // the code alone is enough
-		return nil, statusError(response.StatusCode, text)
+		failure := statusError(response.StatusCode, text)
+		// A 429 for too much load has no Status, and gives its delay in the header alone.
+		if seconds, err := strconv.ParseInt(response.Header.Get("Retry-After"), 10, 32); err == nil {
+			failure.ErrStatus.Details = cmp.Or(failure.ErrStatus.Details, &metav1.StatusDetails{})
+			failure.ErrStatus.Details.RetryAfterSeconds = int32(seconds)
+		}
+		return nil, failure
 	}
 	return response.Body, nil
 }
 
 // statusError also copes with answers that are no Status, such as a load balancer's.
-func statusError(code int, text []byte) error {
+func statusError(code int, text []byte) *apierrors.StatusError {
 	var status metav1.Status
 	if json.Unmarshal(text, &status) != nil || status.Code == 0 {
 		status = metav1.Status{Code: int32(code), Message: fmt.Sprintf("HTTP %d: %s", code, bytes.TrimSpace(text))}

@@ -4,15 +4,25 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"reflect"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
 	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	"github.com/billet-project/billet/api/claim"
+)
+
+const (
+	// steadyWatch is how long a watch must last to end an outage. One that breaks right after its first event does not.
+	steadyWatch = 3 * time.Second
+	// firstWatchPause spreads out the sidecars that an API server drops together.
+	firstWatchPause = 500 * time.Millisecond
+	// confirmWithinAnnotation has a server shut down unless its game confirms each match in time.
+	confirmWithinAnnotation = claim.Prefix + "confirm-within"
 )
 
 // API is the GameServer in its API server.
@@ -25,7 +35,7 @@ type API interface {
 // Connect reads the server, trying until it can or ctx ends.
 // After a burst, labels, annotations, counters and lists are written once per writeInterval.
 func Connect(ctx context.Context, api API, writeInterval time.Duration, log *slog.Logger) (*Store, error) {
-	reading := newOutage(log, "reading the GameServer")
+	reading := newOutage(log, "reading the GameServer", firstPause)
 	for {
 		server, err := api.Get(ctx)
 		if err == nil {
@@ -34,43 +44,63 @@ func Connect(ctx context.Context, api API, writeInterval time.Duration, log *slo
 			s.api, s.pace = api, rate.NewLimiter(rate.Every(writeInterval), writeBurst)
 			return s, nil
 		}
-		if !reading.pause(ctx, err) {
+		// The game cannot call until this works, and an SDK gives up on a sidecar that stays silent.
+		if !reading.pause(ctx, err, urgentPause, nil) {
 			return nil, ctx.Err()
 		}
 	}
 }
 
-// follow keeps s.stored current through any outage.
+// follow keeps s.stored current through any outage, with one call for each try while that lasts.
 func (s *Store) follow(ctx context.Context) {
-	watching := newOutage(s.log, "watching the GameServer")
-	for {
-		began := time.Now()
-		err := s.api.Watch(ctx, func(server *agonesv1.GameServer, deleted bool) {
-			// A watch that breaks right after its first event must not shorten the pauses.
-			if time.Since(began) > maxPause {
-				watching.end()
-			}
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.observe(server)
-			if deleted && server.UID == s.stored.UID {
-				s.markDeleted()
-			}
-		})
-		if time.Since(began) > maxPause && err == nil {
+	watching := newOutage(s.log, "watching the GameServer", firstWatchPause)
+	for err := s.watchOnce(ctx, watching); watching.pause(ctx, err, s.longestWatchPause(), s.answered); {
+		drain(s.answered)
+		// A watch would not mention a deletion in between, and its events cannot tell a restored version from a late one.
+		if err = s.refresh(ctx); err == nil {
+			err = s.watchOnce(ctx, watching)
+		}
+	}
+}
+
+func (s *Store) watchOnce(ctx context.Context, watching *outage) error {
+	var began time.Time
+	err := s.api.Watch(ctx, func(server *agonesv1.GameServer, deleted bool) {
+		if began.IsZero() {
+			began = time.Now()
+		} else if time.Since(began) > steadyWatch {
 			watching.end()
 		}
-		if !watching.pause(ctx, err) {
-			return
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.observe(server)
+		if deleted && server.UID == s.stored.UID {
+			s.markDeleted()
 		}
-		// The next watch would not mention a deletion in between. If this read fails, that watch fails too, and logs why.
-		_ = s.refresh(ctx)
+	})
+	if !began.IsZero() && time.Since(began) > steadyWatch {
+		watching.end()
 	}
+	drain(s.answered) // an answer from before the watch ended says nothing of now
+	return err
+}
+
+// longestWatchPause is how late the game may hear of a change after an outage.
+// A game that must confirm its next match in time cannot afford to hear of it late.
+func (s *Store) longestWatchPause() time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.stored.Annotations[confirmWithinAnnotation] != "" && !allocationOf(s.stored).active {
+		return urgentPause
+	}
+	return idlePause
 }
 
 // refresh reads the live server.
 func (s *Store) refresh(ctx context.Context) error {
-	before := s.Stored()
+	s.mu.Lock()
+	before := s.stored
+	s.mu.Unlock()
 	server, err := s.api.Get(ctx)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -79,10 +109,12 @@ func (s *Store) refresh(ctx context.Context) error {
 		s.markDeleted() // a namesake belongs to another game
 	case err != nil:
 		return err
-	case s.stored == before && server.ResourceVersion != before.ResourceVersion:
-		s.setStored(server) // even a lower version, as after etcd is restored
-	default:
+	case s.stored != before:
 		s.observe(server)
+	case wentBack(before, server):
+		s.setRestored(server)
+	case !reflect.DeepEqual(server, before): // a restored etcd uses versions again
+		s.setStored(server)
 	}
 	return nil
 }
@@ -113,47 +145,4 @@ func (s *Store) markDeleted() {
 		gone.DeletionTimestamp = &metav1.Time{Time: time.Now()}
 		s.setStored(gone)
 	}
-}
-
-const maxPause = 3 * time.Second
-
-// outage spaces out the retries of one activity, and logs only when its cause changes.
-type outage struct {
-	log    *slog.Logger
-	pauses *backoff.ExponentialBackOff
-	cause  string
-}
-
-func newOutage(log *slog.Logger, activity string) *outage {
-	return &outage{log: log.With("activity", activity), pauses: backoff.NewExponentialBackOff(
-		backoff.WithInitialInterval(20*time.Millisecond), backoff.WithMultiplier(2),
-		backoff.WithMaxInterval(maxPause), backoff.WithMaxElapsedTime(0))}
-}
-
-// pause waits before the next try, and reports whether there should be one.
-func (o *outage) pause(ctx context.Context, err error) bool {
-	if ctx.Err() != nil {
-		return false
-	}
-	if err != nil {
-		cause := "failure " + string(apierrors.ReasonForError(err))
-		if cause != o.cause {
-			o.log.Warn("the API server call failed; retrying until it works", "error", err)
-		}
-		o.cause = cause
-	}
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(o.pauses.NextBackOff()):
-		return true
-	}
-}
-
-func (o *outage) end() {
-	if o.cause != "" {
-		o.log.Info("the API server answers again")
-	}
-	o.cause = ""
-	o.pauses.Reset()
 }

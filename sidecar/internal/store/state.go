@@ -24,6 +24,8 @@ type stateCall struct {
 	// duration limits a reservation. 0 means no limit.
 	duration        time.Duration
 	reason, message string
+	// regains marks an Allocate that the sidecar makes itself, because a restore of etcd lost the allocation.
+	regains bool
 }
 
 // allocation tells one allocation of a server from the next.
@@ -69,6 +71,7 @@ func (s *Store) ask(call *stateCall) {
 	}
 	if s.call == nil || !s.call.state.Final() {
 		call.seen = allocationOf(s.stored)
+		call.regains = call.state == agonesv1.StateAllocated && s.regaining()
 		s.call = call
 	}
 	s.submit()

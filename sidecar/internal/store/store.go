@@ -30,9 +30,13 @@ type Store struct {
 	api  API // nil in local mode
 	pace *rate.Limiter
 	wake chan struct{}
+	// answered tells a watch that is waiting out an outage that a write has got through.
+	answered chan struct{}
 
 	mu     sync.Mutex
 	stored *agonesv1.GameServer
+	// shown is what the game sees. It is stored, except while regaining.
+	shown *agonesv1.GameServer
 	// call is the last state call, until it is stored or dropped.
 	call *stateCall
 	// sent holds changes that were sent at least once and are not known to be stored, oldest first.
@@ -56,6 +60,8 @@ func NewLocal(server *agonesv1.GameServer, log *slog.Logger) *Store {
 	return &Store{
 		log:      log,
 		stored:   server,
+		shown:    server,
+		answered: make(chan struct{}, 1),
 		wake:     make(chan struct{}, 1),
 		watchers: map[chan *agonesv1.GameServer]struct{}{},
 		progress: make(chan struct{}),
@@ -76,7 +82,7 @@ func (s *Store) Run(ctx context.Context) {
 func (s *Store) Stored() *agonesv1.GameServer {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.stored
+	return s.shown
 }
 
 // Replace swaps a local server for another, as when its file is saved.
@@ -91,7 +97,7 @@ func (s *Store) Replace(server *agonesv1.GameServer) {
 func (s *Store) Watch(ctx context.Context, send func(*agonesv1.GameServer) error) error {
 	versions := make(chan *agonesv1.GameServer, watchBacklog)
 	s.mu.Lock()
-	versions <- s.stored
+	versions <- s.shown
 	s.watchers[versions] = struct{}{}
 	s.mu.Unlock()
 	defer func() {
@@ -147,16 +153,24 @@ func (s *Store) await(ctx context.Context, done func() bool) error {
 
 func (s *Store) local() bool { return s.api == nil }
 
-func (s *Store) nudge() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
-}
+func (s *Store) nudge() { signal(s.wake) }
 
 // The methods below need s.mu.
 
+// announce tells the game's watchers of a new version, and waiters of any progress.
 func (s *Store) announce() {
+	if s.shown != s.stored && !s.regaining() {
+		s.shown = s.stored
+		for versions := range s.watchers {
+			if len(versions) == cap(versions) {
+				select {
+				case <-versions:
+				default:
+				}
+			}
+			versions <- s.shown
+		}
+	}
 	close(s.progress)
 	s.progress = make(chan struct{})
 }
@@ -170,16 +184,6 @@ func (s *Store) setStored(server *agonesv1.GameServer) {
 	written := slices.IndexFunc(s.sent, func(b batch) bool { return b.id == server.Annotations[writeAnnotation] })
 	s.sent = slices.Delete(s.sent, 0, written+1)
 	s.noticeOwnAllocation()
-
-	for versions := range s.watchers {
-		if len(versions) == cap(versions) {
-			select {
-			case <-versions:
-			default:
-			}
-		}
-		versions <- server
-	}
 	s.announce()
 	s.nudge()
 }

@@ -41,15 +41,11 @@ type write struct {
 
 // writeLoop keeps one write in flight. Calls that come meanwhile share the next.
 func (s *Store) writeLoop(ctx context.Context) {
-	writing := newOutage(s.log, "writing the GameServer")
+	writing := newOutage(s.log, "writing the GameServer", firstPause)
 	for conflicts := 0; ctx.Err() == nil; {
 		w, idle := s.plan()
 		if w == nil {
-			select {
-			case <-ctx.Done():
-			case <-s.wake:
-			case <-time.After(idle):
-			}
+			sleep(ctx, idle, s.wake)
 			continue
 		}
 
@@ -59,13 +55,14 @@ func (s *Store) writeLoop(ctx context.Context) {
 		case err == nil:
 			conflicts = 0
 			writing.end()
+			signal(s.answered)
 		case apierrors.IsConflict(err), apierrors.IsNotFound(err):
 			conflicts++
 			if err := s.refresh(ctx); err != nil || conflicts > quickConflicts {
-				writing.pause(ctx, err)
+				writing.pause(ctx, err, urgentPause, nil)
 			}
 		default:
-			writing.pause(ctx, err)
+			writing.pause(ctx, err, urgentPause, nil)
 		}
 	}
 }
@@ -138,6 +135,9 @@ func (s *Store) settle(w *write, server *agonesv1.GameServer, err error) {
 		s.sent = nil
 		if s.call == w.call {
 			s.call = nil
+		}
+		if w.call != nil && w.call.regains {
+			s.own = ownAllocation{} // the write may have changed nothing, and the next Allocate needs a new stamp
 		}
 		if w.dropped {
 			s.log.Warn("dropped a call that an allocation overtook", "call", w.call.state, "message", w.next.Status.Message)
