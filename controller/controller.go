@@ -130,7 +130,11 @@ func (c *Controller) addReconcilers(mgr manager.Manager) error {
 			TerminationMargin: o.TerminationMargin,
 		}),
 		reaper.Setup(mgr, env, o.TerminationMargin),
-		gameserverset.Setup(mgr, env, servers, gameserverset.Options{Platform: platform, MaxBackoff: o.MaxBackoff}),
+		gameserverset.Setup(mgr, env, servers, gameserverset.Options{
+			Platform:   platform,
+			MaxBackoff: o.MaxBackoff,
+			Restored:   c.election.Restored,
+		}),
 		fleet.Setup(mgr, env, servers, platform),
 		autoscaler.Setup(mgr),
 		metrics.Setup(mgr, servers),

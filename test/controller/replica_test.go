@@ -99,6 +99,8 @@ type wire struct {
 	loseReplies atomic.Int64
 	watches     atomic.Int64
 	leaseReads  atomic.Int64
+	// gate, if set before a controller starts, holds some of its creations.
+	gate *gate
 
 	mu     sync.Mutex
 	writes map[string]int
@@ -115,6 +117,9 @@ func (w *wire) count(what ...string) (sum int) {
 }
 
 func (w *wire) carry(next http.RoundTripper, request *http.Request) (*http.Response, error) {
+	if err := w.gate.hold(request); err != nil {
+		return nil, err
+	}
 	response, err := next.RoundTrip(request)
 	if err != nil {
 		return nil, err

@@ -53,8 +53,14 @@ func newWorld(t testing.TB) *world {
 	if test, ok := t.(*testing.T); ok {
 		test.Parallel()
 	}
-	w := &world{TB: t, cluster: sandboxtest.Cluster(t), options: controller.DefaultOptions(), wire: wire{writes: map[string]int{}}}
-	grantRole.Do(func() { require.NoError(t, w.cluster.Apply(t.Context(), []byte(role))) })
+	shared := sandboxtest.Cluster(t)
+	grantRole.Do(func() { require.NoError(t, shared.Apply(t.Context(), []byte(role))) })
+	return newWorldIn(t, shared)
+}
+
+// newWorldIn needs a cluster that has the role.
+func newWorldIn(t testing.TB, in *sandbox.Cluster) *world {
+	w := &world{TB: t, cluster: in, options: controller.DefaultOptions(), wire: wire{writes: map[string]int{}}}
 	w.namespace = sandboxtest.Namespace(t, w.cluster)
 	w.api = client.NewNamespacedClient(w.cluster.Client, w.namespace)
 	w.options.Namespace, w.options.Namespaces = w.namespace, []string{w.namespace}

@@ -20,6 +20,7 @@ import (
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
+	"github.com/billet-project/billet/controller/internal/ctrlutil"
 )
 
 const (
@@ -58,7 +59,7 @@ func Setup(mgr ctrl.Manager) error {
 		Watches(&agonesv1.Fleet{}, fleets).
 		Watches(&autoscalingv1.FleetAutoscaler{}, rivals).
 		WatchesRawSource(answers).
-		WithOptions(controller.Options{MaxConcurrentReconciles: workers}).
+		WithOptions(controller.Options{MaxConcurrentReconciles: workers, NewQueue: ctrlutil.NewQueue}).
 		Complete(r)
 	if err != nil {
 		return fmt.Errorf("setting up the autoscaler: %w", err)

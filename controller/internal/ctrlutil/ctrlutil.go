@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -32,7 +31,7 @@ type Env struct {
 	Log  *slog.Logger
 
 	recorder events.EventRecorder
-	budget   *rate.Limiter
+	budget   *eventBudget
 }
 
 // NewEnv returns the manager's clients.
@@ -42,13 +41,13 @@ func NewEnv(mgr manager.Manager, log *slog.Logger) Env {
 		Live:     mgr.GetAPIReader(),
 		Log:      log,
 		recorder: mgr.GetEventRecorder("billet-controller"),
-		budget:   rate.NewLimiter(rate.Every(200*time.Millisecond), 50),
+		budget:   newEventBudget(),
 	}
 }
 
 // Event records a Kubernetes Event. Events are writes too, so those beyond a rate limit are dropped.
 func (e Env) Event(object client.Object, kind, reason, message string) {
-	if e.budget.Allow() {
+	if e.budget.allow(object, time.Now()) {
 		e.recorder.Eventf(object, nil, kind, reason, reason, "%s", Brief(message))
 	}
 }

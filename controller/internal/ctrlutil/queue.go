@@ -23,6 +23,7 @@ type Queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
 func Workers(count int) controller.Options {
 	return controller.Options{
 		MaxConcurrentReconciles: count,
+		NewQueue:                NewQueue,
 		ReconciliationTimeout:   30 * time.Second,
 		RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[reconcile.Request](20*time.Millisecond, 5*time.Second),
 	}

@@ -44,6 +44,7 @@ type Options struct {
 type reconciler struct {
 	ctrlutil.Env
 	Options
+	backlog schedulerBacklog
 
 	mu    sync.Mutex
 	notes map[types.NamespacedName]*note
@@ -88,6 +89,7 @@ func Setup(mgr manager.Manager, env ctrlutil.Env, servers *serverindex.Index, op
 }
 
 // podChanged wakes the Pod's server, which has the same name, and notes why the Pod is being stopped.
+// A Pod that the scheduler has dealt with also makes room for the next of its set.
 func (r *reconciler) podChanged(_ context.Context, object client.Object) []reconcile.Request {
 	pod, key := object.(*corev1.Pod), client.ObjectKeyFromObject(object)
 	cause := stopCause(pod)
@@ -100,13 +102,20 @@ func (r *reconciler) podChanged(_ context.Context, object client.Object) []recon
 			n.stopping = cause
 		}
 	}
-	return []reconcile.Request{{NamespacedName: key}}
+	requests := []reconcile.Request{{NamespacedName: key}}
+	if schedulerAnswered(pod) {
+		if next, found := r.backlog.remove(key, time.Now()); found {
+			requests = append(requests, reconcile.Request{NamespacedName: next})
+		}
+	}
+	return requests
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
 	// Every allocation comes through here, so the server is copied only to be written.
 	server := &agonesv1.GameServer{}
 	if err := r.Get(ctx, request.NamespacedName, server, client.UnsafeDisableDeepCopy); err != nil {
+		r.backlog.remove(request.NamespacedName, time.Now())
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		delete(r.notes, request.NamespacedName)

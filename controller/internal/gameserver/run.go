@@ -14,6 +14,7 @@ import (
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/controller/internal/ctrlutil"
 	"github.com/billet-project/billet/controller/internal/podspec"
+	"github.com/billet-project/billet/controller/internal/serverindex"
 )
 
 // unwatchedPoll is how often to look at a Pod that the cache does not show, since no event may come for it.
@@ -47,7 +48,15 @@ func (r *reconciler) follow(ctx context.Context, server *agonesv1.GameServer) (t
 	}
 	note, state := r.note(server), server.Status.State
 	if known.pod == nil && !note.hadPod && (state == agonesv1.StateCreating || state == agonesv1.StateStarting) {
-		return unwatchedPoll, r.createPod(ctx, server)
+		key := client.ObjectKeyFromObject(server)
+		if !r.backlog.admit(key, serverindex.SetOf(server), time.Now()) {
+			return unwatchedPoll, nil
+		}
+		err := r.createPod(ctx, server)
+		if !note.hadPod {
+			r.backlog.remove(key, time.Now())
+		}
+		return unwatchedPoll, err
 	}
 	note.hadPod = true
 

@@ -29,11 +29,20 @@ const (
 	statusPace = 250 * time.Millisecond
 )
 
+const (
+	// scaleWorkers is high, since a worker stays with its set for a whole round. totalWrites is what bounds their load.
+	scaleWorkers, statusWorkers = 32, 4
+	// setWrites and totalWrites are how many writes to servers are in flight, for one set and for all.
+	setWrites, totalWrites = 16, 64
+)
+
 // Options configure the reconcilers.
 type Options struct {
 	Platform podspec.Platform
 	// MaxBackoff is the longest pause between rounds of servers that keep failing.
 	MaxBackoff time.Duration
+	// Restored says when etcd was last found to have been restored from a backup, or zero.
+	Restored func(context.Context) (time.Time, error)
 }
 
 // sets is what the two reconcilers share.
@@ -66,9 +75,9 @@ func Setup(mgr manager.Manager, env ctrlutil.Env, servers *serverindex.Index, op
 		memories: map[types.NamespacedName]*memory{},
 	}
 	servers.Observe(s.observe)
-	reconciler := func(name string, pace time.Duration) *builder.Builder {
+	reconciler := func(name string, pace time.Duration, workers int) *builder.Builder {
 		pacer := ctrlutil.NewPacer(pace)
-		return builder.ControllerManagedBy(mgr).Named(name).WithOptions(ctrlutil.Workers(4)).
+		return builder.ControllerManagedBy(mgr).Named(name).WithOptions(ctrlutil.Workers(workers)).
 			Watches(&agonesv1.GameServerSet{}, pacer.Handler(client.Object.GetName)).
 			WatchesRawSource(servers.Source(func(queue ctrlutil.Queue, change serverindex.Change) {
 				after, owned := setKey(change.New)
@@ -81,8 +90,8 @@ func Setup(mgr manager.Manager, env ctrlutil.Env, servers *serverindex.Index, op
 			}))
 	}
 	return errors.Join(
-		reconciler("gameserverset", scalePace).Complete(scaler{s, newCreationHistogram()}),
-		reconciler("gameserverset-status", statusPace).
+		reconciler("gameserverset", scalePace, scaleWorkers).Complete(scaler{s, newCreationHistogram(), ctrlutil.NewSlots(totalWrites)}),
+		reconciler("gameserverset-status", statusPace, statusWorkers).
 			WatchesRawSource(source.Channel(s.refusals, &handler.EnqueueRequestForObject{})).
 			Complete(reporter{s}),
 	)

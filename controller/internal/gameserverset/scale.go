@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/otel"
@@ -15,6 +16,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -26,13 +28,18 @@ import (
 const (
 	reasonScaledDown    = "ScaledDown"
 	reasonServerRefused = "ServerRefused"
-	parallelWrites      = 16
+	// roundTime is how long a round may go on starting writes, before its worker goes to the next set.
+	roundTime = 5 * time.Second
+	// restoreGrace is how long no set is scaled down after etcd is restored. A server that is Ready in the backup may have
+	// players by now. Its sidecar then writes Allocated again, but may take 30 s to find that the API server is back.
+	restoreGrace = 45 * time.Second
 )
 
 // scaler creates and shuts down a set's servers.
 type scaler struct {
 	*sets
 	creation metric.Float64Histogram
+	writes   *ctrlutil.Slots
 }
 
 func newCreationHistogram() metric.Float64Histogram {
@@ -66,38 +73,68 @@ func (s scaler) scale(ctx context.Context, set *agonesv1.GameServerSet, known *m
 	case p.create > 0:
 		return s.grow(ctx, set, known, p.create)
 	}
-	return 0, errors.Join(
-		s.change(ctx, known, p.shutDown, func(server *agonesv1.GameServer) {
+	// A round that is cut short before its first write causes no event.
+	recheck := roundTime
+	if len(p.shutDown) > 0 {
+		restored, err := s.Restored(ctx)
+		if err != nil {
+			return 0, err
+		}
+		if wait := time.Until(restored.Add(restoreGrace)); wait > 0 {
+			p.shutDown, recheck = nil, min(wait, recheck)
+		}
+	}
+	return recheck, errors.Join(
+		s.change(ctx, set, known, p.shutDown, func(server *agonesv1.GameServer) {
 			server.Status.State = agonesv1.StateShutdown
 			server.Status.Reason, server.Status.Message = reasonScaledDown, fmt.Sprintf("its set was scaled to %d", set.Spec.Replicas)
 		}),
-		s.change(ctx, known, p.overflow, func(server *agonesv1.GameServer) {
+		s.change(ctx, set, known, p.overflow, func(server *agonesv1.GameServer) {
 			server.Labels = labels.Merge(server.Labels, set.Spec.AllocationOverflow.Labels)
 			server.Annotations = labels.Merge(server.Annotations, set.Spec.AllocationOverflow.Annotations)
 		}),
 	)
 }
 
-// change edits servers on condition that they are still as cached, so one allocated meanwhile is left alone.
-func (s scaler) change(ctx context.Context, known *memory, servers []*agonesv1.GameServer, edit func(*agonesv1.GameServer)) error {
+// round makes up to count writes, taking turns with other sets, and returns how many it started.
+func (s scaler) round(ctx context.Context, set *agonesv1.GameServerSet, count int, write func(i int) error) (int, error) {
+	starting, cancel := context.WithTimeout(ctx, roundTime)
+	defer cancel()
 	var writes errgroup.Group
-	writes.SetLimit(parallelWrites)
-	for _, server := range servers[:min(len(servers), fullRound)] {
+	var started atomic.Int64
+	writes.SetLimit(setWrites)
+	for i := range count {
 		writes.Go(func() error {
-			changed := server.DeepCopy()
-			edit(changed)
-			err := s.Update(ctx, changed)
-			if err != nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
-				if !ctrlutil.Refused(err) {
-					known.audited.Store(false) // the write may have happened
-				}
-				return fmt.Errorf("updating server %s: %w", server.Name, err)
+			if !s.writes.Acquire(starting, client.ObjectKeyFromObject(set)) {
+				return nil
 			}
-			known.expectations.awaitVersion(server.Name, ctrlutil.Version(server)+1)
-			return nil
+			defer s.writes.Release()
+			started.Add(1)
+			return write(i)
 		})
 	}
-	return writes.Wait()
+	err := writes.Wait()
+	return int(started.Load()), err
+}
+
+// change edits servers on condition that they are still as cached, so one allocated meanwhile is left alone.
+func (s scaler) change(
+	ctx context.Context, set *agonesv1.GameServerSet, known *memory, servers []*agonesv1.GameServer, edit func(*agonesv1.GameServer),
+) error {
+	_, err := s.round(ctx, set, min(len(servers), fullRound), func(i int) error {
+		server, changed := servers[i], servers[i].DeepCopy()
+		edit(changed)
+		err := s.Update(ctx, changed)
+		if err != nil && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
+			if !ctrlutil.Refused(err) {
+				known.audited.Store(false) // the write may have happened
+			}
+			return fmt.Errorf("updating server %s: %w", server.Name, err)
+		}
+		known.expectations.awaitVersion(server.Name, ctrlutil.Version(server)+1)
+		return nil
+	})
+	return err
 }
 
 // grow creates one round of servers. The first goes alone, so a refusal costs one request.
@@ -111,17 +148,15 @@ func (s scaler) grow(ctx context.Context, set *agonesv1.GameServerSet, known *me
 	if count == 0 {
 		return wait, nil
 	}
-	if err = s.create(ctx, set, known, spec); err == nil {
-		var writes errgroup.Group
-		writes.SetLimit(parallelWrites)
-		for range count - 1 {
-			writes.Go(func() error { return s.create(ctx, set, known, spec) })
-		}
-		err = writes.Wait()
+	create := func(int) error { return s.create(ctx, set, known, spec) }
+	made, err := s.round(ctx, set, 1, create)
+	if made == 1 && err == nil {
+		made, err = s.round(ctx, set, count-1, create)
+		made++
 	}
-	s.recordRound(ctx, count, time.Since(start), err)
+	s.recordRound(ctx, made, time.Since(start), err)
 	if err == nil {
-		s.Log.Debug("created servers", "namespace", set.Namespace, "set", set.Name, "count", count)
+		s.Log.Debug("created servers", "namespace", set.Namespace, "set", set.Name, "count", made)
 		return arrivalPatience, nil
 	}
 	if ctx.Err() != nil {

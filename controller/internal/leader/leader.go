@@ -42,8 +42,9 @@ type Options struct {
 // Election is one process's part in choosing a leader.
 type Election struct {
 	Options
-	host   string
-	leases coordination.LeasesGetter
+	host     string
+	leases   coordination.LeasesGetter
+	restores *restores
 	// obstacle is why this process stands aside, or nil.
 	obstacle atomic.Pointer[error]
 	// agones is Agones's lease in each namespace. One goroutine looks at a time.
@@ -60,7 +61,7 @@ func New(config *rest.Config, options Options) (*Election, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &Election{Options: options, host: config.Host, leases: leases, agones: map[string]*sighting{}}
+	e := &Election{Options: options, host: config.Host, leases: leases, restores: newRestores(options.Log), agones: map[string]*sighting{}}
 	e.obstacle.Store(new(errStarting))
 	return e, nil
 }
@@ -77,6 +78,7 @@ func (e *Election) report(obstacle error) {
 
 // Run calls lead for each term of office, until ctx ends or lead fails.
 // lead's context ends with the term, and the lease is given up only after lead returns.
+// When etcd is restored from a backup, lead's context ends too, and lead is called again.
 func (e *Election) Run(ctx context.Context, lead func(context.Context) error) error {
 	identity, release := claimIdentity(e.host + "/" + e.Namespace)
 	defer release()
@@ -93,7 +95,7 @@ func (e *Election) stand(ctx context.Context, identity string, lead func(context
 	won := make(chan context.Context, 1)
 	lease := &lock{report: e.report, Interface: &resourcelock.LeaseLock{
 		LeaseMeta:  metav1.ObjectMeta{Namespace: e.Namespace, Name: leaseName},
-		Client:     e.leases,
+		Client:     observedLeases{e.leases, e.restores},
 		LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
 	}}
 	// The elector's own release would come before the reconcilers have stopped.
@@ -147,6 +149,6 @@ func (e *Election) stand(ctx context.Context, identity string, lead func(context
 		defer context.AfterFunc(term, forbid)()
 		e.Log.Info("leading", "identity", identity)
 		defer e.Log.Info("stopped leading")
-		return lead(allowed)
+		return e.restores.leadAnewAfterEach(allowed, lead)
 	}
 }

@@ -21,7 +21,7 @@ func wentBack(seen, live *agonesv1.GameServer) bool {
 // Nobody else knows that a server which is Ready in the backup has had players since.
 func (s *Store) setRestored(restored *agonesv1.GameServer) {
 	seen := s.stored
-	s.log.Warn("the GameServer went back to an older version, as after etcd is restored", "was", seen.Status.State, "is", restored.Status.State)
+	s.log.Warn("the GameServer went back, as after etcd is restored", "was", seen.Status.State, "is", restored.Status.State)
 	if s.call == nil || s.call.overtaken(seen) || s.call.state == agonesv1.StateAllocated && allocationOf(seen).active {
 		s.call = s.callToRegain(restored)
 	}
