@@ -137,7 +137,7 @@ func TestStalledUploadTimesOut(t *testing.T) {
 		}
 		for _, path := range paths {
 			code, message := g.stall(ctx, identity, path, 1000)
-			assert.Equal(t, codes.InvalidArgument, code, path)
+			assert.Equal(t, codes.Unavailable, code, path)
 			assert.Contains(t, message, "did not arrive in full within 100ms", path)
 		}
 	})

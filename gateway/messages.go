@@ -75,7 +75,7 @@ func (m *messageReader) receive(into any, read func() ([]byte, error)) error {
 	err := m.call.Upload(func() (err error) {
 		data, err = read()
 		return err
-	}, func(late error) { m.stream.Abort(invalid(late)) })
+	}, func(late error) { m.stream.Abort(notRead(late)) })
 	if err == nil {
 		err = m.call.DecodeProto(data, into.(proto.Message))
 	}

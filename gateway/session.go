@@ -74,7 +74,7 @@ func refused(cause error) error {
 
 // notRead is the status for a request that could not be read or decoded.
 func notRead(cause error) error {
-	if errors.Is(cause, inflight.ErrFull) {
+	if inflight.IsTemporary(cause) {
 		return retryLater(billetv1.Failure_OVERLOADED, cause, inflight.RetryAfter)
 	}
 	return invalid(cause)

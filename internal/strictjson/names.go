@@ -19,6 +19,12 @@ var synonyms = map[protoreflect.FullName]string{
 	"billet.v1.KeyRequest.server_name":                          "gameServerName",
 }
 
+// namesMatch has the fields that say which match a call is about.
+var namesMatch = map[protoreflect.FullName]bool{
+	"billet.v1.AllocateRequest.key": true, "billet.v1.KeyRequest.key": true,
+	"billet.v1.KeyRequest.cluster": true, "billet.v1.KeyRequest.server_name": true,
+}
+
 // enumSynonyms are keyed by folded spelling.
 var enumSynonyms = map[string]protoreflect.Name{"asc": "Ascending", "desc": "Descending"}
 

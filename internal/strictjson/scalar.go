@@ -24,6 +24,9 @@ var (
 func (d *decoder) scalar(at field.Path, token json.Token, of protoreflect.FieldDescriptor) (protoreflect.Value, error) {
 	switch kind := of.Kind(); {
 	case kind == protoreflect.StringKind:
+		if namesMatch[of.FullName()] && meansNone(token) {
+			return protoreflect.Value{}, mistyped(at, token, "text, in double quotes, or left out")
+		}
 		text, err := d.text(at, token)
 		return protoreflect.ValueOfString(text), err
 	case kind == protoreflect.EnumKind:
@@ -75,6 +78,13 @@ func (d *decoder) text(at field.Path, token json.Token) (string, error) {
 		return "", mistyped(at, token, "text, in double quotes")
 	}
 	return text, nil
+}
+
+// meansNone reports whether a value is one that programs write for a missing id. As text, it would give all such matches one server.
+func meansNone(token json.Token) bool {
+	_, isBool := token.(bool)
+	number, isNumber := token.(json.Number)
+	return isBool || isNumber && (number == "0" || strings.HasPrefix(number.String(), "-"))
 }
 
 func boolean(at field.Path, token json.Token) (bool, error) {

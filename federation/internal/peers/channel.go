@@ -11,6 +11,7 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
@@ -60,6 +61,8 @@ type transport struct {
 	config     ConnConfig
 	conn       atomic.Pointer[grpc.ClientConn]
 	handshakes handshakes
+	// replied is set by each answer to a call, and cleared at each beat.
+	replied atomic.Bool
 }
 
 // channel is one use of a connection: as a whole, or for one namespace. It has its own view, and makes calls only while that is Up.
@@ -117,6 +120,9 @@ func (c *channel) Invoke(ctx context.Context, method string, request, reply any,
 	}
 	var reached peer.Peer // gRPC fills this only if the call got a stream
 	err := c.conn.Load().Invoke(withTrace(ctx), method, request, reply, append(options, grpc.Peer(&reached))...)
+	if err == nil || status.Code(err) == codes.ResourceExhausted { // as Agones says "full"
+		c.replied.Store(true)
+	}
 	switch {
 	case err == nil:
 		return nil

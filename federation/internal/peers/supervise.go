@@ -120,6 +120,10 @@ func supervise(ctx context.Context, c *Conn, conn *grpc.ClientConn) {
 
 // tick reports whether the connection is worth keeping.
 func (s *supervisor) tick() bool {
+	// Stock Agones's heartbeat needs a new stream each time, and in a burst it waits for one behind the calls.
+	if s.owner.replied.Swap(false) && s.owner.View().agonesOnly {
+		s.missed = 0
+	}
 	s.missed++
 	if s.missed >= dialBeats || s.missed >= silentBeats && s.answered {
 		s.owner.fail(errSilent)
@@ -216,6 +220,7 @@ func (s *supervisor) hear(from *stream, update *peerv1.Update) {
 		go from.reportAgeing(s.conn)
 		s.openWatches()
 	}
+	s.shareCovered()
 }
 
 func smooth(last, sample time.Duration) time.Duration {

@@ -177,6 +177,15 @@ func (s *supervisor) covers(other *stream) bool {
 	return other.replica != 0 && other.replica == s.current.replica && other.generation == s.current.generation
 }
 
+// shareCovered follows each answered heartbeat: of a cluster's endpoints, one that has gone silent must not have the last word.
+func (s *supervisor) shareCovered() {
+	for _, w := range s.owner.watches {
+		if w.current != nil && s.covers(w.current) {
+			w.share()
+		}
+	}
+}
+
 // pace is how many beats lie between the messages of each of the watches that need them.
 func (s *supervisor) pace(needs func(*watch) bool) int {
 	count := 0
@@ -197,9 +206,7 @@ func (s *supervisor) tickWatches() {
 		w.current.tick()
 		w.next.tick()
 		switch {
-		case w.current == nil:
-		case s.covers(w.current):
-			w.share() // of a cluster's endpoints, one that has gone silent must not have the last word
+		case w.current == nil, s.covers(w.current):
 		case !w.current.awaitsAnswer():
 			if w.current.sincePing >= pingEvery {
 				w.current.ping()

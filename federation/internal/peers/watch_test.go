@@ -289,20 +289,47 @@ func TestTheOldStreamServesUntilTheNewHasCaughtUp(t *testing.T) {
 func TestAnEndpointThatFallsSilentDoesNotHaveTheLastWord(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var stream atomic.Pointer[peerv1.Peer_WatchServer]
+		var silent atomic.Bool
 		stale := (&region{replica: 7, before: func(namespace string, s peerv1.Peer_WatchServer) error {
 			if namespace != "" {
 				stream.Store(&s)
+			} else if silent.Load() {
+				<-s.Context().Done()
 			}
 			return nil
 		}}).start(t)
 		route := stale.routes(t, 1)[0]
+		time.Sleep(beat / 2) // so that their beats alternate
 		(&region{replica: 8}).start(t).conn.follow("games-0", route.keys).Settled(t.Context())
 		require.NoError(t, (*stream.Load()).Send(&peerv1.Update{KeysRemoved: [][]byte{match.Bytes()}, KeysComplete: true}))
 		synctest.Wait()
 		require.False(t, holds(route, match))
-		stale.conn.Close()
-		time.Sleep(2 * beat)
-		assert.True(t, holds(route, match))
+		silent.Store(true)
+		time.Sleep(beat)
+		for range 4 * dialBeats {
+			time.Sleep(beat / 4)
+			require.True(t, holds(route, match))
+		}
+	})
+}
+
+func TestStockAgonesIsNotDownWhileCallsTakeAllItsStreams(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		slowlyFull := func(context.Context, any, *grpc.UnaryServerInfo, grpc.UnaryHandler) (any, error) {
+			time.Sleep(2 * beat)
+			return nil, status.Error(codes.ResourceExhausted, "full")
+		}
+		far := &region{before: func(string, peerv1.Peer_WatchServer) error { return status.Error(codes.Unimplemented, "no") }}
+		far.start(t, grpc.MaxConcurrentStreams(2), grpc.UnaryInterceptor(slowlyFull)).conn.Settled(t.Context())
+		var calls sync.WaitGroup
+		for range 40 {
+			calls.Go(func() {
+				_, err := peerv1.NewPeerClient(far.conn).Check(t.Context(), &peerv1.CheckRequest{})
+				assert.Equal(t, codes.ResourceExhausted, status.Code(err), "%v", err)
+			})
+		}
+		calls.Wait()
+		assert.EqualValues(t, 1, far.dials.Load())
 	})
 }
 

@@ -79,7 +79,7 @@ func yamlToJSON(call *inflight.Call, text []byte) ([]byte, error) {
 	// The parser builds the whole tree, and no value but the first can stand without one of these marks.
 	const bytesPerMark = 256
 	cost := bytesPerMark * count(text, ",:-?[{")
-	if bytes.ContainsRune(text, '*') { // aliases may fill the limit, and JSON's quotes and escapes add to that
+	if bytes.ContainsRune(text, '*') && bytes.ContainsRune(text, '&') { // aliases may fill the limit, and JSON's quotes and escapes add to that
 		cost += 8 * request.MaxBytes
 	}
 	if err := call.Add(cost); err != nil {
@@ -96,7 +96,7 @@ func yamlToJSON(call *inflight.Call, text []byte) ([]byte, error) {
 	if err != nil {
 		return nil, whole.Errorf("%v", err)
 	}
-	return converted.Text, nil
+	return converted.Text, call.Add(len(converted.Text) - cost) // the tree is no longer needed
 }
 
 func count(text []byte, marks string) (n int) {

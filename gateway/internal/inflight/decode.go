@@ -42,7 +42,7 @@ func itemBytes(of protoreflect.FieldDescriptor, count int) int {
 	return bytes
 }
 
-// Add counts memory that decoding the message is about to take.
+// Add counts memory that decoding the message is about to take or, if negative, has given back.
 func (c *Call) Add(bytes int) error {
 	if c.decoded += bytes; c.decoded > maxDecoded {
 		return whole.Errorf("has too many values: decoding them would pass the limit of %d MiB; send fewer", maxDecoded>>20)

@@ -2,6 +2,7 @@ package inflight
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"sync"
 	"time"
@@ -14,6 +15,9 @@ const (
 	// copies is how many times its size a message takes until it is decoded: the transport's, ours, and the decoder's.
 	copies = 4
 )
+
+// errLate may be the fault of the link, or of an allocator that was short of CPU.
+var errLate = errors.New("the request did not arrive in full")
 
 // Expect counts a message of the given size, in place of the call's last one.
 func (c *Call) Expect(size int) error {
@@ -71,7 +75,7 @@ func (c *Call) Upload(read func() error, interrupt func(error)) error {
 	late.reported.Add(1)
 	timer := time.AfterFunc(c.budget.uploadTimeout, func() {
 		defer late.reported.Done()
-		late.err = whole.Errorf("did not arrive in full within %s; send it again", c.budget.uploadTimeout)
+		late.err = fmt.Errorf("%w within %s; send it again", errLate, c.budget.uploadTimeout)
 		interrupt(late.err)
 	})
 	err := read()
@@ -83,4 +87,7 @@ func (c *Call) Upload(read func() error, interrupt func(error)) error {
 }
 
 // IsRefusal tells this package's errors from those of the reader that it was given.
-func IsRefusal(err error) bool { return errors.Is(err, ErrFull) || errors.As(err, new(*field.Error)) }
+func IsRefusal(err error) bool { return IsTemporary(err) || errors.As(err, new(*field.Error)) }
+
+// IsTemporary reports whether the same request may be served if it is sent again.
+func IsTemporary(err error) bool { return errors.Is(err, ErrFull) || errors.Is(err, errLate) }
