@@ -57,7 +57,9 @@ func (c *Client) do(ctx context.Context, call call) error {
 			if time.Now().Before(paused[e]) {
 				continue
 			}
-			fallback := slices.ContainsFunc(c.entries, func(other *entry) bool { return other != e && !stalled[other] })
+			fallback := slices.ContainsFunc(c.entries, func(other *entry) bool {
+				return other != e && !stalled[other] && paused[other].Before(deadline)
+			})
 			sent, err := c.try(ctx, e, call, fallback)
 			if err == nil {
 				e.answered()

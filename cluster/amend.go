@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"slices"
 	"time"
 
@@ -65,22 +66,49 @@ type amended struct {
 	changed bool
 }
 
+// amendmentSlot is one amendment's place among those in flight.
+type amendmentSlot struct {
+	all  chan struct{}
+	held bool
+}
+
+func (s *amendmentSlot) take(ctx context.Context) bool {
+	select {
+	case s.all <- struct{}{}:
+		s.held = true
+	case <-ctx.Done():
+	}
+	return s.held
+}
+
+func (s *amendmentSlot) free() {
+	if s.held {
+		<-s.all
+		s.held = false
+	}
+}
+
 // amend makes an amendment by compare-and-swap. The pool's copy is only a first guess: a write is
 // conditional on it, and a decision not to write is checked by a live read.
 func (p *Pool) amend(ctx context.Context, name apiclient.Name, change amendment) (amended, error) {
-	select {
-	case p.amendments <- struct{}{}:
-		defer func() { <-p.amendments }()
-	case <-ctx.Done():
+	slot := amendmentSlot{all: p.amendments}
+	if !slot.take(ctx) {
 		return amended{}, context.Cause(ctx)
 	}
+	defer slot.free()
 	now := amended{server: p.lookUp(name)}
 	if now.server == nil {
 		return amended{server: &server{name: name.Name}}, nil
 	}
 	applies := func() bool { return now.record != nil && change.applies(*now.record) }
 	// An expiry that waited could overtake a confirmation that the same overload held up. Its loop pauses, and decides afresh.
-	awaitRetry := func(err error) bool { return change.kind != writeExpire && apiclient.AwaitRetry(ctx, err) }
+	awaitRetry := func(err error) bool {
+		if change.kind == writeExpire || apiclient.Code(err) != http.StatusTooManyRequests {
+			return false
+		}
+		slot.free() // the API server may be holding back only this namespace
+		return apiclient.AwaitRetry(ctx, err) && slot.take(ctx)
+	}
 	var inDoubt *apiclient.Patch
 	pauses := apiclient.Backoff()
 	for failures := 0; ; {

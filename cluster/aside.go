@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"time"
@@ -45,6 +46,15 @@ type aside struct {
 	cause error
 	// over means that the pause has ended, and the server is offered again.
 	over bool
+}
+
+// endedBy reports whether a server's change gives it a fresh start. One that may have a match is kept for as long as it shows as Ready.
+func (a *aside) endedBy(before, after *server) bool {
+	if after == nil {
+		return true
+	}
+	mayHaveMatch := errors.Is(a.cause, errAllocationLost) && !a.over && after.uid == before.uid && after.candidate != nil && !after.allocated()
+	return after.version != before.version && !mayHaveMatch
 }
 
 func annotationsFull(annotations map[string]string) bool {

@@ -17,6 +17,8 @@ func (p *Pool) LimitWriters(writers int) { p.limits.writes = writers }
 
 func (p *Pool) LimitClaims(claims int) { p.held = admission.NewShares(claims) }
 
+func (p *Pool) LimitAmendments(amendments int) { p.amendments = make(chan struct{}, amendments) }
+
 func (p *Pool) LimitCalls(timeout time.Duration) { p.limits.callTimeout = timeout }
 
 func (p *Pool) SetCommitGrace(grace time.Duration) { p.limits.commitGrace = grace }

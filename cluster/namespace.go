@@ -128,7 +128,7 @@ func (n *namespace) nameOf(server string) apiclient.Name {
 // set replaces what is known of a server. Nil forgets it.
 func (n *namespace) set(name string, s *server) {
 	n.rekey(name, n.servers[name].entries(), s.entries())
-	if n.aside[name] != nil && (s == nil || s.version != n.servers[name].version) {
+	if state := n.aside[name]; state != nil && state.endedBy(n.servers[name], s) {
 		delete(n.aside, name)
 	}
 	if s == nil {

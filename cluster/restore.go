@@ -33,9 +33,10 @@ func (n *namespace) overrule(s *server) {
 		return
 	}
 	unsealed := len(s.entries()) > 0 && !s.record.Sealed
-	// Without a bump, a write after the restore can give the server a higher version than it had.
+	// A write after the restore can give the server a higher version than it had.
 	sealLost := unsealed && known.holds(s.entries()[0].Attempt) && known.record.Sealed
-	if s.version >= known.version && !sealLost {
+	claimLost := s.uid == known.uid && s.candidate != nil && s.lastAllocated < known.lastAllocated
+	if s.version >= known.version && !sealLost && !claimLost {
 		return
 	}
 	n.pool.metrics.rolledBack.Add(context.Background(), 1)

@@ -77,7 +77,7 @@ func (d *diverged) afterBackup() {
 	f := d.f
 	require.NotNil(f, d.use(peerv1.UseKeyRequest_CONFIRM, "told").GetServer())
 	f.patch("ended", `{"status":{"state":"Shutdown"}}`)
-	f.patch("a", `{"status":{"state":"Allocated"}}`)
+	f.patch("a", `{"metadata":{"annotations":{"agones.dev/last-allocated":"2030-01-01T00:00:00Z"}},"status":{"state":"Allocated"}}`)
 	f.with("new").delete("s7")
 	d.catchUp()
 	for _, name := range []string{"new", "s0", "s1", "s2", "s3"} {
@@ -130,10 +130,13 @@ func (d *diverged) requireRecovery() {
 	require.EqualValues(f, readyInBackup, d.writes.Load()-writes, "no write conflicts")
 
 	// The server with a Pod may have players, and waits for word from its sidecar.
+	f.patch("a", `{"metadata":{"labels":{"unrelated":"write"}}}`)
+	d.catchUp()
 	last := d.claim()
 	f.requireOutcome(billetv1.Outcome_FULL, last)
 	require.Contains(f, last.GetMessage(), "GameServer a is set aside, as etcd was restored")
-	f.patch("a", `{"metadata":{"annotations":{"match":"over"}}}`)
+	f.patch("a", `{"status":{"state":"Allocated"}}`)
+	f.patch("a", `{"status":{"state":"Ready"}}`)
 	f.until("the watch delivers", func() bool { return d.claim().GetServer().GetGameServerName() == "a" })
 }
 
@@ -160,6 +163,7 @@ func TestThePoolRecoversFromARestore(t *testing.T) {
 		for i := 0; late.f.version("other") <= prompt.lastVersion; i++ {
 			late.f.patch("other", fmt.Sprintf(`{"metadata":{"annotations":{"beat":"%d"}}}`, i))
 		}
+		late.f.patch("a", `{"metadata":{"labels":{"written":"meanwhile"}}}`)
 		late.cut.Store(false)
 		late.requireRecovery()
 	})

@@ -185,3 +185,19 @@ func TestAClaimThatPausesHoldsNeitherServerNorWriter(t *testing.T) {
 	f.requireServer("a", r.claim())
 	f.requireRefusal(billetv1.Failure_OVERLOADED, leave())
 }
+
+func TestASealThatPausesHoldsUpNoOther(t *testing.T) {
+	f := newFixture(t).with("a", "b")
+	r := f.start(func(p *cluster.Pool) { p.LimitAmendments(1) })
+	f.requireServer("a", r.claim(key("paused")))
+	f.requireServer("b", r.claim(key("next")))
+	gate := r.hold()
+	leave := r.beginLeaving(f.request(key("paused")))
+	<-gate.reached
+	gate.then <- func(context.Context, func() (*http.Response, error)) (*http.Response, error) {
+		return tooManyRequests("40"), nil
+	}
+	f.requireServer("b", r.claim(key("next")))
+	assert.False(t, f.record("a").Sealed, "its pause is not over")
+	leave()
+}

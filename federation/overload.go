@@ -5,12 +5,14 @@ import (
 	"context"
 	"hash/fnv"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/federation/internal/peers"
 	"github.com/billet-project/billet/internal/admission"
+	"github.com/billet-project/billet/policy"
 )
 
 const (
@@ -95,6 +97,18 @@ func (s *slots) queueAt(ctx context.Context, place peers.Place) bool {
 	s.heldAt = place
 	s.held, s.retryAfter = s.queues.Enter(ctx, place, s.client)
 	return s.held != nil && ctx.Err() == nil
+}
+
+// heldFirst moves the place that the request has queued for to the front, or its slot would stand empty while others are asked.
+func (s *slots) heldFirst(table *peers.Table, steps []policy.Step) []policy.Step {
+	if s.held == nil {
+		return steps
+	}
+	i := slices.IndexFunc(steps, func(step policy.Step) bool { return table.Routes[step.Index].Place() == s.heldAt })
+	if i < 0 || steps[i].Outlook != policy.Open {
+		return steps
+	}
+	return slices.Concat(steps[i:i+1], steps[:i], steps[i+1:])
 }
 
 // release frees a slot that the request turned out not to need.

@@ -163,13 +163,16 @@ func TestAFullLineRefusesOnlyThoseWhoMustWait(t *testing.T) {
 
 func TestWaitersQueueForABusyCluster(t *testing.T) {
 	w := newWorld(t)
-	eu := w.region("eu", 0, maxInFlight(1))
+	eu := w.region("eu", 5, maxInFlight(1))
+	eu.mustAllocate(hereOnly, key("earlier"))
+	eu.mustAllocate(hereOnly, key("earlier")) // sealed, so that replays need no write
 	held, release := eu.holdWrites()
 	done := eu.begin(t.Context(), 4, hereOnly, waitFor(time.Minute))
-	w.eventually("all wait", func() bool { return eu.federation.waiters.Len() == 4 })
-	eu.seed(4, nil)
 	<-held
-	eu.awaitQueued(3)
+	w.eventually("the rest are queued", func() bool {
+		_, err := eu.allocate(hereOnly, key("earlier")) // or the cluster would soon count as stalled, and not as busy
+		return assert.NoError(t, err, "a replay needs no slot") && eu.federation.slots.Waiting() == 3
+	})
 	release()
 	w.servedBy(done, 4)
 }

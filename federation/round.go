@@ -25,7 +25,7 @@ func (c *call) searchInRounds(ctx context.Context) (*attempt, error) {
 	pauses := sync.OnceValue(newPauses)
 	for again := true; again && ctx.Err() == nil && !c.search.Refused(); {
 		table, plan := c.plan()
-		won, next, err := c.runRound(ctx, table, search.Round{Plan: targetsOf(table, plan.Steps)})
+		won, next, err := c.runRound(ctx, table, search.Round{Plan: targetsOf(table, c.slots.heldFirst(table, plan.Steps))})
 		switch {
 		case won != nil || err != nil:
 			return won, err

@@ -206,7 +206,9 @@ func (q *Queues[Key]) slot(key Key, client Client) *Slot {
 func (q *Queues[Key]) decideFirst(queue *queue, flow *flow) {
 	w := flow.waiters.Front().Value.(*waiter)
 	q.dequeue(queue, flow, w)
-	if w.started = w.deadline.IsZero() || time.Until(w.deadline) > queue.timeToFinish(); w.started {
+	// A stall that has just ended makes requests look slow, so one with a third of its time left always starts.
+	needed := min(queue.timeToFinish(), w.deadline.Sub(w.came)/3)
+	if w.started = w.deadline.IsZero() || time.Until(w.deadline) > needed; w.started {
 		queue.running++
 		flow.running++
 		flow.started++

@@ -76,6 +76,21 @@ func TestLastingOverloadWastesNoSlotAndIsRefusedEarly(t *testing.T) {
 	})
 }
 
+func TestTheEndOfAStallRefusesNobody(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := &load{Queues: NewQueues[string](64)}
+		for range 64 {
+			l.send(t, hog, 10*time.Second, 4*time.Second)
+		}
+		synctest.Wait()
+		for range 1000 {
+			l.send(t, hog, 10*time.Second, 100*time.Millisecond)
+		}
+		l.Wait()
+		assert.EqualValues(t, 1064, l.served.Load())
+	})
+}
+
 func TestClientsTakeTurnsEachInItsOwnOrder(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := NewQueues[string](1)

@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -27,10 +28,19 @@ func TestEachGreedyClientLeavesRoomForTheNext(t *testing.T) {
 		{Client{Namespace: "a", Caller: "lobby"}, 11_520},
 		{Client{Namespace: "a", Caller: "ranked"}, 2880},
 		{Client{Namespace: "a", Caller: "ranked", OnBehalfOf: 1}, 720},
-		{Client{Namespace: "b", Caller: "lobby"}, 3015},
+		{Client{Namespace: "b", Caller: "arcade"}, 3015},
+		{Client{Namespace: "a", Caller: "latecomer"}, 73}, // though its namespace now has more than its share
 	} {
 		assert.Equal(t, want.places, len(takeAll(s, want.client, 100)), "%v", want.client)
 	}
+}
+
+func TestOneCallerWithManyNamespacesLeavesRoom(t *testing.T) {
+	s := NewShares(8192)
+	for i := range 30 {
+		assert.NotEmpty(t, takeAll(s, Client{Namespace: fmt.Sprint("games-", i), Caller: "lobby"}, 0))
+	}
+	assert.Greater(t, len(takeAll(s, Client{Namespace: "other", Caller: "ranked"}, 0)), 400)
 }
 
 func TestLargeRequestsTakeMorePlaces(t *testing.T) {
@@ -69,6 +79,6 @@ func TestSharesNeverExceedTheBoundAndKeepNothing(t *testing.T) {
 		for _, share := range held {
 			share.Release()
 		}
-		require.Zero(t, s.used+len(s.namespaces)+len(s.clients))
+		require.Zero(t, s.used+len(s.namespaces)+len(s.callers)+len(s.clients))
 	})
 }

@@ -165,6 +165,7 @@ func (g *Group) rejoin(ctx context.Context, members *memberlist.Memberlist, join
 			_, joinErr := members.Join(seeds)
 			err = cmp.Or(err, joinErr)
 		}
+		g.settle(ctx)
 		joined()
 		if err != nil && err.Error() != lastProblem && ctx.Err() == nil {
 			lastProblem = err.Error()

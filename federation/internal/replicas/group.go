@@ -4,6 +4,7 @@ package replicas
 
 import (
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"crypto/tls"
 	"log/slog"
@@ -121,6 +122,16 @@ func (g *Group) PreferredOwners(subject string) []*peers.Conn {
 		}
 	}
 	return ahead
+}
+
+// settle waits until each replica's connection has succeeded or failed, so that Subject knows which release they run.
+func (g *Group) settle(ctx context.Context) {
+	g.mu.Lock()
+	others := slices.Collect(maps.Values(g.others))
+	g.mu.Unlock()
+	for _, other := range others {
+		other.conn.Settled(ctx)
+	}
 }
 
 // MayBeSplit reports whether a replica is out of touch, and so may be serving the same namespaces as this one.
