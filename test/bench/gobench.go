@@ -88,6 +88,12 @@ func startup(l *lab) {
 	l.report.add(starting, row{"GameServer writes for each start", "", r.of(name, "writes/server"), nil, atMost(4)})
 	l.report.add(starting, row{"Conflicts for each start", "", r.of(name, "conflicts/server"), nil, atMost(0)})
 	l.report.add(starting, row{"Events for each start", "", r.of(name, "events/server"), nil, atMost(1)})
+
+	const behind = "BenchmarkSmallFleetBehind1000"
+	r = l.goBench("./test/controller", "^"+behind+"$", "1x")
+	l.report.add(starting, row{"A one-server Fleet is Ready, during another's scale-up to 1,000", "s", r.of(behind, "ms").Times(1e-3),
+		nil, target{}})
+	l.report.add(starting, row{"That scale-up", "s", r.of(behind, "large-ms").Times(1e-3), nil, target{}})
 }
 
 func repairs(l *lab) {
