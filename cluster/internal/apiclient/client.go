@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"strings"
 	"time"
 
@@ -17,7 +18,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metascheme "k8s.io/apimachinery/pkg/apis/meta/internalversion/scheme"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
@@ -42,7 +42,12 @@ var (
 )
 
 // Client talks to one API server.
-type Client struct{ rest *rest.RESTClient }
+type Client struct {
+	rest      *rest.RESTClient
+	userAgent string
+	// gameServers is where their API group is served. patchTemplate is the URL that metrics give for a Patch.
+	gameServers, patchTemplate url.URL
+}
 
 // New returns a client with the address and credentials in config.
 func New(config *rest.Config) (*Client, error) {
@@ -57,7 +62,9 @@ func New(config *rest.Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{rest: client}, nil
+	c := &Client{rest: client, userAgent: config.UserAgent, gameServers: *client.Get().AbsPath(GameServers.group).URL()}
+	c.patchTemplate = *c.patchURL(Name{Namespace: "{namespace}", Name: "{name}"})
+	return c, nil
 }
 
 // Close drops the connections that are not in use.
@@ -100,19 +107,20 @@ func send(ctx context.Context, request *rest.Request) ([]byte, error) {
 	if !ok {
 		return body, err
 	}
+	return nil, newStatusError(failure, messageIn(body))
+}
+
+// messageIn returns what the body of a failed reply says.
+func messageIn(body []byte) string {
 	body = body[:min(len(body), maxErrorBytes)]
 	var status metav1.Status
 	if json.Unmarshal(body, &status) != nil || status.Message == "" {
-		status.Message = strings.TrimSpace(string(body))
+		return strings.TrimSpace(string(body))
 	}
-	return nil, newStatusError(failure, status.Message)
+	return status.Message
 }
 
-func sendForServer(ctx context.Context, request *rest.Request) (*GameServer, error) {
-	text, err := send(ctx, request)
-	if err != nil {
-		return nil, err
-	}
+func decodeServer(text []byte) (*GameServer, error) {
 	var server GameServer
 	if err := server.tolerate(json.Unmarshal(text, &server)); err != nil {
 		return nil, err
@@ -138,18 +146,11 @@ func (c *Client) Get(ctx context.Context, name Name) (*GameServer, error) {
 	if len(rest.IsValidPathSegmentName(name.Name)) > 0 {
 		return nil, &statusError{code: http.StatusNotFound, message: fmt.Sprintf("no GameServer can be named %q", name.Name)}
 	}
-	return sendForServer(ctx, c.request(http.MethodGet, GameServers, name.Namespace).Name(name.Name))
-}
-
-// Patch writes a GameServer and returns the result.
-func (c *Client) Patch(ctx context.Context, name Name, patch *Patch) (*GameServer, error) {
-	if patch.Meta.Version == 0 {
-		return nil, errUnconditional
+	text, err := send(ctx, c.request(http.MethodGet, GameServers, name.Namespace).Name(name.Name))
+	if err != nil {
+		return nil, err
 	}
-	body, _ := json.Marshal(patch) // no field can fail to encode
-	return sendForServer(ctx, c.request(http.MethodPatch, GameServers, name.Namespace).Name(name.Name).
-		Param("fieldValidation", "Ignore").Param("fieldManager", component).
-		SetHeader("Content-Type", string(types.MergePatchType)).Body(body))
+	return decodeServer(text)
 }
 
 // Now returns the version that a resource has reached, from storage and not from a cache.
