@@ -37,6 +37,7 @@ func RunAllocator(signalled context.Context, o AllocatorOptions) error {
 	if err != nil {
 		return err
 	}
+	defer addHeapHeadroom()()
 	for flag, why := range o.Ignored {
 		p.log.Info("flag has no effect", "flag", flag, "why", why)
 	}
