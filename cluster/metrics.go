@@ -13,6 +13,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/billet-project/billet/cluster/internal/apiclient"
+	"github.com/billet-project/billet/internal/labelset"
 )
 
 const instrumentationScope = "github.com/billet-project/billet/cluster"
@@ -78,6 +79,8 @@ var success = metric.WithAttributes(attribute.String("status", "Success"))
 
 func (m *metrics) succeeded(tries int) { m.tries.Record(context.Background(), int64(tries), success) }
 
+var writeLabels = labelset.Pair("kind", "result")
+
 func (m *metrics) wrote(kind writeKind, err error) {
 	result := "unknown"
 	switch {
@@ -88,7 +91,7 @@ func (m *metrics) wrote(kind writeKind, err error) {
 	case apiclient.Refused(err):
 		result = "refused"
 	}
-	m.writes.Add(context.Background(), 1, metric.WithAttributes(attribute.String("kind", string(kind)), attribute.String("result", result)))
+	m.writes.Add(context.Background(), 1, writeLabels(string(kind), result))
 }
 
 func (m *metrics) tookBack(results []takeBackResult) {

@@ -13,6 +13,7 @@ import (
 
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/federation/internal/search"
+	"github.com/billet-project/billet/internal/labelset"
 )
 
 const scope = "github.com/billet-project/billet/federation"
@@ -38,9 +39,10 @@ func newInstruments() (instruments, error) {
 	return instruments{attempts: attempts, splitKeys: splitKeys}, errors.Join(attemptsErr, splitErr)
 }
 
+var attemptLabels = labelset.Pair("cluster", "outcome")
+
 func (m instruments) countAttempt(ctx context.Context, cluster string, outcome billetv1.Outcome, took time.Duration) {
-	m.attempts.Record(ctx, took.Seconds(),
-		metric.WithAttributes(attribute.String("cluster", cluster), attribute.String("outcome", search.OutcomeName(outcome))))
+	m.attempts.Record(ctx, took.Seconds(), attemptLabels(cluster, search.OutcomeName(outcome)))
 }
 
 func startAttemptSpan(ctx context.Context, cluster, endpoint string) (context.Context, func(search.Result)) {

@@ -15,6 +15,7 @@ import (
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/api/allocation"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/internal/labelset"
 )
 
 // The states of a GameServerAllocation, which are also the values of the status label.
@@ -73,29 +74,46 @@ func (m *metrics) recordAllocation(
 	}
 	scheduling := cmp.Or(allocation.AllocationRequest_SchedulingStrategy_name[int32(r.GetScheduling())], none)
 	multiCluster := strconv.FormatBool(r.GetMultiClusterSetting().GetEnabled())
-	m.allocationSeconds.Record(ctx, took.Seconds(), allocationLabels(fleet, multiCluster, scheduling, state))
+	m.allocationSeconds.Record(ctx, took.Seconds(), allocationLabels(allocationKind{fleet, multiCluster, scheduling, state}))
 }
 
-func allocationLabels(fleet, multiCluster, scheduling, state string) metric.MeasurementOption {
-	return metric.WithAttributeSet(attribute.NewSet(
+type allocationKind struct{ fleet, multiCluster, scheduling, state string }
+
+var allocationLabels = labelset.Cached(func(kind allocationKind) []attribute.KeyValue {
+	return []attribute.KeyValue{
 		attribute.String("cluster_name", none),
-		attribute.String("fleet_name", fleet),
-		attribute.String("is_multicluster", multiCluster),
-		attribute.String("scheduling_strategy", scheduling),
-		attribute.String("status", state),
-	))
-}
+		attribute.String("fleet_name", kind.fleet),
+		attribute.String("is_multicluster", kind.multiCluster),
+		attribute.String("scheduling_strategy", kind.scheduling),
+		attribute.String("status", kind.state),
+	}
+})
+
+const methodLabel attribute.Key = "grpc_server_method"
+
+var (
+	rpcLabels    = labelset.Pair(methodLabel, "grpc_server_status")
+	methodLabels = labelset.Cached(func(method string) []attribute.KeyValue { return []attribute.KeyValue{methodLabel.String(method)} })
+)
 
 func (m *metrics) recordRPC(ctx context.Context, method string, err error, took time.Duration) {
-	label := attribute.String("grpc_server_method", method)
-	m.rpcs.Add(ctx, 1, metric.WithAttributes(label, attribute.String("grpc_server_status", codeName(err))))
-	m.rpcMilliseconds.Record(ctx, took.Seconds()*1000, metric.WithAttributes(label))
+	m.rpcs.Add(ctx, 1, rpcLabels(method, codeName(err)))
+	m.rpcMilliseconds.Record(ctx, took.Seconds()*1000, methodLabels(method))
 }
 
+type callKind struct {
+	over           protocol
+	method, result string
+}
+
+var callLabels = labelset.Cached(func(kind callKind) []attribute.KeyValue {
+	return []attribute.KeyValue{
+		attribute.String("method", kind.method), attribute.String("protocol", string(kind.over)), attribute.String("result", kind.result),
+	}
+})
+
 func (m *metrics) recordCall(ctx context.Context, over protocol, method string, err error) {
-	m.calls.Add(ctx, 1, metric.WithAttributes(
-		attribute.String("method", method), attribute.String("protocol", string(over)), attribute.String("result", resultOf(err)),
-	))
+	m.calls.Add(ctx, 1, callLabels(callKind{over, method, resultOf(err)}))
 }
 
 // resultOf is a call's Failure reason or, lacking one, its code.

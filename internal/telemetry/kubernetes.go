@@ -10,10 +10,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	dto "github.com/prometheus/client_model/go"
 	"go.opentelemetry.io/otel"
-	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 	clientmetrics "k8s.io/client-go/tools/metrics"
 	controllermetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"github.com/billet-project/billet/internal/labelset"
 )
 
 const instrumentation = "billet/telemetry"
@@ -37,14 +38,14 @@ func measureKubernetesClient() error {
 	return errors.Join(requestsErr, secondsErr, prometheus.Register(workQueues{}))
 }
 
+var requestLabels, latencyLabels = labelset.Pair("status_code", "verb"), labelset.Pair("endpoint", "verb")
+
 func (m clientMetrics) Increment(ctx context.Context, code, verb, _ string) {
-	m.requests.Add(ctx, 1, metric.WithAttributes(attribute.String("status_code", code), attribute.String("verb", verb)))
+	m.requests.Add(ctx, 1, requestLabels(code, verb))
 }
 
 func (m clientMetrics) Observe(ctx context.Context, verb string, template url.URL, took time.Duration) {
-	m.seconds.Record(ctx, took.Seconds(), metric.WithAttributes(
-		attribute.String("endpoint", endpointOf(template.Path)), attribute.String("verb", verb),
-	))
+	m.seconds.Record(ctx, took.Seconds(), latencyLabels(endpointOf(template.Path), verb))
 }
 
 // endpointOf takes out the namespace, which client-go's template leaves in some paths.
