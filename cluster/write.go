@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/billet-project/billet/cluster/internal/apiclient"
+	"github.com/billet-project/billet/internal/stack"
 )
 
 const (
@@ -22,6 +23,7 @@ const (
 
 // runWriter is one writer. It serves the waiting queues in turn, and ends when there are none.
 func (n *namespace) runWriter() {
+	stack.Reserve()
 	p := n.pool
 	p.mu.Lock()
 	defer p.mu.Unlock()

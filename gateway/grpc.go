@@ -16,6 +16,7 @@ import (
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/gateway/internal/request"
+	"github.com/billet-project/billet/internal/stack"
 )
 
 func (s session) grpcServer(options []grpc.ServerOption) *grpc.Server {
@@ -70,6 +71,7 @@ func (s session) countUnary(handle grpc.MethodHandler, most int64) grpc.MethodHa
 func (s session) observeUnary(method string, handle grpc.MethodHandler) grpc.MethodHandler {
 	isClaim := "/"+method == peerv1.Peer_Claim_FullMethodName
 	return func(api any, ctx context.Context, decode func(any) error, interceptor grpc.UnaryServerInterceptor) (reply any, err error) {
+		stack.Reserve()
 		start := time.Now()
 		err = s.observe(ctx, overGRPC, method, func(ctx context.Context) error {
 			reply, err = handle(api, ctx, decode, interceptor)

@@ -12,6 +12,7 @@ import (
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/federation/internal/peers"
 	"github.com/billet-project/billet/internal/access"
+	"github.com/billet-project/billet/internal/stack"
 )
 
 // Call is one call that an owner should serve.
@@ -51,6 +52,7 @@ func passesOn(err error, repeatable bool) bool {
 
 // resume gives a forwarded call the trace, the caller and the limits that it had at the replica that sent it.
 func resume(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+	stack.Reserve()
 	propagator, headers := otel.GetTextMapPropagator(), propagation.MapCarrier{}
 	for _, field := range propagator.Fields() {
 		if values := metadata.ValueFromIncomingContext(ctx, field); len(values) > 0 {
