@@ -117,7 +117,7 @@ func (l *lab) measureDimension(d dimension, a *allocator, rounds int, multiClust
 
 // measureWaiters times a request that may wait, while others stand in line for a Fleet that nobody has.
 func (l *lab) measureWaiters(entry *allocator, rounds int) {
-	const usual, limit = 100, 4096
+	const usual, limit = 100, 4608 // a lone caller's share of the line
 	served := &billetv1.AllocateRequest{Allocation: request(entry.namespace, true), Wait: durationpb.New(5 * time.Minute)}
 	hopeless := &billetv1.AllocateRequest{Allocation: request(entry.namespace, true), Wait: served.GetWait()}
 	hopeless.Allocation.GameServerSelectors[0].MatchLabels[agonesv1.FleetLabel] = "absent"
