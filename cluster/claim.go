@@ -29,7 +29,7 @@ type attempt struct {
 	// wanted ends when no further write may start: the caller left, the attempt expired, or it was taken back.
 	wanted context.Context
 	giveUp context.CancelCauseFunc
-	// slot is the call's right to start a write. It keeps it if it has to choose again.
+	// slot is the right to start a write. It is kept if the attempt has to choose again, and while a write outlives the call.
 	slot *admission.Slot
 
 	// The pool's lock guards the rest.
@@ -76,7 +76,6 @@ func (p *Pool) Claim(ctx context.Context, request *peerv1.ClaimRequest) *peerv1.
 		return refusal
 	}
 	defer func() {
-		a.leaveSlot()
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		p.release(a)
@@ -126,6 +125,7 @@ func (p *Pool) release(a *attempt) {
 	if a.users--; a.users == 0 {
 		delete(p.attempts, a.entry.Attempt)
 		a.share.Release()
+		a.leaveSlot()
 		if a.unlockKey != nil {
 			a.unlockKey()
 		}
@@ -200,7 +200,7 @@ func (p *Pool) decide(a *attempt) decision {
 	}
 	ownWrite := n.queues[best.Name] == nil
 	if ownWrite && a.slot == nil {
-		if a.slot = p.writeSlots.TryEnter(n.name, a.client()); a.slot == nil {
+		if a.slot = p.writeSlots.TryEnter(a.wanted, n.name, a.client()); a.slot == nil {
 			return decision{needsSlot: true}
 		}
 	}
@@ -217,6 +217,8 @@ func (p *Pool) awaitSlot(a *attempt) *peerv1.ClaimResponse {
 		return nil
 	case errors.Is(a.wanted.Err(), context.Canceled):
 		return a.unwanted("before a write started")
+	case p.hasWriteInDoubt(a.namespace()): // a fault, which senders must not take for mere load
+		return notDone(0, "earlier writes are still waiting for a clear answer from the cluster's API server")
 	}
 	return overloaded("too many writes are waiting for the cluster's API server for this one to finish in time", retryAfter)
 }

@@ -246,6 +246,14 @@ func TestOnlyWhatCannotFinishInTimeOrFitInMemoryIsRefused(t *testing.T) {
 	f.requireServer("d", <-third)
 }
 
+func TestSlotsTakenByWritesInDoubtAreAFaultAndNotLoad(t *testing.T) {
+	f := newFixture(t).with("a", "b")
+	r := f.start(func(p *cluster.Pool) { p.LimitWrites(1) })
+	r.always(loseRequest)
+	f.requireOutcome(billetv1.Outcome_UNKNOWN, r.claim())
+	f.requireRefusal(0, r.claim(func(r *peerv1.ClaimRequest) { r.ExpiresAt = time.Now().Add(300 * time.Millisecond).UnixMilli() }))
+}
+
 func TestNoWriteStartsForARequestThatEnded(t *testing.T) {
 	f := newFixture(t).with("a", "b")
 	r := f.start(func(p *cluster.Pool) { p.LimitWrites(1) })

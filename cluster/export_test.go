@@ -9,7 +9,7 @@ import (
 // These must be called before Run.
 
 func (p *Pool) LimitWrites(writes int) {
-	p.limits.writes, p.writeSlots = writes, admission.NewQueues[string](writes)
+	p.limits.writes, p.writeSlots = writes, admission.NewQueues[string](admission.Fixed(writes))
 }
 
 // LimitWriters leaves the slots as they are, so claims hold their servers while they wait, as those of a caller under its share do.

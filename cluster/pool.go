@@ -65,6 +65,9 @@ var defaultLimits = limits{
 	amendments: 32, callTimeout: 5 * time.Second, commitGrace: time.Second, sidecarGrace: 5 * time.Second, firstAside: 15 * time.Second,
 }
 
+// writeSlots start low, since a write that ends after its caller has gone costs a server, and more at once each take longer.
+var writeSlots = admission.Slots{Least: 4, First: 16, Most: defaultLimits.writes}
+
 var errNotRunning = errors.New("the allocator is starting or stopping; try again")
 
 // Pool is one cluster's game servers. It is safe for concurrent use.
@@ -108,7 +111,7 @@ func New(options Options) (*Pool, error) {
 	options.LongAllocated = cmp.Or(options.LongAllocated, 6*time.Hour)
 	p := &Pool{
 		options: options, limits: defaultLimits, log: cmp.Or(options.Logger, slog.Default()), api: api,
-		held: admission.NewShares(defaultLimits.claims), writeSlots: admission.NewQueues[string](defaultLimits.writes),
+		held: admission.NewShares(defaultLimits.claims), writeSlots: admission.NewQueues[string](writeSlots),
 		amendments: make(chan struct{}, defaultLimits.amendments), synced: make(chan struct{}),
 		namespaces: map[string]*namespace{}, readyNodes: map[string]apiclient.Version{}, nodeTotals: index.Nodes{},
 		attempts:      map[claim.ID]*attempt{},

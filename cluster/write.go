@@ -139,6 +139,19 @@ func (q *serverQueue) markInDoubt(ctx context.Context, b *batchWrite, err error,
 	}
 }
 
+func (p *Pool) hasWriteInDoubt(namespace string) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if n := p.namespaces[namespace]; n != nil {
+		for _, q := range n.queues {
+			if q.batch != nil && q.batch.inDoubt {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 // finishBatch puts a write's result in the pool, and only then tells the callers.
 func (q *serverQueue) finishBatch(outcome result, latest *server) {
 	n, b := q.namespace, q.batch

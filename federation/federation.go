@@ -116,7 +116,8 @@ func New(options Options) (*Federation, error) {
 	}
 	f := &Federation{
 		options: options, name: cmp.Or(options.ClusterName, "local"), waiters: waiting.New(waitersPerSlot * options.MaxInFlight),
-		held: admission.NewShares(heldPerSlot * options.MaxInFlight), slots: admission.NewQueues[peers.Place](options.MaxInFlight),
+		held:  admission.NewShares(heldPerSlot * options.MaxInFlight),
+		slots: admission.NewQueues[peers.Place](admission.Fixed(options.MaxInFlight)),
 		ready: make(chan struct{}), draining: make(chan struct{}),
 	}
 	if err := f.assemble(); err != nil {

@@ -37,12 +37,12 @@ type slots struct {
 }
 
 // take returns a slot for an attempt, or nil if the place is too busy just now.
-func (s *slots) take(place peers.Place) (slot *admission.Slot) {
+func (s *slots) take(ctx context.Context, place peers.Place) (slot *admission.Slot) {
 	switch {
 	case s.held != nil && s.heldAt == place:
 		slot, s.held = s.held, nil
 	case s.pauseAt(place) == 0:
-		if slot = s.queues.TryEnter(place, s.client); slot == nil {
+		if slot = s.queues.TryEnter(ctx, place, s.client); slot == nil {
 			s.noteBusy(place, 0)
 		}
 	}

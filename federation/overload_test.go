@@ -148,8 +148,11 @@ func TestAFullLineRefusesOnlyThoseWhoMustWait(t *testing.T) {
 	}
 	hog, leave := context.WithCancel(access.WithCaller(t.Context(), "hog"))
 	defer leave()
-	eu.begin(hog, share, hereOnly, forFleet, waitFor(10*time.Minute))
-	w.eventually("the line is full", func() bool { return eu.federation.waiters.Len() == share })
+	const step = 256 // all at once would starve the other tests in this process
+	for waiters := step; waiters <= share; waiters += step {
+		eu.begin(hog, step, hereOnly, forFleet, waitFor(10*time.Minute))
+		w.eventually("they wait", func() bool { return eu.federation.waiters.Len() == waiters })
+	}
 
 	_, err := eu.api().Allocate(hog, eu.request(hereOnly, forFleet, waitFor(time.Minute)))
 	assert.NotNil(t, w.failure(err, codes.Unavailable, billetv1.Failure_OVERLOADED).GetRetryAfter())

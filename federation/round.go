@@ -112,7 +112,7 @@ func (c *call) ask(ctx context.Context, route *peers.Route, action search.Action
 	if action.Kind == search.Replay {
 		last = c.askEach(ctx, route, endpoints, action)
 		c.slots.hear(place, last.answer.ClaimResponse)
-	} else if slot := c.slots.take(place); slot != nil {
+	} else if slot := c.slots.take(ctx, place); slot != nil {
 		last = c.askEach(ctx, route, endpoints, action)
 		c.slots.leave(place, slot, last.answer.ClaimResponse)
 	} else {

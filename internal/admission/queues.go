@@ -7,30 +7,32 @@ import (
 	"time"
 )
 
-// The pause that a refused request is told to make lies between these.
-const (
-	ShortestPause = time.Second
-	longestPause  = 30 * time.Second
-)
-
 // Queues lets a number of requests run at once for each key, and has the rest wait. Clients take turns, and
 // each one's requests start in the order they came. A client with less than an equal part of the slots
 // starts at once, even if all are taken, so that it never waits for another's stalled requests.
 type Queues[Key comparable] struct {
-	slots int
+	slots Slots
 
 	mu      sync.Mutex
 	queues  map[Key]*queue
 	waiting int
 }
 
-// NewQueues gives each key this many slots.
-func NewQueues[Key comparable](slots int) *Queues[Key] {
+// Slots says how many requests run at once for a key. They start at First. Each request that takes under a third of its time
+// adds one, up to Most. Each that ends late takes a quarter away, down to Least, as fewer at once each finish sooner.
+type Slots struct{ Least, First, Most int }
+
+// Fixed is a number of slots that never changes.
+func Fixed(slots int) Slots { return Slots{Least: slots, First: slots, Most: slots} }
+
+// NewQueues gives each key these slots.
+func NewQueues[Key comparable](slots Slots) *Queues[Key] {
 	return &Queues[Key]{slots: slots, queues: map[Key]*queue{}}
 }
 
 // queue exists while any request of its key runs or waits.
 type queue struct {
+	slots   int
 	running int
 	flows   map[Client]*flow
 	// turns holds the flows that have waiters, the next to start first.
@@ -51,7 +53,7 @@ type flow struct {
 }
 
 type waiter struct {
-	came, deadline time.Time
+	allowance
 	// place is nil once the waiter has been started or refused.
 	place   *list.Element
 	started bool
@@ -73,16 +75,16 @@ func (s *Slot) LeaveAfter(pause time.Duration) {
 	time.AfterFunc(pause, func() { s.leave(ran) })
 }
 
-// TryEnter returns nil if the request would have to wait.
-func (q *Queues[Key]) TryEnter(key Key, client Client) *Slot {
+// TryEnter returns nil if the request would have to wait, or would not finish before ctx's deadline.
+func (q *Queues[Key]) TryEnter(ctx context.Context, key Key, client Client) *Slot {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	queue, flow := q.find(key, client)
-	if !q.tryStart(queue, flow) {
-		q.tidy(key, client)
-		return nil
+	if has := allowanceOf(ctx); queue.tryStart(flow, has) {
+		return q.slot(key, client, has)
 	}
-	return q.slot(key, client)
+	q.tidy(key, client)
+	return nil
 }
 
 // Enter waits for a slot for as long as the request could still finish before ctx's deadline.
@@ -91,13 +93,11 @@ func (q *Queues[Key]) Enter(ctx context.Context, key Key, client Client) (_ *Slo
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	queue, flow := q.find(key, client)
-	if q.tryStart(queue, flow) {
-		return q.slot(key, client), 0
+	w := &waiter{allowance: allowanceOf(ctx), decided: make(chan struct{})}
+	if queue.tryStart(flow, w.allowance) {
+		return q.slot(key, client, w.allowance), 0
 	}
-	w := &waiter{came: time.Now(), decided: make(chan struct{})}
-	if deadline, ok := ctx.Deadline(); ok {
-		// The last tenth is kept for the answer's way back.
-		w.deadline = deadline.Add(-min(deadline.Sub(w.came)/10, time.Second))
+	if !w.deadline.IsZero() {
 		patience := w.deadline.Sub(w.came) - queue.timeToFinish()
 		if patience <= 0 || flow.isSlowerThan(patience, w.came) {
 			defer q.tidy(key, client)
@@ -115,7 +115,7 @@ func (q *Queues[Key]) Enter(ctx context.Context, key Key, client Client) (_ *Slo
 	}
 	q.mu.Lock()
 	if w.started {
-		return q.slot(key, client), 0
+		return q.slot(key, client, w.allowance), 0
 	}
 	if w.place != nil {
 		q.dequeue(queue, flow, w)
@@ -144,7 +144,7 @@ func (q *Queues[Key]) Waiting() int {
 func (q *Queues[Key]) find(key Key, client Client) (*queue, *flow) {
 	found := q.queues[key]
 	if found == nil {
-		found = &queue{flows: map[Client]*flow{}}
+		found = &queue{slots: q.slots.First, flows: map[Client]*flow{}}
 		q.queues[key] = found
 	}
 	if found.flows[client] == nil {
@@ -167,31 +167,32 @@ func (q *queue) forgetIfIdle(client Client) {
 	}
 }
 
-func (q *Queues[Key]) underShare(queue *queue, flow *flow) bool {
-	return flow.running < q.slots/len(queue.flows)
-}
+func (q *queue) underShare(flow *flow) bool { return flow.running < q.slots/len(q.flows) }
 
-func (q *Queues[Key]) tryStart(queue *queue, flow *flow) bool {
-	if flow.waiters.Len() > 0 || queue.running >= q.slots && !q.underShare(queue, flow) {
+func (q *queue) tryStart(flow *flow, has allowance) bool {
+	if flow.waiters.Len() > 0 || q.running >= q.slots && !q.underShare(flow) {
 		return false
 	}
-	queue.running++
+	if busy := 2*flow.running >= q.slots; busy && !has.hasLeft(q.timeToFinish()) {
+		return false
+	}
+	q.running++
 	flow.running++
 	return true
 }
 
-func (q *Queues[Key]) slot(key Key, client Client) *Slot {
+func (q *Queues[Key]) slot(key Key, client Client, has allowance) *Slot {
 	return &Slot{began: time.Now(), leave: func(ran time.Duration) {
 		q.mu.Lock()
 		defer q.mu.Unlock()
 		queue, own := q.find(key, client)
 		queue.running--
 		own.running--
-		queue.meanRun += (ran - queue.meanRun) / 16
-		for own.waiters.Len() > 0 && q.underShare(queue, own) {
+		queue.learn(ran, has, q.slots)
+		for own.waiters.Len() > 0 && queue.underShare(own) {
 			q.decideFirst(queue, own)
 		}
-		for queue.running < q.slots && queue.turns.Len() > 0 {
+		for queue.running < queue.slots && queue.turns.Len() > 0 {
 			next := queue.turns.Front().Value.(*flow)
 			queue.turns.MoveToBack(next.turn)
 			if q.decideFirst(queue, next); next != own {
@@ -207,8 +208,7 @@ func (q *Queues[Key]) decideFirst(queue *queue, flow *flow) {
 	w := flow.waiters.Front().Value.(*waiter)
 	q.dequeue(queue, flow, w)
 	// A stall that has just ended makes requests look slow, so one with a third of its time left always starts.
-	needed := min(queue.timeToFinish(), w.deadline.Sub(w.came)/3)
-	if w.started = w.deadline.IsZero() || time.Until(w.deadline) > needed; w.started {
+	if w.started = w.hasLeft(min(queue.timeToFinish(), w.third())); w.started {
 		queue.running++
 		flow.running++
 		flow.started++
@@ -231,23 +231,4 @@ func (q *Queues[Key]) dequeue(queue *queue, flow *flow, w *waiter) {
 	if flow.waiters.Len() == 0 {
 		queue.turns.Remove(flow.turn)
 	}
-}
-
-// timeToFinish allows for a slower request than most: one that is cut short may have claimed a server for nobody.
-func (q *queue) timeToFinish() time.Duration { return q.meanRun * 3 / 2 }
-
-// isSlowerThan reports whether, at the pace so far, a newcomer would wait longer than this. A burst is
-// at its slowest while it arrives, so the pace is believed only once it has lasted for half that time.
-func (f *flow) isSlowerThan(patience time.Duration, now time.Time) bool {
-	observed := now.Sub(f.since)
-	return f.waiters.Len() > 0 && observed > patience/2 && float64(f.waiters.Len())*observed.Seconds() > float64(f.started)*patience.Seconds()
-}
-
-// pause is half of the longest wait, after which half of those waiting should have gone.
-func (f *flow) pause(refused *waiter) time.Duration {
-	longest := time.Since(refused.came)
-	if first := f.waiters.Front(); first != nil {
-		longest = max(longest, time.Since(first.Value.(*waiter).came))
-	}
-	return min(max(longest/2, ShortestPause), longestPause)
 }

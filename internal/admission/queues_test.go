@@ -47,7 +47,7 @@ func (l *load) send(t *testing.T, client Client, deadline, takes time.Duration) 
 
 func TestABurstThatFitsItsDeadlineIsServedWhole(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := &load{Queues: NewQueues[string](64)}
+		l := &load{Queues: NewQueues[string](Fixed(64))}
 		for i := range 10_000 { // 320 a second, but for a first few seconds at a tenth of that
 			takes := 200 * time.Millisecond
 			if i < 128 {
@@ -64,7 +64,7 @@ func TestABurstThatFitsItsDeadlineIsServedWhole(t *testing.T) {
 
 func TestLastingOverloadWastesNoSlotAndIsRefusedEarly(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l, random := &load{Queues: NewQueues[string](64)}, rand.New(rand.NewPCG(1, 1))
+		l, random := &load{Queues: NewQueues[string](Fixed(64))}, rand.New(rand.NewPCG(1, 1))
 		for range 640 * 30 { // twice the 320 a second that it can serve
 			l.send(t, hog, 2*time.Second, 150*time.Millisecond+time.Duration(random.Int64N(int64(100*time.Millisecond))))
 			time.Sleep(time.Second / 640)
@@ -76,9 +76,43 @@ func TestLastingOverloadWastesNoSlotAndIsRefusedEarly(t *testing.T) {
 	})
 }
 
+// The requests share a server that finishes one every so often, so more at once each take longer.
+func TestFewRequestsAreStartedThatCannotFinish(t *testing.T) {
+	for _, each := range []time.Duration{time.Millisecond, 3 * time.Millisecond, 15 * time.Millisecond, 50 * time.Millisecond} {
+		synctest.Test(t, func(t *testing.T) {
+			const deadline, lasts = 500 * time.Millisecond, 10 * time.Second
+			q, server := NewQueues[string](Slots{Least: 4, First: 16, Most: 64}), make(chan struct{}, 1)
+			var served, late atomic.Int32
+			var requests sync.WaitGroup
+			for range lasts / (500 * time.Microsecond) {
+				requests.Go(func() {
+					ctx, cancel := context.WithTimeout(t.Context(), deadline)
+					defer cancel()
+					slot, _ := q.Enter(ctx, "eu", hog)
+					if slot == nil {
+						return
+					}
+					defer slot.Leave()
+					server <- struct{}{}
+					time.Sleep(each)
+					if <-server; ctx.Err() == nil {
+						served.Add(1)
+					} else {
+						late.Add(1)
+					}
+				})
+				time.Sleep(500 * time.Microsecond)
+			}
+			requests.Wait()
+			assert.GreaterOrEqual(t, served.Load(), int32(lasts/each*9/10), "at %v each", each)
+			assert.LessOrEqual(t, late.Load(), 16+served.Load()/50, "at %v each", each)
+		})
+	}
+}
+
 func TestTheEndOfAStallRefusesNobody(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := &load{Queues: NewQueues[string](64)}
+		l := &load{Queues: NewQueues[string](Fixed(64))}
 		for range 64 {
 			l.send(t, hog, 10*time.Second, 4*time.Second)
 		}
@@ -93,8 +127,8 @@ func TestTheEndOfAStallRefusesNobody(t *testing.T) {
 
 func TestClientsTakeTurnsEachInItsOwnOrder(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		q := NewQueues[string](1)
-		first := q.TryEnter("eu", hog)
+		q := NewQueues[string](Fixed(1))
+		first := q.TryEnter(t.Context(), "eu", hog)
 		var order []string
 		for _, name := range []string{"a1", "a2", "a3", "b1", "c1", "b2"} {
 			go func() {
@@ -113,21 +147,21 @@ func TestClientsTakeTurnsEachInItsOwnOrder(t *testing.T) {
 }
 
 func TestStalledRequestsHoldUpOnlyTheirOwnClientAndKey(t *testing.T) {
-	q := NewQueues[string](4)
+	q := NewQueues[string](Fixed(4))
 	for range 4 {
-		require.NotNil(t, q.TryEnter("eu", hog))
+		require.NotNil(t, q.TryEnter(t.Context(), "eu", hog))
 	}
-	assert.Nil(t, q.TryEnter("eu", hog))
-	assert.NotNil(t, q.TryEnter("us", hog))
-	assert.NotNil(t, q.TryEnter("eu", other))
-	assert.NotNil(t, q.TryEnter("eu", other))
-	assert.Nil(t, q.TryEnter("eu", other), "it has its half")
+	assert.Nil(t, q.TryEnter(t.Context(), "eu", hog))
+	assert.NotNil(t, q.TryEnter(t.Context(), "us", hog))
+	assert.NotNil(t, q.TryEnter(t.Context(), "eu", other))
+	assert.NotNil(t, q.TryEnter(t.Context(), "eu", other))
+	assert.Nil(t, q.TryEnter(t.Context(), "eu", other), "it has its half")
 }
 
 func TestASlotLeftWithAPauseStaysEmptyForIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		q, began := NewQueues[string](1), time.Now()
-		q.TryEnter("eu", hog).LeaveAfter(3 * time.Second)
+		q, began := NewQueues[string](Fixed(1)), time.Now()
+		q.TryEnter(t.Context(), "eu", hog).LeaveAfter(3 * time.Second)
 		slot, _ := q.Enter(t.Context(), "eu", hog)
 		require.NotNil(t, slot)
 		assert.Equal(t, 3*time.Second, time.Since(began))
@@ -138,7 +172,7 @@ func TestNoSlotIsLostWhateverRequestsDo(t *testing.T) {
 	for seed := range uint64(50) {
 		synctest.Test(t, func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
-			l := &load{Queues: NewQueues[string](1 + random.IntN(8))}
+			l := &load{Queues: NewQueues[string](Fixed(1 + random.IntN(8)))}
 			millis := func(most int) time.Duration { return time.Duration(1+random.IntN(most)) * time.Millisecond }
 			for range 200 {
 				client := Client{OnBehalfOf: random.Uint64N(5)}
