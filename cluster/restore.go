@@ -10,8 +10,8 @@ import (
 )
 
 // timeToRegain is how long a sidecar gets to write that its game has a match, which a restore has undone.
-// It is above the sidecar's longest pause between tries.
-const timeToRegain = time.Minute
+// Its tries are up to 30 s apart, and the first few may fail.
+const timeToRegain = 2 * time.Minute
 
 var errAllocationLost = errors.New("etcd was restored to before it was allocated")
 

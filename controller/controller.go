@@ -80,7 +80,7 @@ func (c *Controller) lead(ctx context.Context) error {
 	switch {
 	case ctx.Err() != nil:
 		return nil
-	case meta.IsNoMatchError(err):
+	case meta.IsNoMatchError(err) && c.election.LastRestore().IsZero(): // an API server that has just started serves leases first
 		return fmt.Errorf("%w; install the resources with: billet crds | kubectl apply --server-side -f -", err)
 	}
 	// The API server may have been away just then. The term ends, so a standby can try too.
@@ -126,6 +126,7 @@ func (c *Controller) addReconcilers(mgr manager.Manager) error {
 			Sidecar:           podspec.Sidecar(o.Sidecar),
 			Platform:          platform,
 			NodeGrace:         o.NodeGrace,
+			Restored:          c.election.Restored,
 			ErrorHold:         o.ErrorHold,
 			TerminationMargin: o.TerminationMargin,
 		}),

@@ -73,7 +73,7 @@ func TestAMatchOutlivesARestoreOfEtcdAndTheControllerCarriesOn(t *testing.T) {
 			w.await("the Fleet to count the match", func() error { return expect(w.fleet().Status.AllocatedReplicas, 1) })
 			w.requireAllocated(played)
 			// For all that the controller knows, the spare server has players too, and a slower sidecar.
-			if ready := w.servers(agonesv1.StateReady); time.Since(start) < 45*time.Second {
+			if ready := w.servers(agonesv1.StateReady); time.Since(start) < 2*time.Minute {
 				require.Len(t, ready, 1)
 			} else {
 				t.Log("NOT CHECKED: the machine was too slow to see that scaling down waits")

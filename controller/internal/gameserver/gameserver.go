@@ -35,6 +35,8 @@ type Options struct {
 	Platform podspec.Platform
 	// NodeGrace is how long a Node may be not ready before its unclaimed servers are replaced.
 	NodeGrace time.Duration
+	// Restored says when etcd was last found to have been restored from a backup, or zero.
+	Restored func(context.Context) (time.Time, error)
 	// ErrorHold is how long a set's server stays in Error, for people to read.
 	ErrorHold time.Duration
 	// TerminationMargin is how far past its grace period a Terminating Pod counts as stuck.

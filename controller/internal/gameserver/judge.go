@@ -46,6 +46,8 @@ type facts struct {
 	now      time.Time
 	// bound is when the Pod was first seen on a Node.
 	bound time.Time
+	// restored starts a Node's grace anew: it may have recovered since the backup, and its Ready servers have players.
+	restored time.Time
 	// stopping is why the Pod was last seen being deleted, if it was.
 	stopping ctrlutil.Cause
 }
@@ -96,7 +98,7 @@ func judge(f facts, nodeGrace time.Duration) nextStatus {
 
 	var recheck time.Duration
 	if since, down := notReadySince(f.node); down && !claimed {
-		if recheck = since.Add(nodeGrace).Sub(f.now); recheck <= 0 {
+		if recheck = nodeGrace - min(f.now.Sub(since), f.now.Sub(f.restored)); recheck <= 0 {
 			return unhealthy(reasonNodeNotReady, "Node %s has not been ready since %s", nodeName, since.UTC().Format(time.RFC3339))
 		}
 	}

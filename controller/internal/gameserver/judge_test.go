@@ -81,6 +81,7 @@ var faults = map[string]struct {
 	"Pod terminating":                 {func(f *facts) { f.pod.DeletionTimestamp = &metav1.Time{} }, "PodDeleted", ""},
 	"Node missing":                    {func(f *facts) { f.node = nil }, "NodeMissing", ""},
 	"Node not ready for long":         {notReadyFor(grace), "NodeNotReady", ""},
+	"Node not ready in a backup":      {func(f *facts) { notReadyFor(time.Hour)(f); f.restored = f.now.Add(-time.Second) }, "", ""},
 	"Node not ready briefly":          {notReadyFor(grace - time.Second), "", ""},
 	"Node lost the address":           {func(f *facts) { f.node.Status.Addresses[0].Address = "192.0.2.2" }, "NodeChanged", ""},
 	"Node reports no address":         {func(f *facts) { f.node.Status.Addresses = nil }, "", ""},

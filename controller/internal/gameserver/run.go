@@ -65,6 +65,11 @@ func (r *reconciler) follow(ctx context.Context, server *agonesv1.GameServer) (t
 		if known, err = r.gather(ctx, r.Live, server); err != nil {
 			return 0, err
 		}
+		if outcome.status.Reason == reasonNodeNotReady {
+			if known.restored, err = r.Restored(ctx); err != nil {
+				return 0, err
+			}
+		}
 		outcome = judge(known, r.NodeGrace)
 		outcome.recheck = cmp.Or(min(outcome.recheck, unwatchedPoll), unwatchedPoll)
 	}

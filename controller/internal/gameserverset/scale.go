@@ -31,8 +31,8 @@ const (
 	// roundTime is how long a round may go on starting writes, before its worker goes to the next set.
 	roundTime = 5 * time.Second
 	// restoreGrace is how long no set is scaled down after etcd is restored. A server that is Ready in the backup may have
-	// players by now. Its sidecar then writes Allocated again, but may take 30 s to find that the API server is back.
-	restoreGrace = 45 * time.Second
+	// players by now. Its sidecar then writes Allocated again, but its tries are up to 30 s apart, and the first few may fail.
+	restoreGrace = 2 * time.Minute
 )
 
 // scaler creates and shuts down a set's servers.

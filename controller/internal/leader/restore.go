@@ -29,8 +29,13 @@ type restores struct {
 
 func newRestores(log *slog.Logger) *restores { return &restores{log: log, interrupt: func() {}} }
 
-// Restored returns when this process last found that etcd had been restored from a backup, or zero.
-// It reads the lease, since a cache can show the restored objects before the next renewal does.
+// LastRestore returns when this process last found that etcd had been restored from a backup, or zero.
+func (e *Election) LastRestore() time.Time {
+	_, noticed := e.restores.last()
+	return noticed
+}
+
+// Restored is LastRestore after reading the lease, since a cache can show the restored objects before the next renewal does.
 func (e *Election) Restored(ctx context.Context) (time.Time, error) {
 	seen, _ := e.restores.last()
 	version, err := versionOf(e.leases.Leases(e.Namespace).Get(ctx, leaseName, metav1.GetOptions{}))
@@ -40,8 +45,7 @@ func (e *Election) Restored(ctx context.Context) (time.Time, error) {
 	if wentBack(seen, version) {
 		return time.Now(), nil
 	}
-	_, noticed := e.restores.last()
-	return noticed, nil
+	return e.LastRestore(), nil
 }
 
 // versionOf is "" for a lease that does not exist.

@@ -42,6 +42,8 @@ func (s *Store) callToRegain(restored *agonesv1.GameServer) *stateCall {
 	case state == agonesv1.StateAllocated:
 		// Even if it is Allocated there too, as the match may have been confirmed since.
 		return &stateCall{state: state, regains: true}
+	case state == agonesv1.StateShutdown || state == agonesv1.StateUnhealthy:
+		return &stateCall{state: state, reason: s.stored.Status.Reason, message: s.stored.Status.Message}
 	case allocationOf(restored).active:
 		return nil
 	case state == agonesv1.StateReserved:

@@ -28,6 +28,7 @@ func TestAfterARestoreTheServerReturnsToItsGamesState(t *testing.T) {
 		"and is being confirmed":     {backup: ready, since: (*Store).Allocate, during: (*Store).Allocate, want: allocated},
 		"and has ended":              {backup: ready, since: (*Store).Allocate, during: (*Store).Ready, want: ready},
 		"and the game is stopping":   {backup: ready, since: (*Store).Allocate, during: (*Store).Shutdown, want: agonesv1.StateShutdown},
+		"the game had stopped":       {backup: ready, since: (*Store).Shutdown, want: agonesv1.StateShutdown},
 		"the game became Ready":      {backup: agonesv1.StateScheduled, since: (*Store).Ready, want: ready},
 		"the game reserved itself":   {backup: ready, since: reserve, want: reserved},
 		"a reservation ended":        {backup: reserved, since: (*Store).Ready, want: ready},
