@@ -3,6 +3,7 @@ package federation
 import (
 	"cmp"
 	"context"
+	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -96,6 +97,11 @@ func (c *call) failure(ctx context.Context) error {
 	switch {
 	case reason == billetv1.Failure_NO_USABLE_POLICY:
 		reason, message = c.whyNoPolicy(table, plan)
+	case reason == billetv1.Failure_CLUSTERS_UNAVAILABLE && len(plan.Steps) == 1:
+		// Its only cluster was tried although it is down, and a timeout does not say why.
+		if _, fault := table.Routes[plan.Steps[0].Index].Best(time.Now()); fault != nil && fault.Reason == peers.APIServerDown {
+			message += ": " + fault.String()
+		}
 	case reason == billetv1.Failure_NO_SERVER && c.lineFull:
 		reason, message = billetv1.Failure_OVERLOADED, "too many of this caller's requests are waiting for a server; retry after a pause"
 	}

@@ -254,6 +254,11 @@ func TestARegionWhoseAPIServerIsDownIsSkippedButKeepsItsKeys(t *testing.T) {
 	assert.ErrorContains(t, err, "API server has stopped answering")
 	assert.Equal(t, claims, eu.claims.Load())
 
+	expired, cancel := context.WithDeadline(t.Context(), time.Now())
+	defer cancel()
+	_, err = eu.api().Allocate(expired, eu.request(hereOnly))
+	assert.ErrorContains(t, err, "API server has stopped answering", "a timeout at the only cluster says why")
+
 	// A retry goes only to its key's cluster, and a region with no alternative is tried all the same.
 	us.seed(1, nil)
 	entry.awaitAvailable("us", 1)

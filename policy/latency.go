@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"strings"
 
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 )
@@ -46,21 +47,38 @@ func (r *ruler) measure(region string) distance {
 		if len(r.order) == 0 {
 			return distance{}
 		}
-		if place := slices.Index(r.order, region); place >= 0 {
+		if place := slices.IndexFunc(r.order, func(name string) bool { return strings.EqualFold(name, region) }); place >= 0 {
 			return distance{worst: uint32(place)}
 		}
 		return distance{worst: unmeasured}
 	}
 	var worst uint32
 	var sum uint64
+	spelt := region
 	for _, player := range r.players {
-		ms, measured := player.GetLatencyMs()[region]
+		name, measured := nameIn(player.GetLatencyMs(), region, spelt)
 		if !measured {
 			return distance{worst: unmeasured}
 		}
-		worst, sum = max(worst, ms), sum+uint64(ms)
+		ms := player.GetLatencyMs()[name]
+		worst, sum, spelt = max(worst, ms), sum+uint64(ms), name
 	}
 	return distance{worst: worst, mean: uint32(sum / uint64(len(r.players)))}
+}
+
+// nameIn finds a region among a player's measurements, in any letter case. Players tend to spell it alike, which saves the search.
+func nameIn(latencies map[string]uint32, region, likely string) (name string, found bool) {
+	for _, name := range [...]string{region, likely} {
+		if _, found := latencies[name]; found {
+			return name, true
+		}
+	}
+	for other := range latencies {
+		if strings.EqualFold(other, region) && (!found || other < name) { // the least, so that a plan can be repeated
+			name, found = other, true
+		}
+	}
+	return name, found
 }
 
 func (r *ruler) overCap(d distance) bool { return d.worst > r.cap }

@@ -146,6 +146,10 @@ func (d *decoder) message(at field.Path, first json.Token, message protoreflect.
 			if _, selector := message.Interface().(*allocation.GameServerSelector); selector && spelling.Fold(name) == "players" {
 				return d.removedPlayers(at.Child("players"), first)
 			}
+			if inner := message.Descriptor().Fields().ByName("allocation"); inner != nil &&
+				spelling.Find(name, membersOf(inner.Message()).names) >= 0 {
+				return at.Errorf(`unknown field %s; put it inside "allocation"`, spelling.Quote(name))
+			}
 			return at.Errorf("unknown field %s; %s", spelling.Quote(name), spelling.Hint(name, known.names))
 		}
 		at, into, of := at.Child(known.names[i]), message, known.fields[i]

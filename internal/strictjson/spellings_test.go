@@ -86,6 +86,7 @@ func TestSpellingWithTwoMeaningsIsRefused(t *testing.T) {
 		`{"allocation":{"selectors":[[]]}}`:                      `selectors[0]: got a list`,
 		`{"allocation":{"counters":{"p":{"amount":[]}}}}`:        `amount: got a list`,
 		`{"key":"a","idempotencyKey":"b"}`:                       `idempotencyKey: is another name for key`,
+		`{"namespace":"games"}`:                                  `unknown field "namespace"; put it inside "allocation"`,
 		`{"key":false}`:                                          `key: got false; it must be text, in double quotes, or left out`,
 		`{"key":0}`:                                              `key: got 0; it must be text`,
 		`{"key":-1}`:                                             `key: got -1; it must be text`,

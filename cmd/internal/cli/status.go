@@ -95,7 +95,7 @@ func (v *statusVerb) readCluster(ctx context.Context, cluster *kubeclient.Cluste
 	report := status.Report{Source: "context " + cluster.Context}
 	policies, err := cluster.Policies(ctx, v.kube.scope(cluster))
 	if err != nil {
-		return report, fmt.Errorf("%w\nIf that region is down, ask another: billet status --context NAME", err)
+		return report, fmt.Errorf("%w\nIf that region is down, ask another: billet status --context NAME, or --endpoint HOST", err)
 	}
 	// The next two reads need more permissions than reading policies does, so their errors are ignored.
 	if len(policies) == 0 && v.kube.Namespace == "" {

@@ -192,7 +192,11 @@ func TestDoctorOnAnInstallation(t *testing.T) {
 			s.Status.Reason, s.Status.Message = "Unschedulable", "no ports"
 		})
 	}
-	seed(t, cluster, namespace, "ready", agonesv1.StateReady, heldBy())
+	denied := seed(t, cluster, namespace, "ready", agonesv1.StateReady, heldBy())
+	create(t, cluster, &corev1.Event{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "aside"}, Reason: "SetAside", Message: "a rule denies it",
+		InvolvedObject: corev1.ObjectReference{Namespace: namespace, Name: denied.Name, UID: denied.UID},
+	})
 	seed(t, cluster, namespace, "long", agonesv1.StateAllocated, allocatedAgo(7*time.Hour, nil))
 	held := seed(t, cluster, namespace, "held", agonesv1.StateShutdown, heldBy(agonesv1.Finalizer))
 	require.NoError(t, cluster.Client.Delete(t.Context(), held))
@@ -212,7 +216,8 @@ func TestDoctorOnAnInstallation(t *testing.T) {
 	found.are("Fleets", "problem|(Quota): no Pods left|kubectl describe fleet game")
 	found.are("Servers", "problem|2 servers stuck in Starting, such as "+namespace+"/a (Unschedulable: no ports)|has no node",
 		"problem|1 server stuck in Scheduled|call Ready",
-		"problem|1 server stuck being deleted|billet release-finalizers", "warning|1 server Allocated for over 6h|billet allocated")
+		"problem|1 server stuck being deleted|billet release-finalizers", "warning|1 server Allocated for over 6h|billet allocated",
+		"warning|set aside by the allocator, such as "+namespace+"/ready: a rule denies it|kubectl describe gameserver ready")
 	found.are("Namespaces", "problem|held by its servers' finalizers|billet release-finalizers -n "+namespace)
 	sh.exits(1, "doctor --context dead").says("reaching the API server")
 }

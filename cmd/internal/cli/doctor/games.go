@@ -9,10 +9,13 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/utils/ptr"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/cmd/internal/cli/display"
@@ -46,7 +49,7 @@ type jam struct {
 	namespace, fleet, how, reason string
 }
 
-func (e *exam) checkServers(_ context.Context, c *Check) error {
+func (e *exam) checkServers(ctx context.Context, c *Check) error {
 	all, err := e.servers()
 	if err != nil {
 		return err
@@ -76,7 +79,38 @@ func (e *exam) checkServers(_ context.Context, c *Check) error {
 		c.find(Warning, "see whether their matches are over; "+e.run("billet allocated -A")+" lists them",
 			"%s Allocated for over %s", display.Count(len(long), "server"), duration.HumanDuration(gameservers.UnusuallyLong))
 	}
-	return nil
+	return e.findSetAside(ctx, c, all)
+}
+
+// findSetAside reads Events, since the trouble with such a server is that nothing can be written on it.
+func (e *exam) findSetAside(ctx context.Context, c *Check, all []agonesv1.GameServer) error {
+	var events corev1.EventList
+	err := e.cluster.List(ctx, &events, client.InNamespace(e.Namespace), client.MatchingFields{"reason": "SetAside"})
+	if apierrors.IsForbidden(err) {
+		c.Examined += "; Events may not be read, so those set aside are not known"
+		return nil
+	}
+	latest := map[types.UID]*corev1.Event{}
+	for i := range events.Items {
+		event := &events.Items[i]
+		if known := latest[event.InvolvedObject.UID]; known == nil || known.CreationTimestamp.Before(&event.CreationTimestamp) {
+			latest[event.InvolvedObject.UID] = event
+		}
+	}
+	var found []*corev1.Event
+	for _, server := range all {
+		if event := latest[server.UID]; event != nil && server.Status.State == agonesv1.StateReady {
+			found = append(found, event)
+		}
+	}
+	if len(found) > 0 {
+		first := found[0].InvolvedObject
+		c.find(Warning, "mend what denies the write, or delete the server: "+
+			e.run("kubectl describe gameserver %s -n %s", first.Name, first.Namespace),
+			"%s lately set aside by the allocator, such as %s/%s: %s",
+			display.Count(len(found), "Ready server"), first.Namespace, first.Name, found[0].Message)
+	}
+	return err
 }
 
 // stuck says how a server is stuck, if it is.
