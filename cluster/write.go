@@ -16,9 +16,10 @@ import (
 const (
 	// patientTries is how many tries a caller waits through before it is told UNKNOWN.
 	patientTries = 4
-	// After a batch of largeBatch claims or more, the writer waits up to maxGather for as many again.
+	// After a batch of largeBatch claims or more, the writer waits for as many again: for twice the time
+	// that the write took, since answering and reading a batch's calls takes longer than writing it, and maxGather at most.
 	largeBatch = 8
-	maxGather  = 10 * time.Millisecond
+	maxGather  = 25 * time.Millisecond
 )
 
 // runWriter is one writer. It serves the waiting queues in turn, and ends when there are none.
@@ -37,7 +38,7 @@ func (n *namespace) runWriter() {
 			p.mu.Lock()
 			q.finishBatch(outcome, latest)
 			if outcome.written != nil && len(b.claims) >= largeBatch {
-				q.gather(len(b.claims), min(time.Since(started), maxGather))
+				q.gather(len(b.claims), min(2*time.Since(started), maxGather))
 			}
 		}
 		if len(q.claims) == 0 {
