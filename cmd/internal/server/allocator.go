@@ -37,12 +37,12 @@ func RunAllocator(signalled context.Context, o AllocatorOptions) error {
 	if err != nil {
 		return err
 	}
-	defer addHeapHeadroom()()
 	for flag, why := range o.Ignored {
 		p.log.Info("flag has no effect", "flag", flag, "why", why)
 	}
 	alive, exit := context.WithCancel(context.WithoutCancel(signalled))
 	defer exit()
+	keepHeapFloor(alive)
 	if err := o.listen(alive); err != nil {
 		return err
 	}
