@@ -12,7 +12,7 @@ import (
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
-	"github.com/billet-project/billet/controller/internal/sizing"
+	"github.com/billet-project/billet/internal/sizing"
 )
 
 // webhookRest is the least time between a webhook's answer and the next call that a change in usage causes.

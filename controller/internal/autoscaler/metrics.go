@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
-	"github.com/billet-project/billet/controller/internal/sizing"
+	"github.com/billet-project/billet/internal/sizing"
 )
 
 type gauges struct {

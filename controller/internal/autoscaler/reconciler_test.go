@@ -24,8 +24,8 @@ import (
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
-	"github.com/billet-project/billet/controller/internal/sizing"
 	"github.com/billet-project/billet/internal/sandbox/sandboxtest"
+	"github.com/billet-project/billet/internal/sizing"
 )
 
 func buffer(size int) string {
