@@ -104,9 +104,7 @@ func (r *reconciler) scale(ctx context.Context, scaler *autoscalingv1.FleetAutos
 		return o, err
 	}
 
-	// No resourceVersion: a busy Fleet's status changes all the time, and each change brings a new evaluation.
-	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q},"spec":{"replicas":%d}}`, fleet.UID, o.Replicas)
-	if err := r.client.Patch(ctx, fleet, client.RawPatch(types.MergePatchType, patch)); err != nil {
+	if err := r.setReplicas(ctx, fleet, o.Replicas); err != nil {
 		return o, failure(reasonScaleRefused, "setting the Fleet's replicas to %d: %v", o.Replicas, err)
 	}
 	o.scaled = true
