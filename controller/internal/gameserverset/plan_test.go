@@ -68,7 +68,7 @@ func TestDecide(t *testing.T) {
 		"claimed servers fill places":         {replicas: 4, servers: "avrs"},
 		"ended servers are replaced":          {replicas: 4, servers: "xudr", create: 3},
 		"an error holds its place":            {replicas: 1, servers: "e"},
-		"claimed servers are passed over":     {replicas: 3, servers: "avrrs", shutDown: "r2r3"},
+		"claimed servers are passed over":     {replicas: 3, servers: "avrrs", shutDown: "s4r2"},
 		"an old set keeps its Ready servers":  {replicas: 3, superseded: true, servers: "avrrs", shutDown: "s4r2"},
 		"the excess is marked":                {replicas: 1, servers: "aaar", shutDown: "r3", overflow: "a0a1"},
 		"those marked count towards it":       {replicas: 1, servers: "aam", overflow: "a0"},

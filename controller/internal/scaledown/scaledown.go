@@ -20,13 +20,16 @@ func (l NodeLoad) Add(server *agonesv1.GameServer) {
 	}
 }
 
-// Order returns the servers with the first to remove in front. Packed empties the
-// least loaded Nodes, so that they can be given back; Distributed removes the oldest.
+// Order returns the servers with the first to remove in front. Those that are not yet Ready lead. Of the rest,
+// Packed empties the least loaded Nodes, so that they can be given back; Distributed removes the oldest.
 func Order(
 	servers []*agonesv1.GameServer, scheduling agonesv1.SchedulingStrategy, priorities []agonesv1.Priority, load NodeLoad,
 ) []*agonesv1.GameServer {
 	order := slices.Clone(servers)
 	slices.SortFunc(order, func(a, b *agonesv1.GameServer) int {
+		if order := byProgress(a, b); order != 0 {
+			return order
+		}
 		if scheduling == agonesv1.Distributed {
 			return cmp.Or(
 				byPriorities(a, b, priorities),
@@ -37,13 +40,48 @@ func Order(
 		if nodeA, nodeB := a.Status.NodeName, b.Status.NodeName; nodeA != nodeB {
 			return cmp.Or(trueFirst(nodeA == "", nodeB == ""), cmp.Compare(load[nodeA], load[nodeB]), cmp.Compare(nodeA, nodeB))
 		}
-		return cmp.Or(
-			trueFirst(a.Status.State != agonesv1.StateReady, b.Status.State != agonesv1.StateReady),
-			byPriorities(a, b, priorities),
-			cmp.Compare(a.Name, b.Name),
-		)
+		return cmp.Or(byPriorities(a, b, priorities), cmp.Compare(a.Name, b.Name))
 	})
 	return order
+}
+
+// stage is how far a server has come towards Ready.
+type stage int
+
+const (
+	failed stage = iota
+	awaitingNode
+	// heldUp is on a Node, with a reason why it cannot start there, such as an image that cannot be pulled.
+	heldUp
+	booting
+	requestedReady
+	inService
+)
+
+func stageOf(server *agonesv1.GameServer) stage {
+	switch status := &server.Status; {
+	case status.State == agonesv1.StateReady, status.State == agonesv1.StateReserved, status.State == agonesv1.StateAllocated:
+		return inService
+	case status.State == agonesv1.StateRequestReady:
+		return requestedReady
+	case status.State.Final():
+		return failed
+	case status.State != agonesv1.StateScheduled:
+		return awaitingNode
+	case status.Reason != "":
+		return heldUp
+	default:
+		return booting
+	}
+}
+
+// byProgress puts the least advanced first, and the newest among those. An autoscaler lowers replicas just after
+// a match ends, and should lose the replacement that the set has just created, not a server that is nearly Ready.
+func byProgress(a, b *agonesv1.GameServer) int {
+	if stageA, stageB := stageOf(a), stageOf(b); stageA != stageB || stageA == inService {
+		return cmp.Compare(stageA, stageB)
+	}
+	return b.CreationTimestamp.Compare(a.CreationTimestamp.Time)
 }
 
 func byPriorities(a, b *agonesv1.GameServer, priorities []agonesv1.Priority) int {
