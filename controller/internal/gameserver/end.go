@@ -2,6 +2,7 @@ package gameserver
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -19,6 +20,22 @@ const (
 	erroredAtAnnotation = "agones.dev/errored-at"
 	legacyFinalizer     = "agones.dev"
 )
+
+// ReasonDeleteRefused is on a server that has left service, while the API server will not let it or its Pod go.
+const ReasonDeleteRefused = "DeleteRefused"
+
+// sayIfRefused takes a step towards a server's end, and puts a refusal in its status, where its set finds it.
+// The error is returned all the same, so that the step is tried again.
+func (r *reconciler) sayIfRefused(
+	ctx context.Context, server *agonesv1.GameServer, step func(context.Context, *agonesv1.GameServer) (time.Duration, error),
+) (time.Duration, error) {
+	recheck, err := step(ctx, server)
+	if ctrlutil.Rejected(err) {
+		cause := ctrlutil.Cause{Reason: ReasonDeleteRefused, Message: err.Error()}
+		err = errors.Join(err, r.setStatus(ctx, server, withState(server.Status, server.Status.State, cause)))
+	}
+	return recheck, err
+}
 
 // remove deletes a server that has left service. A failed server of no set stays, for its owner to look at.
 func (r *reconciler) remove(ctx context.Context, server *agonesv1.GameServer) (time.Duration, error) {
@@ -72,6 +89,9 @@ func (r *reconciler) release(ctx context.Context, server *agonesv1.GameServer) (
 	}
 	action := reaper.Judge(pod, r.TerminationMargin, time.Now())
 	if action.WaitsFor == "" {
+		if server.Status.Reason == ReasonDeleteRefused {
+			return poll, r.setStatus(ctx, server, withState(server.Status, server.Status.State, ctrlutil.Cause{}))
+		}
 		if poll > 0 {
 			return poll, nil
 		}

@@ -135,9 +135,9 @@ func (r *reconciler) step(ctx context.Context, server *agonesv1.GameServer) (tim
 	devAddress, dev := server.Annotations[agonesv1.DevAddressAnnotation]
 	switch {
 	case server.DeletionTimestamp != nil:
-		return r.release(ctx, server)
+		return r.sayIfRefused(ctx, server, r.release)
 	case state.Final():
-		return r.remove(ctx, server)
+		return r.sayIfRefused(ctx, server, r.remove)
 	case state == "" || state == agonesv1.StatePortAllocation,
 		state == agonesv1.StateCreating && !slices.Contains(server.Finalizers, agonesv1.Finalizer):
 		return 0, r.prepare(ctx, server)

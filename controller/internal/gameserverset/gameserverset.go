@@ -50,7 +50,7 @@ type sets struct {
 	ctrlutil.Env
 	Options
 	servers *serverindex.Index
-	// refusals wakes the status reconciler after a failed creation, which causes no GameServer event.
+	// refusals wakes the status reconciler after a failed write, which causes no GameServer event.
 	refusals chan event.GenericEvent
 
 	mu       sync.Mutex
@@ -63,6 +63,8 @@ type memory struct {
 	expectations expectations
 	backoff      backoff
 	audited      atomic.Bool
+	// refusal is why the last round of scaling down was turned down, or nil.
+	refusal atomic.Pointer[string]
 }
 
 // Setup adds both reconcilers to mgr.

@@ -1,6 +1,7 @@
 package gameserverset
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,7 +18,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
@@ -63,6 +63,9 @@ func (s scaler) scale(ctx context.Context, set *agonesv1.GameServerSet, known *m
 		return arrivalPatience / 2, s.forgetLost(ctx, set, known)
 	}
 	p := decide(set, servers, s.servers.NodeLoad)
+	if len(p.shutDown)+len(p.overflow) == 0 {
+		s.noteRefusal(ctx, set, known, nil)
+	}
 	switch {
 	case p.empty() && p.starting == 0:
 		return known.backoff.rest(time.Now()), nil
@@ -84,7 +87,7 @@ func (s scaler) scale(ctx context.Context, set *agonesv1.GameServerSet, known *m
 			p.shutDown, recheck = nil, min(wait, recheck)
 		}
 	}
-	return recheck, errors.Join(
+	err := errors.Join(
 		s.change(ctx, set, known, p.shutDown, func(server *agonesv1.GameServer) {
 			server.Status.State = agonesv1.StateShutdown
 			server.Status.Reason, server.Status.Message = reasonScaledDown, fmt.Sprintf("its set was scaled to %d", set.Spec.Replicas)
@@ -94,6 +97,8 @@ func (s scaler) scale(ctx context.Context, set *agonesv1.GameServerSet, known *m
 			server.Annotations = labels.Merge(server.Annotations, set.Spec.AllocationOverflow.Annotations)
 		}),
 	)
+	s.noteRefusal(ctx, set, known, err)
+	return recheck, err
 }
 
 // round makes up to count writes, taking turns with other sets, and returns how many it started.
@@ -121,7 +126,8 @@ func (s scaler) round(ctx context.Context, set *agonesv1.GameServerSet, count in
 func (s scaler) change(
 	ctx context.Context, set *agonesv1.GameServerSet, known *memory, servers []*agonesv1.GameServer, edit func(*agonesv1.GameServer),
 ) error {
-	_, err := s.round(ctx, set, min(len(servers), fullRound), func(i int) error {
+	failures := make([]error, min(len(servers), fullRound))
+	_, _ = s.round(ctx, set, len(failures), func(i int) error {
 		server, changed := servers[i], servers[i].DeepCopy()
 		edit(changed)
 		err := s.Update(ctx, changed)
@@ -129,12 +135,13 @@ func (s scaler) change(
 			if !ctrlutil.Refused(err) {
 				known.audited.Store(false) // the write may have happened
 			}
-			return fmt.Errorf("updating server %s: %w", server.Name, err)
+			failures[i] = fmt.Errorf("updating server %s: %w", server.Name, err)
+			return nil
 		}
 		known.expectations.awaitVersion(server.Name, ctrlutil.Version(server)+1)
 		return nil
 	})
-	return err
+	return cmp.Or(failures...) // the first in order, so that the status names the same server after every try
 }
 
 // grow creates one round of servers. The first goes alone, so a refusal costs one request.
@@ -164,10 +171,7 @@ func (s scaler) grow(ctx context.Context, set *agonesv1.GameServerSet, known *me
 	}
 	s.Log.Warn("could not create a server", "namespace", set.Namespace, "set", set.Name, "error", err)
 	known.backoff.fail(ctrlutil.Cause{Reason: reasonServerRefused, Message: err.Error()}, false, time.Now())
-	select {
-	case s.refusals <- event.GenericEvent{Object: set}:
-	case <-ctx.Done():
-	}
+	s.wakeReporter(ctx, set)
 	return scalePace, nil
 }
 

@@ -27,6 +27,8 @@ func (r reporter) Reconcile(ctx context.Context, request reconcile.Request) (rec
 	var cause ctrlutil.Cause
 	if _, err := podspec.ReadTemplate(serverTemplate(set), r.Platform); err != nil {
 		cause = ctrlutil.Cause{Reason: ctrlutil.ReasonInvalidSpec, Message: err.Error()}
+	} else if refused := removalRefused(known.refusal.Load(), servers); refused.Reason != "" {
+		cause = refused
 	} else if serverindex.Serving(status.Totals) < set.Spec.Replicas {
 		failure, slowed := known.backoff.trouble()
 		cause = shortfall(servers, failure, slowed)
