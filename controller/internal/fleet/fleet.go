@@ -10,22 +10,25 @@ import (
 	"encoding/json"
 	"errors"
 	"slices"
-	"strconv"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
 	"github.com/billet-project/billet/controller/internal/ctrlutil"
 	"github.com/billet-project/billet/controller/internal/gameserverset"
 	"github.com/billet-project/billet/controller/internal/podspec"
+	"github.com/billet-project/billet/controller/internal/scalerecord"
 	"github.com/billet-project/billet/controller/internal/serverindex"
 )
 
@@ -34,10 +37,6 @@ const (
 	rolloutPace = 100 * time.Millisecond
 	statusPace  = 250 * time.Millisecond
 )
-
-// replicasAnnotation keeps the Fleet's last stated replicas on its current set,
-// so that a manifest applied without them changes nothing.
-const replicasAnnotation = "billet.dev/fleet-replicas"
 
 // templateAnnotation holds the digest of the template that a set was made from. Without it, a policy
 // engine that edits templates on admission would leave no set ever matching, and each try would add one.
@@ -55,8 +54,8 @@ type fleets struct {
 	servers  *serverindex.Index
 	platform podspec.Platform
 	notes    notes
-	// refusals tells the status reconciler that a note's refusal changed.
-	refusals chan event.GenericEvent
+	// news tells the status reconciler that a note changed.
+	news chan event.GenericEvent
 }
 
 // Setup adds both reconcilers to mgr.
@@ -66,7 +65,7 @@ func Setup(mgr manager.Manager, env ctrlutil.Env, servers *serverindex.Index, pl
 		servers:  servers,
 		platform: platform,
 		notes:    notes{byFleet: map[types.NamespacedName]*note{}},
-		refusals: make(chan event.GenericEvent),
+		news:     make(chan event.GenericEvent),
 	}
 	reconciler := func(name string, pacer *ctrlutil.Pacer) *builder.Builder {
 		return builder.ControllerManagedBy(mgr).Named(name).WithOptions(ctrlutil.Workers(4)).
@@ -86,7 +85,13 @@ func Setup(mgr manager.Manager, env ctrlutil.Env, servers *serverindex.Index, pl
 			if server := change.Server(); server.Labels[agonesv1.FleetLabel] != "" {
 				statusPacer.Add(queue, server.Namespace, server.Labels[agonesv1.FleetLabel])
 			}
-		})).WatchesRawSource(source.Channel(f.refusals, &handler.EnqueueRequestForObject{})).Complete(reporter{f}),
+		})).
+			Watches(&agonesv1.Fleet{}, f.watchReplicas(statusPacer)).
+			Watches(&autoscalingv1.FleetAutoscaler{}, statusPacer.Handler(func(scaler client.Object) string {
+				return scaler.(*autoscalingv1.FleetAutoscaler).Spec.FleetName
+			}), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+			WatchesRawSource(source.Channel(f.news, &handler.EnqueueRequestForObject{})).
+			Complete(reporter{f}),
 	)
 }
 
@@ -101,6 +106,9 @@ type family struct {
 	invalid error
 	// replicas is how many servers the Fleet wants.
 	replicas int32
+	// settled is how many it wants if spec.replicas does not count, and record the autoscaler's last write.
+	settled int32
+	record  scalerecord.Record
 }
 
 // read returns a Fleet's family, uncopied, or nil if the Fleet is gone.
@@ -115,7 +123,17 @@ func (f *fleets) read(ctx context.Context, reader client.Reader, key types.Names
 	if err != nil {
 		return nil, err
 	}
-	return arrange(fleet, sets.Items, f.platform), nil
+	family := arrange(fleet, sets.Items, f.platform)
+	if family.replicas < family.settled {
+		scaler, err := governor(ctx, reader, fleet)
+		if err != nil {
+			return nil, err
+		}
+		if scaler != "" {
+			family.replicas = family.settled
+		}
+	}
+	return family, nil
 }
 
 func arrange(fleet *agonesv1.Fleet, sets []agonesv1.GameServerSet, platform podspec.Platform) *family {
@@ -129,7 +147,8 @@ func arrange(fleet *agonesv1.Fleet, sets []agonesv1.GameServerSet, platform pods
 	slices.SortFunc(f.old, func(a, b *agonesv1.GameServerSet) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
 	})
-	f.replicas = wantedReplicas(fleet, f.old)
+	f.settled, f.record = settledReplicas(fleet, f.old)
+	f.replicas = ptr.Deref(fleet.Spec.Replicas, f.settled)
 
 	wanted := digest(&fleet.Spec.Template)
 	f.current = largest(f.old, func(set *agonesv1.GameServerSet) bool {
@@ -151,20 +170,6 @@ func largest(sets []*agonesv1.GameServerSet, eligible func(*agonesv1.GameServerS
 		}
 	}
 	return best
-}
-
-func wantedReplicas(fleet *agonesv1.Fleet, sets []*agonesv1.GameServerSet) int32 {
-	if fleet.Spec.Replicas != nil {
-		return *fleet.Spec.Replicas
-	}
-	var sum int32
-	for _, set := range slices.Backward(sets) {
-		if kept, err := strconv.ParseUint(set.Annotations[replicasAnnotation], 10, 31); err == nil {
-			return int32(kept)
-		}
-		sum += set.Spec.Replicas
-	}
-	return sum
 }
 
 func (f *fleets) version(set *agonesv1.GameServerSet) version {

@@ -1,7 +1,9 @@
 package fleet
 
 import (
+	"strings"
 	"sync"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -22,6 +24,8 @@ type note struct {
 	allocations int64
 	// refusal is why the last write to one of the Fleet's sets was turned down.
 	refusal string
+	// lowered is the last time that anybody but an autoscaler lowered spec.replicas.
+	lowered lowering
 }
 
 func (n *notes) of(key types.NamespacedName) *note {
@@ -52,24 +56,40 @@ func (n *notes) setRefusal(key types.NamespacedName, refusal string) bool {
 		return false
 	}
 	note := n.of(key)
-	if (note.refusal == "") == (refusal == "") {
-		return false // each try has a new random name in its text, which is not worth a write
+	// Each try at creating a set has a new random name in its text, which is not worth a write.
+	if note.refusal == refusal || strings.HasPrefix(note.refusal, creatingSet) && strings.HasPrefix(refusal, creatingSet) {
+		return false
 	}
 	note.refusal = refusal
 	return true
 }
 
-func (n *notes) read(fleet *agonesv1.Fleet) (allocations int64, refusal string) {
+func (n *notes) setLowered(fleet *agonesv1.Fleet, now time.Time) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.of(client.ObjectKeyFromObject(fleet)).lowered = lowering{to: *fleet.Spec.Replicas, generation: fleet.Generation, at: now}
+}
+
+// dropLowered leaves a later lowering in place.
+func (n *notes) dropLowered(fleet *agonesv1.Fleet) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if note := n.of(client.ObjectKeyFromObject(fleet)); note.lowered.generation <= fleet.Generation {
+		note.lowered = lowering{}
+	}
+}
+
+func (n *notes) read(fleet *agonesv1.Fleet) note {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	note := n.of(client.ObjectKeyFromObject(fleet))
 	if note.uid != fleet.UID {
 		if note.uid != "" {
-			note.allocations = 0
+			note.allocations, note.lowered = 0, lowering{}
 		}
 		note.uid, note.allocations = fleet.UID, note.allocations+fleet.Status.Allocations
 	}
-	return note.allocations, note.refusal
+	return *note
 }
 
 func (n *notes) forget(key types.NamespacedName) {

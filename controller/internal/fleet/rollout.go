@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"strconv"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -21,7 +20,11 @@ import (
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/controller/internal/ctrlutil"
 	"github.com/billet-project/billet/controller/internal/gameserverset"
+	"github.com/billet-project/billet/controller/internal/scalerecord"
 )
+
+// creatingSet begins the error of a failed creation.
+const creatingSet = "creating a set"
 
 // roller creates, resizes and deletes a Fleet's sets.
 type roller struct{ *fleets }
@@ -34,37 +37,48 @@ func (r roller) Reconcile(ctx context.Context, request reconcile.Request) (recon
 	var refusal string
 	switch err := r.roll(ctx, request.NamespacedName); {
 	case apierrors.IsConflict(err) || apierrors.IsNotFound(err):
-		result.RequeueAfter = rolloutPace
-	case ctrlutil.Refused(err):
+		return reconcile.Result{RequeueAfter: rolloutPace}, nil
+	case ctrlutil.Rejected(err):
 		result.RequeueAfter, refusal = 2*time.Second, err.Error()
 	case err != nil:
 		return ctrlutil.Result(0, err)
 	}
 	if r.notes.setRefusal(request.NamespacedName, refusal) {
-		fleet := &agonesv1.Fleet{ObjectMeta: metav1.ObjectMeta{Namespace: request.Namespace, Name: request.Name}}
-		select {
-		case r.refusals <- event.GenericEvent{Object: fleet}:
-		case <-ctx.Done():
-		}
+		r.wakeReporter(ctx, request.NamespacedName)
 	}
 	return result, nil
+}
+
+func (r roller) wakeReporter(ctx context.Context, key types.NamespacedName) {
+	fleet := &agonesv1.Fleet{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name}}
+	select {
+	case r.news <- event.GenericEvent{Object: fleet}:
+	case <-ctx.Done():
+	}
 }
 
 func (r roller) roll(ctx context.Context, key types.NamespacedName) error {
 	// The cache shows cheaply whether there is work. The edits themselves are worked out from a live read.
 	family, err := r.read(ctx, r.Client, key)
-	if err != nil || len(r.edits(family)) == 0 {
+	if err != nil || len(r.edits(family)) == 0 && !family.overruled() {
 		return err
 	}
 	if family, err = r.read(ctx, r.Live, key); err != nil {
 		return err
 	}
+	var restoreErr, oldErr error
+	if family.overruled() {
+		restoreErr = r.restoreReplicas(ctx, family)
+	}
 	for _, e := range r.edits(family) {
-		if err := r.apply(ctx, family.fleet, e); err != nil {
+		err := r.apply(ctx, family.fleet, e)
+		if err != nil && e.before == family.current {
 			return err
 		}
+		// An old set that cannot be changed holds up no other.
+		oldErr = cmp.Or(oldErr, err)
 	}
-	return nil
+	return cmp.Or(oldErr, restoreErr)
 }
 
 // edits returns the writes that take a family one step on. The current set is first, so it grows before others shrink.
@@ -91,7 +105,7 @@ func (r roller) edits(f *family) []edit {
 	current.Spec.Replicas = currentSize
 	current.Spec.Scheduling = cmp.Or(f.fleet.Spec.Scheduling, agonesv1.Packed)
 	current.Spec.Priorities, current.Spec.AllocationOverflow = f.fleet.Spec.Priorities, f.fleet.Spec.AllocationOverflow
-	metav1.SetMetaDataAnnotation(&current.ObjectMeta, replicasAnnotation, strconv.Itoa(int(f.replicas)))
+	f.keepReplicas(current)
 	delete(current.Annotations, gameserverset.SupersededAnnotation)
 	propose(f.current, current)
 
@@ -105,6 +119,7 @@ func (r roller) edits(f *family) []edit {
 			resized.Spec.Replicas = oldSizes[i]
 			metav1.SetMetaDataAnnotation(&resized.ObjectMeta, gameserverset.SupersededAnnotation, "true")
 			delete(resized.Annotations, replicasAnnotation)
+			delete(resized.Annotations, scalerecord.Annotation)
 			propose(set, resized)
 		}
 	}
@@ -129,7 +144,7 @@ func (r roller) apply(ctx context.Context, fleet *agonesv1.Fleet, e edit) error 
 	switch {
 	case e.before == nil:
 		if err := r.Create(ctx, e.after.DeepCopy()); err != nil {
-			return fmt.Errorf("creating a set: %w", err)
+			return fmt.Errorf("%s: %w", creatingSet, err)
 		}
 		r.record(fleet, "CreatedSet", "created set %s with %d replicas", e.after.Name, e.after.Spec.Replicas)
 	case e.after == nil:

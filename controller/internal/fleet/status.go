@@ -10,6 +10,7 @@ import (
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/controller/internal/ctrlutil"
+	"github.com/billet-project/billet/controller/internal/gameserverset"
 	"github.com/billet-project/billet/controller/internal/serverindex"
 )
 
@@ -24,9 +25,12 @@ type reporter struct{ *fleets }
 
 func (r reporter) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
 	f, err := r.read(ctx, r.Client, request.NamespacedName)
+	if err != nil {
+		return ctrlutil.Result(0, err)
+	}
 	if f == nil {
 		r.notes.forget(request.NamespacedName)
-		return reconcile.Result{}, err
+		return reconcile.Result{}, nil
 	}
 	var servers []*agonesv1.GameServer
 	for _, set := range f.old {
@@ -35,27 +39,33 @@ func (r reporter) Reconcile(ctx context.Context, request reconcile.Request) (rec
 	if f.current != nil {
 		servers = append(servers, r.servers.Of(f.current.UID)...)
 	}
-	allocations, refusal := r.notes.read(f.fleet)
+	note := r.notes.read(f.fleet)
 	status := agonesv1.FleetStatus{
 		Totals:             serverindex.Tally(&f.fleet.Spec.Template.Spec, servers),
-		Allocations:        allocations,
+		Allocations:        note.allocations,
 		ObservedGeneration: f.fleet.Generation,
 	}
-	cause := f.obstacle(serverindex.Serving(status.Totals), refusal)
+	cause := f.obstacle(serverindex.Serving(status.Totals), note.refusal)
 	status.Conditions = ctrlutil.WithReady(f.fleet.Status.Conditions, cause, f.fleet.Generation)
-	if equality.Semantic.DeepEqual(status, f.fleet.Status) {
-		return reconcile.Result{}, nil
+	recheck, err := r.sayIfIgnored(ctx, f, note.lowered, &status.Conditions)
+	if err != nil || equality.Semantic.DeepEqual(status, f.fleet.Status) {
+		return ctrlutil.Result(recheck, err)
 	}
-	return ctrlutil.Result(0, ctrlutil.ReplaceStatus(ctx, r.Client, f.fleet.DeepCopy(), status))
+	return ctrlutil.Result(recheck, ctrlutil.ReplaceStatus(ctx, r.Client, f.fleet.DeepCopy(), status))
 }
 
-// obstacle says what keeps a Fleet from Ready: all its replicas in service, and no old set still wanted.
+// obstacle says what keeps a Fleet from Ready: all its replicas in service, no old set still wanted, and nothing refused.
 func (f *family) obstacle(serving int32, refusal string) ctrlutil.Cause {
 	if f.invalid != nil {
 		return ctrlutil.Cause{Reason: ctrlutil.ReasonInvalidSpec, Message: f.invalid.Error()}
 	}
 	if refusal != "" {
 		return ctrlutil.Cause{Reason: reasonSetRefused, Message: refusal}
+	}
+	for _, set := range append([]*agonesv1.GameServerSet{f.current}, f.old...) {
+		if cause := causeOf(set); gameserverset.RemovalRefused(cause) {
+			return cause
+		}
 	}
 	var replacing int32
 	for _, set := range f.old {
@@ -64,14 +74,23 @@ func (f *family) obstacle(serving int32, refusal string) ctrlutil.Cause {
 	if f.current != nil && replacing == 0 && serving >= f.replicas {
 		return ctrlutil.Cause{}
 	}
-	if f.current != nil {
-		ready := meta.FindStatusCondition(f.current.Status.Conditions, ctrlutil.ReadyCondition)
-		if ready != nil && ready.Status == metav1.ConditionFalse && ready.Reason != ctrlutil.ReasonStarting {
-			return ctrlutil.Cause{Reason: ready.Reason, Message: ready.Message}
-		}
+	if cause := causeOf(f.current); cause.Reason != "" && cause.Reason != ctrlutil.ReasonStarting {
+		return cause
 	}
 	if replacing > 0 {
 		return ctrlutil.Causef(reasonRollingOut, "%d servers of older templates wait for new ones to call Ready", replacing)
 	}
 	return ctrlutil.Causef(ctrlutil.ReasonStarting, "%d of %d servers are in service; the rest have yet to call Ready", serving, f.replicas)
+}
+
+// causeOf returns why a set says that it is not Ready. The set may be nil.
+func causeOf(set *agonesv1.GameServerSet) ctrlutil.Cause {
+	if set == nil {
+		return ctrlutil.Cause{}
+	}
+	ready := meta.FindStatusCondition(set.Status.Conditions, ctrlutil.ReadyCondition)
+	if ready == nil || ready.Status != metav1.ConditionFalse {
+		return ctrlutil.Cause{}
+	}
+	return ctrlutil.Cause{Reason: ready.Reason, Message: ready.Message}
 }
