@@ -43,6 +43,16 @@ func TestBadAutoscalerPoliciesAreRefusedAtAnyDepth(t *testing.T) {
 		`type: List, list: {key: a, bufferSize: 3, minCapacity: 2, maxCapacity: 5}`:       "list.minCapacity",
 		`type: List, list: {key: a, bufferSize: 10%, maxCapacity: 5}`:                     "list.minCapacity",
 
+		`type: Demand`:             "demand",
+		`type: Demand, demand: {}`: "demand.maxReplicas",
+		`type: Demand, demand: {minReplicas: 6, maxReplicas: 5}`:  "demand.minReplicas",
+		`type: Demand, demand: {maxReplicas: 5, missRate: "0.1"}`: "demand.missRate",
+		`type: Demand, demand: {maxReplicas: 5, missRate: 0%}`:    "demand.missRate",
+		`type: Demand, demand: {maxReplicas: 5, missRate: 51%}`:   "demand.missRate",
+		`type: Demand, demand: {maxReplicas: 5, idleAfter: "15"}`: "demand.idleAfter",
+		`type: Demand, demand: {maxReplicas: 5, idleAfter: 0s}`:   "demand.idleAfter",
+		`type: Demand, demand: {maxReplicas: 5, standby: 101%}`:   "demand.standby",
+
 		`type: Webhook, webhook: {}`: "webhook.url",
 		`type: Webhook, webhook: {url: "http://a.example", service: {name: a, namespace: b}}`: "webhook.url",
 		`type: Webhook, webhook: {url: "a.example/scale"}`:                                    "webhook.url",
@@ -94,6 +104,9 @@ func TestGoodAutoscalersAreAccepted(t *testing.T) {
 	api := newAPI(t)
 	for _, policy := range []string{
 		`type: Buffer, buffer: {bufferSize: 5, minReplicas: 5, maxReplicas: 5}`,
+		`type: Demand, demand: {maxReplicas: 5}`,
+		`type: Demand, demand: {minReplicas: 5, maxReplicas: 5, missRate: 0.001%, idleAfter: 1h30m, standby: 100%}`,
+		`type: Demand, demand: {maxReplicas: 5, missRate: " 12.5 %", idleAfter: 1s, standby: 0%}`,
 		`type: List, list: {key: a, bufferSize: 99%, minCapacity: 1, maxCapacity: 5000000000}`,
 		`type: Webhook, webhook: {url: "https://a.example:8443/scale?x=1", caBundle: YQ==}`,
 		schedule(`activePeriod: {timezone: America/Los_Angeles, startCron: "*/15 9-17,23 1,31 JAN-dec mon-5", duration: 1.5h30m}`),

@@ -4926,6 +4926,19 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.demand.perMinute
+      name: Demand/min
+      type: string
+    - jsonPath: .status.demand.startTime
+      name: Start
+      type: string
+    - jsonPath: .status.demand.spare
+      name: Spare
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Why
+      priority: 1
+      type: string
     name: v1
     schema:
       openAPIV3Schema:
@@ -5103,6 +5116,60 @@ spec:
                               or an idle Fleet would have no room
                             rule: type(self.bufferSize) == int || self.?minCapacity.orValue(0)
                               >= 1
+                        demand:
+                          description: Demand keeps as many spare servers as the requests
+                            from every region call for.
+                          properties:
+                            idleAfter:
+                              description: IdleAfter is how long the Fleet keeps spare
+                                servers with no demand. Unset, it is 15m.
+                              maxLength: 32
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a duration of at least 1s, in h,
+                                  m and s, such as 15m
+                                rule: self.matches('^(([0-9]+[.]?[0-9]*|[.][0-9]+)(s|m|h))+$')
+                                  && duration(self) >= duration('1s')
+                            maxReplicas:
+                              format: int32
+                              maximum: 2147483647
+                              minimum: 1
+                              type: integer
+                            minReplicas:
+                              format: int32
+                              maximum: 2147483647
+                              minimum: 0
+                              type: integer
+                            missRate:
+                              description: MissRate is the part of the requests that
+                                may find no Ready server here. Unset, it is 0.1%.
+                              maxLength: 16
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a percentage from 0.001% to 50%,
+                                  such as 0.1%
+                                rule: self.matches('^ *([1-4]?[0-9]?[.])?[0-9]+ *%
+                                  *$') && double(self.replace('%', '').trim()) >=
+                                  0.001 && double(self.replace('%', '').trim()) <=
+                                  50.0
+                            standby:
+                              description: Standby is the part to be ready for, of
+                                the demand that has this Fleet as second choice. Unset,
+                                it is 0%.
+                              maxLength: 16
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a percentage from 0% to 100%, such
+                                  as 50%
+                                rule: self.matches('^ *(100|[0-9]{1,2}([.][0-9]+)?)
+                                  *% *$')
+                          required:
+                          - maxReplicas
+                          type: object
+                          x-kubernetes-validations:
+                          - fieldPath: .minReplicas
+                            message: must not exceed maxReplicas
+                            rule: self.?minReplicas.orValue(0) <= self.maxReplicas
                         id:
                           description: ID names the entry in status. Unset, its position
                             does.
@@ -5312,6 +5379,62 @@ spec:
                                       room
                                     rule: type(self.bufferSize) == int || self.?minCapacity.orValue(0)
                                       >= 1
+                                demand:
+                                  description: Demand keeps as many spare servers
+                                    as the requests from every region call for.
+                                  properties:
+                                    idleAfter:
+                                      description: IdleAfter is how long the Fleet
+                                        keeps spare servers with no demand. Unset,
+                                        it is 15m.
+                                      maxLength: 32
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: must be a duration of at least 1s,
+                                          in h, m and s, such as 15m
+                                        rule: self.matches('^(([0-9]+[.]?[0-9]*|[.][0-9]+)(s|m|h))+$')
+                                          && duration(self) >= duration('1s')
+                                    maxReplicas:
+                                      format: int32
+                                      maximum: 2147483647
+                                      minimum: 1
+                                      type: integer
+                                    minReplicas:
+                                      format: int32
+                                      maximum: 2147483647
+                                      minimum: 0
+                                      type: integer
+                                    missRate:
+                                      description: MissRate is the part of the requests
+                                        that may find no Ready server here. Unset,
+                                        it is 0.1%.
+                                      maxLength: 16
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: must be a percentage from 0.001%
+                                          to 50%, such as 0.1%
+                                        rule: self.matches('^ *([1-4]?[0-9]?[.])?[0-9]+
+                                          *% *$') && double(self.replace('%', '').trim())
+                                          >= 0.001 && double(self.replace('%', '').trim())
+                                          <= 50.0
+                                    standby:
+                                      description: Standby is the part to be ready
+                                        for, of the demand that has this Fleet as
+                                        second choice. Unset, it is 0%.
+                                      maxLength: 16
+                                      type: string
+                                      x-kubernetes-validations:
+                                      - message: must be a percentage from 0% to 100%,
+                                          such as 50%
+                                        rule: self.matches('^ *(100|[0-9]{1,2}([.][0-9]+)?)
+                                          *% *$')
+                                  required:
+                                  - maxReplicas
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - fieldPath: .minReplicas
+                                    message: must not exceed maxReplicas
+                                    rule: self.?minReplicas.orValue(0) <= self.maxReplicas
                                 list:
                                   description: CapacityBuffer keeps spare room in
                                     a counter or list, summed over the Fleet.
@@ -5373,6 +5496,7 @@ spec:
                                   - Schedule
                                   - Chain
                                   - Wasm
+                                  - Demand
                                   type: string
                                 wasm:
                                   description: Wasm is Agones's alpha policy, which
@@ -5508,6 +5632,10 @@ spec:
                                 message: type Webhook needs this block
                                 reason: FieldValueRequired
                                 rule: self.type != 'Webhook' || has(self.webhook)
+                              - fieldPath: .demand
+                                message: type Demand needs this block, with maxReplicas
+                                reason: FieldValueRequired
+                                rule: self.type != 'Demand' || has(self.demand)
                               - fieldPath: .type
                                 message: Billet does not run Wasm autoscalers; serve
                                   the same logic from a Webhook, which exchanges the
@@ -5527,6 +5655,7 @@ spec:
                           - Schedule
                           - Chain
                           - Wasm
+                          - Demand
                           type: string
                         wasm:
                           description: Wasm is Agones's alpha policy, which Billet
@@ -5662,6 +5791,10 @@ spec:
                         message: type Webhook needs this block
                         reason: FieldValueRequired
                         rule: self.type != 'Webhook' || has(self.webhook)
+                      - fieldPath: .demand
+                        message: type Demand needs this block, with maxReplicas
+                        reason: FieldValueRequired
+                        rule: self.type != 'Demand' || has(self.demand)
                       - fieldPath: .type
                         message: Billet does not run Wasm autoscalers; serve the same
                           logic from a Webhook, which exchanges the same JSON
@@ -5720,6 +5853,56 @@ spec:
                         or an idle Fleet would have no room
                       rule: type(self.bufferSize) == int || self.?minCapacity.orValue(0)
                         >= 1
+                  demand:
+                    description: Demand keeps as many spare servers as the requests
+                      from every region call for.
+                    properties:
+                      idleAfter:
+                        description: IdleAfter is how long the Fleet keeps spare servers
+                          with no demand. Unset, it is 15m.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration of at least 1s, in h, m and
+                            s, such as 15m
+                          rule: self.matches('^(([0-9]+[.]?[0-9]*|[.][0-9]+)(s|m|h))+$')
+                            && duration(self) >= duration('1s')
+                      maxReplicas:
+                        format: int32
+                        maximum: 2147483647
+                        minimum: 1
+                        type: integer
+                      minReplicas:
+                        format: int32
+                        maximum: 2147483647
+                        minimum: 0
+                        type: integer
+                      missRate:
+                        description: MissRate is the part of the requests that may
+                          find no Ready server here. Unset, it is 0.1%.
+                        maxLength: 16
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a percentage from 0.001% to 50%, such as
+                            0.1%
+                          rule: self.matches('^ *([1-4]?[0-9]?[.])?[0-9]+ *% *$')
+                            && double(self.replace('%', '').trim()) >= 0.001 && double(self.replace('%',
+                            '').trim()) <= 50.0
+                      standby:
+                        description: Standby is the part to be ready for, of the demand
+                          that has this Fleet as second choice. Unset, it is 0%.
+                        maxLength: 16
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a percentage from 0% to 100%, such as 50%
+                          rule: self.matches('^ *(100|[0-9]{1,2}([.][0-9]+)?) *% *$')
+                    required:
+                    - maxReplicas
+                    type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .minReplicas
+                      message: must not exceed maxReplicas
+                      rule: self.?minReplicas.orValue(0) <= self.maxReplicas
                   list:
                     description: CapacityBuffer keeps spare room in a counter or list,
                       summed over the Fleet.
@@ -5919,6 +6102,61 @@ spec:
                                 or an idle Fleet would have no room
                               rule: type(self.bufferSize) == int || self.?minCapacity.orValue(0)
                                 >= 1
+                          demand:
+                            description: Demand keeps as many spare servers as the
+                              requests from every region call for.
+                            properties:
+                              idleAfter:
+                                description: IdleAfter is how long the Fleet keeps
+                                  spare servers with no demand. Unset, it is 15m.
+                                maxLength: 32
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be a duration of at least 1s, in h,
+                                    m and s, such as 15m
+                                  rule: self.matches('^(([0-9]+[.]?[0-9]*|[.][0-9]+)(s|m|h))+$')
+                                    && duration(self) >= duration('1s')
+                              maxReplicas:
+                                format: int32
+                                maximum: 2147483647
+                                minimum: 1
+                                type: integer
+                              minReplicas:
+                                format: int32
+                                maximum: 2147483647
+                                minimum: 0
+                                type: integer
+                              missRate:
+                                description: MissRate is the part of the requests
+                                  that may find no Ready server here. Unset, it is
+                                  0.1%.
+                                maxLength: 16
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be a percentage from 0.001% to 50%,
+                                    such as 0.1%
+                                  rule: self.matches('^ *([1-4]?[0-9]?[.])?[0-9]+
+                                    *% *$') && double(self.replace('%', '').trim())
+                                    >= 0.001 && double(self.replace('%', '').trim())
+                                    <= 50.0
+                              standby:
+                                description: Standby is the part to be ready for,
+                                  of the demand that has this Fleet as second choice.
+                                  Unset, it is 0%.
+                                maxLength: 16
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be a percentage from 0% to 100%, such
+                                    as 50%
+                                  rule: self.matches('^ *(100|[0-9]{1,2}([.][0-9]+)?)
+                                    *% *$')
+                            required:
+                            - maxReplicas
+                            type: object
+                            x-kubernetes-validations:
+                            - fieldPath: .minReplicas
+                              message: must not exceed maxReplicas
+                              rule: self.?minReplicas.orValue(0) <= self.maxReplicas
                           list:
                             description: CapacityBuffer keeps spare room in a counter
                               or list, summed over the Fleet.
@@ -5979,6 +6217,7 @@ spec:
                             - Schedule
                             - Chain
                             - Wasm
+                            - Demand
                             type: string
                           wasm:
                             description: Wasm is Agones's alpha policy, which Billet
@@ -6112,6 +6351,10 @@ spec:
                           message: type Webhook needs this block
                           reason: FieldValueRequired
                           rule: self.type != 'Webhook' || has(self.webhook)
+                        - fieldPath: .demand
+                          message: type Demand needs this block, with maxReplicas
+                          reason: FieldValueRequired
+                          rule: self.type != 'Demand' || has(self.demand)
                         - fieldPath: .type
                           message: Billet does not run Wasm autoscalers; serve the
                             same logic from a Webhook, which exchanges the same JSON
@@ -6129,6 +6372,7 @@ spec:
                     - Schedule
                     - Chain
                     - Wasm
+                    - Demand
                     type: string
                   wasm:
                     description: Wasm is Agones's alpha policy, which Billet does
@@ -6263,6 +6507,10 @@ spec:
                   message: type Webhook needs this block
                   reason: FieldValueRequired
                   rule: self.type != 'Webhook' || has(self.webhook)
+                - fieldPath: .demand
+                  message: type Demand needs this block, with maxReplicas
+                  reason: FieldValueRequired
+                  rule: self.type != 'Demand' || has(self.demand)
                 - fieldPath: .type
                   message: Billet does not run Wasm autoscalers; serve the same logic
                     from a Webhook, which exchanges the same JSON
@@ -6369,6 +6617,32 @@ spec:
                 maximum: 2147483647
                 minimum: -2147483648
                 type: integer
+              demand:
+                description: Demand is set while a Demand policy applies.
+                properties:
+                  perMinute:
+                    description: PerMinute is the rate of requests, with the standby
+                      share, as a decimal number.
+                    type: string
+                  spare:
+                    description: Spare counts the servers, Ready or starting, that
+                      the policy wants beside those in use, whatever its bounds allow.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
+                    type: integer
+                  startTime:
+                    description: StartTime is how long a server takes to be replaced
+                      by a Ready one. It is unset until one has been seen to start.
+                    type: string
+                  waiting:
+                    description: Waiting counts the requests that wait for one of
+                      them.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
+                    type: integer
+                type: object
               desiredReplicas:
                 description: DesiredReplicas was written to the Fleet's spec.replicas.
                 format: int32
@@ -6382,9 +6656,42 @@ spec:
                 format: date-time
                 pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
                 type: string
+              maxReplicas:
+                description: MaxReplicas is the maximum of the applied policy, if
+                  that is a Buffer or Demand.
+                format: int32
+                maximum: 2147483647
+                minimum: -2147483648
+                type: integer
               observedGeneration:
                 format: int64
                 type: integer
+              requests:
+                description: Requests is written for an autoscaler that has a Demand
+                  policy.
+                properties:
+                  secondChoice:
+                    description: SecondChoice is a running count of the requests that
+                      had this Fleet as second choice.
+                    format: int64
+                    type: integer
+                  time:
+                    format: date-time
+                    pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                  unserved:
+                    description: Unserved is a running count of the requests that
+                      wanted this Fleet, and were served elsewhere or not at all.
+                    format: int64
+                    type: integer
+                  waiting:
+                    description: Waiting counts the requests that wait for this Fleet.
+                      It is believed for a short while after Time.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
+                    type: integer
+                type: object
               scalingLimited:
                 description: ScalingLimited is true when a minimum or maximum decided
                   the result.

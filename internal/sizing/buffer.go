@@ -60,7 +60,7 @@ func (s BufferSize) spare(used int64) int64 {
 func sizeByBuffer(policy *autoscalingv1.Buffer, size BufferSize, allocated int32) Target {
 	wanted := int64(allocated) + size.spare(int64(allocated))
 	replicas := min(max(wanted, int64(policy.MinReplicas)), int64(policy.MaxReplicas))
-	return Target{Replicas: toReplicas(replicas), Limited: replicas != wanted}
+	return Target{Replicas: toReplicas(replicas), Limited: replicas != wanted, Max: policy.MaxReplicas}
 }
 
 // ceilDiv is for a >= 0 and b > 0.

@@ -115,7 +115,7 @@ func sizeByCapacity(policy *autoscalingv1.CapacityBuffer, size BufferSize, f mea
 	}
 	spare := size.spare(allocated.count)
 	grown := func(by int64, limited bool) Target {
-		return Target{toReplicas(int64(len(f.servers)) + int64(toReplicas(by))), limited}
+		return Target{Replicas: toReplicas(int64(len(f.servers)) + int64(toReplicas(by))), Limited: limited}
 	}
 
 	switch {

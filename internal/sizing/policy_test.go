@@ -145,10 +145,10 @@ func TestOneParsedPolicyCanBeReplayedFromValuesInAnyOrder(t *testing.T) {
 			policy: {type: Buffer, buffer: {bufferSize: 50, maxReplicas: 100}}}},
 		{type: Buffer, buffer: {bufferSize: 2, maxReplicas: 100}}]}`), nil, instant(t, "2030-06-10 00:00:00"))
 	for now, want := range map[string]Target{
-		"2030-06-10 12:00:00": {62, false},
-		"2030-06-10 21:00:00": {100, true},
-		"2030-06-10 22:00:00": {62, false},
-		"2030-06-11 20:00:00": {100, true},
+		"2030-06-10 12:00:00": {Replicas: 62, Max: 100},
+		"2030-06-10 21:00:00": {Replicas: 100, Limited: true, Max: 100},
+		"2030-06-10 22:00:00": {Replicas: 62, Max: 100},
+		"2030-06-11 20:00:00": {Replicas: 100, Limited: true, Max: 100},
 	} {
 		got, err := policy.Decide(Inputs{Now: instant(t, now), Fleet: parse[agonesv1.Fleet](t, `status: {allocatedReplicas: 60}`)})
 		require.NoError(t, err, now)

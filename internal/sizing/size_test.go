@@ -25,17 +25,18 @@ func TestSizeByBuffer(t *testing.T) {
 		least, most, allocated int32
 		want                   Target
 	}{
-		"a count is added":        {"5", 0, 20, 3, Target{8, false}},
-		"raised to the minimum":   {"2", 6, 20, 1, Target{6, true}},
-		"held at the maximum":     {"5", 0, 20, 18, Target{20, true}},
-		"exactly the maximum":     {"5", 0, 20, 15, Target{20, false}},
-		"a share of the whole":    {"20%", 1, 200, 80, Target{100, false}},
-		"a share rounds up":       {"30%", 1, 200, 8, Target{12, false}},
-		"an idle share":           {"50%", 2, 200, 0, Target{2, true}},
-		"large numbers stay sane": {"99%", 1, math.MaxInt32, math.MaxInt32, Target{math.MaxInt32, true}},
+		"a count is added":        {"5", 0, 20, 3, Target{Replicas: 8}},
+		"raised to the minimum":   {"2", 6, 20, 1, Target{Replicas: 6, Limited: true}},
+		"held at the maximum":     {"5", 0, 20, 18, Target{Replicas: 20, Limited: true}},
+		"exactly the maximum":     {"5", 0, 20, 15, Target{Replicas: 20}},
+		"a share of the whole":    {"20%", 1, 200, 80, Target{Replicas: 100}},
+		"a share rounds up":       {"30%", 1, 200, 8, Target{Replicas: 12}},
+		"an idle share":           {"50%", 2, 200, 0, Target{Replicas: 2, Limited: true}},
+		"large numbers stay sane": {"99%", 1, math.MaxInt32, math.MaxInt32, Target{Replicas: math.MaxInt32, Limited: true}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			policy := &autoscalingv1.Buffer{MinReplicas: tc.least, MaxReplicas: tc.most}
+			tc.want.Max = tc.most
 			require.Equal(t, tc.want, sizeByBuffer(policy, sizeOf(t, tc.size), tc.allocated))
 		})
 	}
@@ -78,23 +79,23 @@ func TestSizeByCapacity(t *testing.T) {
 		servers     []*agonesv1.GameServer
 		want        Target
 	}{
-		"from nothing":                    {"25", 0, 100, nil, Target{3, false}},
-		"exactly enough":                  {"20", 0, 100, ready(2), Target{2, false}},
-		"starting servers count":          {"20", 0, 100, append(ready(1), starting), Target{2, false}},
-		"grows as rooms fill":             {"15", 0, 100, allocated(2, 9), Target{4, false}},
-		"grows to the minimum":            {"5", 35, 100, ready(1), Target{4, true}},
-		"grows only to the maximum":       {"30", 0, 45, allocated(3, 10), Target{4, true}},
-		"shrinks to the buffer":           {"15", 0, 100, ready(6), Target{2, false}},
-		"shrinks only to the minimum":     {"5", 30, 100, ready(6), Target{3, true}},
-		"shrinks to the maximum":          {"25", 0, 40, slices.Concat(ready(3), allocated(3, 10)), Target{4, true}},
-		"keeps one above the maximum":     {"5", 0, 5, ready(3), Target{1, true}},
-		"no size fits both limits":        {"5", 12, 15, ready(2), Target{2, true}},
-		"a full server spares no other":   {"5", 0, 100, slices.Concat(allocated(2, 10), ready(1)), Target{3, false}},
-		"idle Allocated ones are surplus": {"5", 0, 100, slices.Concat(allocated(3, 0), ready(1)), Target{1, false}},
-		"an idle share keeps one":         {"50%", 10, 100, ready(4), Target{1, true}},
-		"an idle share keeps the minimum": {"50%", 25, 100, ready(4), Target{3, true}},
-		"a share of what is allocated":    {"50%", 10, 100, allocated(2, 8), Target{4, false}},
-		"counters without a ceiling":      {"5", 0, math.MaxInt64, servers(2, agonesv1.StateReady, 0, math.MaxInt64), Target{2, false}},
+		"from nothing":                    {"25", 0, 100, nil, Target{Replicas: 3}},
+		"exactly enough":                  {"20", 0, 100, ready(2), Target{Replicas: 2}},
+		"starting servers count":          {"20", 0, 100, append(ready(1), starting), Target{Replicas: 2}},
+		"grows as rooms fill":             {"15", 0, 100, allocated(2, 9), Target{Replicas: 4}},
+		"grows to the minimum":            {"5", 35, 100, ready(1), Target{Replicas: 4, Limited: true}},
+		"grows only to the maximum":       {"30", 0, 45, allocated(3, 10), Target{Replicas: 4, Limited: true}},
+		"shrinks to the buffer":           {"15", 0, 100, ready(6), Target{Replicas: 2}},
+		"shrinks only to the minimum":     {"5", 30, 100, ready(6), Target{Replicas: 3, Limited: true}},
+		"shrinks to the maximum":          {"25", 0, 40, slices.Concat(ready(3), allocated(3, 10)), Target{Replicas: 4, Limited: true}},
+		"keeps one above the maximum":     {"5", 0, 5, ready(3), Target{Replicas: 1, Limited: true}},
+		"no size fits both limits":        {"5", 12, 15, ready(2), Target{Replicas: 2, Limited: true}},
+		"a full server spares no other":   {"5", 0, 100, slices.Concat(allocated(2, 10), ready(1)), Target{Replicas: 3}},
+		"idle Allocated ones are surplus": {"5", 0, 100, slices.Concat(allocated(3, 0), ready(1)), Target{Replicas: 1}},
+		"an idle share keeps one":         {"50%", 10, 100, ready(4), Target{Replicas: 1, Limited: true}},
+		"an idle share keeps the minimum": {"50%", 25, 100, ready(4), Target{Replicas: 3, Limited: true}},
+		"a share of what is allocated":    {"50%", 10, 100, allocated(2, 8), Target{Replicas: 4}},
+		"counters without a ceiling":      {"5", 0, math.MaxInt64, servers(2, agonesv1.StateReady, 0, math.MaxInt64), Target{Replicas: 2}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			policy := &autoscalingv1.CapacityBuffer{MinCapacity: tc.least, MaxCapacity: tc.most}

@@ -28,6 +28,8 @@ func newSizer(path string, policy *autoscalingv1.BasicPolicy, template *agonesv1
 		return newCapacitySizer(path, policy.List, measure{list: true, key: policy.List.Key}, template)
 	case kind == autoscalingv1.PolicyWebhook && policy.Webhook != nil:
 		return newWebhookSizer(path, policy.Webhook)
+	case kind == autoscalingv1.PolicyDemand && policy.Demand != nil:
+		return newDemandSizer(path, policy.Demand)
 	case kind == autoscalingv1.PolicyWasm:
 		return nil, invalid("%s.type: Billet does not run Wasm autoscalers; serve the same logic from a Webhook", path)
 	default:
@@ -39,6 +41,8 @@ func newSizer(path string, policy *autoscalingv1.BasicPolicy, template *agonesv1
 type Inputs struct {
 	Now   time.Time
 	Fleet *agonesv1.Fleet
+	// History is the Fleet's recent past, up to Now, for Demand.
+	History *History
 
 	// The rest are costly, so they are looked up only when the policy that needs them is reached.
 
@@ -55,6 +59,10 @@ type Target struct {
 	Replicas int32
 	// Limited is true when a minimum or maximum decided it.
 	Limited bool
+	// Max is the policy's maximum, if it counts servers.
+	Max int32
+	// Demand is set by a Demand policy.
+	Demand *Forecast
 }
 
 // NoResult says why a policy gave no size, in words for a condition. A Chain then tries its next entry.

@@ -14,6 +14,10 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 // +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
 // +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="Demand/min",type=string,JSONPath=`.status.demand.perMinute`
+// +kubebuilder:printcolumn:name="Start",type=string,JSONPath=`.status.demand.startTime`
+// +kubebuilder:printcolumn:name="Spare",type=integer,JSONPath=`.status.demand.spare`
+// +kubebuilder:printcolumn:name="Why",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].message`,priority=1
 type FleetAutoscaler struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
@@ -76,8 +80,14 @@ type FleetAutoscalerStatus struct {
 	// ScalingLimited is true when a minimum or maximum decided the result.
 	ScalingLimited bool `json:"scalingLimited"`
 	// LastAppliedPolicy is the policy's type, or Chain:<id>:<type>.
-	LastAppliedPolicy  string `json:"lastAppliedPolicy"`
-	ObservedGeneration int64  `json:"observedGeneration,omitempty"`
+	LastAppliedPolicy string `json:"lastAppliedPolicy"`
+	// MaxReplicas is the maximum of the applied policy, if that is a Buffer or Demand.
+	MaxReplicas int32 `json:"maxReplicas,omitempty"`
+	// Demand is set while a Demand policy applies.
+	Demand *DemandStatus `json:"demand,omitempty"`
+	// Requests is written for an autoscaler that has a Demand policy.
+	Requests           *Requests `json:"requests,omitempty"`
+	ObservedGeneration int64     `json:"observedGeneration,omitempty"`
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`

@@ -7,7 +7,7 @@ import (
 
 // PolicyType names the block of a policy that applies.
 //
-// +kubebuilder:validation:Enum=Buffer;Counter;List;Webhook;Schedule;Chain;Wasm
+// +kubebuilder:validation:Enum=Buffer;Counter;List;Webhook;Schedule;Chain;Wasm;Demand
 type PolicyType string
 
 // The policy types. Wasm is known only so that it can be refused by name.
@@ -19,6 +19,7 @@ const (
 	PolicySchedule PolicyType = "Schedule"
 	PolicyChain    PolicyType = "Chain"
 	PolicyWasm     PolicyType = "Wasm"
+	PolicyDemand   PolicyType = "Demand"
 )
 
 // Policy is a policy of any type.
@@ -59,6 +60,7 @@ type TimedPolicy struct {
 // +kubebuilder:validation:XValidation:rule="self.type != 'Counter' || has(self.counter)",fieldPath=".counter",reason=FieldValueRequired,message="type Counter needs this block"
 // +kubebuilder:validation:XValidation:rule="self.type != 'List' || has(self.list)",fieldPath=".list",reason=FieldValueRequired,message="type List needs this block"
 // +kubebuilder:validation:XValidation:rule="self.type != 'Webhook' || has(self.webhook)",fieldPath=".webhook",reason=FieldValueRequired,message="type Webhook needs this block"
+// +kubebuilder:validation:XValidation:rule="self.type != 'Demand' || has(self.demand)",fieldPath=".demand",reason=FieldValueRequired,message="type Demand needs this block, with maxReplicas"
 // +kubebuilder:validation:XValidation:rule="self.type != 'Wasm'",fieldPath=".type",message="Billet does not run Wasm autoscalers; serve the same logic from a Webhook, which exchanges the same JSON"
 type BasicPolicy struct {
 	// +required
@@ -67,6 +69,7 @@ type BasicPolicy struct {
 	Counter *CapacityBuffer `json:"counter,omitempty"`
 	List    *CapacityBuffer `json:"list,omitempty"`
 	Webhook *Webhook        `json:"webhook,omitempty"`
+	Demand  *Demand         `json:"demand,omitempty"`
 	// Wasm is Agones's alpha policy, which Billet does not implement.
 	Wasm *Wasm `json:"wasm,omitempty"`
 }

@@ -15,7 +15,8 @@ import (
 )
 
 type gauges struct {
-	current, desired, able, limited, limits, size metric.Int64ObservableGauge
+	current, desired, able, limited, limits, size, spare metric.Int64ObservableGauge
+	rate, startTime                                      metric.Float64ObservableGauge
 }
 
 // reportMetrics reads the cache at each scrape until ctx ends, so a deleted autoscaler's series vanish.
@@ -28,6 +29,11 @@ func reportMetrics(ctx context.Context, cache client.Reader) error {
 		all, failed = append(all, instrument), errors.Join(failed, err)
 		return instrument
 	}
+	declareFloat := func(name, help string) metric.Float64ObservableGauge {
+		instrument, err := meter.Float64ObservableGauge(name, metric.WithDescription(help))
+		all, failed = append(all, instrument), errors.Join(failed, err)
+		return instrument
+	}
 	g := gauges{
 		current: declare("agones_fleet_autoscalers_current_replicas_count", "Replicas that the autoscaler's Fleet has"),
 		desired: declare("agones_fleet_autoscalers_desired_replicas_count", "Replicas that the autoscaler asks for"),
@@ -35,6 +41,10 @@ func reportMetrics(ctx context.Context, cache client.Reader) error {
 		limited: declare("agones_fleet_autoscalers_limited", "1 while a minimum or maximum decides the replicas"),
 		limits:  declare("agones_fleet_autoscalers_buffer_limits", "Least and most replicas of a Buffer policy"),
 		size:    declare("agones_fleet_autoscalers_buffer_size", "Spare servers of a Buffer policy, as a count or percentage"),
+
+		spare:     declare("billet_autoscaler_spare_servers", "Spare servers that a Demand policy wants, whatever its bounds allow"),
+		rate:      declareFloat("billet_autoscaler_demand_per_second", "Requests a second that a Demand policy sizes for"),
+		startTime: declareFloat("billet_autoscaler_start_time_seconds", "The measured start time that a Demand policy goes by"),
 	}
 	registration, err := meter.RegisterCallback(func(ctx context.Context, observer metric.Observer) error {
 		var list autoscalingv1.FleetAutoscalerList
@@ -64,6 +74,13 @@ func (g gauges) observe(observer metric.Observer, scaler *autoscalingv1.FleetAut
 	observer.ObserveInt64(g.able, bit[scaler.Status.AbleToScale], labels)
 	observer.ObserveInt64(g.limited, bit[scaler.Status.ScalingLimited], labels)
 
+	if demand := scaler.Status.Demand; demand != nil {
+		observer.ObserveInt64(g.spare, int64(demand.Spare), labels)
+		observer.ObserveFloat64(g.rate, sizing.RateOf(demand), labels)
+		if demand.StartTime != nil {
+			observer.ObserveFloat64(g.startTime, demand.StartTime.Seconds(), labels)
+		}
+	}
 	buffer := scaler.Spec.Policy.Buffer
 	if buffer == nil {
 		return

@@ -26,8 +26,10 @@ const (
 )
 
 type reconciler struct {
-	client client.Client
-	calls  calls
+	client     client.Client
+	calls      calls
+	activities activities
+	histories  histories
 	// running ends when the controller does. Webhook calls outlive a reconcile, but not that.
 	running context.Context
 }
@@ -41,6 +43,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 	scaler := &autoscalingv1.FleetAutoscaler{}
 	if err := r.client.Get(ctx, request.NamespacedName, scaler); err != nil || !scaler.DeletionTimestamp.IsZero() {
 		r.calls.forget(request.NamespacedName)
+		r.histories.forget(request.NamespacedName)
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
 
@@ -89,7 +92,9 @@ func (r *reconciler) scale(ctx context.Context, scaler *autoscalingv1.FleetAutos
 	if err := r.yieldToOlder(ctx, scaler); err != nil {
 		return o, err
 	}
+	history := r.histories.observe(scaler, fleet, r.activities.of(client.ObjectKeyFromObject(fleet)), now)
 	o.Decision, err = o.policy.Decide(sizing.Inputs{
+		History: history,
 		Now:     now,
 		Fleet:   fleet,
 		Servers: func() ([]*agonesv1.GameServer, error) { return r.serversOf(ctx, fleet) },
@@ -100,6 +105,9 @@ func (r *reconciler) scale(ctx context.Context, scaler *autoscalingv1.FleetAutos
 			return r.calls.ask(r.running, scaler, fleet, path, webhook)
 		},
 	})
+	if o.Demand != nil {
+		history.Keep(o.Demand.Needed)
+	}
 	if err != nil || fleet.Spec.Replicas != nil && *fleet.Spec.Replicas == o.Replicas {
 		return o, err
 	}

@@ -33,7 +33,11 @@ type queue = workqueue.TypedRateLimitingInterface[ctrl.Request]
 
 // Setup adds the FleetAutoscaler reconciler and its metrics to the manager.
 func Setup(mgr ctrl.Manager) error {
-	r := &reconciler{client: mgr.GetClient(), calls: calls{callers: map[types.NamespacedName]*caller{}}}
+	r := &reconciler{
+		client: mgr.GetClient(), calls: calls{callers: map[types.NamespacedName]*caller{}},
+		activities: activities{byFleet: map[types.NamespacedName]activity{}, starting: map[types.UID]time.Time{}},
+		histories:  histories{byScaler: map[types.NamespacedName]*history{}},
+	}
 	answers := source.Func(func(ctx context.Context, q queue) error {
 		r.running = ctx
 		r.calls.answered = func(scaler types.NamespacedName) { q.Add(ctrl.Request{NamespacedName: scaler}) }
@@ -42,7 +46,26 @@ func Setup(mgr ctrl.Manager) error {
 	fleets := handler.Funcs{
 		CreateFunc: func(ctx context.Context, e event.CreateEvent, q queue) { r.wake(ctx, e.Object, q) },
 		UpdateFunc: func(ctx context.Context, e event.UpdateEvent, q queue) { r.wake(ctx, e.ObjectNew, q) },
-		DeleteFunc: func(ctx context.Context, e event.DeleteEvent, q queue) { r.wake(ctx, e.Object, q) },
+		DeleteFunc: func(ctx context.Context, e event.DeleteEvent, q queue) {
+			r.activities.forget(client.ObjectKeyFromObject(e.Object))
+			r.wake(ctx, e.Object, q)
+		},
+	}
+	// These wake nobody, since the Fleet's status changes with its servers. No reconcile starts before they have seen every server.
+	type server = *agonesv1.GameServer
+	servers := handler.TypedFuncs[server, ctrl.Request]{
+		CreateFunc: func(_ context.Context, e event.TypedCreateEvent[server], _ queue) {
+			if !e.IsInInitialList {
+				r.activities.created(e.Object, time.Now())
+			}
+			r.activities.observe(nil, e.Object, time.Now())
+		},
+		UpdateFunc: func(_ context.Context, e event.TypedUpdateEvent[server], _ queue) {
+			r.activities.observe(e.ObjectOld, e.ObjectNew, time.Now())
+		},
+		DeleteFunc: func(_ context.Context, e event.TypedDeleteEvent[server], _ queue) {
+			r.activities.observe(e.Object, nil, time.Now())
+		},
 	}
 	// An autoscaler that takes up or gives up a Fleet matters to the others that name it.
 	rivals := handler.Funcs{
@@ -59,6 +82,7 @@ func Setup(mgr ctrl.Manager) error {
 		Watches(&agonesv1.Fleet{}, fleets).
 		Watches(&autoscalingv1.FleetAutoscaler{}, rivals).
 		WatchesRawSource(answers).
+		WatchesRawSource(source.Kind(mgr.GetCache(), &agonesv1.GameServer{}, servers)).
 		WithOptions(controller.Options{MaxConcurrentReconciles: workers, NewQueue: ctrlutil.NewQueue}).
 		Complete(r)
 	if err != nil {

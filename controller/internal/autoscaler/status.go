@@ -29,6 +29,7 @@ const (
 // The reasons in an autoscaler's conditions, beside those that a policy gives.
 const (
 	reasonScaling       = "Scaling"
+	reasonAtMaximum     = "AtMaximum"
 	reasonFleetNotFound = "FleetNotFound"
 	reasonFleetTaken    = "FleetTaken"
 	reasonScaleRefused  = "ScaleRefused"
@@ -61,6 +62,10 @@ func newStatus(scaler *autoscalingv1.FleetAutoscaler, o outcome, now time.Time) 
 		ObservedGeneration: scaler.Generation,
 		Conditions:         slices.Clone(scaler.Status.Conditions),
 	}
+	if follows, _ := sizing.FollowsDemand(&scaler.Spec.Policy); follows {
+		// The allocator writes the one, and a controller that starts needs the other even after a failure.
+		status.Requests, status.Demand = scaler.Status.Requests, scaler.Status.Demand
+	}
 	set := func(kind string, holds bool, reason, message string) {
 		condition := metav1.Condition{
 			Type: kind, Status: metav1.ConditionFalse, Reason: reason, Message: fmt.Sprintf("%.*s", maxMessageRunes, message),
@@ -76,8 +81,14 @@ func newStatus(scaler *autoscalingv1.FleetAutoscaler, o outcome, now time.Time) 
 	case "":
 		status.AbleToScale, status.CurrentReplicas, status.DesiredReplicas = true, o.current, o.Replicas
 		status.ScalingLimited, status.LastAppliedPolicy = o.Limited, o.Applied
-		set(conditionReady, true, reasonScaling, o.explain())
+		status.MaxReplicas, status.Demand = o.Max, demandStatus(o.Demand)
+		if o.Demand != nil && o.Demand.AtMaximum {
+			set(conditionReady, true, reasonAtMaximum, o.explain())
+		} else {
+			set(conditionReady, true, reasonScaling, o.explain())
+		}
 	case sizing.ReasonScheduleInactive:
+		status.Demand = nil
 		status.AbleToScale, status.CurrentReplicas, status.DesiredReplicas = true, o.current, o.current
 		set(conditionReady, true, sizing.ReasonScheduleInactive, "the schedule is not active now, so the Fleet is left as it is")
 	default:
@@ -97,8 +108,14 @@ func newStatus(scaler *autoscalingv1.FleetAutoscaler, o outcome, now time.Time) 
 
 func (o outcome) explain() string {
 	message := fmt.Sprintf("%s asks for %d replicas", o.Applied, o.Replicas)
-	if o.Limited {
+	switch {
+	case o.Demand != nil && o.Demand.AtMaximum:
+		message += ", its maximum, so further demand passes to the next Fleet or cluster; raise maxReplicas to serve it here"
+	case o.Limited:
 		message += ", held there by its minimum or maximum"
+	}
+	if o.Demand != nil {
+		message += ". It wants " + explainDemand(o.Demand)
 	}
 	if len(o.Skipped) > 0 {
 		message += "; skipped " + strings.Join(o.Skipped, "; ")
@@ -112,7 +129,8 @@ func fleetScaledBy(object client.Object) string {
 	if !ok || !scaler.DeletionTimestamp.IsZero() {
 		return ""
 	}
-	if ready := meta.FindStatusCondition(scaler.Status.Conditions, conditionReady); ready == nil || ready.Reason != reasonScaling {
+	ready := meta.FindStatusCondition(scaler.Status.Conditions, conditionReady)
+	if ready == nil || ready.Reason != reasonScaling && ready.Reason != reasonAtMaximum {
 		return ""
 	}
 	return scaler.Spec.FleetName
