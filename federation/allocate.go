@@ -70,11 +70,12 @@ func (f *Federation) allocate(
 		won = nil
 	}
 	c.sender.finish(won)
-	switch {
-	case err != nil:
+	if won == nil && err == nil {
+		err = c.failure(ctx)
+	}
+	f.countDemand(c, won, err)
+	if err != nil {
 		return nil, err
-	case won == nil:
-		return nil, c.failure(ctx)
 	}
 	return c.answer(won), nil
 }

@@ -27,6 +27,7 @@ import (
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/api/claim"
 	"github.com/billet-project/billet/cluster"
+	"github.com/billet-project/billet/federation/internal/demand"
 	"github.com/billet-project/billet/federation/internal/local"
 	"github.com/billet-project/billet/federation/internal/peers"
 	"github.com/billet-project/billet/federation/internal/replicas"
@@ -87,6 +88,8 @@ type Federation struct {
 	apiServer *local.APIServer
 	directory *peers.Directory
 	takeBacks *takeback.Queue
+	demand    *demand.Reporter
+	tally     *demand.Tally
 	held      *admission.Shares
 	slots     *admission.Queues[peers.Place]
 	waiters   *waiting.Lines
@@ -159,7 +162,8 @@ func (f *Federation) assemble() error {
 	}); err != nil {
 		return err
 	}
-	f.local = local.New(o.ClusterName, f.pool, f.group, f.apiServer)
+	f.demand, f.tally = demand.NewReporter(o.Logger), demand.NewTally(demand.Config{Client: f.client, Namespaces: o.Namespaces, Logger: o.Logger})
+	f.local = local.New(o.ClusterName, f.pool, f.group, f.apiServer, f.tally)
 	f.directory = peers.NewDirectory(peers.Config{
 		Client: f.client, Namespaces: o.Namespaces, ClusterName: o.ClusterName, Identity: o.Identity, Network: o.Network,
 		Local: f.local, OnChange: f.waiters.Wake, Logger: o.Logger,
@@ -186,6 +190,8 @@ func (f *Federation) Run(ctx context.Context) error {
 	start := func(task func(context.Context)) { tasks.Go(func() error { task(serving); return nil }) }
 	tasks.Go(func() error { return f.pool.Run(serving) })
 	start(f.directory.Run)
+	start(f.demand.Run)
+	tasks.Go(func() error { return f.tally.Run(serving) })
 	tasks.Go(func() error {
 		defer stopServing()
 		if !await(ctx, f.pool.Synced()) || !await(ctx, f.directory.Loaded()) {

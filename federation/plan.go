@@ -66,12 +66,15 @@ func (p *planner) keyed() bool { return p.request.GetKey() != "" }
 
 // plan orders the clusters by the policies and the news of this moment.
 func (p *planner) plan() (*peers.Table, policy.Plan) {
-	table := p.local
-	if table == nil {
-		table = p.directory.Table(p.namespace)
-	}
-	now := time.Now()
+	table, now := p.table(), time.Now()
 	return table, table.Plan(p.planningAt(now), table.Observe(p.selectors, now))
+}
+
+func (p *planner) table() *peers.Table {
+	if p.local != nil {
+		return p.local
+	}
+	return p.directory.Table(p.namespace)
 }
 
 func (p *planner) planningAt(now time.Time) policy.Request {

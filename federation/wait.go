@@ -39,6 +39,7 @@ func (f *Federation) wait(ctx context.Context, c *call) (*attempt, error) {
 		c.lineFull = true
 		return nil, nil
 	}
+	f.demand.Wait(c.asDemand())
 	f.inFlight.Add(-1)
 	defer f.inFlight.Add(1)
 	defer c.search.ForgetStale() // after Leave, when the line no longer reads the search

@@ -78,6 +78,13 @@ func (p peerAPI) UseKey(ctx context.Context, r *peerv1.UseKeyRequest) (*peerv1.U
 	return p.peer.UseKey(ctx, r)
 }
 
+func (p peerAPI) ReportDemand(ctx context.Context, r *peerv1.ReportDemandRequest) (*peerv1.ReportDemandResponse, error) {
+	if err := p.authorize(ctx, access.Peer, r.GetNamespace(), func() error { return request.ReportDemand(r) }); err != nil {
+		return nil, err
+	}
+	return p.peer.ReportDemand(ctx, r)
+}
+
 func (s session) isRegion(namespace string) bool {
 	return s.rules.Rules().IsRegion(s.caller, namespace)
 }

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"iter"
 	"slices"
 
 	"github.com/billet-project/billet/api/allocation"
@@ -59,6 +60,22 @@ func room(capacity *peerv1.Capacity, wants []want) int {
 		return max(servers, 1)
 	}
 	return servers
+}
+
+// FleetsFor yields each Fleet whose new servers a selector may match, with the first such selector's place in the list.
+// They come in the order of the selectors.
+func FleetsFor(selectors []*allocation.GameServerSelector, fleets []*peerv1.Fleet) iter.Seq2[int, *peerv1.Fleet] {
+	return func(yield func(int, *peerv1.Fleet) bool) {
+		wants := newWants(selectors)
+		for i := range wants {
+			for _, fleet := range fleets {
+				matches := func(w want) bool { return mayMatch(fleet.GetTemplate(), &w) }
+				if matches(wants[i]) && !slices.ContainsFunc(wants[:i], matches) && !yield(i, fleet) {
+					return
+				}
+			}
+		}
+	}
 }
 
 func mayMatch(offer *peerv1.Offer, w *want) bool {

@@ -143,3 +143,7 @@ func (p skewedPeer) shift(holdings ...*peerv1.KeyHolding) {
 		}
 	}
 }
+
+func (p skewedPeer) ReportDemand(ctx context.Context, request *peerv1.ReportDemandRequest) (*peerv1.ReportDemandResponse, error) {
+	return p.far.ReportDemand(ctx, request)
+}

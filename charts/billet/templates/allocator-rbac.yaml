@@ -5,6 +5,8 @@ kind: ClusterRole
 rules:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
   - {apiGroups: [agones.dev], resources: [gameservers], verbs: [get, list, watch]}
+  - {apiGroups: [agones.dev], resources: [fleets], verbs: [list, watch]}
+  - {apiGroups: [autoscaling.agones.dev], resources: [fleetautoscalers], verbs: [list, watch]}
   - {apiGroups: [multicluster.agones.dev], resources: [gameserverallocationpolicies], verbs: [list, watch]}
 ---
 {{ include "billet.binding" (list . "ClusterRole" "billet-allocator" "billet-allocator") }}
@@ -17,6 +19,7 @@ rules:
   - {apiGroups: [multicluster.agones.dev], resources: [gameserverallocationpolicies/status], verbs: [patch]}
   {{- if ne .Values.mode "entry-point" }}
   - {apiGroups: [agones.dev], resources: [gameservers], verbs: [patch]}
+  - {apiGroups: [autoscaling.agones.dev], resources: [fleetautoscalers/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   {{- end }}
 {{- range .Values.gameNamespaces }}

@@ -32,13 +32,16 @@ const (
 // Options say where the game listens and where its sidecar does.
 type Options struct {
 	Addr, SDKAddr string
+	// LoadTime passes before the game calls Ready, as it would to load a map. It is a duration such as "5s", or empty.
+	LoadTime string
 }
 
-// OptionsFrom reads HOST (default: every address), PORT (7654) and the SDK's own variables.
+// OptionsFrom reads HOST (default: every address), PORT (7654), LOAD_TIME and the SDK's own variables.
 func OptionsFrom(getenv func(string) string) Options {
 	return Options{
-		Addr:    net.JoinHostPort(getenv("HOST"), cmp.Or(getenv("PORT"), "7654")),
-		SDKAddr: net.JoinHostPort(cmp.Or(getenv("AGONES_SDK_GRPC_HOST"), "127.0.0.1"), cmp.Or(getenv("AGONES_SDK_GRPC_PORT"), "9357")),
+		Addr:     net.JoinHostPort(getenv("HOST"), cmp.Or(getenv("PORT"), "7654")),
+		SDKAddr:  net.JoinHostPort(cmp.Or(getenv("AGONES_SDK_GRPC_HOST"), "127.0.0.1"), cmp.Or(getenv("AGONES_SDK_GRPC_PORT"), "9357")),
+		LoadTime: getenv("LOAD_TIME"),
 	}
 }
 
@@ -46,6 +49,10 @@ func OptionsFrom(getenv func(string) string) Options {
 func Run(ctx context.Context, options Options) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	loadTime, err := time.ParseDuration(cmp.Or(options.LoadTime, "0s"))
+	if err != nil {
+		return fmt.Errorf("LOAD_TIME: %w; give a duration such as 5s", err)
+	}
 	// Listen before Ready: players may arrive the moment after.
 	socket, err := net.ListenPacket("udp", options.Addr)
 	if err != nil {
@@ -66,17 +73,21 @@ func Run(ctx context.Context, options Options) error {
 	}
 	defer connection.Close()
 
-	err = play(ctx, socket, sdk.NewSDKClient(connection))
+	err = play(ctx, socket, sdk.NewSDKClient(connection), loadTime)
 	if ctx.Err() != nil {
 		return nil
 	}
 	return err
 }
 
-func play(ctx context.Context, socket net.PacketConn, sidecar sdk.SDKClient) error {
+func play(ctx context.Context, socket net.PacketConn, sidecar sdk.SDKClient, loadTime time.Duration) error {
 	healthy, stopPings := context.WithCancel(ctx)
 	defer stopPings()
 	go ping(healthy, sidecar)
+	select {
+	case <-time.After(loadTime):
+	case <-ctx.Done():
+	}
 	if err := call(ctx, sidecar.Ready); err != nil {
 		return err
 	}

@@ -7,9 +7,13 @@ import (
 	"math/rand/v2"
 	"sync"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	"github.com/billet-project/billet/api/claim"
 	"github.com/billet-project/billet/cluster"
+	"github.com/billet-project/billet/federation/internal/demand"
 	"github.com/billet-project/billet/federation/internal/peers"
 	"github.com/billet-project/billet/federation/internal/replicas"
 )
@@ -25,6 +29,8 @@ type state struct {
 	name  string
 	pool  *cluster.Pool
 	group *replicas.Group
+	// demand hears of the requests that wanted this cluster's Fleets.
+	demand *demand.Tally
 	// replica tells watchers which of their streams lead to one process. It is never 0.
 	replica   uint64
 	apiServer *APIServer
@@ -41,11 +47,11 @@ type state struct {
 }
 
 // New returns the cluster with this name.
-func New(name string, pool *cluster.Pool, group *replicas.Group, apiServer *APIServer) *Cluster {
+func New(name string, pool *cluster.Pool, group *replicas.Group, apiServer *APIServer, tally *demand.Tally) *Cluster {
 	life, stop := context.WithCancel(context.Background())
 	return &Cluster{state: &state{
 		name: name, pool: pool, group: group, closing: make(chan struct{}), life: life, stop: stop,
-		replica: rand.Uint64() | 1, apiServer: apiServer,
+		replica: rand.Uint64() | 1, apiServer: apiServer, demand: tally,
 		caughtUp: map[string]moment{}, catchUps: map[string]*catchUp{}, followers: map[string]*follower{},
 	}}
 }
@@ -58,6 +64,9 @@ func (c *Cluster) ForReplicas() *Cluster { return &Cluster{state: c.state, forwa
 
 // Capacity is what this replica sees of a namespace.
 func (c *Cluster) Capacity(namespace string) *peerv1.Capacity { return c.pool.Capacity(namespace) }
+
+// Fleets describes a namespace's Fleets. It is nil until they have been read.
+func (c *Cluster) Fleets(namespace string) *peerv1.Fleets { return c.demand.Fleets.Describe(namespace) }
 
 // Holding is what this replica sees of a key.
 func (c *Cluster) Holding(namespace string, key claim.ID) *peerv1.KeyHolding {
@@ -122,4 +131,17 @@ func (c *Cluster) TakeBack(ctx context.Context, request *peerv1.TakeBackRequest)
 	return viaOwner(ctx, c, request.GetNamespace(), request, peers.Cluster.TakeBack, func() (*peerv1.TakeBackResponse, error) {
 		return c.pool.TakeBack(ctx, request)
 	})
+}
+
+// ReportDemand goes to the owner, so that one replica sums a Fleet's demand and writes it.
+func (c *Cluster) ReportDemand(ctx context.Context, request *peerv1.ReportDemandRequest) (*peerv1.ReportDemandResponse, error) {
+	here := func() (*peerv1.ReportDemandResponse, error) {
+		c.demand.Add(request)
+		return &peerv1.ReportDemandResponse{}, nil
+	}
+	reply, err := viaOwner(ctx, c, request.GetNamespace(), request, peers.Cluster.ReportDemand, here)
+	if status.Code(err) == codes.Unimplemented { // the owner is older
+		return here()
+	}
+	return reply, err
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/billet-project/billet/api/allocation"
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	"github.com/billet-project/billet/cluster"
+	"github.com/billet-project/billet/federation/internal/demand"
 )
 
 const (
@@ -39,13 +40,16 @@ func (c *Cluster) Watch(stream peerv1.Peer_WatchServer) error {
 	}
 	w := &watcher{
 		stream: stream, pool: c.pool, apiServer: c.apiServer, namespace: first.GetNamespace(), sequence: first.GetSequence(),
-		cluster: c.name, replica: c.replica,
+		cluster: c.name, replica: c.replica, fleets: c.demand.Fleets,
 	}
-	var changes <-chan struct{}
+	var changes, fleetChanges <-chan struct{}
 	if w.namespace != "" {
 		w.changes = c.pool.Subscribe(w.namespace)
 		defer w.changes.Close()
 		changes = w.changes.Changed()
+		var unsubscribe func()
+		fleetChanges, unsubscribe = w.fleets.Subscribe(w.namespace)
+		defer unsubscribe()
 	}
 
 	pings, ended := receivePings(stream)
@@ -66,6 +70,8 @@ func (c *Cluster) Watch(stream peerv1.Peer_WatchServer) error {
 			if minor == nil && first.GetSharesHeartbeat() {
 				minor = time.After(minorPause)
 			}
+			err = w.send(news)
+		case <-fleetChanges:
 			err = w.send(news)
 		case <-resume:
 			pushes = changes
@@ -110,12 +116,14 @@ type watcher struct {
 	pool      *cluster.Pool
 	apiServer *APIServer
 	changes   *cluster.Subscription
+	fleets    *demand.Fleets
 	namespace string
 	sequence  uint64
 	// cluster and replica are cleared once sent.
-	cluster  string
-	replica  uint64
-	capacity *peerv1.Capacity
+	cluster   string
+	replica   uint64
+	capacity  *peerv1.Capacity
+	described *peerv1.Fleets
 }
 
 // occasion says what is worth an update.
@@ -138,8 +146,11 @@ func (w *watcher) send(worth occasion) error {
 			update.Capacity, w.capacity = capacity, capacity
 		}
 		update.KeysAdded, update.KeysRemoved = w.changes.Keys()
+		if described := w.fleets.Describe(w.namespace); described != w.described {
+			update.Fleets, w.described = described, described
+		}
 	}
-	if worth != answer && update.Capacity == nil && len(update.KeysAdded)+len(update.KeysRemoved) == 0 {
+	if worth != answer && update.Capacity == nil && update.Fleets == nil && len(update.KeysAdded)+len(update.KeysRemoved) == 0 {
 		return nil
 	}
 	for len(update.KeysAdded)+len(update.KeysRemoved) > keysPerUpdate {

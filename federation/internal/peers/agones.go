@@ -64,6 +64,12 @@ func (p agonesPeer) unsupported() error {
 
 func (agonesPeer) Capacity(string) *peerv1.Capacity { return nil }
 
+func (agonesPeer) Fleets(string) *peerv1.Fleets { return nil }
+
+func (p agonesPeer) ReportDemand(context.Context, *peerv1.ReportDemandRequest) (*peerv1.ReportDemandResponse, error) {
+	return nil, p.unsupported()
+}
+
 func (agonesPeer) KeepsKeys() bool { return false }
 
 func (p agonesPeer) Describe(string) (reason, message string) {

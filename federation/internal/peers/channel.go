@@ -52,6 +52,7 @@ type View struct {
 	// cluster is the name that the other side gives itself.
 	cluster  string
 	capacity *peerv1.Capacity
+	fleets   *peerv1.Fleets
 	// apiServerFault is set while the other side's API server does not answer it.
 	apiServerFault string
 }

@@ -25,6 +25,9 @@ type Cluster interface {
 	TakeBack(context.Context, *peerv1.TakeBackRequest) (*peerv1.TakeBackResponse, error)
 	// Capacity is nil if the cluster does not say.
 	Capacity(namespace string) *peerv1.Capacity
+	// Fleets is nil if the cluster does not say, and so takes no reports of demand.
+	Fleets(namespace string) *peerv1.Fleets
+	ReportDemand(context.Context, *peerv1.ReportDemandRequest) (*peerv1.ReportDemandResponse, error)
 	// KeepsKeys reports whether the cluster remembers keys, and can take an attempt back.
 	KeepsKeys() bool
 	// Describe says how the cluster is reached, as a condition's reason and message. name is what its policy calls it.
@@ -66,6 +69,12 @@ func (p billetPeer) TakeBack(ctx context.Context, request *peerv1.TakeBackReques
 }
 
 func (p billetPeer) Capacity(string) *peerv1.Capacity { return p.conn.View().capacity }
+
+func (p billetPeer) Fleets(string) *peerv1.Fleets { return p.conn.View().fleets }
+
+func (p billetPeer) ReportDemand(ctx context.Context, request *peerv1.ReportDemandRequest) (*peerv1.ReportDemandResponse, error) {
+	return peerv1.NewPeerClient(p.conn).ReportDemand(ctx, request)
+}
 
 func (billetPeer) KeepsKeys() bool { return true }
 

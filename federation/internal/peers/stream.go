@@ -38,6 +38,7 @@ type stream struct {
 	cluster  string
 	replica  uint64
 	capacity *peerv1.Capacity
+	fleets   *peerv1.Fleets
 	keys     *keyTable
 }
 
@@ -134,4 +135,5 @@ func (s *stream) apply(update *peerv1.Update) {
 	s.cluster = cmp.Or(update.GetCluster(), s.cluster)
 	s.replica = cmp.Or(update.GetReplica(), s.replica)
 	s.capacity = cmp.Or(update.GetCapacity(), s.capacity)
+	s.fleets = cmp.Or(update.GetFleets(), s.fleets)
 }

@@ -37,6 +37,8 @@ const (
 
 	maxAttempts = 10_000 // abandoned, or to take back, in one peer call
 	idBytes     = 16
+	maxFleets   = 1000 // in one report of demand
+	waiterBytes = 8
 )
 
 // listLimits are by field name. A list that has none here is held to the highest, until it is validated.
@@ -44,7 +46,7 @@ var listLimits = map[protoreflect.Name]int{
 	"gameServerSelectors": maxSelectors, "preferredGameServerSelectors": maxSelectors, "selectors": maxSelectors,
 	"matchExpressions": maxEntries, "policy_expressions": maxEntries, "priorities": maxPriorities,
 	"values": maxValues, "addValues": maxValues, "deleteValues": maxValues,
-	"players": maxPlayers, "region_order": maxRegions, "latency_caps": maxLatencyCaps,
+	"players": maxPlayers, "region_order": maxRegions, "latency_caps": maxLatencyCaps, "fleets": maxFleets,
 }
 
 // OverLimit tells a decoder whether count items are too many for a field, and what its limit is.

@@ -72,6 +72,22 @@ func TakeBack(r *peerv1.TakeBackRequest) error {
 	return c.err
 }
 
+// ReportDemand checks a peer's ReportDemand.
+func ReportDemand(r *peerv1.ReportDemandRequest) error {
+	var c checker
+	c.namespace("namespace", &r.Namespace)
+	if c.within("fleets", len(r.Fleets), maxFleets) {
+		for i, fleet := range r.Fleets {
+			at := field.Path("fleets").Index(i)
+			c.size(at.Child("fleet"), len(fleet.Fleet), maxNameBytes)
+			if len(fleet.Waiting)%waiterBytes != 0 {
+				c.fail(at.Child("waiting"), "is %d bytes; it must have %d for each request", len(fleet.Waiting), waiterBytes)
+			}
+		}
+	}
+	return c.err
+}
+
 // FirstPing checks the ping that opens a Watch. Heartbeats alone need no namespace.
 func FirstPing(r *peerv1.Ping) error {
 	var c checker

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
 	multiclusterv1 "github.com/billet-project/billet/api/multicluster/v1"
 )
 
@@ -33,6 +34,10 @@ var (
 		groupVersion: multiclusterv1.GroupVersion, plural: "gameserverallocationpolicies", kind: "GameServerAllocationPolicy",
 		custom: true, statusApart: true,
 	}
+	Fleets      = Resource{groupVersion: agonesv1.GroupVersion, plural: "fleets", kind: "Fleet", custom: true, statusApart: true}
+	Autoscalers = Resource{
+		groupVersion: autoscalingv1.GroupVersion, plural: "fleetautoscalers", kind: "FleetAutoscaler", custom: true, statusApart: true,
+	}
 	Pods       = Resource{groupVersion: core, plural: "pods", kind: "Pod"}
 	Nodes      = Resource{groupVersion: core, plural: "nodes", kind: "Node"}
 	ConfigMaps = Resource{groupVersion: core, plural: "configmaps", kind: "ConfigMap"}
@@ -41,7 +46,7 @@ var (
 
 	EndpointSlices = Resource{groupVersion: discoveryv1.SchemeGroupVersion, plural: "endpointslices", kind: "EndpointSlice"}
 
-	resources = []Resource{GameServers, Policies, Pods, Nodes, ConfigMaps, Secrets, Events, EndpointSlices}
+	resources = []Resource{GameServers, Policies, Fleets, Autoscalers, Pods, Nodes, ConfigMaps, Secrets, Events, EndpointSlices}
 )
 
 func (r Resource) groupResource() schema.GroupResource {

@@ -73,7 +73,7 @@ func (x UseKeyRequest_Use) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use UseKeyRequest_Use.Descriptor instead.
 func (UseKeyRequest_Use) EnumDescriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{11, 0}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{13, 0}
 }
 
 type TakeBackResponse_Result int32
@@ -132,7 +132,7 @@ func (x TakeBackResponse_Result) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TakeBackResponse_Result.Descriptor instead.
 func (TakeBackResponse_Result) EnumDescriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{14, 0}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{16, 0}
 }
 
 type Ping struct {
@@ -218,8 +218,10 @@ type Update struct {
 	Replica uint64 `protobuf:"fixed64,9,opt,name=replica,proto3" json:"replica,omitempty"`
 	// In every answer to a ping, while the sender's API server does not answer it: why.
 	ApiServerFault string `protobuf:"bytes,10,opt,name=api_server_fault,json=apiServerFault,proto3" json:"api_server_fault,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Unset when unchanged. A sender that never gives it takes no reports of demand.
+	Fleets        *Fleets `protobuf:"bytes,11,opt,name=fleets,proto3" json:"fleets,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Update) Reset() {
@@ -322,6 +324,131 @@ func (x *Update) GetApiServerFault() string {
 	return ""
 }
 
+func (x *Update) GetFleets() *Fleets {
+	if x != nil {
+		return x.Fleets
+	}
+	return nil
+}
+
+// A namespace's Fleets, with or without servers.
+type Fleets struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Those with an autoscaler come first, and then by name.
+	Fleets        []*Fleet `protobuf:"bytes,1,rep,name=fleets,proto3" json:"fleets,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Fleets) Reset() {
+	*x = Fleets{}
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Fleets) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Fleets) ProtoMessage() {}
+
+func (x *Fleets) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Fleets.ProtoReflect.Descriptor instead.
+func (*Fleets) Descriptor() ([]byte, []int) {
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Fleets) GetFleets() []*Fleet {
+	if x != nil {
+		return x.Fleets
+	}
+	return nil
+}
+
+type Fleet struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What a new server will offer. It names the Fleet, and counts no servers.
+	Template *Offer `protobuf:"bytes,1,opt,name=template,proto3" json:"template,omitempty"`
+	// The Fleet cannot grow: it is at its maximum, has a fixed size, or cannot start servers.
+	AtMaximum bool `protobuf:"varint,2,opt,name=at_maximum,json=atMaximum,proto3" json:"at_maximum,omitempty"`
+	// With at_maximum: how many more matches it can take.
+	Headroom uint32 `protobuf:"varint,3,opt,name=headroom,proto3" json:"headroom,omitempty"`
+	// It wants to hear of the requests that have it as second choice.
+	Standby       bool `protobuf:"varint,4,opt,name=standby,proto3" json:"standby,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Fleet) Reset() {
+	*x = Fleet{}
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Fleet) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Fleet) ProtoMessage() {}
+
+func (x *Fleet) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Fleet.ProtoReflect.Descriptor instead.
+func (*Fleet) Descriptor() ([]byte, []int) {
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Fleet) GetTemplate() *Offer {
+	if x != nil {
+		return x.Template
+	}
+	return nil
+}
+
+func (x *Fleet) GetAtMaximum() bool {
+	if x != nil {
+		return x.AtMaximum
+	}
+	return false
+}
+
+func (x *Fleet) GetHeadroom() uint32 {
+	if x != nil {
+		return x.Headroom
+	}
+	return 0
+}
+
+func (x *Fleet) GetStandby() bool {
+	if x != nil {
+		return x.Standby
+	}
+	return false
+}
+
 // What a namespace can offer. It may overstate, and never understates.
 type Capacity struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -336,7 +463,7 @@ type Capacity struct {
 
 func (x *Capacity) Reset() {
 	*x = Capacity{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[2]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -348,7 +475,7 @@ func (x *Capacity) String() string {
 func (*Capacity) ProtoMessage() {}
 
 func (x *Capacity) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[2]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -361,7 +488,7 @@ func (x *Capacity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Capacity.ProtoReflect.Descriptor instead.
 func (*Capacity) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{2}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Capacity) GetOffers() []*Offer {
@@ -406,7 +533,7 @@ type Offer struct {
 
 func (x *Offer) Reset() {
 	*x = Offer{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[3]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -418,7 +545,7 @@ func (x *Offer) String() string {
 func (*Offer) ProtoMessage() {}
 
 func (x *Offer) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[3]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -431,7 +558,7 @@ func (x *Offer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offer.ProtoReflect.Descriptor instead.
 func (*Offer) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{3}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Offer) GetFleet() string {
@@ -504,7 +631,7 @@ type LabelValues struct {
 
 func (x *LabelValues) Reset() {
 	*x = LabelValues{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[4]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -516,7 +643,7 @@ func (x *LabelValues) String() string {
 func (*LabelValues) ProtoMessage() {}
 
 func (x *LabelValues) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[4]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -529,7 +656,7 @@ func (x *LabelValues) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelValues.ProtoReflect.Descriptor instead.
 func (*LabelValues) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{4}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *LabelValues) GetKey() string {
@@ -571,7 +698,7 @@ type Room struct {
 
 func (x *Room) Reset() {
 	*x = Room{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[5]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -583,7 +710,7 @@ func (x *Room) String() string {
 func (*Room) ProtoMessage() {}
 
 func (x *Room) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[5]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -596,7 +723,7 @@ func (x *Room) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Room.ProtoReflect.Descriptor instead.
 func (*Room) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{5}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Room) GetKey() string {
@@ -628,7 +755,7 @@ type KeyHolding struct {
 
 func (x *KeyHolding) Reset() {
 	*x = KeyHolding{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[6]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -640,7 +767,7 @@ func (x *KeyHolding) String() string {
 func (*KeyHolding) ProtoMessage() {}
 
 func (x *KeyHolding) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[6]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -653,7 +780,7 @@ func (x *KeyHolding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyHolding.ProtoReflect.Descriptor instead.
 func (*KeyHolding) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{6}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *KeyHolding) GetKey() []byte {
@@ -707,7 +834,7 @@ type ClaimRequest struct {
 
 func (x *ClaimRequest) Reset() {
 	*x = ClaimRequest{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[7]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -719,7 +846,7 @@ func (x *ClaimRequest) String() string {
 func (*ClaimRequest) ProtoMessage() {}
 
 func (x *ClaimRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[7]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -732,7 +859,7 @@ func (x *ClaimRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClaimRequest.ProtoReflect.Descriptor instead.
 func (*ClaimRequest) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{7}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ClaimRequest) GetAllocation() *allocation.AllocationRequest {
@@ -838,7 +965,7 @@ type ClaimResponse struct {
 
 func (x *ClaimResponse) Reset() {
 	*x = ClaimResponse{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[8]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -850,7 +977,7 @@ func (x *ClaimResponse) String() string {
 func (*ClaimResponse) ProtoMessage() {}
 
 func (x *ClaimResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[8]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -863,7 +990,7 @@ func (x *ClaimResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClaimResponse.ProtoReflect.Descriptor instead.
 func (*ClaimResponse) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{8}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ClaimResponse) GetOutcome() v1.Outcome {
@@ -930,7 +1057,7 @@ type CheckRequest struct {
 
 func (x *CheckRequest) Reset() {
 	*x = CheckRequest{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -942,7 +1069,7 @@ func (x *CheckRequest) String() string {
 func (*CheckRequest) ProtoMessage() {}
 
 func (x *CheckRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -955,7 +1082,7 @@ func (x *CheckRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckRequest.ProtoReflect.Descriptor instead.
 func (*CheckRequest) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{9}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *CheckRequest) GetNamespace() string {
@@ -998,7 +1125,7 @@ type CheckResponse struct {
 
 func (x *CheckResponse) Reset() {
 	*x = CheckResponse{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[10]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1010,7 +1137,7 @@ func (x *CheckResponse) String() string {
 func (*CheckResponse) ProtoMessage() {}
 
 func (x *CheckResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[10]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1023,7 +1150,7 @@ func (x *CheckResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckResponse.ProtoReflect.Descriptor instead.
 func (*CheckResponse) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{10}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *CheckResponse) GetMatches() bool {
@@ -1062,7 +1189,7 @@ type UseKeyRequest struct {
 
 func (x *UseKeyRequest) Reset() {
 	*x = UseKeyRequest{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1074,7 +1201,7 @@ func (x *UseKeyRequest) String() string {
 func (*UseKeyRequest) ProtoMessage() {}
 
 func (x *UseKeyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1087,7 +1214,7 @@ func (x *UseKeyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UseKeyRequest.ProtoReflect.Descriptor instead.
 func (*UseKeyRequest) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{11}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *UseKeyRequest) GetNamespace() string {
@@ -1136,7 +1263,7 @@ type UseKeyResponse struct {
 
 func (x *UseKeyResponse) Reset() {
 	*x = UseKeyResponse{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1148,7 +1275,7 @@ func (x *UseKeyResponse) String() string {
 func (*UseKeyResponse) ProtoMessage() {}
 
 func (x *UseKeyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1161,7 +1288,7 @@ func (x *UseKeyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UseKeyResponse.ProtoReflect.Descriptor instead.
 func (*UseKeyResponse) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{12}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *UseKeyResponse) GetServer() *allocation.AllocationResponse {
@@ -1190,7 +1317,7 @@ type TakeBackRequest struct {
 
 func (x *TakeBackRequest) Reset() {
 	*x = TakeBackRequest{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1202,7 +1329,7 @@ func (x *TakeBackRequest) String() string {
 func (*TakeBackRequest) ProtoMessage() {}
 
 func (x *TakeBackRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1215,7 +1342,7 @@ func (x *TakeBackRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeBackRequest.ProtoReflect.Descriptor instead.
 func (*TakeBackRequest) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{13}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *TakeBackRequest) GetNamespace() string {
@@ -1249,7 +1376,7 @@ type TakeBackResponse struct {
 
 func (x *TakeBackResponse) Reset() {
 	*x = TakeBackResponse{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1261,7 +1388,7 @@ func (x *TakeBackResponse) String() string {
 func (*TakeBackResponse) ProtoMessage() {}
 
 func (x *TakeBackResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1274,7 +1401,7 @@ func (x *TakeBackResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeBackResponse.ProtoReflect.Descriptor instead.
 func (*TakeBackResponse) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{14}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *TakeBackResponse) GetResults() []TakeBackResponse_Result {
@@ -1282,6 +1409,191 @@ func (x *TakeBackResponse) GetResults() []TakeBackResponse_Result {
 		return x.Results
 	}
 	return nil
+}
+
+type ReportDemandRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// A random number. A report replaces the waiting requests of the last one that had the same.
+	Reporter      uint64         `protobuf:"fixed64,2,opt,name=reporter,proto3" json:"reporter,omitempty"`
+	Fleets        []*FleetDemand `protobuf:"bytes,3,rep,name=fleets,proto3" json:"fleets,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReportDemandRequest) Reset() {
+	*x = ReportDemandRequest{}
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReportDemandRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReportDemandRequest) ProtoMessage() {}
+
+func (x *ReportDemandRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReportDemandRequest.ProtoReflect.Descriptor instead.
+func (*ReportDemandRequest) Descriptor() ([]byte, []int) {
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *ReportDemandRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *ReportDemandRequest) GetReporter() uint64 {
+	if x != nil {
+		return x.Reporter
+	}
+	return 0
+}
+
+func (x *ReportDemandRequest) GetFleets() []*FleetDemand {
+	if x != nil {
+		return x.Fleets
+	}
+	return nil
+}
+
+// The requests that wanted one Fleet.
+type FleetDemand struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Fleet string                 `protobuf:"bytes,1,opt,name=fleet,proto3" json:"fleet,omitempty"`
+	// Those answered since the last report: by this Fleet, by another, and by none.
+	Served  uint32 `protobuf:"varint,2,opt,name=served,proto3" json:"served,omitempty"`
+	Spilled uint32 `protobuf:"varint,3,opt,name=spilled,proto3" json:"spilled,omitempty"`
+	Missed  uint32 `protobuf:"varint,4,opt,name=missed,proto3" json:"missed,omitempty"`
+	// Those that had this Fleet as second choice.
+	SecondChoice uint32 `protobuf:"varint,5,opt,name=second_choice,json=secondChoice,proto3" json:"second_choice,omitempty"`
+	// 8 bytes for each that waits now: the start of its key's digest, or else random. They are believed for a few seconds.
+	Waiting       []byte `protobuf:"bytes,6,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FleetDemand) Reset() {
+	*x = FleetDemand{}
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FleetDemand) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FleetDemand) ProtoMessage() {}
+
+func (x *FleetDemand) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FleetDemand.ProtoReflect.Descriptor instead.
+func (*FleetDemand) Descriptor() ([]byte, []int) {
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *FleetDemand) GetFleet() string {
+	if x != nil {
+		return x.Fleet
+	}
+	return ""
+}
+
+func (x *FleetDemand) GetServed() uint32 {
+	if x != nil {
+		return x.Served
+	}
+	return 0
+}
+
+func (x *FleetDemand) GetSpilled() uint32 {
+	if x != nil {
+		return x.Spilled
+	}
+	return 0
+}
+
+func (x *FleetDemand) GetMissed() uint32 {
+	if x != nil {
+		return x.Missed
+	}
+	return 0
+}
+
+func (x *FleetDemand) GetSecondChoice() uint32 {
+	if x != nil {
+		return x.SecondChoice
+	}
+	return 0
+}
+
+func (x *FleetDemand) GetWaiting() []byte {
+	if x != nil {
+		return x.Waiting
+	}
+	return nil
+}
+
+type ReportDemandResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReportDemandResponse) Reset() {
+	*x = ReportDemandResponse{}
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReportDemandResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReportDemandResponse) ProtoMessage() {}
+
+func (x *ReportDemandResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReportDemandResponse.ProtoReflect.Descriptor instead.
+func (*ReportDemandResponse) Descriptor() ([]byte, []int) {
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{19}
 }
 
 type TakeBackRequest_Item struct {
@@ -1295,7 +1607,7 @@ type TakeBackRequest_Item struct {
 
 func (x *TakeBackRequest_Item) Reset() {
 	*x = TakeBackRequest_Item{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1307,7 +1619,7 @@ func (x *TakeBackRequest_Item) String() string {
 func (*TakeBackRequest_Item) ProtoMessage() {}
 
 func (x *TakeBackRequest_Item) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1320,7 +1632,7 @@ func (x *TakeBackRequest_Item) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeBackRequest_Item.ProtoReflect.Descriptor instead.
 func (*TakeBackRequest_Item) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{13, 0}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{15, 0}
 }
 
 func (x *TakeBackRequest_Item) GetAttempt() []byte {
@@ -1345,7 +1657,7 @@ const file_billet_peer_v1_peer_proto_rawDesc = "" +
 	"\x04Ping\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12)\n" +
-	"\x10shares_heartbeat\x18\x03 \x01(\bR\x0fsharesHeartbeat\"\xf0\x02\n" +
+	"\x10shares_heartbeat\x18\x03 \x01(\bR\x0fsharesHeartbeat\"\xa0\x03\n" +
 	"\x06Update\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12\x10\n" +
 	"\x03now\x18\x02 \x01(\x03R\x03now\x124\n" +
@@ -1358,7 +1670,16 @@ const file_billet_peer_v1_peer_proto_rawDesc = "" +
 	"\fmissing_rule\x18\b \x01(\tR\vmissingRule\x12\x18\n" +
 	"\areplica\x18\t \x01(\x06R\areplica\x12(\n" +
 	"\x10api_server_fault\x18\n" +
-	" \x01(\tR\x0eapiServerFault\"s\n" +
+	" \x01(\tR\x0eapiServerFault\x12.\n" +
+	"\x06fleets\x18\v \x01(\v2\x16.billet.peer.v1.FleetsR\x06fleets\"7\n" +
+	"\x06Fleets\x12-\n" +
+	"\x06fleets\x18\x01 \x03(\v2\x15.billet.peer.v1.FleetR\x06fleets\"\x8f\x01\n" +
+	"\x05Fleet\x121\n" +
+	"\btemplate\x18\x01 \x01(\v2\x15.billet.peer.v1.OfferR\btemplate\x12\x1d\n" +
+	"\n" +
+	"at_maximum\x18\x02 \x01(\bR\tatMaximum\x12\x1a\n" +
+	"\bheadroom\x18\x03 \x01(\rR\bheadroom\x12\x18\n" +
+	"\astandby\x18\x04 \x01(\bR\astandby\"s\n" +
 	"\bCapacity\x12-\n" +
 	"\x06offers\x18\x01 \x03(\v2\x15.billet.peer.v1.OfferR\x06offers\x12\x1c\n" +
 	"\ttruncated\x18\x02 \x01(\bR\ttruncated\x12\x1a\n" +
@@ -1456,13 +1777,26 @@ const file_billet_peer_v1_peer_proto_rawDesc = "" +
 	"\fNOTHING_HELD\x10\x02\x12\b\n" +
 	"\x04KEPT\x10\x03\x12\n" +
 	"\n" +
-	"\x06JOINED\x10\x042\xe5\x02\n" +
+	"\x06JOINED\x10\x04\"\x84\x01\n" +
+	"\x13ReportDemandRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x1a\n" +
+	"\breporter\x18\x02 \x01(\x06R\breporter\x123\n" +
+	"\x06fleets\x18\x03 \x03(\v2\x1b.billet.peer.v1.FleetDemandR\x06fleets\"\xac\x01\n" +
+	"\vFleetDemand\x12\x14\n" +
+	"\x05fleet\x18\x01 \x01(\tR\x05fleet\x12\x16\n" +
+	"\x06served\x18\x02 \x01(\rR\x06served\x12\x18\n" +
+	"\aspilled\x18\x03 \x01(\rR\aspilled\x12\x16\n" +
+	"\x06missed\x18\x04 \x01(\rR\x06missed\x12#\n" +
+	"\rsecond_choice\x18\x05 \x01(\rR\fsecondChoice\x12\x18\n" +
+	"\awaiting\x18\x06 \x01(\fR\awaiting\"\x16\n" +
+	"\x14ReportDemandResponse2\xc0\x03\n" +
 	"\x04Peer\x129\n" +
 	"\x05Watch\x12\x14.billet.peer.v1.Ping\x1a\x16.billet.peer.v1.Update(\x010\x01\x12D\n" +
 	"\x05Claim\x12\x1c.billet.peer.v1.ClaimRequest\x1a\x1d.billet.peer.v1.ClaimResponse\x12D\n" +
 	"\x05Check\x12\x1c.billet.peer.v1.CheckRequest\x1a\x1d.billet.peer.v1.CheckResponse\x12G\n" +
 	"\x06UseKey\x12\x1d.billet.peer.v1.UseKeyRequest\x1a\x1e.billet.peer.v1.UseKeyResponse\x12M\n" +
-	"\bTakeBack\x12\x1f.billet.peer.v1.TakeBackRequest\x1a .billet.peer.v1.TakeBackResponseB<Z:github.com/billet-project/billet/api/billet/peer/v1;peerv1b\x06proto3"
+	"\bTakeBack\x12\x1f.billet.peer.v1.TakeBackRequest\x1a .billet.peer.v1.TakeBackResponse\x12Y\n" +
+	"\fReportDemand\x12#.billet.peer.v1.ReportDemandRequest\x1a$.billet.peer.v1.ReportDemandResponseB<Z:github.com/billet-project/billet/api/billet/peer/v1;peerv1b\x06proto3"
 
 var (
 	file_billet_peer_v1_peer_proto_rawDescOnce sync.Once
@@ -1477,71 +1811,82 @@ func file_billet_peer_v1_peer_proto_rawDescGZIP() []byte {
 }
 
 var file_billet_peer_v1_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_billet_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_billet_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_billet_peer_v1_peer_proto_goTypes = []any{
 	(UseKeyRequest_Use)(0),       // 0: billet.peer.v1.UseKeyRequest.Use
 	(TakeBackResponse_Result)(0), // 1: billet.peer.v1.TakeBackResponse.Result
 	(*Ping)(nil),                 // 2: billet.peer.v1.Ping
 	(*Update)(nil),               // 3: billet.peer.v1.Update
-	(*Capacity)(nil),             // 4: billet.peer.v1.Capacity
-	(*Offer)(nil),                // 5: billet.peer.v1.Offer
-	(*LabelValues)(nil),          // 6: billet.peer.v1.LabelValues
-	(*Room)(nil),                 // 7: billet.peer.v1.Room
-	(*KeyHolding)(nil),           // 8: billet.peer.v1.KeyHolding
-	(*ClaimRequest)(nil),         // 9: billet.peer.v1.ClaimRequest
-	(*ClaimResponse)(nil),        // 10: billet.peer.v1.ClaimResponse
-	(*CheckRequest)(nil),         // 11: billet.peer.v1.CheckRequest
-	(*CheckResponse)(nil),        // 12: billet.peer.v1.CheckResponse
-	(*UseKeyRequest)(nil),        // 13: billet.peer.v1.UseKeyRequest
-	(*UseKeyResponse)(nil),       // 14: billet.peer.v1.UseKeyResponse
-	(*TakeBackRequest)(nil),      // 15: billet.peer.v1.TakeBackRequest
-	(*TakeBackResponse)(nil),     // 16: billet.peer.v1.TakeBackResponse
-	(*TakeBackRequest_Item)(nil), // 17: billet.peer.v1.TakeBackRequest.Item
-	(allocation.GameServerSelector_GameServerState)(0), // 18: allocation.GameServerSelector.GameServerState
-	(*allocation.AllocationRequest)(nil),               // 19: allocation.AllocationRequest
-	(*durationpb.Duration)(nil),                        // 20: google.protobuf.Duration
-	(v1.Outcome)(0),                                    // 21: billet.v1.Outcome
-	(*allocation.AllocationResponse)(nil),              // 22: allocation.AllocationResponse
-	(v1.Failure_Reason)(0),                             // 23: billet.v1.Failure.Reason
-	(*allocation.GameServerSelector)(nil),              // 24: allocation.GameServerSelector
+	(*Fleets)(nil),               // 4: billet.peer.v1.Fleets
+	(*Fleet)(nil),                // 5: billet.peer.v1.Fleet
+	(*Capacity)(nil),             // 6: billet.peer.v1.Capacity
+	(*Offer)(nil),                // 7: billet.peer.v1.Offer
+	(*LabelValues)(nil),          // 8: billet.peer.v1.LabelValues
+	(*Room)(nil),                 // 9: billet.peer.v1.Room
+	(*KeyHolding)(nil),           // 10: billet.peer.v1.KeyHolding
+	(*ClaimRequest)(nil),         // 11: billet.peer.v1.ClaimRequest
+	(*ClaimResponse)(nil),        // 12: billet.peer.v1.ClaimResponse
+	(*CheckRequest)(nil),         // 13: billet.peer.v1.CheckRequest
+	(*CheckResponse)(nil),        // 14: billet.peer.v1.CheckResponse
+	(*UseKeyRequest)(nil),        // 15: billet.peer.v1.UseKeyRequest
+	(*UseKeyResponse)(nil),       // 16: billet.peer.v1.UseKeyResponse
+	(*TakeBackRequest)(nil),      // 17: billet.peer.v1.TakeBackRequest
+	(*TakeBackResponse)(nil),     // 18: billet.peer.v1.TakeBackResponse
+	(*ReportDemandRequest)(nil),  // 19: billet.peer.v1.ReportDemandRequest
+	(*FleetDemand)(nil),          // 20: billet.peer.v1.FleetDemand
+	(*ReportDemandResponse)(nil), // 21: billet.peer.v1.ReportDemandResponse
+	(*TakeBackRequest_Item)(nil), // 22: billet.peer.v1.TakeBackRequest.Item
+	(allocation.GameServerSelector_GameServerState)(0), // 23: allocation.GameServerSelector.GameServerState
+	(*allocation.AllocationRequest)(nil),               // 24: allocation.AllocationRequest
+	(*durationpb.Duration)(nil),                        // 25: google.protobuf.Duration
+	(v1.Outcome)(0),                                    // 26: billet.v1.Outcome
+	(*allocation.AllocationResponse)(nil),              // 27: allocation.AllocationResponse
+	(v1.Failure_Reason)(0),                             // 28: billet.v1.Failure.Reason
+	(*allocation.GameServerSelector)(nil),              // 29: allocation.GameServerSelector
 }
 var file_billet_peer_v1_peer_proto_depIdxs = []int32{
-	4,  // 0: billet.peer.v1.Update.capacity:type_name -> billet.peer.v1.Capacity
-	8,  // 1: billet.peer.v1.Update.keys_added:type_name -> billet.peer.v1.KeyHolding
-	5,  // 2: billet.peer.v1.Capacity.offers:type_name -> billet.peer.v1.Offer
-	18, // 3: billet.peer.v1.Offer.state:type_name -> allocation.GameServerSelector.GameServerState
-	6,  // 4: billet.peer.v1.Offer.labels:type_name -> billet.peer.v1.LabelValues
-	7,  // 5: billet.peer.v1.Offer.counters:type_name -> billet.peer.v1.Room
-	7,  // 6: billet.peer.v1.Offer.lists:type_name -> billet.peer.v1.Room
-	19, // 7: billet.peer.v1.ClaimRequest.allocation:type_name -> allocation.AllocationRequest
-	20, // 8: billet.peer.v1.ClaimRequest.confirm_within:type_name -> google.protobuf.Duration
-	21, // 9: billet.peer.v1.ClaimResponse.outcome:type_name -> billet.v1.Outcome
-	22, // 10: billet.peer.v1.ClaimResponse.server:type_name -> allocation.AllocationResponse
-	8,  // 11: billet.peer.v1.ClaimResponse.replayed:type_name -> billet.peer.v1.KeyHolding
-	23, // 12: billet.peer.v1.ClaimResponse.refusal:type_name -> billet.v1.Failure.Reason
-	20, // 13: billet.peer.v1.ClaimResponse.retry_after:type_name -> google.protobuf.Duration
-	24, // 14: billet.peer.v1.CheckRequest.selectors:type_name -> allocation.GameServerSelector
-	8,  // 15: billet.peer.v1.CheckResponse.holding:type_name -> billet.peer.v1.KeyHolding
-	0,  // 16: billet.peer.v1.UseKeyRequest.use:type_name -> billet.peer.v1.UseKeyRequest.Use
-	22, // 17: billet.peer.v1.UseKeyResponse.server:type_name -> allocation.AllocationResponse
-	23, // 18: billet.peer.v1.UseKeyResponse.refusal:type_name -> billet.v1.Failure.Reason
-	17, // 19: billet.peer.v1.TakeBackRequest.items:type_name -> billet.peer.v1.TakeBackRequest.Item
-	1,  // 20: billet.peer.v1.TakeBackResponse.results:type_name -> billet.peer.v1.TakeBackResponse.Result
-	2,  // 21: billet.peer.v1.Peer.Watch:input_type -> billet.peer.v1.Ping
-	9,  // 22: billet.peer.v1.Peer.Claim:input_type -> billet.peer.v1.ClaimRequest
-	11, // 23: billet.peer.v1.Peer.Check:input_type -> billet.peer.v1.CheckRequest
-	13, // 24: billet.peer.v1.Peer.UseKey:input_type -> billet.peer.v1.UseKeyRequest
-	15, // 25: billet.peer.v1.Peer.TakeBack:input_type -> billet.peer.v1.TakeBackRequest
-	3,  // 26: billet.peer.v1.Peer.Watch:output_type -> billet.peer.v1.Update
-	10, // 27: billet.peer.v1.Peer.Claim:output_type -> billet.peer.v1.ClaimResponse
-	12, // 28: billet.peer.v1.Peer.Check:output_type -> billet.peer.v1.CheckResponse
-	14, // 29: billet.peer.v1.Peer.UseKey:output_type -> billet.peer.v1.UseKeyResponse
-	16, // 30: billet.peer.v1.Peer.TakeBack:output_type -> billet.peer.v1.TakeBackResponse
-	26, // [26:31] is the sub-list for method output_type
-	21, // [21:26] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	6,  // 0: billet.peer.v1.Update.capacity:type_name -> billet.peer.v1.Capacity
+	10, // 1: billet.peer.v1.Update.keys_added:type_name -> billet.peer.v1.KeyHolding
+	4,  // 2: billet.peer.v1.Update.fleets:type_name -> billet.peer.v1.Fleets
+	5,  // 3: billet.peer.v1.Fleets.fleets:type_name -> billet.peer.v1.Fleet
+	7,  // 4: billet.peer.v1.Fleet.template:type_name -> billet.peer.v1.Offer
+	7,  // 5: billet.peer.v1.Capacity.offers:type_name -> billet.peer.v1.Offer
+	23, // 6: billet.peer.v1.Offer.state:type_name -> allocation.GameServerSelector.GameServerState
+	8,  // 7: billet.peer.v1.Offer.labels:type_name -> billet.peer.v1.LabelValues
+	9,  // 8: billet.peer.v1.Offer.counters:type_name -> billet.peer.v1.Room
+	9,  // 9: billet.peer.v1.Offer.lists:type_name -> billet.peer.v1.Room
+	24, // 10: billet.peer.v1.ClaimRequest.allocation:type_name -> allocation.AllocationRequest
+	25, // 11: billet.peer.v1.ClaimRequest.confirm_within:type_name -> google.protobuf.Duration
+	26, // 12: billet.peer.v1.ClaimResponse.outcome:type_name -> billet.v1.Outcome
+	27, // 13: billet.peer.v1.ClaimResponse.server:type_name -> allocation.AllocationResponse
+	10, // 14: billet.peer.v1.ClaimResponse.replayed:type_name -> billet.peer.v1.KeyHolding
+	28, // 15: billet.peer.v1.ClaimResponse.refusal:type_name -> billet.v1.Failure.Reason
+	25, // 16: billet.peer.v1.ClaimResponse.retry_after:type_name -> google.protobuf.Duration
+	29, // 17: billet.peer.v1.CheckRequest.selectors:type_name -> allocation.GameServerSelector
+	10, // 18: billet.peer.v1.CheckResponse.holding:type_name -> billet.peer.v1.KeyHolding
+	0,  // 19: billet.peer.v1.UseKeyRequest.use:type_name -> billet.peer.v1.UseKeyRequest.Use
+	27, // 20: billet.peer.v1.UseKeyResponse.server:type_name -> allocation.AllocationResponse
+	28, // 21: billet.peer.v1.UseKeyResponse.refusal:type_name -> billet.v1.Failure.Reason
+	22, // 22: billet.peer.v1.TakeBackRequest.items:type_name -> billet.peer.v1.TakeBackRequest.Item
+	1,  // 23: billet.peer.v1.TakeBackResponse.results:type_name -> billet.peer.v1.TakeBackResponse.Result
+	20, // 24: billet.peer.v1.ReportDemandRequest.fleets:type_name -> billet.peer.v1.FleetDemand
+	2,  // 25: billet.peer.v1.Peer.Watch:input_type -> billet.peer.v1.Ping
+	11, // 26: billet.peer.v1.Peer.Claim:input_type -> billet.peer.v1.ClaimRequest
+	13, // 27: billet.peer.v1.Peer.Check:input_type -> billet.peer.v1.CheckRequest
+	15, // 28: billet.peer.v1.Peer.UseKey:input_type -> billet.peer.v1.UseKeyRequest
+	17, // 29: billet.peer.v1.Peer.TakeBack:input_type -> billet.peer.v1.TakeBackRequest
+	19, // 30: billet.peer.v1.Peer.ReportDemand:input_type -> billet.peer.v1.ReportDemandRequest
+	3,  // 31: billet.peer.v1.Peer.Watch:output_type -> billet.peer.v1.Update
+	12, // 32: billet.peer.v1.Peer.Claim:output_type -> billet.peer.v1.ClaimResponse
+	14, // 33: billet.peer.v1.Peer.Check:output_type -> billet.peer.v1.CheckResponse
+	16, // 34: billet.peer.v1.Peer.UseKey:output_type -> billet.peer.v1.UseKeyResponse
+	18, // 35: billet.peer.v1.Peer.TakeBack:output_type -> billet.peer.v1.TakeBackResponse
+	21, // 36: billet.peer.v1.Peer.ReportDemand:output_type -> billet.peer.v1.ReportDemandResponse
+	31, // [31:37] is the sub-list for method output_type
+	25, // [25:31] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_billet_peer_v1_peer_proto_init() }
@@ -1555,7 +1900,7 @@ func file_billet_peer_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_billet_peer_v1_peer_proto_rawDesc), len(file_billet_peer_v1_peer_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   16,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -22,11 +22,12 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Peer_Watch_FullMethodName    = "/billet.peer.v1.Peer/Watch"
-	Peer_Claim_FullMethodName    = "/billet.peer.v1.Peer/Claim"
-	Peer_Check_FullMethodName    = "/billet.peer.v1.Peer/Check"
-	Peer_UseKey_FullMethodName   = "/billet.peer.v1.Peer/UseKey"
-	Peer_TakeBack_FullMethodName = "/billet.peer.v1.Peer/TakeBack"
+	Peer_Watch_FullMethodName        = "/billet.peer.v1.Peer/Watch"
+	Peer_Claim_FullMethodName        = "/billet.peer.v1.Peer/Claim"
+	Peer_Check_FullMethodName        = "/billet.peer.v1.Peer/Check"
+	Peer_UseKey_FullMethodName       = "/billet.peer.v1.Peer/UseKey"
+	Peer_TakeBack_FullMethodName     = "/billet.peer.v1.Peer/TakeBack"
+	Peer_ReportDemand_FullMethodName = "/billet.peer.v1.Peer/ReportDemand"
 )
 
 // PeerClient is the client API for Peer service.
@@ -45,6 +46,8 @@ type PeerClient interface {
 	Check(ctx context.Context, in *CheckRequest, opts ...grpc.CallOption) (*CheckResponse, error)
 	UseKey(ctx context.Context, in *UseKeyRequest, opts ...grpc.CallOption) (*UseKeyResponse, error)
 	TakeBack(ctx context.Context, in *TakeBackRequest, opts ...grpc.CallOption) (*TakeBackResponse, error)
+	// ReportDemand tells the cluster of the requests that wanted its Fleets. It is sent at most once, and only of Fleets that Watch described.
+	ReportDemand(ctx context.Context, in *ReportDemandRequest, opts ...grpc.CallOption) (*ReportDemandResponse, error)
 }
 
 type peerClient struct {
@@ -108,6 +111,16 @@ func (c *peerClient) TakeBack(ctx context.Context, in *TakeBackRequest, opts ...
 	return out, nil
 }
 
+func (c *peerClient) ReportDemand(ctx context.Context, in *ReportDemandRequest, opts ...grpc.CallOption) (*ReportDemandResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReportDemandResponse)
+	err := c.cc.Invoke(ctx, Peer_ReportDemand_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // PeerServer is the server API for Peer service.
 // All implementations must embed UnimplementedPeerServer
 // for forward compatibility.
@@ -124,6 +137,8 @@ type PeerServer interface {
 	Check(context.Context, *CheckRequest) (*CheckResponse, error)
 	UseKey(context.Context, *UseKeyRequest) (*UseKeyResponse, error)
 	TakeBack(context.Context, *TakeBackRequest) (*TakeBackResponse, error)
+	// ReportDemand tells the cluster of the requests that wanted its Fleets. It is sent at most once, and only of Fleets that Watch described.
+	ReportDemand(context.Context, *ReportDemandRequest) (*ReportDemandResponse, error)
 	mustEmbedUnimplementedPeerServer()
 }
 
@@ -148,6 +163,9 @@ func (UnimplementedPeerServer) UseKey(context.Context, *UseKeyRequest) (*UseKeyR
 }
 func (UnimplementedPeerServer) TakeBack(context.Context, *TakeBackRequest) (*TakeBackResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method TakeBack not implemented")
+}
+func (UnimplementedPeerServer) ReportDemand(context.Context, *ReportDemandRequest) (*ReportDemandResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReportDemand not implemented")
 }
 func (UnimplementedPeerServer) mustEmbedUnimplementedPeerServer() {}
 func (UnimplementedPeerServer) testEmbeddedByValue()              {}
@@ -249,6 +267,24 @@ func _Peer_TakeBack_Handler(srv interface{}, ctx context.Context, dec func(inter
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Peer_ReportDemand_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReportDemandRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServer).ReportDemand(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Peer_ReportDemand_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServer).ReportDemand(ctx, req.(*ReportDemandRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Peer_ServiceDesc is the grpc.ServiceDesc for Peer service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -271,6 +307,10 @@ var Peer_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "TakeBack",
 			Handler:    _Peer_TakeBack_Handler,
+		},
+		{
+			MethodName: "ReportDemand",
+			Handler:    _Peer_ReportDemand_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

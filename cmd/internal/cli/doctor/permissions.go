@@ -30,7 +30,13 @@ var (
 		{verbs: "get list watch", resource: "gameservers.agones.dev"},
 		{verbs: "list watch", resource: policyCRD},
 	}
-	claimNeed       = need{verbs: "patch", resource: "gameservers.agones.dev"}
+	// An allocator needs these only where there are servers.
+	supplyNeeds = []need{
+		{verbs: "patch", resource: "gameservers.agones.dev"},
+		{verbs: "list watch", resource: "fleets.agones.dev"},
+		{verbs: "list watch", resource: "fleetautoscalers.autoscaling.agones.dev"},
+		{verbs: "patch", resource: "fleetautoscalers.autoscaling.agones.dev/status"},
+	}
 	controllerNeeds = []need{
 		{verbs: "list watch", resource: "nodes"},
 		{verbs: "get list watch create delete", resource: "pods"},
@@ -121,7 +127,7 @@ func (e *exam) checkGameNamespace(
 			"%s does not serve namespace %s, which has servers or policies", component.Name, namespace)
 		return nil
 	case component.Verb == kubeclient.Allocator && u.servers:
-		return e.require(ctx, c, account, namespace, slices.Concat(allocatorNeeds, u.secrets, []need{claimNeed}))
+		return e.require(ctx, c, account, namespace, slices.Concat(allocatorNeeds, u.secrets, supplyNeeds))
 	case component.Verb == kubeclient.Allocator:
 		return e.require(ctx, c, account, namespace, slices.Concat(allocatorNeeds, u.secrets))
 	}

@@ -1,0 +1,111 @@
+package demand
+
+import (
+	"maps"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+
+	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
+	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
+	"github.com/billet-project/billet/internal/sizing"
+)
+
+// A description is bounded whatever the template holds. Past these, it may match more than the Fleet does.
+const (
+	maxLabels, maxRooms = 32, 16
+	maxRoomKeyLength    = 317
+)
+
+// fleetResource is what is read of a Fleet. It leaves out the Pod's template, which is large and may be malformed.
+type fleetResource struct {
+	metav1.ObjectMeta `json:"metadata"`
+
+	Spec struct {
+		Replicas *int32 `json:"replicas"`
+		Template struct {
+			metav1.ObjectMeta `json:"metadata"`
+
+			Spec struct {
+				Counters map[string]agonesv1.Counter `json:"counters"`
+				Lists    map[string]agonesv1.List    `json:"lists"`
+			} `json:"spec"`
+		} `json:"template"`
+	} `json:"spec"`
+	Status agonesv1.FleetStatus `json:"status"`
+}
+
+// Fleet is one of this cluster's Fleets. It is never changed once made.
+type Fleet struct {
+	*fleetResource
+	// Autoscalers are those that name it.
+	Autoscalers []*autoscalingv1.FleetAutoscaler
+}
+
+// describe says what other regions need in order to tell this Fleet of its demand.
+func (f Fleet) describe() *peerv1.Fleet {
+	described := &peerv1.Fleet{Template: f.template()}
+	for _, scaler := range f.Autoscalers {
+		_, standby := sizing.FollowsDemand(&scaler.Spec.Policy)
+		described.Standby = described.Standby || standby
+	}
+	switch replicas := ptr.Deref(f.Spec.Replicas, 0); {
+	case f.cannotStart():
+		described.AtMaximum = true
+	case !slices.ContainsFunc(f.Autoscalers, func(scaler *autoscalingv1.FleetAutoscaler) bool { return mayGrow(&scaler.Status, replicas) }):
+		described.AtMaximum = true
+		described.Headroom = uint32(max(replicas-f.Status.AllocatedReplicas-f.Status.ReservedReplicas, 0))
+	}
+	return described
+}
+
+func mayGrow(status *autoscalingv1.FleetAutoscalerStatus, replicas int32) bool {
+	switch {
+	case !status.AbleToScale || status.LastAppliedPolicy == "":
+		return false
+	case status.MaxReplicas > 0:
+		return replicas < status.MaxReplicas
+	}
+	return !status.ScalingLimited
+}
+
+// cannotStart is true of a Fleet with no Ready server whose new ones are held up, as spot servers are when there are no such Nodes.
+func (f Fleet) cannotStart() bool {
+	ready := meta.FindStatusCondition(f.Status.Conditions, "Ready")
+	return f.Status.ReadyReplicas == 0 && ready != nil && ready.Status == metav1.ConditionFalse &&
+		ready.Reason != "Starting" && ready.Reason != "RollingOut"
+}
+
+func (f Fleet) template() *peerv1.Offer {
+	template := &f.Spec.Template
+	labels := map[string]string{}
+	for _, key := range firstKeys(template.Labels, maxLabels) {
+		labels[key] = template.Labels[key]
+	}
+	labels[agonesv1.FleetLabel] = f.Name
+	offer := &peerv1.Offer{Fleet: f.Name, MoreLabels: len(template.Labels) > maxLabels}
+	for _, key := range slices.Sorted(maps.Keys(labels)) {
+		offer.Labels = append(offer.Labels, &peerv1.LabelValues{Key: key, Values: []string{labels[key]}, OnAll: true})
+	}
+	offer.Counters = rooms(template.Spec.Counters, func(c agonesv1.Counter) int64 { return c.Capacity - c.Count })
+	offer.Lists = rooms(template.Spec.Lists, func(l agonesv1.List) int64 { return l.Capacity - int64(len(l.Values)) })
+	offer.MoreRooms = len(offer.Counters) < len(template.Spec.Counters) || len(offer.Lists) < len(template.Spec.Lists)
+	return offer
+}
+
+func rooms[T any](all map[string]T, room func(T) int64) []*peerv1.Room {
+	var described []*peerv1.Room
+	for _, key := range firstKeys(all, maxRooms) {
+		if len(key) <= maxRoomKeyLength {
+			described = append(described, &peerv1.Room{Key: key, Most: room(all[key])})
+		}
+	}
+	return described
+}
+
+func firstKeys[T any](all map[string]T, most int) []string {
+	return slices.Sorted(maps.Keys(all))[:min(len(all), most)]
+}
