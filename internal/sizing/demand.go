@@ -19,9 +19,9 @@ const (
 	// Unless a policy says otherwise, a Fleet is idle after usualIdleAfter. Where requests come minutes apart, such a silence is
 	// only chance, and would cost a miss each time. So it waits for unlikelyGap times their usual gap, up to longestIdleAfter.
 	usualIdleAfter, longestIdleAfter = 15 * time.Minute, time.Hour
-	unlikelyGap                      = 7
-	// fewestForGap is how many requests it takes to have a usual gap.
-	fewestForGap = 4
+	unlikelyGap                      = 10
+	// The usual gap is measured over gapWindow, once there have been fewestForGap requests at all.
+	gapWindow, fewestForGap = 30 * time.Minute, 4
 	// reviewEvery is enough, as only a fall comes with time alone.
 	reviewEvery = 5 * time.Second
 )
@@ -115,12 +115,11 @@ func (d demandSizer) silence(r requests) (last time.Time, idleAfter time.Duratio
 	if d.idleAfter > 0 || last.IsZero() {
 		return last, d.idleAfter
 	}
-	const window = memory - longestIdleAfter
-	count := r.countBefore(last, window)
-	if count < fewestForGap {
+	if r.countBefore(last, memory-longestIdleAfter) < fewestForGap {
 		return last, usualIdleAfter
 	}
-	return last, min(max(time.Duration(unlikelyGap*float64(window)/count), usualIdleAfter), longestIdleAfter)
+	gap := float64(gapWindow) / max(r.countBefore(last, gapWindow), 1)
+	return last, min(max(time.Duration(unlikelyGap*gap), usualIdleAfter), longestIdleAfter)
 }
 
 func (d demandSizer) forecast(f *Forecast, counted requests) {
@@ -128,7 +127,7 @@ func (d demandSizer) forecast(f *Forecast, counted requests) {
 	steady := steadyEstimate(counted, startTime)
 	f.Rate, f.Waiting = steady.rate, counted.stillWaiting()
 	// A crowd that waits takes the usual spare servers first, so it starts no more than one each.
-	f.Needed = max(f.Waiting, steady.spare(d.missRate))
+	f.Needed = max(f.Waiting, steady.spare(d.missRate), 1)
 	if sudden := suddenEstimate(counted, steady, startTime); sudden.load > steady.load {
 		// Requests that keep coming need the backlog cleared as well.
 		f.Rate, f.Sudden, f.Needed = sudden.rate, true, max(f.Needed, toReplicas(int64(f.Waiting)+int64(sudden.spare(d.missRate))))

@@ -131,7 +131,7 @@ func TestACrowdStartsOneServerEach(t *testing.T) {
 		for w.Waiting > 0 {
 			w.pass(time.Second, func() { w.Waiting, w.InUse, w.Taken = 1000-w.InUse, min(w.InUse+200, 1000), min(w.Taken+200, 1000) })
 			require.GreaterOrEqual(t, w.Replicas, int32(1000))
-			require.LessOrEqual(t, w.Replicas, int32(1005), "only the spare servers that any Fleet in use has")
+			require.LessOrEqual(t, w.Replicas, int32(1010), "only the spare servers that any Fleet in use has")
 		}
 	}
 }
@@ -171,7 +171,7 @@ func TestUnlessItIsSetIdleAfterOutlastsTheUsualGaps(t *testing.T) {
 	}
 	assert.Equal(t, 15*time.Minute, idleAfter(``, 1, time.Minute))
 	assert.Equal(t, 15*time.Minute, idleAfter(``, 1000, 10*time.Second))
-	assert.Equal(t, 35*time.Minute, idleAfter(``, 100, 5*time.Minute))
+	assert.Equal(t, 50*time.Minute, idleAfter(``, 100, 5*time.Minute))
 	assert.Equal(t, time.Hour, idleAfter(``, 100, 14*time.Minute))
 	assert.Equal(t, 15*time.Minute, idleAfter(`, idleAfter: 15m`, 100, 5*time.Minute))
 }

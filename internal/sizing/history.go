@@ -142,6 +142,14 @@ func (h *History) stillWaiting() int32 {
 	return toReplicas(int64(h.latest.Waiting) - served)
 }
 
+// knownFor is how far back the demand is known. The time before a new autoscaler need not have been quiet.
+func (h *History) knownFor() time.Duration {
+	if h.rateBefore > 0 {
+		return memory
+	}
+	return h.latest.Time.Sub(h.samples[0].time)
+}
+
 func (h *History) present() sample { return h.samples[len(h.samples)-1] }
 
 func (h *History) at(t time.Time) sample { return h.samples[max(h.indexAt(t), 0)] }

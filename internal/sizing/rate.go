@@ -10,7 +10,7 @@ const (
 	// The steady rate is counted over the time that holds enoughRequests, within these bounds.
 	// A small game needs long to tell its rate from chance, and a large one has more to lose by lagging.
 	shortestWindow, longestWindow = 12 * time.Minute, 90 * time.Minute
-	enoughRequests                = 600
+	enoughRequests                = 300
 	// memory holds a window, and the one before it for the trend.
 	memory = 2 * longestWindow
 	// parts is how many pieces a window is cut into, to tell a burst from a rate.
@@ -20,7 +20,7 @@ const (
 	// trendVariance is how much following a trend multiplies the variance of a count.
 	trendVariance = 2.5
 	// drift is the standard deviation of the true rate from its trend, as a fraction.
-	drift = 0.1
+	drift = 0.12
 
 	// A rise is believed once it has lasted shortestRise, and stands riseDeviations above what chance would give.
 	shortestRise   = 3 * time.Second
@@ -53,7 +53,15 @@ func steadyEstimate(r requests, startTime time.Duration) estimate {
 	if count := r.until(0) - r.until(longestWindow); count > enoughRequests {
 		window = max(time.Duration(float64(longestWindow)*enoughRequests/count), shortestWindow)
 	}
+	known := r.knownFor()
+	window = min(window, max(known, shortestWindow))
 	recent, earlier := countWithoutBursts(r, 0, window), countWithoutBursts(r, window, window)
+	if recent == 0 {
+		return estimate{window: window}
+	}
+	if known < 2*window {
+		earlier = recent
+	}
 	change := recent - earlier
 	// A change no larger than chance would give is mostly ignored.
 	trend := change * change * change / (change*change + recent + earlier + 1)
