@@ -9,21 +9,30 @@ import (
 )
 
 // asDemand is the request as the Fleets that it wants will hear of it.
-func (p *planner) asDemand() demand.Request {
-	return demand.Request{ID: p.planning.Seed, Keyed: p.keyed(), Choices: func() []demand.Choice {
+func (c *call) asDemand() demand.Request {
+	p := c.planner
+	request := demand.Request{ID: p.planning.Seed, Choices: func() []demand.Choice {
 		now := time.Now()
 		return demand.Choices(p.table(), p.planningAt(now), now)
 	}}
+	if p.keyed() {
+		// This outlives the request, so it must not hold on to it.
+		finder, key, routes := c.finder, p.key, p.table().Routes
+		request.HasServer = func() bool { return len(finder.holders(key, routes, nil)) > 0 }
+	}
+	return request
 }
 
-// countDemand counts a request that has ended, unless its key had a server already or it is not for lack of one that it failed.
+// countDemand counts a request that has ended, unless its key had a server already or more servers would not have helped it.
 func (f *Federation) countDemand(c *call, won *attempt, err error) {
-	switch reason := billetv1.FailureOf(err).GetReason(); {
+	reason := billetv1.FailureOf(err).GetReason()
+	lacked := reason == billetv1.Failure_NO_SERVER || reason == billetv1.Failure_CLUSTERS_UNAVAILABLE ||
+		reason == billetv1.Failure_OVERLOADED && c.lineFull
+	switch {
 	case won != nil && !won.result.HoldsKey:
 		fleet := won.answer.GetServer().GetMetadata().GetLabels()[agonesv1.FleetLabel]
 		f.demand.Answer(c.asDemand(), demand.Server{Cluster: won.route.Cluster, Fleet: fleet})
-	case won == nil && !c.search.KeyHeld() &&
-		(reason == billetv1.Failure_NO_SERVER || reason == billetv1.Failure_CLUSTERS_UNAVAILABLE || reason == billetv1.Failure_OVERLOADED):
+	case lacked:
 		f.demand.Answer(c.asDemand(), demand.Server{})
 	default:
 		f.demand.Forget(c.asDemand())

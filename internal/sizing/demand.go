@@ -28,9 +28,9 @@ const (
 
 // Forecast is what a Demand policy went by.
 type Forecast struct {
-	// Rate is in requests a second. Sudden means that it is a rise that has only just begun.
-	Rate   float64
-	Sudden bool
+	// Rate is in requests a second. It is SteadyRate, unless a sudden rise has lasted for RiseFor.
+	Rate, SteadyRate float64
+	RiseFor          time.Duration
 	// StartTime is zero while it is assumed.
 	StartTime time.Duration
 	// MissRate is a fraction.
@@ -125,12 +125,13 @@ func (d demandSizer) silence(r requests) (last time.Time, idleAfter time.Duratio
 func (d demandSizer) forecast(f *Forecast, counted requests) {
 	startTime := cmp.Or(f.StartTime, AssumedStartTime)
 	steady := steadyEstimate(counted, startTime)
-	f.Rate, f.Waiting = steady.rate, counted.stillWaiting()
+	f.Rate, f.SteadyRate, f.Waiting = steady.rate, steady.rate, counted.stillWaiting()
 	// A crowd that waits takes the usual spare servers first, so it starts no more than one each.
 	f.Needed = max(f.Waiting, steady.spare(d.missRate), 1)
 	if sudden := suddenEstimate(counted, steady, startTime); sudden.load > steady.load {
 		// Requests that keep coming need the backlog cleared as well.
-		f.Rate, f.Sudden, f.Needed = sudden.rate, true, max(f.Needed, toReplicas(int64(f.Waiting)+int64(sudden.spare(d.missRate))))
+		f.Rate, f.RiseFor = sudden.rate, sudden.window
+		f.Needed = max(f.Needed, toReplicas(int64(f.Waiting)+int64(sudden.spare(d.missRate))))
 	}
 	f.Spare = max(f.Needed, counted.stillKept())
 }

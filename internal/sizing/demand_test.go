@@ -77,7 +77,7 @@ func TestASteadyRateGetsItsErlangSizeAndLittleMore(t *testing.T) {
 	w.InUse = 500
 	w.serve(time.Hour, 1)
 	assert.InEpsilon(t, 1, w.Demand.Rate, 0.02)
-	assert.False(t, w.Demand.Sudden)
+	assert.Zero(t, w.Demand.RiseFor)
 	assert.GreaterOrEqual(t, float64(w.Demand.Spare), spareFor(60, 0.001))
 	assert.Less(t, float64(w.Demand.Spare), 1.15*spareFor(60, 0.001))
 	assert.Equal(t, 500+w.Demand.Spare, w.Replicas)
@@ -87,7 +87,7 @@ func TestRequestsServedElsewhereCountAsThoseServedHere(t *testing.T) {
 	here, elsewhere := watch(t, `maxReplicas: 1000`, time.Minute), watch(t, `maxReplicas: 1000`, time.Minute)
 	here.serve(time.Hour, 1)
 	elsewhere.pass(time.Hour, func() { elsewhere.Unserved++ })
-	assert.Equal(t, here.Replicas, elsewhere.Replicas)
+	assert.Equal(t, here.Demand.Needed, elsewhere.Demand.Needed)
 }
 
 func TestARiseIsBelievedWithinSecondsAndAFallSlowly(t *testing.T) {
@@ -95,7 +95,7 @@ func TestARiseIsBelievedWithinSecondsAndAFallSlowly(t *testing.T) {
 	w.serve(time.Hour, 1)
 	before := w.Replicas
 	w.serve(4*time.Second, 10)
-	assert.True(t, w.Demand.Sudden)
+	assert.Positive(t, w.Demand.RiseFor)
 	assert.Greater(t, w.Replicas, before*3/2)
 	w.serve(20*time.Second, 10)
 	assert.GreaterOrEqual(t, float64(w.Replicas), spareFor(600, 0.001))
@@ -123,7 +123,9 @@ func TestACrowdStartsOneServerEach(t *testing.T) {
 	for _, startTime := range []time.Duration{0, 3 * time.Second, time.Minute} {
 		w := watch(t, `maxReplicas: 10000`, startTime)
 		require.Zero(t, w.Replicas)
-		w.pass(4*time.Second, func() { w.Waiting += 250 })
+		w.pass(time.Second, func() { w.Waiting = 1 })
+		require.EqualValues(t, 1, w.Replicas)
+		w.pass(3*time.Second, func() { w.Waiting += 333 })
 		w.quiet(30 * time.Second)
 		require.EqualValues(t, 1000, w.Replicas)
 
@@ -179,10 +181,10 @@ func TestUnlessItIsSetIdleAfterOutlastsTheUsualGaps(t *testing.T) {
 func TestStandbyIsAShareOfTheSecondChoices(t *testing.T) {
 	own := watch(t, `maxReplicas: 1000`, time.Minute)
 	own.serve(time.Hour, 1)
-	for settings, want := range map[string]int32{``: 0, `, standby: 50%`: own.Replicas} {
+	for settings, want := range map[string]int32{``: 0, `, standby: 50%`: own.Demand.Needed} {
 		w := watch(t, `maxReplicas: 1000`+settings, time.Minute)
 		w.pass(time.Hour, func() { w.SecondChoice += 2 })
-		assert.Equal(t, want, w.Replicas, settings)
+		assert.Equal(t, want, w.Demand.Needed, settings)
 	}
 }
 
@@ -191,11 +193,36 @@ func TestAHistoryThatIsResumedAsksForNoLess(t *testing.T) {
 	w.serve(time.Hour, 2)
 	before := w.Replicas
 	w.Taken = 0
-	w.history = NewHistory(w.Observation, w.Demand.Rate, w.Demand.Spare)
+	w.history = NewHistory(w.Observation, w.Demand.SteadyRate, w.Demand.Spare)
 	w.pass(time.Hour, func() {
 		w.Taken += 2
 		require.InDelta(t, before, w.Replicas, 1)
 	})
+}
+
+func TestARiseIsResumedAsOne(t *testing.T) {
+	w := watch(t, `maxReplicas: 100000`, 3*time.Minute)
+	w.serve(time.Hour, 1)
+	usual := w.Replicas
+	w.serve(7*time.Second, 30)
+	before := *w.Demand
+	w.history = NewHistory(w.Observation, before.SteadyRate, 0)
+	w.history.ResumeRise(before.Rate, before.RiseFor)
+	w.decide()
+	assert.InEpsilon(t, before.Needed, w.Demand.Needed, 0.1)
+	w.serve(5*time.Minute, 1)
+	assert.InEpsilon(t, usual, w.Replicas, 0.3)
+}
+
+func TestAnOldBurstIsNotMistakenForServingNewWaiters(t *testing.T) {
+	w := watch(t, `maxReplicas: 1000`, time.Second)
+	for range 3 {
+		w.Time, w.Taken = w.Time.Add(100*time.Millisecond), w.Taken+100
+		w.decide()
+	}
+	w.quiet(time.Minute)
+	w.pass(time.Second, func() { w.Waiting = 100 })
+	assert.EqualValues(t, 100, w.Demand.Waiting)
 }
 
 func TestCountsThatBeginAgainAreNoDemand(t *testing.T) {

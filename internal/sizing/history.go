@@ -7,7 +7,7 @@ import (
 )
 
 const (
-	// resolution is the least time between the samples that are kept.
+	// resolution is about the least time between the samples that are kept.
 	resolution = 250 * time.Millisecond
 	// Samples older than detailFor are thinned out to one in each coarseResolution.
 	detailFor        = 5 * time.Minute
@@ -39,6 +39,9 @@ type History struct {
 	thinned time.Time
 	// rateBefore, in requests a second, stands for the time before the first sample.
 	rateBefore float64
+	// riseBefore is added to it for the last riseFor of that time.
+	riseBefore float64
+	riseFor    time.Duration
 	// The last times at which a request wanted the Fleet, had it as second choice, and waited for it.
 	lastWanted, lastSecondChoice, lastWaiting time.Time
 	// kept is the spare servers that recent decisions asked for, oldest and most first.
@@ -71,6 +74,11 @@ func NewHistory(first Observation, rate float64, spare int32) *History {
 	return h
 }
 
+// ResumeRise says that a new History began during a sudden rise to some rate, which had lasted for a time.
+func (h *History) ResumeRise(rate float64, lasted time.Duration) {
+	h.riseBefore, h.riseFor, h.lastWanted = max(rate-h.rateBefore, 0), lasted, h.latest.Time
+}
+
 // Observe adds the present. A running count that falls has begun again, and counts from there.
 func (h *History) Observe(now Observation) {
 	before, next := h.latest, h.samples[len(h.samples)-1]
@@ -93,7 +101,7 @@ func (h *History) Observe(now Observation) {
 		return
 	}
 	next = sample{now.Time, next.taken + taken, next.unserved + unserved, next.secondChoice + secondChoice, now.Waiting}
-	if n := len(h.samples); n > 2 && h.samples[n-1].time.Sub(h.samples[n-2].time) < resolution {
+	if n := len(h.samples); n > 2 && now.Time.Sub(h.samples[n-2].time) < resolution {
 		h.samples = h.samples[:n-1]
 	}
 	h.samples = append(h.samples, next)
@@ -181,5 +189,6 @@ func (r requests) until(ago time.Duration) float64 {
 	if r.onArrival {
 		count += float64(s.waiting)
 	}
-	return count - r.rateBefore*max(s.time.Sub(t).Seconds(), 0)
+	unseen := max(s.time.Sub(t), 0)
+	return count - r.rateBefore*unseen.Seconds() - r.riseBefore*min(unseen, r.riseFor).Seconds()
 }

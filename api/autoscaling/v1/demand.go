@@ -29,12 +29,22 @@ type Demand struct {
 type DemandStatus struct {
 	// PerMinute is the rate of requests, with the standby share, as a decimal number.
 	PerMinute string `json:"perMinute"`
+	// Rise is set while that rate is a sudden rise.
+	Rise *Rise `json:"rise,omitempty"`
 	// StartTime is how long a server takes to be replaced by a Ready one. It is unset until one has been seen to start.
 	StartTime *metav1.Duration `json:"startTime,omitempty"`
 	// Spare counts the servers, Ready or starting, that the policy wants beside those in use, whatever its bounds allow.
 	Spare int32 `json:"spare"`
 	// Waiting counts the requests that wait for one of them.
 	Waiting int32 `json:"waiting,omitempty"`
+}
+
+// Rise is a sudden rise in demand.
+type Rise struct {
+	// SteadyPerMinute is the rate that it rose above.
+	SteadyPerMinute string `json:"steadyPerMinute"`
+	// Over is the time over which it was measured.
+	Over metav1.Duration `json:"over"`
 }
 
 // Requests is the demand that a Fleet cannot see in its own allocations. The allocator writes it.

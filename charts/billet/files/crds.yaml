@@ -6624,6 +6624,16 @@ spec:
                     description: PerMinute is the rate of requests, with the standby
                       share, as a decimal number.
                     type: string
+                  rise:
+                    description: Rise is set while that rate is a sudden rise.
+                    properties:
+                      over:
+                        description: Over is the time over which it was measured.
+                        type: string
+                      steadyPerMinute:
+                        description: SteadyPerMinute is the rate that it rose above.
+                        type: string
+                    type: object
                   spare:
                     description: Spare counts the servers, Ready or starting, that
                       the policy wants beside those in use, whatever its bounds allow.

@@ -1,7 +1,6 @@
 package autoscaler
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"strconv"
@@ -64,7 +63,7 @@ func (h *histories) observe(scaler *autoscalingv1.FleetAutoscaler, fleet *agones
 		known = resume(last, fleet, seen)
 		known.scaler, known.fleet, h.byScaler[key] = scaler.UID, fleet.UID, known
 	}
-	seen.StartTime = cmp.Or(used.startTime, known.startTime)
+	seen.StartTime = used.startTimeAfter(known.startTime)
 	known.Observe(seen)
 	return known.History
 }
@@ -76,10 +75,21 @@ func resume(last *autoscalingv1.DemandStatus, fleet *agonesv1.Fleet, first sizin
 		return &history{History: sizing.NewHistory(first, 0, max(spare, 0))}
 	}
 	// The requests that were waiting may have been served since. Those that still wait are in first.
-	return &history{
-		History:   sizing.NewHistory(first, sizing.RateOf(last), max(last.Spare-last.Waiting, 0)),
-		startTime: ptr.Deref(last.StartTime, metav1.Duration{}).Duration,
+	spare, startTime := max(last.Spare-last.Waiting, 0), ptr.Deref(last.StartTime, metav1.Duration{}).Duration
+	if last.Rise == nil {
+		return &history{History: sizing.NewHistory(first, sizing.RateOf(last), spare), startTime: startTime}
 	}
+	resumed := sizing.NewHistory(first, sizing.RateOf(&autoscalingv1.DemandStatus{PerMinute: last.Rise.SteadyPerMinute}), spare)
+	resumed.ResumeRise(sizing.RateOf(last), last.Rise.Over.Duration)
+	return &history{History: resumed, startTime: startTime}
+}
+
+// perMinute keeps two digits, or all those before the point.
+func perMinute(rate float64) string {
+	if rate <= 0 {
+		return "0"
+	}
+	return strconv.FormatFloat(60*rate, 'f', max(1-int(math.Floor(math.Log10(60*rate))), 0), 64)
 }
 
 // demandStatus rounds its figures, so that they seldom cause a write of their own.
@@ -87,10 +97,9 @@ func demandStatus(f *sizing.Forecast) *autoscalingv1.DemandStatus {
 	if f == nil {
 		return nil
 	}
-	status := &autoscalingv1.DemandStatus{PerMinute: "0", Spare: f.Spare, Waiting: f.Waiting}
-	if perMinute := 60 * f.Rate; perMinute > 0 {
-		decimals := max(1-int(math.Floor(math.Log10(perMinute))), 0)
-		status.PerMinute = strconv.FormatFloat(perMinute, 'f', decimals, 64)
+	status := &autoscalingv1.DemandStatus{PerMinute: perMinute(f.Rate), Spare: f.Spare, Waiting: f.Waiting}
+	if f.RiseFor > 0 {
+		status.Rise = &autoscalingv1.Rise{SteadyPerMinute: perMinute(f.SteadyRate), Over: metav1.Duration{Duration: f.RiseFor}}
 	}
 	switch {
 	case f.StartTime >= 10*time.Second:
@@ -108,7 +117,7 @@ func explainDemand(f *sizing.Forecast) string {
 	}
 	shown := demandStatus(f)
 	message := fmt.Sprintf("%d spare, for %s requests a minute", f.Spare, shown.PerMinute)
-	if f.Sudden {
+	if f.RiseFor > 0 {
 		message += " after a sudden rise"
 	}
 	if shown.StartTime != nil {

@@ -11,11 +11,13 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
@@ -35,7 +37,7 @@ type queue = workqueue.TypedRateLimitingInterface[ctrl.Request]
 func Setup(mgr ctrl.Manager) error {
 	r := &reconciler{
 		client: mgr.GetClient(), calls: calls{callers: map[types.NamespacedName]*caller{}},
-		activities: activities{byFleet: map[types.NamespacedName]activity{}, starting: map[types.UID]time.Time{}},
+		activities: activities{byFleet: map[types.NamespacedName]activity{}, starting: map[types.UID]startup{}},
 		histories:  histories{byScaler: map[types.NamespacedName]*history{}},
 	}
 	answers := source.Func(func(ctx context.Context, q queue) error {
@@ -70,6 +72,8 @@ func Setup(mgr ctrl.Manager) error {
 	// An autoscaler that takes up or gives up a Fleet matters to the others that name it.
 	rivals := handler.Funcs{
 		UpdateFunc: func(ctx context.Context, e event.UpdateEvent, q queue) {
+			// A new status is gathered too, or a busy Fleet's autoscaler would wake itself with each write.
+			q.AddAfter(ctrl.Request{NamespacedName: client.ObjectKeyFromObject(e.ObjectNew)}, gather)
 			if fleetScaledBy(e.ObjectOld) != fleetScaledBy(e.ObjectNew) {
 				r.wake(ctx, e.ObjectOld, q)
 				r.wake(ctx, e.ObjectNew, q)
@@ -78,7 +82,7 @@ func Setup(mgr ctrl.Manager) error {
 		DeleteFunc: func(ctx context.Context, e event.DeleteEvent, q queue) { r.wake(ctx, e.Object, q) },
 	}
 	err := ctrl.NewControllerManagedBy(mgr).
-		For(&autoscalingv1.FleetAutoscaler{}).
+		For(&autoscalingv1.FleetAutoscaler{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		Watches(&agonesv1.Fleet{}, fleets).
 		Watches(&autoscalingv1.FleetAutoscaler{}, rivals).
 		WatchesRawSource(answers).

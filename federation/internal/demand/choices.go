@@ -25,7 +25,9 @@ type Choice struct {
 
 func (c Choice) name() string { return c.fleet.GetTemplate().GetFleet() }
 
-func (c Choice) canGrow() bool { return c.fleet != nil && !c.fleet.GetAtMaximum() }
+func (c Choice) isFleet() bool { return c.fleet != nil }
+
+func (c Choice) canGrow() bool { return c.isFleet() && !c.fleet.GetAtMaximum() }
 
 // Choices lists a request's Fleets as policy, weight, latency and its selectors order them, whatever servers they have.
 // It leaves out clusters that are down, and ends with the second cluster that can grow.
@@ -124,7 +126,7 @@ func (a allotment) allot(choices []Choice) (Choice, bool) {
 		return c.canGrow() || a[fleetAt{c.route.Place(), c.name()}] < c.fleet.GetHeadroom()
 	})
 	if i < 0 {
-		i = slices.IndexFunc(choices, func(c Choice) bool { return c.fleet != nil })
+		i = slices.IndexFunc(choices, Choice.isFleet)
 	}
 	if i < 0 {
 		return Choice{}, false

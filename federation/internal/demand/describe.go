@@ -3,6 +3,7 @@ package demand
 import (
 	"maps"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,6 +20,9 @@ const (
 	maxLabels, maxRooms = 32, 16
 	maxRoomKeyLength    = 317
 )
+
+// leastPatience is how long a Fleet's servers may be held up before its demand passes on.
+const leastPatience = 2 * time.Minute
 
 // fleetResource is what is read of a Fleet. It leaves out the Pod's template, which is large and may be malformed.
 type fleetResource struct {
@@ -46,14 +50,14 @@ type Fleet struct {
 }
 
 // describe says what other regions need in order to tell this Fleet of its demand.
-func (f Fleet) describe() *peerv1.Fleet {
+func (f Fleet) describe(now time.Time) *peerv1.Fleet {
 	described := &peerv1.Fleet{Template: f.template()}
 	for _, scaler := range f.Autoscalers {
 		_, standby := sizing.FollowsDemand(&scaler.Spec.Policy)
 		described.Standby = described.Standby || standby
 	}
 	switch replicas := ptr.Deref(f.Spec.Replicas, 0); {
-	case f.cannotStart():
+	case f.cannotStart(now):
 		described.AtMaximum = true
 	case !slices.ContainsFunc(f.Autoscalers, func(scaler *autoscalingv1.FleetAutoscaler) bool { return mayGrow(&scaler.Status, replicas) }):
 		described.AtMaximum = true
@@ -72,11 +76,25 @@ func mayGrow(status *autoscalingv1.FleetAutoscalerStatus, replicas int32) bool {
 	return !status.ScalingLimited
 }
 
-// cannotStart is true of a Fleet with no Ready server whose new ones are held up, as spot servers are when there are no such Nodes.
-func (f Fleet) cannotStart() bool {
+// heldUpSince is set for a Fleet with no Ready server whose new ones are held up, as spot servers are when there are no such Nodes.
+func (f Fleet) heldUpSince() (since time.Time, heldUp bool) {
 	ready := meta.FindStatusCondition(f.Status.Conditions, "Ready")
-	return f.Status.ReadyReplicas == 0 && ready != nil && ready.Status == metav1.ConditionFalse &&
-		ready.Reason != "Starting" && ready.Reason != "RollingOut"
+	if f.Status.ReadyReplicas > 0 || ready == nil || ready.Status != metav1.ConditionFalse {
+		return time.Time{}, false
+	}
+	return ready.LastTransitionTime.Time, ready.Reason != "Starting" && ready.Reason != "RollingOut"
+}
+
+// cannotStart allows for the usual wait for a Node. Passing demand on any sooner would start its servers twice.
+func (f Fleet) cannotStart(now time.Time) bool {
+	patience := leastPatience
+	for _, scaler := range f.Autoscalers {
+		if demand := scaler.Status.Demand; demand != nil && demand.StartTime != nil {
+			patience = max(patience, 2*demand.StartTime.Duration)
+		}
+	}
+	since, heldUp := f.heldUpSince()
+	return heldUp && now.Sub(since) > patience
 }
 
 func (f Fleet) template() *peerv1.Offer {

@@ -99,8 +99,20 @@ func (f *Fleets) run(ctx context.Context) {
 	signal(f.changed)
 	repeat(ctx, f.changed, describeGap, func() bool {
 		f.rebuild(fleets.items(), scalers.items())
-		return false
+		return f.anyLosingPatience()
 	})
+}
+
+// anyLosingPatience reports whether time alone will change a description.
+func (f *Fleets) anyLosingPatience() bool {
+	for _, n := range f.all() {
+		for _, fleet := range n.fleets {
+			if _, heldUp := fleet.heldUpSince(); heldUp && !fleet.cannotStart(time.Now().Add(-time.Second)) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func (f *Fleets) rebuild(fleets []*fleetResource, scalers []*autoscalingv1.FleetAutoscaler) {
@@ -147,7 +159,7 @@ func describeAll(fleets map[string]Fleet) *peerv1.Fleets {
 	})
 	described := &peerv1.Fleets{}
 	for _, name := range names[:min(len(names), maxDescribed)] {
-		described.Fleets = append(described.Fleets, fleets[name].describe())
+		described.Fleets = append(described.Fleets, fleets[name].describe(time.Now()))
 	}
 	return described
 }

@@ -24,8 +24,9 @@ const (
 // Request is a request as a Reporter knows it.
 type Request struct {
 	// ID is the same for each try with one key.
-	ID    uint64
-	Keyed bool
+	ID uint64
+	// HasServer is nil for a request with no key. It is true once a try, perhaps at another entry point, has been served.
+	HasServer func() bool
 	// Choices gives those of the moment.
 	Choices func() []Choice
 }
@@ -66,7 +67,11 @@ func (r *Reporter) Wait(request Request) {
 // keepWaiting reports whether there was room.
 func (r *Reporter) keepWaiting(request Request, givesUp time.Time) bool {
 	before, known := r.waiting[request.ID]
-	if !known && len(r.waiting) >= maxWaiting {
+	most := maxWaiting
+	if !givesUp.IsZero() {
+		most /= 2 // a flood of refusals must leave room for those that really wait
+	}
+	if !known && len(r.waiting) >= most {
 		return false
 	}
 	r.waiting[request.ID] = waiter{Request: request, since: cmp.Or(before.since, time.Now()), givesUp: givesUp}
@@ -80,8 +85,9 @@ func (r *Reporter) Answer(request Request, server Server) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	// Keeping the choices alone lets the request's memory go.
-	kept := Request{ID: request.ID, Keyed: request.Keyed, Choices: func() []Choice { return choices }}
-	if server != (Server{}) || !request.Keyed || !r.keepWaiting(kept, time.Now().Add(retryWithin)) {
+	kept := Request{ID: request.ID, HasServer: request.HasServer, Choices: func() []Choice { return choices }}
+	mayRetry := server == (Server{}) && request.HasServer != nil && slices.ContainsFunc(choices, Choice.isFleet)
+	if !mayRetry || !r.keepWaiting(kept, time.Now().Add(retryWithin)) {
 		r.settle(kept, server)
 	}
 }
@@ -98,7 +104,7 @@ func (r *Reporter) settle(request Request, server Server) {
 	delete(r.waiting, request.ID)
 	r.ageMissed()
 	counted := r.missed[0][request.ID] || r.missed[1][request.ID]
-	if request.Keyed && server == (Server{}) {
+	if request.HasServer != nil && server == (Server{}) {
 		r.missed[0][request.ID] = true
 	} else if counted {
 		delete(r.missed[0], request.ID)
@@ -121,7 +127,7 @@ func (r *Reporter) ageMissed() {
 }
 
 func (r *Reporter) count(choice Choice, as outcome) {
-	if choice.fleet != nil {
+	if choice.isFleet() {
 		r.outboxOf(choice).count(choice.name(), as)
 		signal(r.added)
 	}
@@ -185,7 +191,9 @@ func (r *Reporter) allotWaiters() []allotted {
 		if now.Sub(w.since) < reportTick {
 			break
 		}
-		if choice, found := taken.allot(w.Choices()); found {
+		if !w.givesUp.IsZero() && w.HasServer() {
+			r.Forget(w.Request)
+		} else if choice, found := taken.allot(w.Choices()); found {
 			all = append(all, allotted{w.ID, choice})
 		}
 	}

@@ -2,6 +2,7 @@ package demand
 
 import (
 	"encoding/binary"
+	"fmt"
 	"log/slog"
 	"testing"
 	"testing/synctest"
@@ -65,8 +66,13 @@ func TestAKeyCountsOnceHoweverOftenItIsTried(t *testing.T) {
 		choices := choicesOf("us/arena")
 		choices[0].route.Resource = &multiclusterv1.GameServerAllocationPolicy{}
 		r := NewReporter(slog.Default())
+		const servedElsewhere = 4
 		request := func(id uint64, keyed bool) Request {
-			return Request{ID: id, Keyed: keyed, Choices: func() []Choice { return choices }}
+			request := Request{ID: id, Choices: func() []Choice { return choices }}
+			if keyed {
+				request.HasServer = func() bool { return id == servedElsewhere }
+			}
+			return request
 		}
 		counted := func() [2]uint32 {
 			counts := r.outboxOf(choices[0]).of("arena")
@@ -75,6 +81,7 @@ func TestAKeyCountsOnceHoweverOftenItIsTried(t *testing.T) {
 		for range 30 {
 			r.Answer(request(1, true), Server{})
 			r.Answer(request(2, true), Server{})
+			r.Answer(request(servedElsewhere, true), Server{})
 			time.Sleep(time.Second)
 			require.Len(t, r.allotWaiters(), 2)
 		}
@@ -132,7 +139,8 @@ func TestAWriterGoesOnFromTheStoredCountsAndIsSilentWhileAllAreServed(t *testing
 }
 
 func TestWhichFleetsCanGrow(t *testing.T) {
-	const stuck = `conditions: [{type: Ready, status: "False", reason: Unschedulable}]`
+	const heldUp = `conditions: [{type: Ready, status: "False", reason: Unschedulable, lastTransitionTime: "2030-01-01T12:0%d:00Z"}]`
+	stuck, waiting := fmt.Sprintf(heldUp, 0), fmt.Sprintf(heldUp, 9)
 	for name, tc := range map[string]struct {
 		fleet, scaler string
 		atMaximum     bool
@@ -145,12 +153,13 @@ func TestWhichFleetsCanGrow(t *testing.T) {
 		"a failing autoscaler":    {``, `ableToScale: false`, true, 4},
 		"an inactive schedule":    {``, `ableToScale: true`, true, 4},
 		"servers cannot start":    {stuck, `ableToScale: true, lastAppliedPolicy: Webhook`, true, 0},
+		"a Node may yet come":     {waiting, `ableToScale: true, lastAppliedPolicy: Webhook`, false, 0},
 		"but some are still here": {stuck + `, readyReplicas: 1`, `ableToScale: true, lastAppliedPolicy: Webhook`, false, 0},
 	} {
 		described := Fleet{
 			parse[fleetResource](t, `{spec: {replicas: 10}, status: {allocatedReplicas: 5, reservedReplicas: 1, `+tc.fleet+`}}`),
 			[]*autoscalingv1.FleetAutoscaler{parse[autoscalingv1.FleetAutoscaler](t, `status: {`+tc.scaler+`}`)},
-		}.describe()
+		}.describe(time.Date(2030, 1, 1, 12, 10, 0, 0, time.UTC))
 		assert.Equal(t, tc.atMaximum, described.GetAtMaximum(), name)
 		assert.Equal(t, tc.headroom, described.GetHeadroom(), name)
 	}
@@ -158,7 +167,7 @@ func TestWhichFleetsCanGrow(t *testing.T) {
 
 func TestAFleetOfZeroMatchesByItsTemplate(t *testing.T) {
 	fleets := []*peerv1.Fleet{Fleet{fleetResource: parse[fleetResource](t, `{metadata: {name: arena},
-		spec: {template: {metadata: {labels: {mode: duel}}, spec: {counters: {rooms: {capacity: 4}}}}}}`)}.describe()}
+		spec: {template: {metadata: {labels: {mode: duel}}, spec: {counters: {rooms: {capacity: 4}}}}}}`)}.describe(time.Now())}
 	for text, want := range map[string]bool{
 		`matchLabels: {agones.dev/fleet: arena, mode: duel}`: true,
 		`matchLabels: {agones.dev/fleet: arenas}`:            false,
