@@ -182,13 +182,13 @@ func (p *Pool) sweepPods(listing apiclient.Listing) {
 func (p *Pool) putNode(node *apiclient.Node) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.setNode(node.Meta.Ref, node.Ready())
+	p.setNode(node.Meta.Ref, node.Ready(), node.Leaving(p.leavingNodes))
 }
 
 func (p *Pool) deleteNode(ref apiclient.Ref) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.setNode(ref, false)
+	p.setNode(ref, false, false)
 }
 
 func (p *Pool) sweepNodes(listing apiclient.Listing) {
@@ -196,12 +196,12 @@ func (p *Pool) sweepNodes(listing apiclient.Listing) {
 	defer p.mu.Unlock()
 	for name, version := range p.readyNodes {
 		if ref := (apiclient.Ref{Name: apiclient.Name{Name: name}, Version: version}); listing.Gone(ref.Name, version) {
-			p.setNode(ref, false)
+			p.setNode(ref, false, false)
 		}
 	}
 }
 
-func (p *Pool) setNode(ref apiclient.Ref, ready bool) {
+func (p *Pool) setNode(ref apiclient.Ref, ready, leaving bool) {
 	node := ref.Name.Name
 	_, wasReady := p.readyNodes[node]
 	if ready {
@@ -209,7 +209,9 @@ func (p *Pool) setNode(ref apiclient.Ref, ready bool) {
 	} else {
 		delete(p.readyNodes, node)
 	}
-	if ready == wasReady {
+	// Only ready Nodes are swept, so only they are remembered as leaving.
+	leavingChanged := p.nodeTotals.SetLeaving(node, ready && leaving)
+	if ready == wasReady && !leavingChanged {
 		return
 	}
 	affected := 0
@@ -222,7 +224,7 @@ func (p *Pool) setNode(ref apiclient.Ref, ready bool) {
 		}
 	}
 	if affected > 0 {
-		p.log.Info("A Node's readiness changed; its servers are offered only while it is ready",
-			"node", node, "ready", ready, "servers", affected)
+		p.log.Info("A Node changed; its servers are offered only while it is ready, and last while it is leaving",
+			"node", node, "ready", ready, "leaving", leaving, "servers", affected)
 	}
 }

@@ -24,6 +24,7 @@ import (
 	"github.com/billet-project/billet/cluster/internal/index"
 	"github.com/billet-project/billet/internal/admission"
 	"github.com/billet-project/billet/internal/keys"
+	"github.com/billet-project/billet/internal/leavingnode"
 )
 
 // Options configures a Pool.
@@ -39,6 +40,9 @@ type Options struct {
 	// LongAllocated is how long a server may go without an allocation or join before a metric
 	// counts it. Unset, it is 6 hours.
 	LongAllocated time.Duration
+	// LeavingNodeTaints are the keys of more taints that announce a Node's removal, beside those of common tools.
+	// Servers on such a Node, or on a cordoned one, are offered last.
+	LeavingNodeTaints []string
 }
 
 type limits struct {
@@ -86,7 +90,8 @@ type Pool struct {
 	keyLocks   keys.Locks[scopedKey]
 	held       *admission.Shares
 	// writeSlots has the claims that need a write of their own take turns, in each namespace.
-	writeSlots *admission.Queues[string]
+	writeSlots   *admission.Queues[string]
+	leavingNodes leavingnode.Rule
 
 	mu            sync.Mutex
 	life          context.Context // Run's
@@ -116,6 +121,9 @@ func New(options Options) (*Pool, error) {
 		namespaces: map[string]*namespace{}, readyNodes: map[string]apiclient.Version{}, nodeTotals: index.Nodes{},
 		attempts:      map[claim.ID]*attempt{},
 		subscriptions: map[string][]*Subscription{}, catchUps: map[catchUpScope]*catchUp{}, late: newLateWrites(),
+	}
+	if p.leavingNodes, err = leavingnode.NewRule(options.LeavingNodeTaints); err != nil {
+		return nil, fmt.Errorf("cluster: Options.LeavingNodeTaints: %w", err)
 	}
 	if p.metrics, err = newMetrics(); err != nil {
 		return nil, fmt.Errorf("cluster: %w", err)

@@ -72,6 +72,8 @@ type Options struct {
 	RetryGrace time.Duration
 	// LongAllocated is when a server counts as Allocated for unusually long. Unset, the pool decides.
 	LongAllocated time.Duration
+	// LeavingNodeTaints are the keys of more taints that announce a Node's removal, beside those of common tools.
+	LeavingNodeTaints []string
 	// Network carries the calls and gossip between allocators. Unset, the machine's own does.
 	Network network.Network
 	Logger  *slog.Logger
@@ -149,6 +151,7 @@ func (f *Federation) assemble() error {
 	}
 	if f.pool, err = cluster.New(cluster.Options{
 		Config: o.Config, Namespaces: o.Namespaces, KeepUnclaimed: o.KeepUnclaimed, LongAllocated: o.LongAllocated, Logger: o.Logger,
+		LeavingNodeTaints: o.LeavingNodeTaints,
 	}); err != nil {
 		return err
 	}

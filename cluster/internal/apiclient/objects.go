@@ -4,9 +4,11 @@ import (
 	"errors"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	"github.com/billet-project/billet/internal/leavingnode"
 	"github.com/billet-project/billet/internal/liveness"
 )
 
@@ -87,6 +89,12 @@ func (p *Pod) Game() liveness.Game {
 // Node is a Node.
 type Node struct {
 	Header
+	Spec struct {
+		Unschedulable bool `json:"unschedulable"`
+		Taints        []struct {
+			Key string `json:"key"`
+		} `json:"taints"`
+	} `json:"spec"`
 	Status struct {
 		Conditions []condition `json:"conditions"`
 	} `json:"status"`
@@ -100,6 +108,15 @@ type condition struct {
 // Ready reports whether the Node's kubelet is known to be well.
 func (n *Node) Ready() bool {
 	return slices.Contains(n.Status.Conditions, condition{Type: "Ready", Status: "True"})
+}
+
+// Leaving reports whether the Node is cordoned or tainted for removal.
+func (n *Node) Leaving(rule leavingnode.Rule) bool {
+	spec := corev1.NodeSpec{Unschedulable: n.Spec.Unschedulable}
+	for _, taint := range n.Spec.Taints {
+		spec.Taints = append(spec.Taints, corev1.Taint{Key: taint.Key})
+	}
+	return len(rule.Taints(&spec)) > 0
 }
 
 // Patch is a JSON merge patch that applies only to one version of a GameServer.

@@ -29,7 +29,33 @@ type Nodes map[unique.Handle[string]]*node
 
 type node struct {
 	allocated, ready int
+	leaving          bool
 	heapEntries      []*heapEntry
+}
+
+// SetLeaving notes whether a Node is leaving the cluster, and reports whether that is news.
+// If it is, the caller must Set each of the Node's servers again.
+func (ns Nodes) SetLeaving(name string, leaving bool) (changed bool) {
+	key := unique.Make(name)
+	n := ns.get(key)
+	changed, n.leaving = n.leaving != leaving, leaving
+	ns.forgetIfUnused(key)
+	return changed
+}
+
+func (ns Nodes) get(name unique.Handle[string]) *node {
+	n := ns[name]
+	if n == nil {
+		n = &node{}
+		ns[name] = n
+	}
+	return n
+}
+
+func (ns Nodes) forgetIfUnused(name unique.Handle[string]) {
+	if n := ns[name]; n.allocated+n.ready == 0 && !n.leaving {
+		delete(ns, name)
+	}
 }
 
 // count adds a server to its Node's totals, or with -1 takes it away.
@@ -55,6 +81,8 @@ type Index struct {
 	views    map[identity]*view
 	choices  uint64
 	few      int
+	// leaving counts the members on leaving Nodes.
+	leaving int
 }
 
 // New returns an empty index.
@@ -69,7 +97,7 @@ func (x *Index) Set(name string, server *Server) {
 		m = &member{}
 	}
 	before := m.Server
-	if before == server {
+	if before == server && (server == nil || m.leaving == m.node.leaving) {
 		return
 	}
 	for _, v := range x.views {
@@ -77,6 +105,7 @@ func (x *Index) Set(name string, server *Server) {
 	}
 	x.postings.replace(m, before, server)
 	x.move(m, server)
+	x.setLeaving(m, server != nil && m.node.leaving)
 	if server == nil {
 		delete(x.members, name)
 		return
@@ -84,6 +113,15 @@ func (x *Index) Set(name string, server *Server) {
 	x.members[server.Name] = m
 	for _, v := range x.views {
 		v.enter(m)
+	}
+}
+
+func (x *Index) setLeaving(m *member, leaving bool) {
+	if m.leaving {
+		x.leaving--
+	}
+	if m.leaving = leaving; leaving {
+		x.leaving++
 	}
 }
 
@@ -100,48 +138,60 @@ func (x *Index) move(m *member, server *Server) {
 	}
 	if before != nil && !stays {
 		m.node.settle()
-		if m.node.allocated+m.node.ready == 0 {
-			delete(x.nodes, before.Node)
-		}
+		x.nodes.forgetIfUnused(before.Node)
 	}
 	if server != nil {
-		if m.node = x.nodes[server.Node]; m.node == nil {
-			m.node = &node{}
-			x.nodes[server.Node] = m.node
-		}
+		m.node = x.nodes.get(server.Node)
 		m.node.count(server, 1)
 		m.node.settle()
 	}
 }
 
-// Choose returns the best server of the first selector that matches any, and that selector.
+// Choose returns the best server of the first selector that matches any, and that selector. Servers on leaving Nodes come last.
 func (x *Index) Choose(query Query) (*Server, *Selector) {
 	if x.choices++; x.choices%idleChoices == 0 {
 		x.dropIdleViews()
 	}
-	for _, selector := range query.selectors {
-		if server := x.best(selector, query.order); server != nil {
-			return server, selector
-		}
-	}
-	return nil, nil
+	return x.first(query, func(selector *Selector, leaving bool) *Server { return x.best(selector, query.order, leaving) })
 }
 
 // ChooseAmong is Choose among the servers that pass a test. It scans them all.
 func (x *Index) ChooseAmong(query Query, eligible func(*Server) bool) (*Server, *Selector) {
-	for _, selector := range query.selectors {
-		if server := scan(x.matches(selector, eligible), selector, query.order); server != nil {
-			return server, selector
-		}
-	}
-	return nil, nil
+	return x.first(query, func(selector *Selector, leaving bool) *Server {
+		return scan(x.matches(selector, eligible), selector, query.order, leaving)
+	})
 }
 
 // AnyAmong is ChooseAmong, except that it takes whichever match of a selector it comes upon first, which differs from call to call.
 func (x *Index) AnyAmong(query Query, eligible func(*Server) bool) (*Server, *Selector) {
-	for _, selector := range query.selectors {
+	return x.first(query, func(selector *Selector, leaving bool) *Server {
 		for m := range x.matches(selector, eligible) {
-			return m.Server, selector
+			if m.leaving == leaving {
+				return m.Server
+			}
+		}
+		return nil
+	})
+}
+
+// first tries every selector on the Nodes that stay before any on those that are leaving, or else joins would keep a
+// shared server there busy for ever. A selector that seeks one match keeps its turn: the next might start that match again.
+func (x *Index) first(query Query, pick func(selector *Selector, leaving bool) *Server) (*Server, *Selector) {
+	for _, selector := range query.selectors {
+		server := pick(selector, false)
+		if server == nil && x.leaving > 0 && selector.seeksOneMatch() {
+			server = pick(selector, true)
+		}
+		if server != nil {
+			return server, selector
+		}
+	}
+	if x.leaving == 0 {
+		return nil, nil
+	}
+	for _, selector := range query.selectors {
+		if server := pick(selector, true); server != nil {
+			return server, selector
 		}
 	}
 	return nil, nil
@@ -166,12 +216,12 @@ func (x *Index) candidates(selector *Selector) (candidates iter.Seq[*member], si
 	return candidates, size
 }
 
-func (x *Index) best(selector *Selector, order order) *Server {
+func (x *Index) best(selector *Selector, order order, leaving bool) *Server {
 	v := x.views[selector.id]
 	if v == nil {
 		candidates, size := x.candidates(selector)
 		if size <= x.few || !x.hasRoomForView() {
-			return scan(candidates, selector, order)
+			return scan(candidates, selector, order, leaving)
 		}
 		v = newView(selector, order)
 		// A list and a label with one key can name a member twice.
@@ -181,7 +231,7 @@ func (x *Index) best(selector *Selector, order order) *Server {
 		x.views[selector.id] = v
 	}
 	v.usedAt = x.choices
-	return v.best()
+	return v.ranking(leaving).best()
 }
 
 func distinct(members iter.Seq[*member], size int) map[*member]struct{} {
@@ -209,10 +259,10 @@ func (x *Index) dropIdleViews() {
 	}
 }
 
-func scan(candidates iter.Seq[*member], selector *Selector, order order) *Server {
+func scan(candidates iter.Seq[*member], selector *Selector, order order, leaving bool) *Server {
 	best, matches := &member{}, 0
 	for m := range candidates {
-		if !selector.Matches(m.Server) {
+		if m.leaving != leaving || !selector.Matches(m.Server) {
 			continue
 		}
 		matches++

@@ -19,15 +19,27 @@ import (
 type model [2]map[string]indextest.Server
 
 // acceptable scans and ranks every server. It names several only when the choice is random.
-func (m model) acceptable(namespace int, request *allocation.AllocationRequest) []string {
+func (m model) acceptable(namespace int, request *allocation.AllocationRequest, leaving map[string]bool) []string {
 	selectors := request.GetGameServerSelectors()
 	if len(selectors) == 0 {
 		selectors = []*allocation.GameServerSelector{{}}
 	}
+	type turn struct {
+		selector *allocation.GameServerSelector
+		leaving  bool
+	}
+	var turns, last []turn
 	for _, selector := range selectors {
+		if turns = append(turns, turn{selector, false}); seeksOneMatch(selector) {
+			turns = append(turns, turn{selector, true})
+		} else {
+			last = append(last, turn{selector, true})
+		}
+	}
+	for _, turn := range slices.Concat(turns, last) {
 		var names []string
 		for name, s := range m[namespace] {
-			if s.Matches(selector) {
+			if s.Matches(turn.selector) && leaving[s.Node] == turn.leaving {
 				names = append(names, name)
 			}
 		}
@@ -44,6 +56,18 @@ func (m model) acceptable(namespace int, request *allocation.AllocationRequest) 
 		return names[:1]
 	}
 	return nil
+}
+
+func seeksOneMatch(selector *allocation.GameServerSelector) bool {
+	var room int64
+	var values string
+	for _, c := range selector.GetCounters() {
+		room += c.GetMinAvailable() + c.GetMaxCount()
+	}
+	for _, l := range selector.GetLists() {
+		room, values = room+l.GetMinAvailable(), values+l.GetContainsValue()
+	}
+	return selector.GetGameServerState() == allocation.GameServerSelector_ALLOCATED && (room == 0 || values != "")
 }
 
 func (m model) rank(s indextest.Server, request *allocation.AllocationRequest) []int64 {
@@ -84,31 +108,54 @@ func TestChoosesAsAScanWould(t *testing.T) {
 		indexes := [2]*index.Index{index.New(nodes), index.New(nodes)}
 		indexes[0].ScanUpTo(rapid.SampledFrom([]int{0, 3, 100}).Draw(t, "few"))
 		indexes[1].ScanUpTo(0)
-		servers := model{{}, {}}
+		servers, leaving := model{{}, {}}, map[string]bool{}
+		// offered keeps each server's pointer, as the pool does when only its Node has changed.
+		offered := [2]map[string]*index.Server{{}, {}}
+		set := func(namespace int, name string, server *index.Server) {
+			offered[namespace][name] = server
+			indexes[namespace].Set(name, server)
+		}
 		requests := rapid.SliceOfN(indextest.Request, 4, 6).Draw(t, "requests")
 
 		for step := range 80 {
 			namespace, name := rapid.SampledFrom([]int{0, 0, 1}).Draw(t, "namespace"), fmt.Sprint("s", rapid.IntRange(0, 24).Draw(t, "name"))
 			s, exists := servers[namespace][name]
-			switch change := rapid.IntRange(0, 5).Draw(t, "change"); {
+			switch change := rapid.IntRange(0, 6).Draw(t, "change"); {
+			case change == 6:
+				node := fmt.Sprint("n", rapid.IntRange(1, 5).Draw(t, "node"))
+				require.False(t, nodes.SetLeaving(node, leaving[node]))
+				leaving[node] = !leaving[node]
+				require.True(t, nodes.SetLeaving(node, leaving[node]))
+				for namespace := range offered {
+					for name, server := range offered[namespace] {
+						set(namespace, name, server)
+					}
+				}
 			case change == 5:
 				delete(servers[namespace], name)
-				indexes[namespace].Set(name, nil)
+				set(namespace, name, nil)
 			case change == 4 && exists:
 				s.Allocated = !s.Allocated
 				servers[namespace][name] = s
-				indexes[namespace].Set(name, s.Compact())
+				set(namespace, name, s.Compact())
 			default:
 				servers[namespace][name] = indextest.DrawServer(t, name)
-				indexes[namespace].Set(name, servers[namespace][name].Compact())
+				set(namespace, name, servers[namespace][name].Compact())
 			}
 			// Requests start at different steps, so that views are built from pools of every size.
 			for _, request := range requests[:min(len(requests), 1+step/10)] {
 				for namespace, x := range indexes {
 					got, _ := x.Choose(index.NewQuery(request))
-					want := servers.acceptable(namespace, request)
+					want := servers.acceptable(namespace, request, leaving)
 					if (got == nil) != (want == nil) || (got != nil && !slices.Contains(want, got.Name)) {
 						t.Fatalf("chose %+v for %v, want one of %v", got, request, want)
+					}
+					if got == nil {
+						continue
+					}
+					for _, among := range []func(index.Query, func(*index.Server) bool) (*index.Server, *index.Selector){x.ChooseAmong, x.AnyAmong} {
+						other, _ := among(index.NewQuery(request), func(*index.Server) bool { return true })
+						require.Equal(t, leaving[got.Node.Value()], leaving[other.Node.Value()])
 					}
 				}
 			}
@@ -120,6 +167,9 @@ func TestChoosesAsAScanWould(t *testing.T) {
 			}
 			_, terms := x.Held()
 			require.Zero(t, terms)
+		}
+		for node := range leaving {
+			nodes.SetLeaving(node, false)
 		}
 		require.Empty(t, nodes)
 	})
@@ -142,6 +192,30 @@ func fleets(size int) *index.Index {
 
 func selecting(selectors ...*allocation.GameServerSelector) *allocation.AllocationRequest {
 	return &allocation.AllocationRequest{GameServerSelectors: selectors}
+}
+
+func TestWhichSelectorsPassOverALeavingNode(t *testing.T) {
+	nodes := index.Nodes{}
+	nodes.SetLeaving("old", true)
+	x := index.New(nodes)
+	x.Set("running", indextest.Server{
+		Name: "running", Node: "old", Allocated: true, Labels: map[string]string{"match": "7"},
+		Lists: map[string]agonesv1.List{"players": {Values: []string{"ann"}, Capacity: 4}},
+	}.Compact())
+	x.Set("fresh", indextest.Server{Name: "fresh", Node: "new"}.Compact())
+	type players = map[string]*allocation.ListSelector
+	for name, tc := range map[string]struct {
+		first *allocation.GameServerSelector
+		want  string
+	}{
+		"any with room":      {&allocation.GameServerSelector{Lists: players{"players": {MinAvailable: 1}}}, "fresh"},
+		"a match by label":   {&allocation.GameServerSelector{MatchLabels: map[string]string{"match": "7"}}, "running"},
+		"room with a friend": {&allocation.GameServerSelector{Lists: players{"players": {ContainsValue: "ann", MinAvailable: 1}}}, "running"},
+	} {
+		tc.first.GameServerState = allocation.GameServerSelector_ALLOCATED
+		chosen, _ := x.Choose(index.NewQuery(selecting(tc.first, &allocation.GameServerSelector{})))
+		require.Equal(t, tc.want, chosen.Name, name)
+	}
 }
 
 func TestDistributedIsUniform(t *testing.T) {

@@ -19,6 +19,8 @@ func termOf(key, value string) term {
 type member struct {
 	*Server
 	node *node
+	// leaving is what its Node was when the member was last set, and so which of a view's rankings holds it.
+	leaving bool
 }
 
 // posting is the members that have a term. Most terms, such as a match's id, have one.

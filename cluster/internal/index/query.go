@@ -132,6 +132,15 @@ func (s *Selector) Matches(server *Server) bool {
 	return true
 }
 
+// seeksOneMatch reports whether the selector may be after a particular running match, and not just any with room.
+// A caller that asks for room already expects to be sent elsewhere when there is none.
+func (s *Selector) seeksOneMatch() bool {
+	namesValue := slices.ContainsFunc(s.lists, func(r listRule) bool { return r.contains != "" })
+	asksForRoom := slices.ContainsFunc(s.lists, func(r listRule) bool { return r.room.least > 0 }) ||
+		slices.ContainsFunc(s.counters, func(r counterRule) bool { return r.room.least > 0 || r.count.most > 0 })
+	return s.allocated && (namesValue || !asksForRoom)
+}
+
 type order struct {
 	packed     bool
 	priorities []priority

@@ -11,8 +11,9 @@ import (
 // A view keeps the servers that match one selector, ready to give the best.
 type view struct {
 	selector *Selector
-	ranking
-	size int
+	// staying and leaving rank the servers on each kind of Node.
+	staying, leaving ranking
+	size             int
 	// usedAt is the index's count of choices when the view last served one.
 	usedAt uint64
 }
@@ -27,23 +28,38 @@ type ranking interface {
 }
 
 func newView(selector *Selector, order order) *view {
+	return &view{selector: selector, staying: newRanking(order), leaving: newRanking(order)}
+}
+
+func newRanking(order order) ranking {
 	if order.random() {
-		return &view{selector: selector, ranking: &randomSet{places: map[*member]int{}}}
+		return &randomSet{places: map[*member]int{}}
 	}
-	nodes := &nodeHeap{order: order, byNode: map[*node]*heapEntry{}, spare: btree.NewFreeListG[*Server](8)}
-	return &view{selector: selector, ranking: nodes}
+	return &nodeHeap{order: order, byNode: map[*node]*heapEntry{}, spare: btree.NewFreeListG[*Server](8)}
+}
+
+func (v *view) ranking(leaving bool) ranking {
+	if leaving {
+		return v.leaving
+	}
+	return v.staying
+}
+
+func (v *view) discard() {
+	v.staying.discard()
+	v.leaving.discard()
 }
 
 func (v *view) enter(m *member) {
 	if v.selector.Matches(m.Server) {
-		v.add(m)
+		v.ranking(m.leaving).add(m)
 		v.size++
 	}
 }
 
 func (v *view) leave(m *member) {
 	if v.selector.Matches(m.Server) {
-		v.remove(m)
+		v.ranking(m.leaving).remove(m)
 		v.size--
 	}
 }
