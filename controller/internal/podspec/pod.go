@@ -25,6 +25,7 @@ const (
 	sidecarName               = liveness.SidecarName
 	sidecarProbePort          = 8080
 	autoscalerEvictAnnotation = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+	karpenterAnnotation       = "karpenter.sh/do-not-disrupt"
 	evictLabel                = "agones.dev/safe-to-evict"
 	passthroughAnnotation     = "agones.dev/container-passthrough-port-assignment"
 	tokenPath                 = "/var/run/secrets/kubernetes.io/serviceaccount"
@@ -58,6 +59,9 @@ func (s Spec) Pod(server *agonesv1.GameServer, sidecar Sidecar) *corev1.Pod {
 				labels.Set{agonesv1.ContainerAnnotation: s.spec.Container, sdkVersionAnnotation: sdkVersion}),
 		},
 		Spec: template.Spec,
+	}
+	if _, own := pod.Annotations[karpenterAnnotation]; !own && pod.Annotations[autoscalerEvictAnnotation] != "true" {
+		pod.Annotations[karpenterAnnotation] = "true"
 	}
 	spec := &pod.Spec
 	spec.Hostname = cmp.Or(spec.Hostname, strings.ReplaceAll(server.Name, ".", "-"))

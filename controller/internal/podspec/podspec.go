@@ -152,6 +152,9 @@ func (s Spec) Prepare(server *agonesv1.GameServer) {
 	server.Status.ImmutableReplicas = 1
 }
 
+// NodeName returns the Node that the Pod template names, if any. Such a Pod goes there whatever the Node's cordon or taints.
+func (s Spec) NodeName() string { return s.pod.Spec.NodeName }
+
 func (s Spec) eviction() agonesv1.EvictionSafe {
 	if s.pod.Annotations[autoscalerEvictAnnotation] == "true" {
 		return agonesv1.EvictAlways

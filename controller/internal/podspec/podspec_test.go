@@ -115,6 +115,25 @@ func TestEviction(t *testing.T) {
 	}
 }
 
+func TestKarpenterIsToldAsTheClusterAutoscalerIs(t *testing.T) {
+	annotated := func(key, value string) string {
+		return `template: {metadata: {annotations: {` + key + `: "` + value + `"}}, spec: {containers: [{name: game}]}}`
+	}
+	const always = `eviction: {safe: Always}, `
+	for spec, want := range map[string]string{
+		oneContainer: "true",
+		`eviction: {safe: OnUpgrade}, ` + oneContainer:         "true",
+		always + oneContainer:                                  "",
+		annotated(autoscalerEvictAnnotation, "true"):           "",
+		always + annotated(autoscalerEvictAnnotation, "false"): "true",
+		annotated(karpenterAnnotation, "false"):                "false",
+		always + annotated(karpenterAnnotation, "true"):        "true",
+	} {
+		_, pod := build(t, spec)
+		assert.Equal(t, want, pod.Annotations["karpenter.sh/do-not-disrupt"], spec)
+	}
+}
+
 func TestPortsAreReportedAsAdmitted(t *testing.T) {
 	for name, tc := range map[string]struct {
 		admit func(game *corev1.Container)
