@@ -57,6 +57,7 @@ func trimPod(full *corev1.Pod) *corev1.Pod {
 		ObjectMeta: trimMeta(full.ObjectMeta, agonesv1.ContainerAnnotation, liveness.VersionAnnotation),
 		Spec: corev1.PodSpec{
 			NodeName:       full.Spec.NodeName,
+			Tolerations:    full.Spec.Tolerations,
 			RestartPolicy:  full.Spec.RestartPolicy,
 			InitContainers: trimContainers(full.Spec.InitContainers),
 			Containers:     trimContainers(full.Spec.Containers),
@@ -100,7 +101,7 @@ func trimStatuses(full []corev1.ContainerStatus) []corev1.ContainerStatus {
 func trimNode(full *corev1.Node) *corev1.Node {
 	node := &corev1.Node{
 		ObjectMeta: trimMeta(full.ObjectMeta),
-		Spec:       corev1.NodeSpec{Taints: full.Spec.Taints},
+		Spec:       corev1.NodeSpec{Unschedulable: full.Spec.Unschedulable, Taints: full.Spec.Taints},
 		Status:     corev1.NodeStatus{Addresses: full.Status.Addresses},
 	}
 	for _, c := range full.Status.Conditions {

@@ -35,19 +35,25 @@ import (
 	"github.com/billet-project/billet/controller/internal/podspec"
 	"github.com/billet-project/billet/controller/internal/reaper"
 	"github.com/billet-project/billet/controller/internal/serverindex"
+	"github.com/billet-project/billet/internal/leavingnode"
 )
 
 // Controller is one replica. Any number may run; one leads and the rest stand by.
 type Controller struct {
-	config   *rest.Config
-	options  Options
-	election *leader.Election
+	config       *rest.Config
+	options      Options
+	election     *leader.Election
+	leavingNodes leavingnode.Rule
 }
 
 // New checks the options. It contacts nobody.
 func New(config *rest.Config, options Options) (*Controller, error) {
 	if err := options.check(); err != nil {
 		return nil, err
+	}
+	leavingNodes, err := leavingnode.NewRule(options.LeavingNodeTaints)
+	if err != nil {
+		return nil, fmt.Errorf("leaving Node taints: %w", err)
 	}
 	options.Logger = cmp.Or(options.Logger, slog.Default())
 	election, err := leader.New(config, leader.Options{
@@ -59,7 +65,7 @@ func New(config *rest.Config, options Options) (*Controller, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Controller{config: config, options: options, election: election}, nil
+	return &Controller{config: config, options: options, election: election, leavingNodes: leavingNodes}, nil
 }
 
 // Run works until ctx ends, and then hands the lead to a standby.
@@ -132,9 +138,10 @@ func (c *Controller) addReconcilers(mgr manager.Manager) error {
 		}),
 		reaper.Setup(mgr, env, o.TerminationMargin),
 		gameserverset.Setup(mgr, env, servers, gameserverset.Options{
-			Platform:   platform,
-			MaxBackoff: o.MaxBackoff,
-			Restored:   c.election.Restored,
+			Platform:     platform,
+			MaxBackoff:   o.MaxBackoff,
+			LeavingNodes: c.leavingNodes,
+			Restored:     c.election.Restored,
 		}),
 		fleet.Setup(mgr, env, servers, platform),
 		autoscaler.Setup(mgr),

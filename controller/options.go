@@ -29,6 +29,9 @@ type Options struct {
 	// PortRanges are the host ports to hand out, by name. A port that names no range draws from "default".
 	PortRanges map[string]PortRange
 
+	// LeavingNodeTaints are the keys of more taints that announce a Node's removal, beside those of common tools.
+	// Sets replace their idle servers on such a Node, or on a cordoned one.
+	LeavingNodeTaints []string
 	// NodeGrace is how long a Node may be not ready before its unclaimed servers are replaced.
 	NodeGrace time.Duration
 	// TerminationMargin is how long past its grace period a Pod whose containers have ended may stay.

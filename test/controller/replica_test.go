@@ -101,6 +101,8 @@ type wire struct {
 	leaseReads  atomic.Int64
 	// gate, if set before a controller starts, holds some of its creations.
 	gate *gate
+	// beforeWrite, if set, sees each write before the API server does.
+	beforeWrite atomic.Pointer[func(*http.Request)]
 
 	mu     sync.Mutex
 	writes map[string]int
@@ -119,6 +121,9 @@ func (w *wire) count(what ...string) (sum int) {
 func (w *wire) carry(next http.RoundTripper, request *http.Request) (*http.Response, error) {
 	if err := w.gate.hold(request); err != nil {
 		return nil, err
+	}
+	if see := w.beforeWrite.Load(); see != nil && request.Method != http.MethodGet {
+		(*see)(request)
 	}
 	response, err := next.RoundTrip(request)
 	if err != nil {

@@ -111,6 +111,14 @@ type family struct {
 	record  scalerecord.Record
 }
 
+// sets returns all of the Fleet's sets, the current one first.
+func (f *family) sets() []*agonesv1.GameServerSet {
+	if f.current == nil {
+		return f.old
+	}
+	return append([]*agonesv1.GameServerSet{f.current}, f.old...)
+}
+
 // read returns a Fleet's family, uncopied, or nil if the Fleet is gone.
 func (f *fleets) read(ctx context.Context, reader client.Reader, key types.NamespacedName) (*family, error) {
 	fleet := &agonesv1.Fleet{}

@@ -47,6 +47,7 @@ func (r reporter) Reconcile(ctx context.Context, request reconcile.Request) (rec
 	}
 	cause := f.obstacle(serverindex.Serving(status.Totals), note.refusal)
 	status.Conditions = ctrlutil.WithReady(f.fleet.Status.Conditions, cause, f.fleet.Generation)
+	status.Conditions = gameserverset.WithDrainingOf(status.Conditions, f.sets(), f.fleet.Generation)
 	recheck, err := r.sayIfIgnored(ctx, f, note.lowered, &status.Conditions)
 	if err != nil || equality.Semantic.DeepEqual(status, f.fleet.Status) {
 		return ctrlutil.Result(recheck, err)
@@ -62,7 +63,7 @@ func (f *family) obstacle(serving int32, refusal string) ctrlutil.Cause {
 	if refusal != "" {
 		return ctrlutil.Cause{Reason: reasonSetRefused, Message: refusal}
 	}
-	for _, set := range append([]*agonesv1.GameServerSet{f.current}, f.old...) {
+	for _, set := range f.sets() {
 		if cause := causeOf(set); gameserverset.RemovalRefused(cause) {
 			return cause
 		}

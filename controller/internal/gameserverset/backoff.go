@@ -88,7 +88,7 @@ func (b *backoff) observe(change serverindex.Change, now time.Time) {
 		if serverindex.Claimed(after.State) || after.State == agonesv1.StateReady && !b.afterReady {
 			b.record = record{}
 		}
-	case after.Reason == reasonScaledDown:
+	case after.Reason == reasonScaledDown, after.Reason == reasonNodeLeaving:
 	case !serverindex.InService(before):
 		b.fail(cause, false, now)
 	case before == agonesv1.StateReady && after.Reason == gameserver.ReasonGameExited &&

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -21,6 +22,7 @@ import (
 	"github.com/billet-project/billet/controller/internal/ctrlutil"
 	"github.com/billet-project/billet/controller/internal/podspec"
 	"github.com/billet-project/billet/controller/internal/serverindex"
+	"github.com/billet-project/billet/internal/leavingnode"
 )
 
 // However busy a set is, it is scaled and its status written at most this often.
@@ -41,6 +43,8 @@ type Options struct {
 	Platform podspec.Platform
 	// MaxBackoff is the longest pause between rounds of servers that keep failing.
 	MaxBackoff time.Duration
+	// LeavingNodes recognises the Nodes whose idle servers are replaced.
+	LeavingNodes leavingnode.Rule
 	// Restored says when etcd was last found to have been restored from a backup, or zero.
 	Restored func(context.Context) (time.Time, error)
 }
@@ -57,11 +61,12 @@ type sets struct {
 	memories map[types.NamespacedName]*memory
 }
 
-// memory is what is known of a set beyond the cache. Losing it costs only an audit and the backoff.
+// memory is what is known of a set beyond the cache. Losing it costs only an audit, the backoff and a wait for replacements.
 type memory struct {
 	uid          types.UID
 	expectations expectations
 	backoff      backoff
+	replacements replacements
 	audited      atomic.Bool
 	// refusal is why the last round of scaling down was turned down, or nil.
 	refusal atomic.Pointer[string]
@@ -81,6 +86,7 @@ func Setup(mgr manager.Manager, env ctrlutil.Env, servers *serverindex.Index, op
 		pacer := ctrlutil.NewPacer(pace)
 		return builder.ControllerManagedBy(mgr).Named(name).WithOptions(ctrlutil.Workers(workers)).
 			Watches(&agonesv1.GameServerSet{}, pacer.Handler(client.Object.GetName)).
+			Watches(&corev1.Node{}, s.nodeHandler(pacer)).
 			WatchesRawSource(servers.Source(func(queue ctrlutil.Queue, change serverindex.Change) {
 				after, owned := setKey(change.New)
 				if owned {

@@ -2,14 +2,14 @@ package gameserverset
 
 import (
 	"slices"
+	"sync"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/controller/internal/scaledown"
 	"github.com/billet-project/billet/controller/internal/serverindex"
 )
 
-// SupersededAnnotation marks a set that its Fleet is rolling away from. Such a set gives
-// up servers that have not started before any that are Ready, which the rollout counts on.
+// SupersededAnnotation marks a set that its Fleet is rolling away from.
 const SupersededAnnotation = "billet.dev/superseded"
 
 // Superseded reports whether a set carries SupersededAnnotation.
@@ -23,12 +23,14 @@ type plan struct {
 	overflow []*agonesv1.GameServer
 	// starting counts the servers that are kept and not yet in service.
 	starting int
+	// replacements is what to remember of the drain.
+	replacements map[string]string
 }
 
 func (p plan) empty() bool { return p.create+len(p.shutDown)+len(p.overflow) == 0 }
 
 // decide never picks an Allocated or Reserved server to shut down. load is called only when servers must be chosen.
-func decide(set *agonesv1.GameServerSet, servers []*agonesv1.GameServer, load func() scaledown.NodeLoad) plan {
+func decide(set *agonesv1.GameServerSet, servers []*agonesv1.GameServer, load func() scaledown.NodeLoad, d drain) plan {
 	var p plan
 	var counted, claimed, allocated int
 	for _, server := range servers {
@@ -45,18 +47,28 @@ func decide(set *agonesv1.GameServerSet, servers []*agonesv1.GameServer, load fu
 			p.starting++
 		}
 	}
+	load = sync.OnceValue(load)
 	choose := func(eligible func(*agonesv1.GameServer) bool) []*agonesv1.GameServer {
 		return scaledown.Order(filter(servers, eligible), set.Spec.Scheduling, set.Spec.Priorities, load())
 	}
 
 	desired := int(set.Spec.Replicas)
-	p.create = max(desired-counted, 0)
-	if surplus := counted - max(desired, claimed); surplus > 0 {
-		order := choose(func(s *agonesv1.GameServer) bool { return !serverindex.Claimed(s.Status.State) })
-		if Superseded(set) {
-			order = slices.Concat(filter(order, func(s *agonesv1.GameServer) bool { return !ready(s) }), filter(order, ready))
-		}
-		p.shutDown = order[:surplus]
+	wanted := max(desired-claimed, 0)
+	stays := func(s *agonesv1.GameServer) bool { return !d.movable(s) }
+	var moved moves
+	if slices.ContainsFunc(servers, d.movable) {
+		moved = d.move(choose(d.movable), filter(servers, stays), wanted, surge(desired))
+	}
+	p.shutDown, p.replacements = moved.shutDown, moved.replacements
+
+	// The idle servers that stay fill the places that old ones do not, and replace some of those.
+	missing := wanted - moved.kept + moved.replacing - (counted - claimed - moved.kept - len(moved.shutDown))
+	// Old servers hold up the surge until they have gone, which may be refused or put off.
+	p.create = max(min(missing, claimed+wanted+surge(desired)-counted), 0)
+	if missing < 0 {
+		order := choose(func(s *agonesv1.GameServer) bool { return idle(s) && stays(s) })
+		order = toFront(order, func(s *agonesv1.GameServer) bool { return !ready(s) || d.onLeavingNode[s.Name] })
+		p.shutDown = append(p.shutDown, order[:-missing]...)
 	}
 	if marks := set.Spec.AllocationOverflow; marks != nil && allocated > desired {
 		unmarked := func(s *agonesv1.GameServer) bool {
@@ -82,6 +94,11 @@ func ready(server *agonesv1.GameServer) bool { return server.Status.State == ago
 // filter returns the servers that count and are eligible.
 func filter(servers []*agonesv1.GameServer, eligible func(*agonesv1.GameServer) bool) []*agonesv1.GameServer {
 	return slices.DeleteFunc(slices.Clone(servers), func(s *agonesv1.GameServer) bool { return !counts(s) || !eligible(s) })
+}
+
+// toFront moves some servers ahead of the rest, and keeps the order within each part.
+func toFront(servers []*agonesv1.GameServer, first func(*agonesv1.GameServer) bool) []*agonesv1.GameServer {
+	return slices.Concat(filter(servers, first), filter(servers, func(s *agonesv1.GameServer) bool { return !first(s) }))
 }
 
 func holds(have, want map[string]string) bool {

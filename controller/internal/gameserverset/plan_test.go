@@ -47,7 +47,7 @@ func planFor(replicas int32, superseded bool, servers []*agonesv1.GameServer) pl
 	if superseded {
 		set.Annotations = map[string]string{SupersededAnnotation: "true"}
 	}
-	return decide(set, servers, func() scaledown.NodeLoad { return nil })
+	return decide(set, servers, func() scaledown.NodeLoad { return nil }, drain{})
 }
 
 func names(servers []*agonesv1.GameServer) (all string) {

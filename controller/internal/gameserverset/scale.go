@@ -27,6 +27,7 @@ import (
 
 const (
 	reasonScaledDown    = "ScaledDown"
+	reasonNodeLeaving   = "NodeLeaving"
 	reasonServerRefused = "ServerRefused"
 	// roundTime is how long a round may go on starting writes, before its worker goes to the next set.
 	roundTime = 5 * time.Second
@@ -62,7 +63,13 @@ func (s scaler) scale(ctx context.Context, set *agonesv1.GameServerSet, known *m
 	if !known.expectations.satisfiedBy(servers) {
 		return arrivalPatience / 2, s.forgetLost(ctx, set, known)
 	}
-	p := decide(set, servers, s.servers.NodeLoad)
+	d, err := s.readDrain(ctx, set, servers)
+	if err != nil {
+		return 0, err
+	}
+	d.replacements = known.replacements.read()
+	p := decide(set, servers, s.servers.NodeLoad, d)
+	known.replacements.reset(p.replacements)
 	if len(p.shutDown)+len(p.overflow) == 0 {
 		s.noteRefusal(ctx, set, known, nil)
 	}
@@ -73,11 +80,16 @@ func (s scaler) scale(ctx context.Context, set *agonesv1.GameServerSet, known *m
 		return 0, nil
 	case !known.audited.Load():
 		return scalePace, s.audit(ctx, set, known, servers)
-	case p.create > 0:
-		return s.grow(ctx, set, known, p.create)
 	}
 	// A round that is cut short before its first write causes no event.
 	recheck := roundTime
+	if p.create > 0 {
+		// A busy set grows at every turn, and must still shut down the servers that it has replaced.
+		if recheck, err = s.grow(ctx, set, known, p.create); err != nil || len(p.shutDown) == 0 {
+			return recheck, err
+		}
+		recheck = min(cmp.Or(recheck, roundTime), roundTime)
+	}
 	if len(p.shutDown) > 0 {
 		restored, err := s.Restored(ctx)
 		if err != nil {
@@ -87,10 +99,13 @@ func (s scaler) scale(ctx context.Context, set *agonesv1.GameServerSet, known *m
 			p.shutDown, recheck = nil, min(wait, recheck)
 		}
 	}
-	err := errors.Join(
+	err = errors.Join(
 		s.change(ctx, set, known, p.shutDown, func(server *agonesv1.GameServer) {
 			server.Status.State = agonesv1.StateShutdown
 			server.Status.Reason, server.Status.Message = reasonScaledDown, fmt.Sprintf("its set was scaled to %d", set.Spec.Replicas)
+			if d.onLeavingNode[server.Name] {
+				server.Status.Reason, server.Status.Message = reasonNodeLeaving, fmt.Sprintf("Node %s is leaving", server.Status.NodeName)
+			}
 		}),
 		s.change(ctx, set, known, p.overflow, func(server *agonesv1.GameServer) {
 			server.Labels = labels.Merge(server.Labels, set.Spec.AllocationOverflow.Labels)
@@ -191,6 +206,7 @@ func (s scaler) create(ctx context.Context, set *agonesv1.GameServerSet, known *
 	// Its Pod follows within moments, so the states before this one would be writes that say nothing.
 	server.Status.State = agonesv1.StateStarting
 	known.expectations.awaitArrival(server.Name, time.Now())
+	known.replacements.assign(server.Name)
 	err := s.Create(ctx, server)
 	if err != nil {
 		s.Platform.CancelPorts(server)

@@ -34,6 +34,17 @@ func (r reporter) Reconcile(ctx context.Context, request reconcile.Request) (rec
 		cause = shortfall(servers, failure, slowed)
 	}
 	status.Conditions = ctrlutil.WithReady(set.Status.Conditions, cause, set.Generation)
+	d, err := r.readDrain(ctx, set, servers)
+	if err != nil {
+		return ctrlutil.Result(0, err)
+	}
+	status.Conditions = withDraining(status.Conditions, d.cause(servers, func() ctrlutil.Cause {
+		if cause.Reason == ctrlutil.ReasonInvalidSpec || cause.Reason == reasonScaleDownRefused {
+			return cause
+		}
+		failure, slowed := known.backoff.trouble()
+		return shortfall(servers, failure, slowed)
+	}), set.Generation)
 	if equality.Semantic.DeepEqual(status, set.Status) {
 		return reconcile.Result{}, nil
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -18,7 +19,7 @@ import (
 	"github.com/billet-project/billet/internal/sandbox/loop"
 )
 
-// scheduler binds Pods by readiness, node selector, Pod capacity and host ports.
+// scheduler binds Pods by readiness, cordon, taints, node selector, Pod capacity and host ports.
 type scheduler struct {
 	core  kubernetes.Interface
 	pods  cache.Store
@@ -188,10 +189,14 @@ func (s *scheduler) refusal(pod *corev1.Pod, node *corev1.Node) string {
 	ready := func(c corev1.NodeCondition) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
 	}
+	repels := func(taint corev1.Taint) bool {
+		tolerates := func(t corev1.Toleration) bool { return t.ToleratesTaint(logr.Discard(), &taint, false) }
+		return taint.Effect != corev1.TaintEffectPreferNoSchedule && !slices.ContainsFunc(pod.Spec.Tolerations, tolerates)
+	}
 	switch {
-	case node.Spec.Unschedulable:
+	case node.Spec.Unschedulable && repels(corev1.Taint{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}):
 		return "node(s) were unschedulable"
-	case !slices.ContainsFunc(node.Status.Conditions, ready):
+	case !slices.ContainsFunc(node.Status.Conditions, ready), slices.ContainsFunc(node.Spec.Taints, repels):
 		return "node(s) had untolerated taint(s)"
 	case !labels.SelectorFromSet(pod.Spec.NodeSelector).Matches(labels.Set(node.Labels)):
 		return "node(s) didn't match Pod's node affinity/selector"
