@@ -100,6 +100,9 @@ gameServers:
     requests: {cpu: 30m, memory: 32Mi}
   # For the agones-sdk service account, such as a cloud's workload identity.
   accountAnnotations: {}
+  # Keys of more taints that announce a Node's removal, such as example.com/retiring. Its servers are offered last, and
+  # idle ones are replaced. Already known: a cordon, the cluster autoscaler, Karpenter, and AWS's and Google's spot notices.
+  leavingNodeTaints: []
 
 # GameServerAllocation through the Kubernetes API. The API server must be able to reach the allocator's Pods.
 aggregatedAPI:

@@ -79,6 +79,19 @@ func TestOtherModesRunOnlyTheAllocator(t *testing.T) {
 	}
 }
 
+func TestLeavingNodeTaintsReachAllocatorAndController(t *testing.T) {
+	t.Parallel()
+	shell := newShell(t)
+	require.NotContains(t, shell.Run(t, template), "--leaving-node-taints", "an older image would refuse the flag")
+	var given []string
+	for _, deployment := range ofKind[appsv1.Deployment](t, decode(t, shell.Run(t, template+"-f everything.yaml")), "Deployment") {
+		if slices.Contains(deployment.Spec.Template.Spec.Containers[0].Args, "--leaving-node-taints=example.com/retiring,Maintenance") {
+			given = append(given, deployment.Name)
+		}
+	}
+	require.ElementsMatch(t, []string{"billet-allocator", "billet-controller"}, given)
+}
+
 func TestHostNetworkHasNoClashes(t *testing.T) {
 	t.Parallel()
 	shell := newShell(t)
@@ -120,6 +133,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		"--set gameNamespaces=games":                                    "want array",
 		"--set-json 'gameNamespaces=[]'":                                "/gameNamespaces",
 		"--set image.registry=https://registry.example.com":             "/image/registry",
+		"--set 'gameServers.leavingNodeTaints={spot:NoSchedule}'":       "/gameServers/leavingNodeTaints/0",
 		"--set gameServers.minPort=8001":                                "put the lower port first",
 		"--set allocator.ports.health=8443":                             "allocator.ports.api and allocator.ports.health are both 8443",
 		"--set pod.hostNetwork=true --set ping.ports.health=8448":       "controller.ports.health and ping.ports.health",

@@ -14,6 +14,9 @@ args:
   - --gossip-join=service/billet-replicas
   - --replica-port={{ $ports.replica }}
   - --readiness-shutdown-duration={{ .Values.allocator.shutdownSeconds }}s
+  {{- with .Values.gameServers.leavingNodeTaints }}
+  - --leaving-node-taints={{ join "," . }}
+  {{- end }}
   {{- if .Values.allocator.console }}
   - --console-port={{ $ports.console }}
   {{- end }}

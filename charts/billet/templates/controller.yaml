@@ -7,6 +7,9 @@ args:
   {{- range $name, $range := $games.additionalPortRanges }}
   - --additional-port-ranges={{ $name }}={{ join "-" $range }}
   {{- end }}
+  {{- with $games.leavingNodeTaints }}
+  - --leaving-node-taints={{ join "," . }}
+  {{- end }}
   - --sidecar-image={{ include "billet.image" (list . "billet-sidecar") }}
   - --sidecar-pull-policy={{ .Values.image.pullPolicy }}
   {{- range $kind := list "request" "limit" }}

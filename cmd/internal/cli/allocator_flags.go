@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/billet-project/billet/cmd/internal/server"
+	"github.com/billet-project/billet/internal/leavingnode"
 )
 
 // allocatorFlags write straight into the options that they set, where they can.
@@ -71,6 +72,8 @@ func (f *allocatorFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.takeBack, "take-back", true, "shut down a server that nobody was told about")
 	flags.DurationVar(&f.Federation.RetryGrace, "take-back-grace", 30*time.Second, "how long a take-back waits for a retry with the key")
 	flags.DurationVar(&f.Federation.LongAllocated, "long-allocated", 0, "when a server counts as Allocated for unusually long (0: 6h)")
+	flags.StringSliceVar(&f.Federation.LeavingNodeTaints, "leaving-node-taints", nil,
+		"keys of more taints that announce a Node's removal; its servers are offered last")
 
 	for _, flag := range agonesOnlyFlags {
 		flags.String(flag.name, "", "accepted for Agones's sake, and ignored: "+flag.why)
@@ -123,6 +126,9 @@ func (f *allocatorFlags) resolve(flags *pflag.FlagSet) error {
 		if len(validation.IsDNS1123Label(namespace)) > 0 {
 			refuse("--namespaces: %q cannot be a namespace; separate several with commas", namespace)
 		}
+	}
+	if _, err := leavingnode.NewRule(options.LeavingNodeTaints); err != nil {
+		refuse("--leaving-node-taints: %w", err)
 	}
 	if options.GossipAddr == "" && len(options.GossipJoin) > 0 {
 		refuse("--gossip-join needs --gossip-addr, where the others reach this replica")

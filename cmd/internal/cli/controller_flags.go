@@ -12,6 +12,7 @@ import (
 
 	"github.com/billet-project/billet/cmd/internal/server"
 	"github.com/billet-project/billet/controller"
+	"github.com/billet-project/billet/internal/leavingnode"
 	"github.com/billet-project/billet/internal/version"
 )
 
@@ -49,6 +50,8 @@ func (f *controllerFlags) register(flags *pflag.FlagSet) {
 		flags.Var(quantityFlag{limits, name}, fmt.Sprintf("sidecar-%s-limit", name), fmt.Sprintf("the sidecar's %s limit (0: none)", name))
 	}
 
+	flags.StringSliceVar(&o.LeavingNodeTaints, "leaving-node-taints", nil,
+		"keys of more taints that announce a Node's removal; its idle servers are replaced elsewhere")
 	flags.DurationVar(&o.NodeGrace, "node-grace", o.NodeGrace, "how long a Node may be not ready before its unclaimed servers are replaced")
 	flags.DurationVar(&o.TerminationMargin, "termination-margin", o.TerminationMargin,
 		"how long past its grace period a Pod whose containers have ended is force-deleted")
@@ -68,6 +71,9 @@ func (f *controllerFlags) resolve() (controller.Options, error) {
 		if strings.EqualFold(strings.TrimSpace(f.pullPolicy), string(policy)) {
 			options.Sidecar.PullPolicy = policy
 		}
+	}
+	if _, err := leavingnode.NewRule(options.LeavingNodeTaints); err != nil {
+		return options, fmt.Errorf("--leaving-node-taints: %w", err)
 	}
 	options.PortRanges = map[string]controller.PortRange{"default": f.ports}
 	for _, text := range f.namedRanges {

@@ -50,6 +50,7 @@ func TestBadControllerFlags(t *testing.T) {
 		"--sidecar-cpu-limit=10m":              "request 30m is above its limit 10m",
 		"--sidecar-memory-limit=32MB":          "such as 30m or 32Mi",
 		"--sidecar-run-as-user=0":              "other than root's",
+		"--leaving-node-taints=a,b:NoSchedule": `--leaving-node-taints: "b:NoSchedule" has a value or an effect`,
 		"--node-grace=-1s":                     "cannot be negative",
 		"--lease-duration=1500ms":              "whole number of seconds",
 	} {

@@ -225,6 +225,7 @@ func testBadFlags(t *testing.T, s testCluster) {
 	bare.CAPEM = nil
 	for flags, want := range map[string]string{
 		"":                                     "set --grpc-port, --http-port or both",
+		serve + " --leaving-node-taints=a=b":   `--leaving-node-taints: "a=b" has a value`,
 		"--grpc-port=70000":                    "ports end at 65535",
 		serve + " --tls-dir=" + t.TempDir():    "give one with --tls-dir or --tls-secret",
 		serve + " --tls-dir=" + write(t, bare): "no caller would be trusted",

@@ -24,6 +24,7 @@ controller:
           nodeSelectorTerms: [{matchExpressions: [{key: pool, operator: Exists}]}]
     topologySpreadConstraints: [{topologyKey: rack, maxSkew: 1, whenUnsatisfiable: DoNotSchedule, labelSelector: {}}]
 gameServers:
+  leavingNodeTaints: [example.com/retiring, Maintenance]
   additionalPortRanges: {voice: [9000, 9100]}
   sidecarResources: {limits: {memory: 64Mi}}
   accountAnnotations: {example.com/role: game}
