@@ -949,8 +949,12 @@ type StatusResponse struct {
 	Replicas []string `protobuf:"bytes,3,rep,name=replicas,proto3" json:"replicas,omitempty"`
 	// Attempts in this namespace that their cluster has yet to take back.
 	PendingTakeBacks uint32 `protobuf:"varint,4,opt,name=pending_take_backs,json=pendingTakeBacks,proto3" json:"pending_take_backs,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// This cluster's Fleets in the namespace: at most 100, those with an autoscaler first, then by name.
+	Fleets []*FleetStatus `protobuf:"bytes,5,rep,name=fleets,proto3" json:"fleets,omitempty"`
+	// How many more Fleets there are.
+	OmittedFleets uint32 `protobuf:"varint,6,opt,name=omitted_fleets,json=omittedFleets,proto3" json:"omitted_fleets,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StatusResponse) Reset() {
@@ -1007,6 +1011,20 @@ func (x *StatusResponse) GetReplicas() []string {
 func (x *StatusResponse) GetPendingTakeBacks() uint32 {
 	if x != nil {
 		return x.PendingTakeBacks
+	}
+	return 0
+}
+
+func (x *StatusResponse) GetFleets() []*FleetStatus {
+	if x != nil {
+		return x.Fleets
+	}
+	return nil
+}
+
+func (x *StatusResponse) GetOmittedFleets() uint32 {
+	if x != nil {
+		return x.OmittedFleets
 	}
 	return 0
 }
@@ -1224,6 +1242,262 @@ func (x *FleetCapacity) GetAllocated() uint32 {
 	return 0
 }
 
+// A Fleet's supply and demand, from its status and its autoscaler's.
+type FleetStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Fleet string                 `protobuf:"bytes,1,opt,name=fleet,proto3" json:"fleet,omitempty"`
+	// Allocated or Reserved servers.
+	InUse uint32 `protobuf:"varint,2,opt,name=in_use,json=inUse,proto3" json:"in_use,omitempty"`
+	Ready uint32 `protobuf:"varint,3,opt,name=ready,proto3" json:"ready,omitempty"`
+	// Its other servers, which are starting or have failed to.
+	Starting uint32 `protobuf:"varint,4,opt,name=starting,proto3" json:"starting,omitempty"`
+	// The servers in use and the spare ones that a Demand policy wants, whatever its bounds allow. Without one, the Fleet's replicas.
+	Wanted uint32 `protobuf:"varint,5,opt,name=wanted,proto3" json:"wanted,omitempty"`
+	// Those of the Fleet's Ready condition, while it is false. A message is cut at 1,000 characters.
+	Reason  string `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
+	Message string `protobuf:"bytes,7,opt,name=message,proto3" json:"message,omitempty"`
+	// Unset when it has none. Of several, the one that scales it.
+	Autoscaler    *AutoscalerStatus `protobuf:"bytes,8,opt,name=autoscaler,proto3" json:"autoscaler,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FleetStatus) Reset() {
+	*x = FleetStatus{}
+	mi := &file_billet_v1_billet_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FleetStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FleetStatus) ProtoMessage() {}
+
+func (x *FleetStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_v1_billet_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FleetStatus.ProtoReflect.Descriptor instead.
+func (*FleetStatus) Descriptor() ([]byte, []int) {
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *FleetStatus) GetFleet() string {
+	if x != nil {
+		return x.Fleet
+	}
+	return ""
+}
+
+func (x *FleetStatus) GetInUse() uint32 {
+	if x != nil {
+		return x.InUse
+	}
+	return 0
+}
+
+func (x *FleetStatus) GetReady() uint32 {
+	if x != nil {
+		return x.Ready
+	}
+	return 0
+}
+
+func (x *FleetStatus) GetStarting() uint32 {
+	if x != nil {
+		return x.Starting
+	}
+	return 0
+}
+
+func (x *FleetStatus) GetWanted() uint32 {
+	if x != nil {
+		return x.Wanted
+	}
+	return 0
+}
+
+func (x *FleetStatus) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *FleetStatus) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *FleetStatus) GetAutoscaler() *AutoscalerStatus {
+	if x != nil {
+		return x.Autoscaler
+	}
+	return nil
+}
+
+type AutoscalerStatus struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Name        string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	AbleToScale bool                   `protobuf:"varint,2,opt,name=able_to_scale,json=ableToScale,proto3" json:"able_to_scale,omitempty"`
+	// Those of its Ready condition, and empty until the controller has seen it. A message is cut at 1,000 characters.
+	Reason  string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	Message string `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
+	// 0 unless a Buffer or Demand policy applies.
+	MaxReplicas uint32 `protobuf:"varint,5,opt,name=max_replicas,json=maxReplicas,proto3" json:"max_replicas,omitempty"`
+	// Unset unless a Demand policy applies.
+	Demand        *DemandStatus `protobuf:"bytes,6,opt,name=demand,proto3" json:"demand,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AutoscalerStatus) Reset() {
+	*x = AutoscalerStatus{}
+	mi := &file_billet_v1_billet_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AutoscalerStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AutoscalerStatus) ProtoMessage() {}
+
+func (x *AutoscalerStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_v1_billet_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AutoscalerStatus.ProtoReflect.Descriptor instead.
+func (*AutoscalerStatus) Descriptor() ([]byte, []int) {
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *AutoscalerStatus) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *AutoscalerStatus) GetAbleToScale() bool {
+	if x != nil {
+		return x.AbleToScale
+	}
+	return false
+}
+
+func (x *AutoscalerStatus) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *AutoscalerStatus) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *AutoscalerStatus) GetMaxReplicas() uint32 {
+	if x != nil {
+		return x.MaxReplicas
+	}
+	return 0
+}
+
+func (x *AutoscalerStatus) GetDemand() *DemandStatus {
+	if x != nil {
+		return x.Demand
+	}
+	return nil
+}
+
+type DemandStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Requests a minute, from every region.
+	PerMinute float64 `protobuf:"fixed64,1,opt,name=per_minute,json=perMinute,proto3" json:"per_minute,omitempty"`
+	// Unset until a server has been seen to start.
+	StartTime *durationpb.Duration `protobuf:"bytes,2,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// Requests that wait for one of the Fleet's servers.
+	Waiting       uint32 `protobuf:"varint,3,opt,name=waiting,proto3" json:"waiting,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DemandStatus) Reset() {
+	*x = DemandStatus{}
+	mi := &file_billet_v1_billet_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DemandStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DemandStatus) ProtoMessage() {}
+
+func (x *DemandStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_v1_billet_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DemandStatus.ProtoReflect.Descriptor instead.
+func (*DemandStatus) Descriptor() ([]byte, []int) {
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *DemandStatus) GetPerMinute() float64 {
+	if x != nil {
+		return x.PerMinute
+	}
+	return 0
+}
+
+func (x *DemandStatus) GetStartTime() *durationpb.Duration {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *DemandStatus) GetWaiting() uint32 {
+	if x != nil {
+		return x.Waiting
+	}
+	return 0
+}
+
 var File_billet_v1_billet_proto protoreflect.FileDescriptor
 
 const file_billet_v1_billet_proto_rawDesc = "" +
@@ -1314,12 +1588,14 @@ const file_billet_v1_billet_proto_rawDesc = "" +
 	"\bpriority\x18\x06 \x01(\x05R\bpriority\x12\x16\n" +
 	"\x06weight\x18\a \x01(\x03R\x06weight\"-\n" +
 	"\rStatusRequest\x12\x1c\n" +
-	"\tnamespace\x18\x01 \x01(\tR\tnamespace\"\xa9\x01\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\"\x80\x02\n" +
 	"\x0eStatusResponse\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x123\n" +
 	"\bpolicies\x18\x02 \x03(\v2\x17.billet.v1.PolicyStatusR\bpolicies\x12\x1a\n" +
 	"\breplicas\x18\x03 \x03(\tR\breplicas\x12,\n" +
-	"\x12pending_take_backs\x18\x04 \x01(\rR\x10pendingTakeBacks\"\xf5\x03\n" +
+	"\x12pending_take_backs\x18\x04 \x01(\rR\x10pendingTakeBacks\x12.\n" +
+	"\x06fleets\x18\x05 \x03(\v2\x16.billet.v1.FleetStatusR\x06fleets\x12%\n" +
+	"\x0eomitted_fleets\x18\x06 \x01(\rR\romittedFleets\"\xf5\x03\n" +
 	"\fPolicyStatus\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12\x16\n" +
@@ -1342,7 +1618,31 @@ const file_billet_v1_billet_proto_rawDesc = "" +
 	"\rFleetCapacity\x12\x14\n" +
 	"\x05fleet\x18\x01 \x01(\tR\x05fleet\x12\x14\n" +
 	"\x05ready\x18\x02 \x01(\rR\x05ready\x12\x1c\n" +
-	"\tallocated\x18\x03 \x01(\rR\tallocated*V\n" +
+	"\tallocated\x18\x03 \x01(\rR\tallocated\"\xf3\x01\n" +
+	"\vFleetStatus\x12\x14\n" +
+	"\x05fleet\x18\x01 \x01(\tR\x05fleet\x12\x15\n" +
+	"\x06in_use\x18\x02 \x01(\rR\x05inUse\x12\x14\n" +
+	"\x05ready\x18\x03 \x01(\rR\x05ready\x12\x1a\n" +
+	"\bstarting\x18\x04 \x01(\rR\bstarting\x12\x16\n" +
+	"\x06wanted\x18\x05 \x01(\rR\x06wanted\x12\x16\n" +
+	"\x06reason\x18\x06 \x01(\tR\x06reason\x12\x18\n" +
+	"\amessage\x18\a \x01(\tR\amessage\x12;\n" +
+	"\n" +
+	"autoscaler\x18\b \x01(\v2\x1b.billet.v1.AutoscalerStatusR\n" +
+	"autoscaler\"\xd0\x01\n" +
+	"\x10AutoscalerStatus\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\"\n" +
+	"\rable_to_scale\x18\x02 \x01(\bR\vableToScale\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x18\n" +
+	"\amessage\x18\x04 \x01(\tR\amessage\x12!\n" +
+	"\fmax_replicas\x18\x05 \x01(\rR\vmaxReplicas\x12/\n" +
+	"\x06demand\x18\x06 \x01(\v2\x17.billet.v1.DemandStatusR\x06demand\"\x81\x01\n" +
+	"\fDemandStatus\x12\x1d\n" +
+	"\n" +
+	"per_minute\x18\x01 \x01(\x01R\tperMinute\x128\n" +
+	"\n" +
+	"start_time\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\tstartTime\x12\x18\n" +
+	"\awaiting\x18\x03 \x01(\rR\awaiting*V\n" +
 	"\aOutcome\x12\x17\n" +
 	"\x13OUTCOME_UNSPECIFIED\x10\x00\x12\r\n" +
 	"\tALLOCATED\x10\x01\x12\b\n" +
@@ -1370,7 +1670,7 @@ func file_billet_v1_billet_proto_rawDescGZIP() []byte {
 }
 
 var file_billet_v1_billet_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_billet_v1_billet_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_billet_v1_billet_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_billet_v1_billet_proto_goTypes = []any{
 	(Outcome)(0),                             // 0: billet.v1.Outcome
 	(Failure_Reason)(0),                      // 1: billet.v1.Failure.Reason
@@ -1388,52 +1688,59 @@ var file_billet_v1_billet_proto_goTypes = []any{
 	(*StatusResponse)(nil),                   // 13: billet.v1.StatusResponse
 	(*PolicyStatus)(nil),                     // 14: billet.v1.PolicyStatus
 	(*FleetCapacity)(nil),                    // 15: billet.v1.FleetCapacity
-	nil,                                      // 16: billet.v1.Player.LatencyMsEntry
-	(*allocation.AllocationRequest)(nil),     // 17: allocation.AllocationRequest
-	(*durationpb.Duration)(nil),              // 18: google.protobuf.Duration
-	(*allocation.LabelMatchExpressions)(nil), // 19: allocation.LabelMatchExpressions
-	(*allocation.AllocationResponse)(nil),    // 20: allocation.AllocationResponse
-	(*timestamppb.Timestamp)(nil),            // 21: google.protobuf.Timestamp
+	(*FleetStatus)(nil),                      // 16: billet.v1.FleetStatus
+	(*AutoscalerStatus)(nil),                 // 17: billet.v1.AutoscalerStatus
+	(*DemandStatus)(nil),                     // 18: billet.v1.DemandStatus
+	nil,                                      // 19: billet.v1.Player.LatencyMsEntry
+	(*allocation.AllocationRequest)(nil),     // 20: allocation.AllocationRequest
+	(*durationpb.Duration)(nil),              // 21: google.protobuf.Duration
+	(*allocation.LabelMatchExpressions)(nil), // 22: allocation.LabelMatchExpressions
+	(*allocation.AllocationResponse)(nil),    // 23: allocation.AllocationResponse
+	(*timestamppb.Timestamp)(nil),            // 24: google.protobuf.Timestamp
 }
 var file_billet_v1_billet_proto_depIdxs = []int32{
-	17, // 0: billet.v1.AllocateRequest.allocation:type_name -> allocation.AllocationRequest
+	20, // 0: billet.v1.AllocateRequest.allocation:type_name -> allocation.AllocationRequest
 	3,  // 1: billet.v1.AllocateRequest.players:type_name -> billet.v1.Player
 	4,  // 2: billet.v1.AllocateRequest.latency_caps:type_name -> billet.v1.LatencyCap
-	18, // 3: billet.v1.AllocateRequest.wait:type_name -> google.protobuf.Duration
-	18, // 4: billet.v1.AllocateRequest.confirm_within:type_name -> google.protobuf.Duration
-	19, // 5: billet.v1.AllocateRequest.policy_expressions:type_name -> allocation.LabelMatchExpressions
-	16, // 6: billet.v1.Player.latency_ms:type_name -> billet.v1.Player.LatencyMsEntry
-	18, // 7: billet.v1.LatencyCap.after:type_name -> google.protobuf.Duration
-	20, // 8: billet.v1.AllocateResponse.server:type_name -> allocation.AllocationResponse
+	21, // 3: billet.v1.AllocateRequest.wait:type_name -> google.protobuf.Duration
+	21, // 4: billet.v1.AllocateRequest.confirm_within:type_name -> google.protobuf.Duration
+	22, // 5: billet.v1.AllocateRequest.policy_expressions:type_name -> allocation.LabelMatchExpressions
+	19, // 6: billet.v1.Player.latency_ms:type_name -> billet.v1.Player.LatencyMsEntry
+	21, // 7: billet.v1.LatencyCap.after:type_name -> google.protobuf.Duration
+	23, // 8: billet.v1.AllocateResponse.server:type_name -> allocation.AllocationResponse
 	6,  // 9: billet.v1.AllocateResponse.attempts:type_name -> billet.v1.Attempt
 	0,  // 10: billet.v1.Attempt.outcome:type_name -> billet.v1.Outcome
-	18, // 11: billet.v1.Attempt.took:type_name -> google.protobuf.Duration
+	21, // 11: billet.v1.Attempt.took:type_name -> google.protobuf.Duration
 	1,  // 12: billet.v1.Failure.reason:type_name -> billet.v1.Failure.Reason
 	6,  // 13: billet.v1.Failure.attempts:type_name -> billet.v1.Attempt
-	18, // 14: billet.v1.Failure.retry_after:type_name -> google.protobuf.Duration
-	20, // 15: billet.v1.KeyResponse.server:type_name -> allocation.AllocationResponse
+	21, // 14: billet.v1.Failure.retry_after:type_name -> google.protobuf.Duration
+	23, // 15: billet.v1.KeyResponse.server:type_name -> allocation.AllocationResponse
 	11, // 16: billet.v1.ExplainResponse.placements:type_name -> billet.v1.Placement
 	14, // 17: billet.v1.StatusResponse.policies:type_name -> billet.v1.PolicyStatus
-	18, // 18: billet.v1.PolicyStatus.round_trip:type_name -> google.protobuf.Duration
-	15, // 19: billet.v1.PolicyStatus.fleets:type_name -> billet.v1.FleetCapacity
-	21, // 20: billet.v1.PolicyStatus.certificate_expiry:type_name -> google.protobuf.Timestamp
-	2,  // 21: billet.v1.Allocator.Allocate:input_type -> billet.v1.AllocateRequest
-	8,  // 22: billet.v1.Allocator.Lookup:input_type -> billet.v1.KeyRequest
-	8,  // 23: billet.v1.Allocator.Confirm:input_type -> billet.v1.KeyRequest
-	8,  // 24: billet.v1.Allocator.Release:input_type -> billet.v1.KeyRequest
-	2,  // 25: billet.v1.Allocator.Explain:input_type -> billet.v1.AllocateRequest
-	12, // 26: billet.v1.Allocator.Status:input_type -> billet.v1.StatusRequest
-	5,  // 27: billet.v1.Allocator.Allocate:output_type -> billet.v1.AllocateResponse
-	9,  // 28: billet.v1.Allocator.Lookup:output_type -> billet.v1.KeyResponse
-	9,  // 29: billet.v1.Allocator.Confirm:output_type -> billet.v1.KeyResponse
-	9,  // 30: billet.v1.Allocator.Release:output_type -> billet.v1.KeyResponse
-	10, // 31: billet.v1.Allocator.Explain:output_type -> billet.v1.ExplainResponse
-	13, // 32: billet.v1.Allocator.Status:output_type -> billet.v1.StatusResponse
-	27, // [27:33] is the sub-list for method output_type
-	21, // [21:27] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	16, // 18: billet.v1.StatusResponse.fleets:type_name -> billet.v1.FleetStatus
+	21, // 19: billet.v1.PolicyStatus.round_trip:type_name -> google.protobuf.Duration
+	15, // 20: billet.v1.PolicyStatus.fleets:type_name -> billet.v1.FleetCapacity
+	24, // 21: billet.v1.PolicyStatus.certificate_expiry:type_name -> google.protobuf.Timestamp
+	17, // 22: billet.v1.FleetStatus.autoscaler:type_name -> billet.v1.AutoscalerStatus
+	18, // 23: billet.v1.AutoscalerStatus.demand:type_name -> billet.v1.DemandStatus
+	21, // 24: billet.v1.DemandStatus.start_time:type_name -> google.protobuf.Duration
+	2,  // 25: billet.v1.Allocator.Allocate:input_type -> billet.v1.AllocateRequest
+	8,  // 26: billet.v1.Allocator.Lookup:input_type -> billet.v1.KeyRequest
+	8,  // 27: billet.v1.Allocator.Confirm:input_type -> billet.v1.KeyRequest
+	8,  // 28: billet.v1.Allocator.Release:input_type -> billet.v1.KeyRequest
+	2,  // 29: billet.v1.Allocator.Explain:input_type -> billet.v1.AllocateRequest
+	12, // 30: billet.v1.Allocator.Status:input_type -> billet.v1.StatusRequest
+	5,  // 31: billet.v1.Allocator.Allocate:output_type -> billet.v1.AllocateResponse
+	9,  // 32: billet.v1.Allocator.Lookup:output_type -> billet.v1.KeyResponse
+	9,  // 33: billet.v1.Allocator.Confirm:output_type -> billet.v1.KeyResponse
+	9,  // 34: billet.v1.Allocator.Release:output_type -> billet.v1.KeyResponse
+	10, // 35: billet.v1.Allocator.Explain:output_type -> billet.v1.ExplainResponse
+	13, // 36: billet.v1.Allocator.Status:output_type -> billet.v1.StatusResponse
+	31, // [31:37] is the sub-list for method output_type
+	25, // [25:31] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_billet_v1_billet_proto_init() }
@@ -1449,7 +1756,7 @@ func file_billet_v1_billet_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_billet_v1_billet_proto_rawDesc), len(file_billet_v1_billet_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   15,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
