@@ -42,6 +42,24 @@ metadata: {namespace: default, name: lobby}
 spec:
   fleetName: lobby
   policy: {type: Buffer, buffer: {bufferSize: 1, maxReplicas: 2}}
+---
+apiVersion: agones.dev/v1
+kind: Fleet
+metadata: {namespace: default, name: ranked}
+spec:
+  template:
+    spec:
+      ports: [{name: default, containerPort: 7654}]
+      template:
+        spec:
+          containers: [{name: game, image: "` + node.SimulatedGame + `"}]
+---
+apiVersion: autoscaling.agones.dev/v1
+kind: FleetAutoscaler
+metadata: {namespace: default, name: ranked}
+spec:
+  fleetName: ranked
+  policy: {type: Demand, demand: {minReplicas: 1, maxReplicas: 2}}
 `
 
 // shape is what a dashboard relies on. Buckets are checked only where Agones's are known.

@@ -128,3 +128,20 @@ groups:
         annotations:
           summary: FleetAutoscaler {{ $labels.namespace }}/{{ $labels.name }} cannot scale
           description: Its Fleet is missing or its policy fails. Run `kubectl describe fleetautoscaler {{ $labels.name }} -n {{ $labels.namespace }}`.
+      - alert: BilletFleetAtMaximum
+        # A minimum limits an autoscaler too. It is the maximum when the replicas are no more than the servers in use and the spare ones wanted.
+        expr: >-
+          sum by (namespace, fleet_name) (rate(billet_fleet_requests_missed_total[5m])) > 0
+          and max by (namespace, fleet_name) (agones_fleet_autoscalers_limited) == 1
+          and (
+            max by (namespace, fleet_name) (agones_fleet_autoscalers_desired_replicas_count)
+            <= sum by (namespace, fleet_name) (max by (namespace, fleet_name, type) (
+              agones_gameservers_count{type=~"Allocated|Reserved"} or billet_autoscaler_spare_servers))
+            or max by (namespace, fleet_name) (agones_fleet_autoscalers_desired_replicas_count)
+            >= max by (namespace, fleet_name) (agones_fleet_autoscalers_buffer_limits{type="max"})
+          )
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Fleet {{ $labels.namespace }}/{{ $labels.fleet_name }} is at its maximum, and requests for it get no server
+          description: Raise its autoscaler's maximum, or give its requests another Fleet or region. `kubectl get fas -n {{ $labels.namespace }}` shows the demand.

@@ -80,6 +80,49 @@ tests:
           - {labels: '{alertname="BilletFleetShort"}', value: 1}
           - {labels: '{alertname="BilletAutoscalerCannotScale"}', value: 1}
 
+  - name: a Fleet is named only when it is at its maximum and misses requests
+    interval: 1m
+    input_series:
+      # Demand wants 12 and may have 10. Only one replica counts its misses.
+      - {series: 'billet_fleet_requests_missed_total{namespace="games",fleet_name="pinned",instance="a"}', values: 0+6x20}
+      - {series: 'billet_fleet_requests_missed_total{namespace="games",fleet_name="pinned",instance="b"}', values: 0+0x20}
+      - {series: 'agones_fleet_autoscalers_limited{namespace="games",fleet_name="pinned"}', values: 1+0x20}
+      - {series: 'agones_fleet_autoscalers_desired_replicas_count{namespace="games",fleet_name="pinned"}', values: 10+0x20}
+      - {series: 'agones_gameservers_count{namespace="games",fleet_name="pinned",type="Allocated"}', values: 7+0x20}
+      - {series: 'billet_autoscaler_spare_servers{namespace="games",fleet_name="pinned",instance="a"}', values: 5+0x20}
+      # A Buffer at its maximum, with servers still starting.
+      - {series: 'billet_fleet_requests_missed_total{namespace="games",fleet_name="buffer",instance="a"}', values: 0+6x20}
+      - {series: 'agones_fleet_autoscalers_limited{namespace="games",fleet_name="buffer"}', values: 1+0x20}
+      - {series: 'agones_fleet_autoscalers_desired_replicas_count{namespace="games",fleet_name="buffer"}', values: 10+0x20}
+      - {series: 'agones_gameservers_count{namespace="games",fleet_name="buffer",type="Allocated"}', values: 7+0x20}
+      - {series: 'agones_fleet_autoscalers_buffer_limits{namespace="games",fleet_name="buffer",type="max"}', values: 10+0x20}
+      # At its maximum, but other Fleets serve the rest.
+      - {series: 'billet_fleet_requests_missed_total{namespace="games",fleet_name="spilling",instance="a"}', values: 4+0x20}
+      - {series: 'agones_fleet_autoscalers_limited{namespace="games",fleet_name="spilling"}', values: 1+0x20}
+      - {series: 'agones_fleet_autoscalers_desired_replicas_count{namespace="games",fleet_name="spilling"}', values: 10+0x20}
+      - {series: 'agones_gameservers_count{namespace="games",fleet_name="spilling",type="Allocated"}', values: 10+0x20}
+      - {series: 'billet_autoscaler_spare_servers{namespace="games",fleet_name="spilling",instance="a"}', values: 5+0x20}
+      # Held at its minimum by two controllers' account, and missing for another reason.
+      - {series: 'billet_fleet_requests_missed_total{namespace="games",fleet_name="minimum",instance="a"}', values: 0+6x20}
+      - {series: 'agones_fleet_autoscalers_limited{namespace="games",fleet_name="minimum"}', values: 1+0x20}
+      - {series: 'agones_fleet_autoscalers_desired_replicas_count{namespace="games",fleet_name="minimum"}', values: 10+0x20}
+      - {series: 'agones_gameservers_count{namespace="games",fleet_name="minimum",type="Allocated"}', values: 3+0x20}
+      - {series: 'billet_autoscaler_spare_servers{namespace="games",fleet_name="minimum",instance="a"}', values: 4+0x20}
+      - {series: 'billet_autoscaler_spare_servers{namespace="games",fleet_name="minimum",instance="b"}', values: 4+0x20}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: BilletFleetAtMaximum}
+      - eval_time: 20m
+        alertname: BilletFleetAtMaximum
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: games, fleet_name: pinned}
+            exp_annotations:
+              summary: Fleet games/pinned is at its maximum, and requests for it get no server
+              description: Raise its autoscaler's maximum, or give its requests another Fleet or region. `kubectl get fas -n games` shows the demand.
+          - exp_labels: {severity: warning, namespace: games, fleet_name: buffer}
+            exp_annotations:
+              summary: Fleet games/buffer is at its maximum, and requests for it get no server
+              description: Raise its autoscaler's maximum, or give its requests another Fleet or region. `kubectl get fas -n games` shows the demand.
+
   - name: no allocator at all
     interval: 1m
     input_series:
