@@ -32,6 +32,8 @@ func (s *story) tell(ctx context.Context) error {
 		{"A region is cut off, and requests still meet their deadline", s.outage},
 		{"A match ends, and its Fleet replaces the server", s.replacement},
 		{"Players' latencies choose the region", s.latency},
+		{"A Fleet of zero starts a server for a request from another region", s.fromZero},
+		{"Matches spill out of an empty region, which grows and gets them back", s.spill},
 	} {
 		fmt.Fprintf(s.out, "\n%d. %s\n", i+1, step.title)
 		err := s.settle(ctx)
@@ -164,13 +166,15 @@ func named(name string) func(agonesv1.GameServer) bool {
 	return func(server agonesv1.GameServer) bool { return server.Name == name }
 }
 
+// pings are in milliseconds, from a city to each region.
+var pings = map[string]map[string]uint32{
+	"Boston":   {entry: 75, favorite: 105, overflow: 12},
+	"Chicago":  {entry: 95, favorite: 120, overflow: 22},
+	"Helsinki": {entry: 42, favorite: 9, overflow: 115},
+	"Oslo":     {entry: 33, favorite: 11, overflow: 100},
+}
+
 func (s *story) latency(ctx context.Context) error {
-	pings := map[string]map[string]uint32{
-		"Boston":   {entry: 75, favorite: 105, overflow: 12},
-		"Chicago":  {entry: 95, favorite: 120, overflow: 22},
-		"Helsinki": {entry: 42, favorite: 9, overflow: 115},
-		"Oslo":     {entry: 33, favorite: 11, overflow: 100},
-	}
 	for _, party := range []struct{ a, b, want, why string }{
 		{"Boston", "Chicago", overflow, "nearest to both, though its priority is lower"},
 		{"Helsinki", "Oslo", favorite, "nearest to both"},
