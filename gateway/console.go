@@ -42,7 +42,7 @@ func (g *Gateway) serveConsole(ctx context.Context) error {
 		return session{Gateway: g, caller: access.Caller{Name: "the console"}}.counted(handle, writeError).ServeHTTP
 	}
 	return console.Console{
-		Traffic: &g.traffic, Namespaces: options.Namespaces,
+		Traffic: &g.traffic, Namespaces: options.Namespaces, Supply: &console.Supply{Read: g.readFleets},
 		Status: counted(func(w http.ResponseWriter, r *http.Request) {
 			body, err := queryAsJSON(r)
 			answerConsole(w, r, body, err, new(billetv1.StatusRequest), request.Status, g.allocator.Status)
@@ -53,6 +53,16 @@ func (g *Gateway) serveConsole(ctx context.Context) error {
 			answerConsole(w, r, body, err, new(billetv1.AllocateRequest), validate, g.allocator.Explain)
 		}),
 	}.Serve(ctx, options.Listener)
+}
+
+// readFleets gives none for a namespace that is refused. The page shows why, from its own call.
+func (g *Gateway) readFleets(ctx context.Context, namespace string) []*billetv1.FleetStatus {
+	r := &billetv1.StatusRequest{Namespace: namespace}
+	if request.Status(r) != nil {
+		return nil
+	}
+	reply, _ := g.allocator.Status(ctx, r)
+	return reply.GetFleets()
 }
 
 func answerConsole[Request, Reply proto.Message](w http.ResponseWriter, r *http.Request, body []byte, err error,

@@ -35,6 +35,7 @@ var portrait = flag.String("portrait", "", "play a minute of matches, and save t
 const (
 	shots          = "../../bin/screenshots/"
 	desktop, phone = 1360, 360
+	entryServers   = 12
 	secret         = "s3cret-of-the-match"
 )
 
@@ -48,7 +49,7 @@ type world struct {
 
 func TestConsole(t *testing.T) {
 	first := demo.Regions[0]
-	first.NoController, first.Servers = true, 0
+	first.Servers, first.Simulated, first.ControllerArgs = entryServers, true, []string{"--namespaces=" + sandbox.Namespace}
 	w := world{Federation: sandboxtest.Federation(t, first), browser: startBrowser(t)}
 	entry := w.Regions[0].Allocators[0]
 	w.billet, w.address = billetv1.NewAllocatorClient(sandboxtest.Dial(t, w.Federation, entry.Addr)), "http://"+entry.ConsoleAddr+"/"
@@ -58,15 +59,16 @@ func TestConsole(t *testing.T) {
 	}
 	w.north = w.addRegion(t, demo.Regions[1], 20*time.Millisecond, servers)
 	w.addRegion(t, demo.Regions[2], 80*time.Millisecond, servers/2)
-	require.NoError(t, w.Regions[0].Seed(t.Context(), sandbox.Namespace, servers, nil))
+	w.addFleets(t)
 
-	t.Run("an outage shows up live, with its cause and its cure", func(t *testing.T) {
+	t.Run("an outage shows up live, with its cause and its cure, and so does demand", func(t *testing.T) {
 		p := openTab(t, w.browser, w.address, desktop, "dark")
 		p.await("#overview", "3 regions healthy")
 		p.await(".region:last-child", "us-east", " ms")
 		p.await("#regions", "eu-west", "local", "eu-north", "75%", fmt.Sprintf("%d ready · 0 allocated", servers), " ms")
 		p.await("#traffic-note", "only requests that entered through")
 		p.await("#recent", "Nothing yet")
+		w.waitForRanked(t, 5)
 		w.play(t)
 		p.await("#overview", "1 of 3 regions needs attention", "eu-north: unreachable")
 		p.await(".region", "eu-north", "Unreachable", "check that its allocator runs", "billet drain -n default eu-north")
@@ -76,6 +78,7 @@ func TestConsole(t *testing.T) {
 		assert.NotContains(t, p.text("body"), secret)
 		assert.Positive(t, evaluate[float64](p, `document.querySelector("#outcomes rect.ok").getBoundingClientRect().height`))
 		assert.Regexp(t, `^M[\d.]+ [\d.]+h0`, evaluate[string](p, `document.querySelector("#latency path").getAttribute("d")`))
+		requireFleets(p)
 		if *portrait != "" {
 			p.do(chromedp.Click("#ask"))
 			p.await("#plan", "us-east")
@@ -192,13 +195,14 @@ func (w world) hostileNames(t *testing.T) {
 			ClusterName: name, Namespace: sandbox.Namespace, SecretName: "missing", AllocationEndpoints: []string{w.Regions[0].Endpoint.Addr()},
 		}},
 	}))
+	w.sayAsAutoscaler(t, name)
 	requireClean := func(p tab) {
 		assert.Zero(t, evaluate[int](p, `document.querySelectorAll("#injected, main img").length`))
 		p.requireFits()
 	}
 
 	p := openTab(t, w.browser, w.address, phone, "light")
-	for _, part := range []string{"#overview", "#regions", "#share"} {
+	for _, part := range []string{"#overview", "#regions", "#supply", "#share"} {
 		p.await(part, name)
 	}
 	request := sandbox.Request()

@@ -15,6 +15,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/billet-project/billet/internal/version"
@@ -30,6 +31,7 @@ const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; 
 // Console serves the page and what it reads.
 type Console struct {
 	Traffic *Traffic
+	Supply  *Supply
 	// Namespaces are those served. Unset, the page offers those that have had traffic.
 	Namespaces []string
 	// Status and Explain answer as the REST API does.
@@ -38,6 +40,12 @@ type Console struct {
 
 // Serve answers until ctx ends, and closes the listener.
 func (c Console) Serve(ctx context.Context, listener net.Listener) error {
+	ctx, stop := context.WithCancel(ctx)
+	var sampling sync.WaitGroup
+	sampling.Go(func() { c.Supply.run(ctx, c.offered) })
+	defer sampling.Wait()
+	defer stop()
+
 	server := &http.Server{Handler: c.Handler(), ReadHeaderTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: time.Minute}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	if err := server.Serve(listener); ctx.Err() == nil && !errors.Is(err, http.ErrServerClosed) {
@@ -52,6 +60,7 @@ func (c Console) Handler() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /", http.FileServerFS(page))
 	mux.HandleFunc("GET /api/traffic", c.serveTraffic)
+	mux.HandleFunc("GET /api/supply", c.serveSupply)
 	mux.Handle("GET /api/status", c.Status)
 	mux.Handle("POST /api/explain", c.Explain)
 	site := http.NewCrossOriginProtection().Handler(mux)
@@ -75,17 +84,25 @@ func namesLoopback(host string) bool {
 	return slices.Contains([]string{"localhost", "127.0.0.1", "::1"}, name)
 }
 
+func (c Console) offered() []string {
+	if len(c.Namespaces) > 0 {
+		return c.Namespaces
+	}
+	return c.Traffic.Namespaces()
+}
+
+func (c Console) serveSupply(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(c.Supply.report(r.URL.Query().Get("namespace")))
+}
+
 func (c Console) serveTraffic(w http.ResponseWriter, r *http.Request) {
 	replica, _ := os.Hostname() // a Pod's name; the page does without
-	namespaces := c.Namespaces
-	if len(namespaces) == 0 {
-		namespaces = c.Traffic.Namespaces()
-	}
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(struct {
 		Replica    string   `json:"replica"`
 		Version    string   `json:"version"`
 		Namespaces []string `json:"namespaces"`
 		Report
-	}{replica, version.String(), namespaces, c.Traffic.Report(r.URL.Query().Get("namespace"), time.Now())})
+	}{replica, version.String(), c.offered(), c.Traffic.Report(r.URL.Query().Get("namespace"), time.Now())})
 }

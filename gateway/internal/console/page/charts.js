@@ -10,7 +10,7 @@ export const kinds = {
 };
 
 const caption = (title, note) => html("figcaption", html("h3", title), html("span.quiet", note));
-const key = (tone, word, value) => html(`li.${tone}`, word, value !== undefined && html("b", value));
+export const key = (tone, word, value) => html(`li.${tone}`, word, value !== undefined && html("b", value));
 const requests = (point) => sum(Object.values(point.kinds ?? {}));
 
 // intended is each cluster's share if all were well: the best priority's weights.
@@ -49,20 +49,21 @@ export function share({ points, stepSeconds }, policies) {
 function shown({ points, stepSeconds }) {
   const first = points.findIndex(requests);
   const minutes = first < 0 ? 1 : Math.ceil(((points.length - first) * stepSeconds) / 60);
-  return { minutes, points: points.slice((-minutes * 60) / stepSeconds) };
+  const last = points.slice((-minutes * 60) / stepSeconds);
+  return { minutes, points: last, width: last.length };
 }
 
 // roundUp gives the next of 1, 2, 4, 6, 8, 10, 20…, whose halves are round too.
-function roundUp(value) {
+export function roundUp(value) {
   const unit = 10 ** Math.floor(Math.log10(Math.max(value, 1)));
   return unit * [1, 2, 4, 6, 8, 10].find((n) => n * unit >= value);
 }
 
-function plot({ minutes, points }, top, label, description, marks) {
-  const rule = (y) => svg("line", { class: "rule", x1: 0, x2: points.length, y1: y, y2: y });
+export function plot({ minutes, width }, top, label, description, marks) {
+  const rule = (y) => svg("line", { class: "rule", x1: 0, x2: width, y1: y, y2: y });
   return html("div.plot",
     html("div.y", [top, top / 2, 0].map((value) => html("span", label(value)))),
-    svg("svg", { viewBox: `0 0 ${points.length} 100`, preserveAspectRatio: "none", role: "img", "aria-label": description }, [0, 50, 100].map(rule), marks),
+    svg("svg", { viewBox: `0 0 ${width} 100`, preserveAspectRatio: "none", role: "img", "aria-label": description }, [0, 50, 100].map(rule), marks),
     html("div.x", html("span", `${minutes} min ago`), html("span", "now")));
 }
 

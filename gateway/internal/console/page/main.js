@@ -2,6 +2,7 @@ import { call, Refusal } from "./api.js";
 import { latency, outcomes, share } from "./charts.js";
 import { byId, html, show } from "./dom.js";
 import { compose, explain } from "./explain.js";
+import { fleets } from "./fleets.js";
 import { clock, plural } from "./format.js";
 import { recent } from "./recent.js";
 import { regions, overview } from "./regions.js";
@@ -21,11 +22,12 @@ function announce({ tone, headline, details }) {
 const showOptions = (id, values) => show(id, [...new Set(values)].filter(Boolean).map((value) => html("option", value)));
 const showRecent = () => traffic && show("recent", recent(byId("troubled").checked ? traffic.troubled : traffic.recent));
 
-function render(status, refusal) {
+function render({ status, refusal }, supply) {
   announce(refusal ? { tone: "warn", headline: "The regions cannot be shown", details: refusal.message } : overview(status, namespace));
   show("cluster", status.cluster);
   show("regions", regions(status, namespace));
   show("regions-note", `as this allocator saw them at ${clock(readAt)}`, status.pendingTakeBacks > 0 && html("b.warn", ` · ${plural(status.pendingTakeBacks, "take-back")} pending`));
+  show("supply", fleets(status, supply));
   const others = status.replicas.length - 1;
   show("traffic-note", `only requests that entered through ${traffic.replica || "this process"}`,
     others > 0 && `, not the ${plural(others, "other replica")}`, ` · ${traffic.version}`);
@@ -44,22 +46,22 @@ async function read() {
   }
   const query = new URLSearchParams({ namespace });
   const unknown = (refusal) => {
-    if (refusal instanceof Refusal) return { refusal, status: { policies: [], replicas: [] } };
+    if (refusal instanceof Refusal) return { refusal, status: { policies: [], replicas: [], fleets: [] } };
     throw refusal;
   };
-  return Promise.all([call(`api/traffic?${query}`), call(`api/status?${query}`).then((status) => ({ status }), unknown)]);
+  return Promise.all([call(`api/traffic?${query}`), call(`api/status?${query}`).then((status) => ({ status }), unknown), call(`api/supply?${query}`)]);
 }
 
 async function refresh() {
   clearTimeout(timer);
   const turn = ++latestRefresh;
-  const [newTraffic, answer] = await read().catch((error) => [null, error]);
+  const [newTraffic, answer, supply] = await read().catch((error) => [null, error]);
   if (turn !== latestRefresh) return;
   if (!paused) timer = setTimeout(refresh, refreshMs);
   document.body.classList.toggle("stale", !newTraffic);
   if (!newTraffic) return announce({ tone: "bad", headline: readAt ? `No news since ${clock(readAt)}` : "No news", details: answer.message });
   [traffic, readAt] = [newTraffic, Date.now()];
-  render(answer.status, answer.refusal);
+  render(answer, supply);
 }
 
 function enter(name) {
