@@ -50,7 +50,8 @@ func TestABufferFollowsItsFleet(t *testing.T) {
 	require.NotNil(t, status.LastScaleTime)
 	status.LastScaleTime, status.Conditions = nil, nil
 	require.Equal(t, autoscalingv1.FleetAutoscalerStatus{
-		CurrentReplicas: 9, DesiredReplicas: 10, AbleToScale: true, ScalingLimited: true, LastAppliedPolicy: "Buffer", MaxReplicas: 10, ObservedGeneration: 1,
+		CurrentReplicas: 9, DesiredReplicas: 10, AbleToScale: true, ScalingLimited: true, LastAppliedPolicy: "Buffer", MaxReplicas: 10,
+		ObservedGeneration: 1,
 	}, status)
 
 	h.patch(fleet, `spec: {replicas: null}`)
