@@ -165,7 +165,8 @@ func (f *Federation) assemble() error {
 	}); err != nil {
 		return err
 	}
-	f.demand, f.tally = demand.NewReporter(o.Logger), demand.NewTally(demand.Config{Client: f.client, Namespaces: o.Namespaces, Logger: o.Logger})
+	f.demand = demand.NewReporter(o.Logger)
+	f.tally = demand.NewTally(demand.Config{Client: f.client, Namespaces: o.Namespaces, Logger: o.Logger})
 	f.local = local.New(o.ClusterName, f.pool, f.group, f.apiServer, f.tally)
 	f.directory = peers.NewDirectory(peers.Config{
 		Client: f.client, Namespaces: o.Namespaces, ClusterName: o.ClusterName, Identity: o.Identity, Network: o.Network,

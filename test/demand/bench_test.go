@@ -45,7 +45,8 @@ func BenchmarkFromZero(b *testing.B) {
 	b.ReportMetric(time.Since(began).Seconds(), "s-to-create")
 	caller.Wait()
 	b.ReportMetric(served.Seconds(), "s-to-serve")
-	b.ReportMetric(f.await("a start time", func(s state) bool { return s.demand().StartTime != nil }).demand().StartTime.Seconds(), "s-start-time")
+	measured := f.await("a start time", func(s state) bool { return s.demand().StartTime != nil })
+	b.ReportMetric(measured.demand().StartTime.Seconds(), "s-start-time")
 }
 
 // awaitHeard gives the entry point time to hear of a new Fleet, which nothing shows without causing demand.

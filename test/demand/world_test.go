@@ -64,7 +64,8 @@ const (
 func loading(d time.Duration) string { return fmt.Sprintf(realGame, d) }
 
 func fixedFleet(t testing.TB, region *sandbox.Region, name, container string, replicas int) fleet {
-	require.NoError(t, region.Apply(t.Context(), fmt.Appendf(nil, `{apiVersion: agones.dev/v1, kind: Fleet, metadata: {namespace: default, name: %s},
+	require.NoError(t, region.Apply(t.Context(), fmt.Appendf(nil, `{apiVersion: agones.dev/v1, kind: Fleet,
+		metadata: {namespace: default, name: %s},
 		spec: {replicas: %d, template: {spec: {ports: [{name: default, containerPort: 7654}], template: {spec: {containers: [%s]}}}}}}`,
 		name, replicas, container)))
 	f := fleet{t, region, name}

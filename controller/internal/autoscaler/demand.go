@@ -47,7 +47,9 @@ func (h *histories) observe(scaler *autoscalingv1.FleetAutoscaler, fleet *agones
 		return nil
 	}
 	requests := ptr.Deref(scaler.Status.Requests, autoscalingv1.Requests{})
-	seen := sizing.Observation{Time: now, InUse: used.inUse, Taken: used.taken, Unserved: requests.Unserved, SecondChoice: requests.SecondChoice}
+	seen := sizing.Observation{
+		Time: now, InUse: used.inUse, Taken: used.taken, Unserved: requests.Unserved, SecondChoice: requests.SecondChoice,
+	}
 	if now.Sub(requests.Time.Time) < believeWaitingFor {
 		seen.Waiting, seen.WaitingAt = max(requests.Waiting, 0), requests.Time.Time
 	}
@@ -114,6 +116,9 @@ func demandStatus(f *sizing.Forecast) *autoscalingv1.DemandStatus {
 func explainDemand(f *sizing.Forecast) string {
 	if f.Idle {
 		return "none spare, as there is no demand"
+	}
+	if f.Rate == 0 && f.Waiting == f.Spare {
+		return fmt.Sprintf("%d spare, one for each request that waits", f.Spare)
 	}
 	shown := demandStatus(f)
 	message := fmt.Sprintf("%d spare, for %s requests a minute", f.Spare, shown.PerMinute)

@@ -108,6 +108,9 @@ func newStatus(scaler *autoscalingv1.FleetAutoscaler, o outcome, now time.Time) 
 
 func (o outcome) explain() string {
 	message := fmt.Sprintf("%s asks for %d replicas", o.Applied, o.Replicas)
+	if o.Replicas == 1 {
+		message = strings.TrimSuffix(message, "s")
+	}
 	switch {
 	case o.Demand != nil && o.Demand.AtMaximum:
 		message += ", its maximum, so further demand passes to the next Fleet or cluster; raise maxReplicas to serve it here"

@@ -105,7 +105,7 @@ func (w *writer) update(ctx context.Context, uid types.UID, state *scalerState, 
 		state.written, state.owed = next, counts{}
 	case apierrors.IsForbidden(err):
 		state.notBefore = now.Add(refusedPause)
-		w.tally.Fleets.config.Logger.Warn("an autoscaler cannot hear of demand; let the allocator patch fleetautoscalers/status, as the chart does",
+		w.tally.Fleets.config.Logger.Warn("an autoscaler cannot hear of demand; let the allocator patch fleetautoscalers/status",
 			"namespace", state.fleet.Namespace, "autoscaler", scalers[i].Name, "error", err)
 	default:
 		state.notBefore = now.Add(time.Second)

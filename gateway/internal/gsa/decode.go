@@ -79,7 +79,8 @@ func yamlToJSON(call *inflight.Call, text []byte) ([]byte, error) {
 	// The parser builds the whole tree, and no value but the first can stand without one of these marks.
 	const bytesPerMark = 256
 	cost := bytesPerMark * count(text, ",:-?[{")
-	if bytes.ContainsRune(text, '*') && bytes.ContainsRune(text, '&') { // aliases may fill the limit, and JSON's quotes and escapes add to that
+	// Aliases may fill the limit, and JSON's quotes and escapes add to that.
+	if bytes.ContainsRune(text, '*') && bytes.ContainsRune(text, '&') {
 		cost += 8 * request.MaxBytes
 	}
 	if err := call.Add(cost); err != nil {
