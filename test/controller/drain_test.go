@@ -166,8 +166,14 @@ func TestServerAllocatedAsItIsReplacedIsSpared(t *testing.T) {
 		}
 	}))
 	w.addNode(nodes)
-	w.awaitSettled(0, 1)
+	w.awaitSettled(1, 1)
 	w.requireAllocated(match)
+
+	// Its replacement has stayed, so it goes when its match ends.
+	w.patch(&agonesv1.GameServer{}, match, `status: {state: Ready}`)
+	w.awaitOnNode(old)
+	w.awaitSettled(1, 0)
+	assert.Len(t, w.history.births(), 2)
 }
 
 func TestServersThatWouldComeBackAreNotReplaced(t *testing.T) {

@@ -27,6 +27,30 @@ func (d drain) movable(server *agonesv1.GameServer) bool {
 // surge is how many servers a set may have beyond its replicas, to replace others: a quarter, as in a default rollout.
 func surge(replicas int) int { return (replicas + 3) / 4 }
 
+// handOver deals with old servers that were claimed after their replacements were created. Were those given up, a full set
+// that reuses its servers might never finish one. Each goes to an idle old server that has none, or else stays with
+// the claimed server, which then goes at its next Ready. It returns all the pairs, and up to surge of the latter kind.
+func (d drain) handOver(servers []*agonesv1.GameServer, surge int) (all, claimed map[string]string) {
+	if len(d.replacements) == 0 {
+		return nil, nil
+	}
+	staying := map[string]bool{}
+	for _, server := range servers {
+		staying[server.Name] = counts(server) && !d.movable(server)
+	}
+	paired := func(s *agonesv1.GameServer) bool { return staying[d.replacements[s.Name]] }
+	unpaired := filter(servers, func(s *agonesv1.GameServer) bool { return d.movable(s) && !paired(s) })
+	all, claimed = maps.Clone(d.replacements), map[string]string{}
+	for _, old := range filter(servers, func(s *agonesv1.GameServer) bool { return d.onLeavingNode[s.Name] && !idle(s) && paired(s) }) {
+		if len(unpaired) > 0 {
+			all[unpaired[0].Name], unpaired = all[old.Name], unpaired[1:]
+		} else if len(claimed) < surge {
+			claimed[old.Name] = all[old.Name]
+		}
+	}
+	return all, claimed
+}
+
 // moves is the part of a plan that takes a set's idle servers off leaving Nodes.
 type moves struct {
 	shutDown []*agonesv1.GameServer

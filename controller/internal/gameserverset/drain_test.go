@@ -64,7 +64,11 @@ func TestDecideInADrain(t *testing.T) {
 		"one in Error replaces nothing":             {replicas: 1, servers: "Se", replaced: map[string]string{"S0": "e1"}},
 		"nor does one whose own Node is leaving":    {replicas: 2, servers: "RRS", replaced: map[string]string{"R0": "S2"}, shutDown: "S2"},
 		"claimed servers stay, with no replacement": {replicas: 2, servers: "AV"},
-		"one allocated meanwhile stays":             {replicas: 1, servers: "Ar", replaced: map[string]string{"A0": "r1"}, shutDown: "r1"},
+		"one allocated meanwhile stays":             {replicas: 1, servers: "Ar", replaced: map[string]string{"A0": "r1"}},
+		"its replacement serves an idle one first":  {replicas: 2, servers: "ARr", replaced: map[string]string{"A0": "r2"}, shutDown: "R1"},
+		"or goes with an uncordon":                  {replicas: 1, servers: "ar", replaced: map[string]string{"a0": "r1"}, shutDown: "r1"},
+		"or when the set is emptied":                {replicas: 0, servers: "Ar", replaced: map[string]string{"A0": "r1"}, shutDown: "r1"},
+		"and is not made again":                     {replicas: 1, servers: "Au", replaced: map[string]string{"A0": "u1"}},
 		"a starting server waits for a Node":        {replicas: 1, servers: "Sw", replaced: map[string]string{"S0": "w1"}},
 		"and no longer":                             {replicas: 1, servers: "Ss", shutDown: "S0"},
 		"a shrinking set gives them up first":       {replicas: 2, servers: "rrRP", shutDown: "R2P3"},
@@ -156,6 +160,34 @@ func TestDrainEndsInASetThatIsAlwaysShort(t *testing.T) {
 			servers = append(servers, created)
 		}
 	}
+}
+
+// The old server is allocated again before its replacement has started.
+func TestDrainEndsInAFullSetThatReusesItsServers(t *testing.T) {
+	set := &agonesv1.GameServerSet{Spec: agonesv1.GameServerSetSpec{Replicas: 4, Scheduling: agonesv1.Distributed}}
+	set.Spec.AllocationOverflow = &agonesv1.AllocationOverflow{Labels: map[string]string{"outdated": "true"}}
+	servers, d := draining("Raaa")
+	var known replacements
+	turn := func() plan {
+		d.replacements = known.read()
+		p := decide(set, servers, func() scaledown.NodeLoad { return nil }, d)
+		known.reset(p.replacements)
+		return p
+	}
+	require.Equal(t, 1, turn().create)
+	old, created := servers[0], serversOf("s")[0]
+	known.assign(created.Name)
+	servers = append(servers, created)
+
+	old.Status.State = agonesv1.StateAllocated
+	for _, state := range []agonesv1.State{agonesv1.StateStarting, agonesv1.StateReady, agonesv1.StateAllocated} {
+		created.Status.State = state
+		require.True(t, turn().empty(), "with the replacement %s", state)
+	}
+	old.Status.State = agonesv1.StateReady
+	p := turn()
+	assert.Equal(t, "R0", names(p.shutDown))
+	assert.Zero(t, p.create)
 }
 
 func TestWhyPinned(t *testing.T) {

@@ -1,6 +1,7 @@
 package gameserverset
 
 import (
+	"maps"
 	"slices"
 	"sync"
 
@@ -53,18 +54,25 @@ func decide(set *agonesv1.GameServerSet, servers []*agonesv1.GameServer, load fu
 	}
 
 	desired := int(set.Spec.Replicas)
+	// A claimed server that already has its replacement is part of the surge, and fills no place.
+	var replaced map[string]string
+	if !Superseded(set) {
+		d.replacements, replaced = d.handOver(servers, surge(desired))
+	}
+	claimed, counted = claimed-len(replaced), counted-len(replaced)
 	wanted := max(desired-claimed, 0)
 	stays := func(s *agonesv1.GameServer) bool { return !d.movable(s) }
-	var moved moves
+	moved := moves{replacements: map[string]string{}}
 	if slices.ContainsFunc(servers, d.movable) {
 		moved = d.move(choose(d.movable), filter(servers, stays), wanted, surge(desired))
 	}
 	p.shutDown, p.replacements = moved.shutDown, moved.replacements
+	maps.Copy(p.replacements, replaced)
 
 	// The idle servers that stay fill the places that old ones do not, and replace some of those.
 	missing := wanted - moved.kept + moved.replacing - (counted - claimed - moved.kept - len(moved.shutDown))
 	// Old servers hold up the surge until they have gone, which may be refused or put off.
-	p.create = max(min(missing, claimed+wanted+surge(desired)-counted), 0)
+	p.create = max(min(missing, claimed+wanted+surge(desired)-counted-len(replaced)), 0)
 	if missing < 0 {
 		order := choose(func(s *agonesv1.GameServer) bool { return idle(s) && stays(s) })
 		order = toFront(order, func(s *agonesv1.GameServer) bool { return !ready(s) || d.onLeavingNode[s.Name] })
@@ -73,7 +81,7 @@ func decide(set *agonesv1.GameServerSet, servers []*agonesv1.GameServer, load fu
 	if marks := set.Spec.AllocationOverflow; marks != nil && allocated > desired {
 		unmarked := func(s *agonesv1.GameServer) bool {
 			marked := holds(s.Labels, marks.Labels) && holds(s.Annotations, marks.Annotations)
-			return s.Status.State == agonesv1.StateAllocated && !marked
+			return s.Status.State == agonesv1.StateAllocated && !marked && replaced[s.Name] == ""
 		}
 		// Those already marked count towards the excess, so what may stay unmarked is the desired number.
 		if excess := len(filter(servers, unmarked)) - desired; excess > 0 {
