@@ -31,10 +31,17 @@ func (r *reconciler) sayIfRefused(
 ) (time.Duration, error) {
 	recheck, err := step(ctx, server)
 	if ctrlutil.Rejected(err) {
-		cause := ctrlutil.Cause{Reason: ReasonDeleteRefused, Message: err.Error()}
-		err = errors.Join(err, r.setStatus(ctx, server, withState(server.Status, server.Status.State, cause)))
+		err = errors.Join(err, r.setStatus(ctx, server, deleteRefused(server.Status, err)))
 	}
 	return recheck, err
+}
+
+// deleteRefused keeps the first text. One that differs at each try would cause a write, and so the next try at once.
+func deleteRefused(status agonesv1.GameServerStatus, refusal error) agonesv1.GameServerStatus {
+	if status.Reason == ReasonDeleteRefused {
+		return status
+	}
+	return withState(status, status.State, ctrlutil.Cause{Reason: ReasonDeleteRefused, Message: refusal.Error()})
 }
 
 // remove deletes a server that has left service. A failed server of no set stays, for its owner to look at.

@@ -68,7 +68,7 @@ type memory struct {
 	backoff      backoff
 	replacements replacements
 	audited      atomic.Bool
-	// refusal is why the last round of scaling down was turned down, or nil.
+	// refusal is why scaling down was first turned down, or nil once it is not.
 	refusal atomic.Pointer[string]
 }
 

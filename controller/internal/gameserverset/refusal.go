@@ -3,7 +3,6 @@ package gameserverset
 import (
 	"context"
 
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
@@ -20,15 +19,18 @@ func RemovalRefused(cause ctrlutil.Cause) bool {
 
 // noteRefusal remembers how a round of scaling down ended, for the status. A passing error changes nothing.
 func (s *sets) noteRefusal(ctx context.Context, set *agonesv1.GameServerSet, known *memory, err error) {
-	var refusal *string
-	if ctrlutil.Rejected(err) {
-		refusal = new(err.Error())
-	} else if err != nil {
-		return
-	}
-	if !ptr.Equal(known.refusal.Swap(refusal), refusal) {
+	if known.noteRefusal(err) {
 		s.wakeReporter(ctx, set)
 	}
+}
+
+// noteRefusal reports whether err is news. The first text stands: one that differs at each try would
+// cause a status write, and so the next try at once.
+func (m *memory) noteRefusal(err error) bool {
+	if ctrlutil.Rejected(err) {
+		return m.refusal.CompareAndSwap(nil, new(err.Error()))
+	}
+	return err == nil && m.refusal.Swap(nil) != nil
 }
 
 func (s *sets) wakeReporter(ctx context.Context, set *agonesv1.GameServerSet) {

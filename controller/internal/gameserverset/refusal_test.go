@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/billet-project/billet/controller/internal/gameserver"
 )
@@ -30,4 +31,15 @@ func TestRemovalRefused(t *testing.T) {
 		assert.Equal(t, tc.message, cause.Message, name)
 		assert.Equal(t, tc.reason != "", RemovalRefused(cause), name)
 	}
+}
+
+func TestARefusalKeepsItsFirstText(t *testing.T) {
+	var known memory
+	assert.True(t, known.noteRefusal(apierrors.NewBadRequest("request 1")))
+	assert.False(t, known.noteRefusal(apierrors.NewBadRequest("request 2")))
+	assert.False(t, known.noteRefusal(apierrors.NewTooManyRequestsError("later")))
+	assert.Equal(t, new("request 1"), known.refusal.Load())
+	assert.True(t, known.noteRefusal(nil))
+	assert.False(t, known.noteRefusal(nil))
+	assert.Nil(t, known.refusal.Load())
 }
