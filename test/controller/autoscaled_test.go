@@ -83,9 +83,19 @@ func (w *world) awaitIgnored(replicas int) {
 		said := -1
 		if condition := meta.FindStatusCondition(w.fleet().Status.Conditions, "ReplicasIgnored"); condition != nil {
 			_, err := fmt.Sscanf(condition.Message, `spec.replicas was lowered to %d, but only FleetAutoscaler "game"`, &said)
-			require.NoError(w, err, condition.Message)
+			if err != nil {
+				return fmt.Errorf("it says %q", condition.Message)
+			}
 		}
 		return expect(said, replicas)
+	})
+}
+
+func (w *world) awaitApplyAgain() {
+	w.Helper()
+	w.await("the Fleet to ask for its replicas again", func() error {
+		condition := meta.FindStatusCondition(w.fleet().Status.Conditions, "ReplicasIgnored")
+		return expect(ptr.Deref(condition, metav1.Condition{}).Reason, "ApplyAgain")
 	})
 }
 
@@ -228,10 +238,11 @@ func TestAutoscalerWithNoResultStillGovernsUntilItIsDeleted(t *testing.T) {
 			w.requireUntouched(3, 0)
 
 			require.NoError(t, w.api.Delete(t.Context(), get[autoscalingv1.FleetAutoscaler](w, "game")))
-			w.awaitIgnored(-1)
+			w.awaitApplyAgain()
 			w.requireUntouched(3, 0)
 			w.scale(2)
 			w.awaitSettled(2, 0)
+			w.awaitIgnored(-1)
 		})
 	}
 }
@@ -246,8 +257,27 @@ func TestScheduleGovernsOnlyWhileItIsActive(t *testing.T) {
 	w.requireUntouched(3, 0)
 
 	w.patch(&autoscalingv1.FleetAutoscaler{}, "game", `spec: {policy: {schedule: {between: {start: "2999-01-01T00:00:00Z"}}}}`)
-	w.awaitIgnored(-1)
+	w.awaitApplyAgain()
 	w.requireUntouched(3, 0)
 	w.scale(1)
 	w.awaitSettled(1, 0)
+}
+
+// Helm updates first, and deletes afterwards.
+func TestReplicasAppliedJustBeforeTheAutoscalerGoesAreAskedForAgain(t *testing.T) {
+	w, leader := autoscaled(t)
+	require.NoError(t, w.applyFleet(t.Context(), w.manifest(3, node.SimulatedGame)))
+	w.awaitSpecReplicas(4)
+	require.NoError(t, w.api.DeleteAllOf(t.Context(), &autoscalingv1.FleetAutoscaler{}))
+	w.awaitApplyAgain()
+
+	leader.stop()
+	w.start()
+	w.allocate(1)
+	w.awaitSettled(1, 3)
+	w.awaitApplyAgain()
+
+	require.NoError(t, w.applyFleet(t.Context(), w.manifest(3, node.SimulatedGame)))
+	w.awaitSettled(0, 3)
+	w.awaitIgnored(-1)
 }

@@ -56,25 +56,32 @@ func (n *notes) setRefusal(key types.NamespacedName, refusal string) bool {
 		return false
 	}
 	note := n.of(key)
-	// Each try at creating a set has a new random name in its text, which is not worth a write.
-	if note.refusal == refusal || strings.HasPrefix(note.refusal, creatingSet) && strings.HasPrefix(refusal, creatingSet) {
+	// The API server's words may differ at each try, as does the name of a new set. A write would cause the next try at once.
+	was, _, _ := strings.Cut(note.refusal, ": ")
+	is, _, _ := strings.Cut(refusal, ": ")
+	if was == is || strings.HasPrefix(note.refusal, creatingSet) && strings.HasPrefix(refusal, creatingSet) {
 		return false
 	}
 	note.refusal = refusal
 	return true
 }
 
-func (n *notes) setLowered(fleet *agonesv1.Fleet, now time.Time) {
+// setLowered takes 0 for a putBack that is not known. The watch and the roller tell of one lowering in either order.
+func (n *notes) setLowered(fleet *agonesv1.Fleet, putBack int32, now time.Time) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.of(client.ObjectKeyFromObject(fleet)).lowered = lowering{to: *fleet.Spec.Replicas, generation: fleet.Generation, at: now}
+	note := n.of(client.ObjectKeyFromObject(fleet))
+	if putBack > 0 || note.lowered.generation != fleet.Generation {
+		note.lowered = lowering{to: *fleet.Spec.Replicas, putBack: putBack, generation: fleet.Generation, at: now}
+	}
 }
 
-// dropLowered leaves a later lowering in place.
+// dropLowered leaves a later lowering in place, and one that is about to be put back.
 func (n *notes) dropLowered(fleet *agonesv1.Fleet) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if note := n.of(client.ObjectKeyFromObject(fleet)); note.lowered.generation <= fleet.Generation {
+	note := n.of(client.ObjectKeyFromObject(fleet))
+	if l := note.lowered; l.generation < fleet.Generation || l.generation == fleet.Generation && l.putBack == 0 {
 		note.lowered = lowering{}
 	}
 }

@@ -74,7 +74,7 @@ func (f *family) overruled() bool {
 // restoreReplicas puts back spec.replicas, which an autoscaler with no result would not. Left as it is,
 // the number would take effect when the autoscaler is deleted or its schedule closes.
 func (r roller) restoreReplicas(ctx context.Context, f *family) error {
-	r.notes.setLowered(f.fleet, time.Now())
+	r.notes.setLowered(f.fleet, f.replicas, time.Now())
 	r.wakeReporter(ctx, client.ObjectKeyFromObject(f.fleet))
 	patch := fmt.Appendf(nil, `{"metadata":{"resourceVersion":%q},"spec":{"replicas":%d}}`, f.fleet.ResourceVersion, f.replicas)
 	if err := r.Patch(ctx, f.fleet.DeepCopy(), client.RawPatch(types.MergePatchType, patch)); err != nil {

@@ -73,3 +73,19 @@ func TestLoweredByOthers(t *testing.T) {
 		assert.Equal(t, tc.want, loweredByOthers(tc.before, tc.after), name)
 	}
 }
+
+func TestLoweringUndone(t *testing.T) {
+	for name, tc := range map[string]struct {
+		putBack int32
+		fleet   *agonesv1.Fleet
+		want    bool
+	}{
+		"by the roller":        {200, stating(new(int32(200)), recordOf(150, 10)), true},
+		"by the autoscaler":    {0, stating(new(int32(210)), recordOf(210, 15)), true},
+		"changed since":        {200, stating(new(int32(100)), recordOf(200, 15)), false},
+		"left out since":       {200, stating(nil, recordOf(200, 15)), false},
+		"raised again by hand": {0, stating(new(int32(200)), recordOf(200, 10)), false},
+	} {
+		assert.Equal(t, tc.want, lowering{to: 5, putBack: tc.putBack, generation: 15}.undoneIn(tc.fleet), name)
+	}
+}
