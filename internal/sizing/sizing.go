@@ -57,6 +57,8 @@ type Inputs struct {
 // Target is a policy's result.
 type Target struct {
 	Replicas int32
+	// Unchanged is true when the Fleet is to be left alone. Replicas is then only for show: it may include a surge.
+	Unchanged bool
 	// Limited is true when a minimum or maximum decided it.
 	Limited bool
 	// Max is the policy's maximum, if it counts servers.

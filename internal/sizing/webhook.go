@@ -34,7 +34,7 @@ func (w webhookSizer) size(in Inputs) (Target, time.Time, error) {
 	if answer.Scale {
 		return Target{Replicas: *answer.Replicas}, again, err
 	}
-	return Target{Replicas: *cmp.Or(in.Fleet.Spec.Replicas, &in.Fleet.Status.Replicas)}, again, err
+	return Target{Replicas: *cmp.Or(in.Fleet.Spec.Replicas, &in.Fleet.Status.Replicas), Unchanged: true}, again, err
 }
 
 // TrustedRoots returns the CAs of a webhook, or nil for the system's.

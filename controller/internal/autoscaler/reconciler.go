@@ -108,7 +108,7 @@ func (r *reconciler) scale(ctx context.Context, scaler *autoscalingv1.FleetAutos
 	if o.Demand != nil {
 		history.Keep(o.Demand.Needed)
 	}
-	if err != nil || fleet.Spec.Replicas != nil && *fleet.Spec.Replicas == o.Replicas {
+	if err != nil || o.Unchanged || fleet.Spec.Replicas != nil && *fleet.Spec.Replicas == o.Replicas {
 		return o, err
 	}
 

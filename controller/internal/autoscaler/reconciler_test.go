@@ -21,6 +21,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
@@ -124,6 +125,21 @@ func TestAWebhookIsAskedOverTLSWhenDemandChanges(t *testing.T) {
 	_, ready := h.awaitReason(scaler, sizing.ReasonWebhookFailed)
 	require.Contains(t, ready.Message, "certificate")
 	h.awaitReplicas(fleet, 130)
+}
+
+func TestAWebhookThatDeclinesCausesNoWrite(t *testing.T) {
+	t.Parallel()
+	h := start(t)
+	hook := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, `{"response": {"scale": false}}`)
+	}))
+	t.Cleanup(hook.Close)
+	fleet := h.fleet("game")
+	h.setStatus(fleet, `replicas: 5`)
+	status, _ := h.awaitReason(h.scaler("a", "game", fmt.Sprintf(`type: Webhook, webhook: {url: %q}`, hook.URL)), reasonScaling)
+	require.Nil(t, status.LastScaleTime)
+	require.NoError(t, h.client.Get(t.Context(), client.ObjectKeyFromObject(fleet), fleet))
+	require.Nil(t, fleet.Spec.Replicas)
 }
 
 func TestSilentWebhooksStallNobody(t *testing.T) {
