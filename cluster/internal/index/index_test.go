@@ -199,17 +199,23 @@ func TestWhichSelectorsPassOverALeavingNode(t *testing.T) {
 	nodes.SetLeaving("old", true)
 	x := index.New(nodes)
 	x.Set("running", indextest.Server{
-		Name: "running", Node: "old", Allocated: true, Labels: map[string]string{"match": "7"},
-		Lists: map[string]agonesv1.List{"players": {Values: []string{"ann"}, Capacity: 4}},
+		Name: "running", Node: "old", Allocated: true,
+		Labels: map[string]string{"match": "7", agonesv1.FleetLabel: "x", "open": "true", "full": "False"},
+		Lists:  map[string]agonesv1.List{"players": {Values: []string{"ann"}, Capacity: 4}},
 	}.Compact())
 	x.Set("fresh", indextest.Server{Name: "fresh", Node: "new"}.Compact())
 	type players = map[string]*allocation.ListSelector
+	type labels = map[string]string
 	for name, tc := range map[string]struct {
 		first *allocation.GameServerSelector
 		want  string
 	}{
 		"any with room":      {&allocation.GameServerSelector{Lists: players{"players": {MinAvailable: 1}}}, "fresh"},
 		"a match by label":   {&allocation.GameServerSelector{MatchLabels: map[string]string{"match": "7"}}, "running"},
+		"any that is open":   {&allocation.GameServerSelector{MatchLabels: labels{agonesv1.FleetLabel: "x", "open": "true"}}, "fresh"},
+		"any not full":       {&allocation.GameServerSelector{MatchLabels: labels{"full": "False"}}, "fresh"},
+		"a match if open":    {&allocation.GameServerSelector{MatchLabels: labels{"match": "7", "open": "true"}}, "running"},
+		"a Fleet's only one": {&allocation.GameServerSelector{MatchLabels: labels{agonesv1.FleetLabel: "x"}}, "running"},
 		"room with a friend": {&allocation.GameServerSelector{Lists: players{"players": {ContainsValue: "ann", MinAvailable: 1}}}, "running"},
 	} {
 		tc.first.GameServerState = allocation.GameServerSelector_ALLOCATED

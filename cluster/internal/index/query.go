@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/api/allocation"
 )
 
@@ -138,7 +139,23 @@ func (s *Selector) seeksOneMatch() bool {
 	namesValue := slices.ContainsFunc(s.lists, func(r listRule) bool { return r.contains != "" })
 	asksForRoom := slices.ContainsFunc(s.lists, func(r listRule) bool { return r.room.least > 0 }) ||
 		slices.ContainsFunc(s.counters, func(r counterRule) bool { return r.room.least > 0 || r.count.most > 0 })
-	return s.allocated && (namesValue || !asksForRoom)
+	return s.allocated && (namesValue || !asksForRoom && !s.asksOnlyForFlags())
+}
+
+// asksOnlyForFlags reports whether the selector has only labels that are true or false, beside its Fleet's: a game's own way
+// to say that it has room. The Fleet's label alone does not count, as that keeps everybody on one server.
+func (s *Selector) asksOnlyForFlags() bool {
+	var flagged bool
+	for _, rule := range s.labels {
+		if rule.key == agonesv1.FleetLabel {
+			continue
+		}
+		if len(rule.values) != 1 || !strings.EqualFold(rule.values[0], "true") && !strings.EqualFold(rule.values[0], "false") {
+			return false
+		}
+		flagged = true
+	}
+	return flagged && len(s.counters)+len(s.lists) == 0
 }
 
 type order struct {
