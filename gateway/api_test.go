@@ -196,7 +196,7 @@ func TestRESTWritesWhatAgonesClientsRead(t *testing.T) {
 		{"POST", "/gameserverallocation?key=match-1", `{"namespace":"games"}`, 400, codes.InvalidArgument, "Idempotency-Key header"},
 		{"POST", "/gameserverallocations", ``, 404, codes.NotFound, `did you mean "/gameserverallocation"?`},
 		{"GET", "/gameserverallocation", ``, 501, codes.Unimplemented, "use POST"},
-		{"POST", "/v1/allocate", `{"namespace":"games"}`, 400, codes.InvalidArgument, "use one of allocation"},
+		{"POST", "/v1/allocate", `{"namespace":"games"}`, 400, codes.InvalidArgument, `put it inside "allocation"`},
 		{"POST", "/v1/allocate", `{"allocation":{}}`, 400, codes.InvalidArgument, "allocation.namespace: is required"},
 		{"GET", "/v1/status?namespce=games", ``, 400, codes.InvalidArgument, `did you mean "namespace"?`},
 		{"GET", "/v1/status?namespace=a&namespace=b", ``, 400, codes.InvalidArgument, "twice"},

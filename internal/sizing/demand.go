@@ -39,7 +39,7 @@ type Forecast struct {
 	Waiting int32
 	// Needed is the spare servers that the rate and the waiting requests call for. Pass it to History.Keep.
 	Needed int32
-	// Spare is Needed, or more while those of a higher demand are kept.
+	// Spare is Needed, or more while those of a higher demand, or of the time before the History, are kept.
 	Spare int32
 	// Idle means that there has been no demand for the policy's idleAfter, or none at all.
 	Idle bool
@@ -133,7 +133,7 @@ func (d demandSizer) forecast(f *Forecast, counted requests) {
 		f.Rate, f.RiseFor = sudden.rate, sudden.window
 		f.Needed = max(f.Needed, toReplicas(int64(f.Waiting)+int64(sudden.spare(d.missRate))))
 	}
-	f.Spare = max(f.Needed, counted.stillKept())
+	f.Spare = max(f.Needed, counted.stillKept(), counted.stillInherited())
 }
 
 // FollowsDemand reports whether a policy holds a Demand policy, applied or not, and whether any of them has a standby share.

@@ -200,6 +200,27 @@ func TestAHistoryThatIsResumedAsksForNoLess(t *testing.T) {
 	})
 }
 
+func TestTakingOverABusyFleetCausesNoDip(t *testing.T) {
+	const gap, startTime = 15 * time.Second, 3 * time.Minute
+	w := watch(t, `maxReplicas: 1000`, startTime)
+	w.history = NewHistory(w.Observation, 0, 30)
+	for elapsed := gap; elapsed < time.Hour; elapsed += gap {
+		w.Taken++
+		w.quiet(gap)
+		least := spareFor(float64(startTime/gap), 0.001)
+		if elapsed < keepSpareFor {
+			least = 30
+		}
+		require.GreaterOrEqual(t, float64(w.Replicas), least, elapsed)
+	}
+}
+
+func TestAHandfulOfRequestsIsNotCarriedFar(t *testing.T) {
+	w := watch(t, `maxReplicas: 1000`, time.Minute)
+	w.serve(6*time.Second, 1)
+	assert.LessOrEqual(t, w.Replicas, int32(20))
+}
+
 func TestARiseIsResumedAsOne(t *testing.T) {
 	w := watch(t, `maxReplicas: 100000`, 3*time.Minute)
 	w.serve(time.Hour, 1)

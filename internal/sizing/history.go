@@ -44,6 +44,9 @@ type History struct {
 	riseFor    time.Duration
 	// The last times at which a request wanted the Fleet, had it as second choice, and waited for it.
 	lastWanted, lastSecondChoice, lastWaiting time.Time
+	// inherited is the spare servers that the Fleet had at first. They are replaced until the demand has had time to show.
+	inherited      int32
+	inheritedUntil time.Time
 	// kept is the spare servers that recent decisions asked for, oldest and most first.
 	kept []keptSpare
 }
@@ -64,12 +67,11 @@ type keptSpare struct {
 
 // NewHistory goes on from a known rate, in requests a second, and from the spare servers that the Fleet has.
 func NewHistory(first Observation, rate float64, spare int32) *History {
-	h := &History{latest: first, rateBefore: rate, thinned: first.Time}
+	h := &History{latest: first, rateBefore: rate, thinned: first.Time, inherited: spare, inheritedUntil: first.Time.Add(keepSpareFor)}
 	h.samples = []sample{{time: first.Time, waiting: first.Waiting}}
 	if rate > 0 || spare > 0 {
 		h.lastWanted = first.Time
 	}
-	h.Keep(spare)
 	h.Observe(first)
 	return h
 }
@@ -139,6 +141,13 @@ func (h *History) stillKept() int32 {
 		if k.until.After(h.latest.Time) {
 			return toReplicas(k.withTaken - h.present().taken)
 		}
+	}
+	return 0
+}
+
+func (h *History) stillInherited() int32 {
+	if h.latest.Time.Before(h.inheritedUntil) {
+		return h.inherited
 	}
 	return 0
 }

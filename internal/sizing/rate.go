@@ -27,8 +27,8 @@ const (
 	riseDeviations = 3.5
 	// Waiting requests must keep coming for shortestWaitingRise. Less is one crowd, which needs a server each and no more.
 	shortestWaitingRise = 12 * time.Second
-	// foresight is how many times its own length a rise is expected to last.
-	foresight = 4
+	// A rise is expected to last its own length again for each requestsPerForesight that it has brought, and foresight times at most.
+	foresight, requestsPerForesight = 4, 6
 )
 
 // estimate is a rate of requests, and what to expect of it within one start time.
@@ -54,7 +54,11 @@ func steadyEstimate(r requests, startTime time.Duration) estimate {
 		window = max(time.Duration(float64(longestWindow)*enoughRequests/count), shortestWindow)
 	}
 	known := r.knownFor()
-	window = min(window, max(known, shortestWindow))
+	if r.inherited > 0 { // a Fleet in use, whose rate must be known by the time that its inherited servers go
+		window = min(window, max(known, keepSpareFor))
+	} else {
+		window = min(window, max(known, shortestWindow))
+	}
 	recent, earlier := countWithoutBursts(r, 0, window), countWithoutBursts(r, window, window)
 	if recent == 0 {
 		return estimate{window: window}
@@ -106,7 +110,7 @@ func suddenEstimate(r requests, steady estimate, startTime time.Duration) (highe
 			continue
 		}
 		count := min(now-first, 3*(least+2*math.Sqrt(least)))
-		starts := min(startTime.Seconds()/span.Seconds(), foresight)
+		starts := min(startTime.Seconds()/span.Seconds(), foresight, max(count/requestsPerForesight, 1))
 		if count*starts > highest.load {
 			highest = estimate{rate: count / span.Seconds(), load: count * starts, doubt: min(starts, 1), window: span}
 		}

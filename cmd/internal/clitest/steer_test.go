@@ -121,9 +121,9 @@ func TestHabits(t *testing.T) {
 		"trust rotate backwards":       "invalid argument",
 		"allocate -f a.json --fleet b": "none of the others",
 
-		"allocate --endpoint=localhost:1 --tls-dir=. --fleet=":       "--fleet is empty",
-		"allocate --endpoint=localhost:1 --tls-dir=. --player eu=1s": "whole milliseconds",
-		"allocate --endpoint=localhost:0 --tls-dir=.":                "not a host or host:port",
+		"allocate --endpoint=localhost:1 --tls-dir=. --fleet=":         "--fleet is empty",
+		"allocate --endpoint=localhost:1 --tls-dir=. --player eu=near": "milliseconds",
+		"allocate --endpoint=localhost:0 --tls-dir=.":                  "not a host or host:port",
 	} {
 		sh.exits(2, line).says(phrase)
 	}

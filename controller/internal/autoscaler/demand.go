@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
@@ -14,6 +15,7 @@ import (
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
+	"github.com/billet-project/billet/controller/internal/ctrlutil"
 	"github.com/billet-project/billet/internal/sizing"
 )
 
@@ -112,6 +114,15 @@ func demandStatus(f *sizing.Forecast) *autoscalingv1.DemandStatus {
 	return status
 }
 
+// heldUp says why a Fleet that has no Ready server is starting none, or returns "".
+func heldUp(fleet *agonesv1.Fleet) string {
+	ready := meta.FindStatusCondition(fleet.Status.Conditions, conditionReady)
+	if fleet.Status.ReadyReplicas > 0 || ready == nil || ready.Status != metav1.ConditionFalse || ready.Reason == ctrlutil.ReasonStarting {
+		return ""
+	}
+	return ready.Reason
+}
+
 // explainDemand says why a Demand policy wants its spare servers.
 func explainDemand(f *sizing.Forecast) string {
 	if f.Idle {
@@ -135,7 +146,7 @@ func explainDemand(f *sizing.Forecast) string {
 		message += fmt.Sprintf("; %d of them for requests that wait", f.Waiting)
 	}
 	if f.Spare > f.Needed {
-		message += fmt.Sprintf("; %d of them no longer needed, and kept a little longer", f.Spare-f.Needed)
+		message += fmt.Sprintf("; %d of them kept from a higher need in the last 2 minutes", f.Spare-f.Needed)
 	}
 	return message
 }

@@ -70,6 +70,8 @@ type outcome struct {
 	sizing.Decision
 	policy  sizing.Policy
 	current int32
+	// heldUp is the reason why the Fleet gets no server Ready, if it does not.
+	heldUp  string
 	scaled  bool
 	failure sizing.NoResult
 }
@@ -88,7 +90,7 @@ func (r *reconciler) scale(ctx context.Context, scaler *autoscalingv1.FleetAutos
 		return outcome{}, err
 	}
 
-	o := outcome{policy: sizing.Parse(&scaler.Spec.Policy, &fleet.Spec.Template.Spec, now), current: fleet.Status.Replicas}
+	o := outcome{policy: sizing.Parse(&scaler.Spec.Policy, &fleet.Spec.Template.Spec, now), current: fleet.Status.Replicas, heldUp: heldUp(fleet)}
 	if err := r.yieldToOlder(ctx, scaler); err != nil {
 		return o, err
 	}

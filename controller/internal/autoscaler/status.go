@@ -112,6 +112,8 @@ func (o outcome) explain() string {
 		message = strings.TrimSuffix(message, "s")
 	}
 	switch {
+	case o.Demand != nil && o.heldUp != "":
+		message += ", but the Fleet has no Ready server and says " + o.heldUp + "; see its Ready condition"
 	case o.Demand != nil && o.Demand.AtMaximum:
 		message += ", its maximum, so further demand passes to the next Fleet or cluster; raise maxReplicas to serve it here"
 	case o.Limited:

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
@@ -21,8 +22,8 @@ const (
 	maxRoomKeyLength    = 317
 )
 
-// leastPatience is how long a Fleet's servers may be held up before its demand passes on.
-const leastPatience = 2 * time.Minute
+// A Fleet's demand passes on once its servers have waited this long for a Node, or failed for this long, if its start time is no longer.
+const nodePatience, faultPatience = 2 * time.Minute, 15 * time.Second
 
 // fleetResource is what is read of a Fleet. It leaves out the Pod's template, which is large and may be malformed.
 type fleetResource struct {
@@ -76,25 +77,33 @@ func mayGrow(status *autoscalingv1.FleetAutoscalerStatus, replicas int32) bool {
 	return !status.ScalingLimited
 }
 
-// heldUpSince is set for a Fleet with no Ready server whose new ones are held up, as spot servers are when there are no such Nodes.
-func (f Fleet) heldUpSince() (since time.Time, heldUp bool) {
+// heldUp returns the Ready condition of a Fleet with no Ready server whose new ones are held up, as spot servers
+// are when there are no such Nodes. For any other it returns nil.
+func (f Fleet) heldUp() *metav1.Condition {
 	ready := meta.FindStatusCondition(f.Status.Conditions, "Ready")
-	if f.Status.ReadyReplicas > 0 || ready == nil || ready.Status != metav1.ConditionFalse {
-		return time.Time{}, false
+	if f.Status.ReadyReplicas > 0 || ready == nil || ready.Status != metav1.ConditionFalse ||
+		ready.Reason == "Starting" || ready.Reason == "RollingOut" {
+		return nil
 	}
-	return ready.LastTransitionTime.Time, ready.Reason != "Starting" && ready.Reason != "RollingOut"
+	return ready
 }
 
-// cannotStart allows for the usual wait for a Node. Passing demand on any sooner would start its servers twice.
+// cannotStart allows for the usual start. Passing demand on any sooner would start its servers twice.
 func (f Fleet) cannotStart(now time.Time) bool {
-	patience := leastPatience
+	ready := f.heldUp()
+	if ready == nil {
+		return false
+	}
+	patience := faultPatience
+	if ready.Reason == corev1.PodReasonUnschedulable {
+		patience = nodePatience
+	}
 	for _, scaler := range f.Autoscalers {
 		if demand := scaler.Status.Demand; demand != nil && demand.StartTime != nil {
 			patience = max(patience, 2*demand.StartTime.Duration)
 		}
 	}
-	since, heldUp := f.heldUpSince()
-	return heldUp && now.Sub(since) > patience
+	return now.Sub(ready.LastTransitionTime.Time) > patience
 }
 
 func (f Fleet) template() *peerv1.Offer {

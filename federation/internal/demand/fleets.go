@@ -107,7 +107,7 @@ func (f *Fleets) run(ctx context.Context) {
 func (f *Fleets) anyLosingPatience() bool {
 	for _, n := range f.all() {
 		for _, fleet := range n.fleets {
-			if _, heldUp := fleet.heldUpSince(); heldUp && !fleet.cannotStart(time.Now().Add(-time.Second)) {
+			if fleet.heldUp() != nil && !fleet.cannotStart(time.Now().Add(-time.Second)) {
 				return true
 			}
 		}

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"log/slog"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -141,6 +142,7 @@ func TestAWriterGoesOnFromTheStoredCountsAndIsSilentWhileAllAreServed(t *testing
 func TestWhichFleetsCanGrow(t *testing.T) {
 	const heldUp = `conditions: [{type: Ready, status: "False", reason: Unschedulable, lastTransitionTime: "2030-01-01T12:0%d:00Z"}]`
 	stuck, waiting := fmt.Sprintf(heldUp, 0), fmt.Sprintf(heldUp, 9)
+	broken := strings.Replace(waiting, "Unschedulable", "ErrImagePull", 1)
 	for name, tc := range map[string]struct {
 		fleet, scaler string
 		atMaximum     bool
@@ -154,6 +156,7 @@ func TestWhichFleetsCanGrow(t *testing.T) {
 		"an inactive schedule":    {``, `ableToScale: true`, true, 4},
 		"servers cannot start":    {stuck, `ableToScale: true, lastAppliedPolicy: Webhook`, true, 0},
 		"a Node may yet come":     {waiting, `ableToScale: true, lastAppliedPolicy: Webhook`, false, 0},
+		"an image will not":       {broken, `ableToScale: true, lastAppliedPolicy: Webhook`, true, 0},
 		"but some are still here": {stuck + `, readyReplicas: 1`, `ableToScale: true, lastAppliedPolicy: Webhook`, false, 0},
 	} {
 		described := Fleet{

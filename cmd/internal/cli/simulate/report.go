@@ -53,6 +53,9 @@ func Run(ctx context.Context, autoscalers []Autoscaler, trace Trace, startTime t
 		r.warnf("every start is a multiple of %s, so the times seem to have lost their seconds. Matches then come in bursts, and more are "+
 			"missed than would be; format the column as yyyy-mm-dd hh:mm:ss, and save it again from the original", spell(step))
 	}
+	if usual := usualLength(trace.Matches); usual < shortestUsualMatch || usual > longestUsualMatch {
+		r.warnf("the usual match lasts %s, so the lengths may be in another unit; give them in seconds, or as h:mm:ss", usual)
+	}
 	for i := range r.runs {
 		r.warnOf(&r.runs[i])
 	}
@@ -68,6 +71,19 @@ func commonStep(matches []Match) time.Duration {
 		}
 	}
 	return step
+}
+
+// A spreadsheet may save a length in days, or read 33:43 as hours.
+const shortestUsualMatch, longestUsualMatch = 5 * time.Second, 12 * time.Hour
+
+// usualLength is the median.
+func usualLength(matches []Match) time.Duration {
+	lengths := make([]time.Duration, len(matches))
+	for i, match := range matches {
+		lengths[i] = match.Length
+	}
+	slices.Sort(lengths)
+	return lengths[len(lengths)/2]
 }
 
 func (r *Report) warnf(format string, args ...any) {
