@@ -50,7 +50,9 @@ func (w world) fromZero(t *testing.T) {
 
 	match := w.allocate(t, waitingFor("zero"))
 	assert.Equal(t, "us", match.GetCluster())
-	idle := f.await("only the match", func(s state) bool { return s.Status.Replicas == 1 && s.demand().PerMinute == "0" })
+	idle := f.await("only the match", func(s state) bool {
+		return s.Status.Replicas == 1 && s.demand().Spare == 0 && s.demand().StartTime != nil
+	})
 	assert.Greater(t, idle.demand().StartTime.Duration, time.Second)
 	require.NoError(t, sandbox.Say(match.GetServer(), "EXIT"))
 	f.await("no servers", func(s state) bool { return s.replicas() == 0 && s.Status.Replicas == 0 })
