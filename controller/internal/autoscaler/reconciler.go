@@ -90,7 +90,8 @@ func (r *reconciler) scale(ctx context.Context, scaler *autoscalingv1.FleetAutos
 		return outcome{}, err
 	}
 
-	o := outcome{policy: sizing.Parse(&scaler.Spec.Policy, &fleet.Spec.Template.Spec, now), current: fleet.Status.Replicas, heldUp: heldUp(fleet)}
+	o := outcome{policy: sizing.Parse(&scaler.Spec.Policy, &fleet.Spec.Template.Spec, now), current: fleet.Status.Replicas}
+	o.heldUp = heldUp(fleet)
 	if err := r.yieldToOlder(ctx, scaler); err != nil {
 		return o, err
 	}

@@ -57,7 +57,7 @@ func TestBadAutoscalersAreRefused(t *testing.T) {
 		{with("type: Buffer", "type: buffer"), `did you mean "Buffer"?`},
 		{with("5", "five"), "where a whole number belongs"},
 		{with("2", `"2"`), "is neither a count nor a percentage"},
-		{with("name:", "nmae:"), `input:3: metadata: unknown field "metadata.nmae"`},
+		{with("name:", "naame:"), `input:3: metadata: unknown field "metadata.naame"`},
 		{with(`{name: "a"}`, "{}"), "metadata.name: is required"},
 		{with("FleetAutoscaler", "FleetAutoScaler"), "an autoscaler is FleetAutoscaler of autoscaling.agones.dev/v1"},
 		{with("kind", "Kind"), "needs apiVersion and kind"},

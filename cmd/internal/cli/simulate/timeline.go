@@ -48,8 +48,9 @@ func (t timeline) add(means []float64, level float64, from, until time.Time) {
 	begins, ends := max(from.Sub(t.from), 0), min(until.Sub(t.from), t.span())
 	for begins < ends {
 		bin := begins / t.width
-		binEnds := min((bin+1)*t.width, t.span())
-		means[bin] += level * float64(min(ends, binEnds)-begins) / float64(binEnds-bin*t.width)
+		binBegins := begins - begins%t.width
+		binEnds := min(binBegins+t.width, t.span())
+		means[bin] += level * float64(min(ends, binEnds)-begins) / float64(binEnds-binBegins)
 		begins = binEnds
 	}
 }
