@@ -138,6 +138,16 @@ func TestACrowdStartsOneServerEach(t *testing.T) {
 	}
 }
 
+func TestAStragglerDoesNotMakeACrowdARise(t *testing.T) {
+	for late := range 60 {
+		w := watch(t, `maxReplicas: 10000`, time.Minute)
+		w.pass(2*time.Second, func() { w.Waiting += 30 })
+		w.quiet(time.Duration(late) * time.Second)
+		w.Waiting++
+		w.pass(time.Minute, func() { require.LessOrEqual(t, w.Replicas, int32(61), late) })
+	}
+}
+
 func TestWaitingRequestsThatKeepComingGetSpareServersToo(t *testing.T) {
 	w := watch(t, `maxReplicas: 10000`, time.Minute)
 	w.pass(30*time.Second, func() { w.Waiting += 2 })

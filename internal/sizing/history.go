@@ -128,6 +128,9 @@ func (h *History) thin(now time.Time) {
 // Keep notes how many spare servers were just asked for, so that a later decision does not throw them away at once.
 func (h *History) Keep(spare int32) {
 	now := h.latest.Time
+	if spare > 0 && h.lastWanted.IsZero() && h.lastSecondChoice.IsZero() {
+		h.lastWanted = now // a Fleet that was left with spare servers is not idle yet
+	}
 	next := keptSpare{until: now.Add(keepSpareFor), withTaken: int64(spare) + h.present().taken}
 	for len(h.kept) > 0 && h.kept[len(h.kept)-1].withTaken <= next.withTaken {
 		h.kept = h.kept[:len(h.kept)-1]

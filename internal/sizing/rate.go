@@ -25,6 +25,8 @@ const (
 	// A rise is believed once it has lasted shortestRise, and stands riseDeviations above what chance would give.
 	shortestRise   = 3 * time.Second
 	riseDeviations = 3.5
+	// leastThird is the share of a rise that each third of its time must hold.
+	leastThird = 0.1
 	// Waiting requests must keep coming for shortestWaitingRise. Less is one crowd, which needs a server each and no more.
 	shortestWaitingRise = 12 * time.Second
 	// A rise is expected to last its own length again for each requestsPerForesight that it has brought, and foresight times at most.
@@ -106,7 +108,7 @@ func suddenEstimate(r requests, steady estimate, startTime time.Duration) (highe
 		// A rise shows in each third of its span. A single burst does not.
 		second, third := r.until(span*2/3), r.until(span/3)
 		least := min(second-first, third-second, now-third)
-		if deviations(least, expected/3) < riseDeviations/2 {
+		if deviations(least, expected/3) < riseDeviations/2 || least < leastThird*(now-first) {
 			continue
 		}
 		count := min(now-first, 3*(least+2*math.Sqrt(least)))

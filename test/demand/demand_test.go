@@ -7,6 +7,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/api/allocation"
@@ -77,8 +79,10 @@ func (w world) spill(t *testing.T) {
 	assert.Regexp(t, `wants \d+ spare, for [\d.]+ requests a minute.*, a start time of [\d.]+s and 0.1% missed`, grown.ready().Message)
 	w.awaitFirstChoice(t, "spill", "us")
 	assert.Equal(t, "us", w.allocate(t, wanting("spill")).GetCluster())
-	home.await("the match to be counted", func(state) bool { return home.metric("served_total") > 0 })
-	assert.Equal(t, home.metric("served_total")+home.metric("spilled_total"), home.metric("wanted_total"))
+	home.await("every request to be counted once", func(state) bool {
+		served := home.metric("served_total")
+		return served > 0 && served+home.metric("spilled_total") == home.metric("wanted_total")
+	})
 	assert.Zero(t, far.metric("missed_total"))
 }
 
@@ -145,8 +149,8 @@ func (w world) unreported(t *testing.T) {
 	require.NoError(t, err)
 	for _, server := range servers {
 		if server.Labels[agonesv1.FleetLabel] == "plain" {
-			server.Status.State = agonesv1.StateAllocated
-			require.NoError(t, w.us.Client.Update(t.Context(), &server))
+			allocated := client.RawPatch(types.MergePatchType, []byte(`{"status":{"state":"Allocated"}}`))
+			require.NoError(t, w.us.Client.Patch(t.Context(), &server, allocated))
 		}
 	}
 	grown := f.await("spare servers", func(s state) bool { return s.Status.AllocatedReplicas == 1 && s.Status.ReadyReplicas > 0 })

@@ -60,11 +60,11 @@ func (h *histories) observe(scaler *autoscalingv1.FleetAutoscaler, fleet *agones
 	defer h.mu.Unlock()
 	known := h.byScaler[key]
 	if known == nil || known.scaler != scaler.UID || known.fleet != fleet.UID {
-		last := scaler.Status.Demand
+		last := scaler.Status
 		if known != nil {
-			last = nil // it was another Fleet's
+			last.Demand = nil // it was another Fleet's
 		}
-		known = resume(last, fleet, seen)
+		known = resume(&last, fleet, seen)
 		known.scaler, known.fleet, h.byScaler[key] = scaler.UID, fleet.UID, known
 	}
 	seen.StartTime = used.startTimeAfter(known.startTime)
@@ -73,19 +73,23 @@ func (h *histories) observe(scaler *autoscalingv1.FleetAutoscaler, fleet *agones
 }
 
 // resume goes on from an earlier controller's status or, with none, from the spare servers that the Fleet has.
-func resume(last *autoscalingv1.DemandStatus, fleet *agonesv1.Fleet, first sizing.Observation) *history {
+func resume(status *autoscalingv1.FleetAutoscalerStatus, fleet *agonesv1.Fleet, first sizing.Observation) *history {
+	last := status.Demand
 	if last == nil {
 		spare := max(ptr.Deref(fleet.Spec.Replicas, 0), fleet.Status.Replicas) - first.InUse
 		return &history{History: sizing.NewHistory(first, 0, max(spare, 0))}
 	}
-	// The requests that were waiting may have been served since. Those that still wait are in first.
-	spare, startTime := max(last.Spare-last.Waiting, 0), ptr.Deref(last.StartTime, metav1.Duration{}).Duration
-	if last.Rise == nil {
-		return &history{History: sizing.NewHistory(first, sizing.RateOf(last), spare), startTime: startTime}
+	steady := last
+	if last.Rise != nil {
+		steady = &autoscalingv1.DemandStatus{PerMinute: last.Rise.SteadyPerMinute}
 	}
-	resumed := sizing.NewHistory(first, sizing.RateOf(&autoscalingv1.DemandStatus{PerMinute: last.Rise.SteadyPerMinute}), spare)
-	resumed.ResumeRise(sizing.RateOf(last), last.Rise.Over.Duration)
-	return &history{History: resumed, startTime: startTime}
+	// The servers for waiting requests are kept too, but are not replaced once taken.
+	resumed := sizing.NewHistory(first, sizing.RateOf(steady), max(last.Spare-last.Waiting, 0))
+	resumed.Keep(min(last.Spare, status.DesiredReplicas-first.InUse))
+	if last.Rise != nil {
+		resumed.ResumeRise(sizing.RateOf(last), last.Rise.Over.Duration)
+	}
+	return &history{History: resumed, startTime: ptr.Deref(last.StartTime, metav1.Duration{}).Duration}
 }
 
 // perMinute keeps two digits, or all those before the point.
