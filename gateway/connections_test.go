@@ -106,7 +106,8 @@ func TestCleartextCallerIsToldToUseTLS(t *testing.T) {
 
 func TestConnectionsAgeOutWithoutFailingACall(t *testing.T) {
 	each(t, transports, func(t *testing.T, way transport) {
-		g := open(t, way, func(g *testGateway) { g.options.MaxConnectionAge = 300 * time.Millisecond })
+		// gRPC resends a call by itself only once, so on a starved machine a shorter age can end two connections under one call.
+		g := open(t, way, func(g *testGateway) { g.options.MaxConnectionAge = 1500 * time.Millisecond })
 		c := g.matchmaker()
 		require.NoError(t, c.try())
 		load(t, c)
