@@ -26,7 +26,8 @@ func TestAControllerThatStartsGoesOnFromTheStatus(t *testing.T) {
 		"a new autoscaler":                 {``, 4, 12},
 		"a rate that nobody wrote":         {`desiredReplicas: 5, demand: {perMinute: "NaN", spare: 5}`, 0, 5},
 	} {
-		scaler := parse[autoscalingv1.FleetAutoscaler](t, `{spec: {policy: {type: Demand, demand: {maxReplicas: 2000}}}, status: {`+tc.status+`}}`)
+		scaler := parse[autoscalingv1.FleetAutoscaler](t,
+			`{spec: {policy: {type: Demand, demand: {maxReplicas: 2000}}}, status: {`+tc.status+`}}`)
 		fleet, now := parse[agonesv1.Fleet](t, `spec: {replicas: 12}`), time.Now()
 		known := histories{byScaler: map[types.NamespacedName]*history{}}
 		past := known.observe(scaler, fleet, activity{inUse: tc.inUse}, now)
