@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-var kinds = []string{"GameServer", "GameServerSet", "Fleet", "FleetAutoscaler", "GameServerAllocationPolicy"}
+var kinds = []string{"GameServer", "GameServerSet", "Fleet", "FleetAutoscaler", "GameServerAllocationPolicy", "FleetRollout"}
 
 func main() {
 	if err := run(os.Stdin, os.Args[1:]); err != nil {

@@ -39,7 +39,7 @@ func finish(roots map[string]*schema) {
 	// A marker's {} is an empty object, whatever the field's type.
 	for _, root := range roots {
 		walk(root, func(s *schema) {
-			if s.Type == "array" && s.Default != nil {
+			if s.Type == "array" && s.Default != nil && string(s.Default.Raw) == "{}" {
 				s.Default.Raw = []byte("[]")
 			}
 		})

@@ -28,6 +28,7 @@ import (
 	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
 	"github.com/billet-project/billet/api/crds"
 	multiclusterv1 "github.com/billet-project/billet/api/multicluster/v1"
+	rolloutv1 "github.com/billet-project/billet/api/rollout/v1"
 	"github.com/billet-project/billet/internal/sandbox/apiserver"
 	"github.com/billet-project/billet/internal/sandbox/control"
 	"github.com/billet-project/billet/internal/sandbox/kubeconfig"
@@ -180,7 +181,8 @@ func (c *Cluster) makeClients() (err error) {
 		return err
 	}
 	scheme := runtime.NewScheme()
-	kinds := runtime.NewSchemeBuilder(clientgoscheme.AddToScheme, agonesv1.AddToScheme, autoscalingv1.AddToScheme, multiclusterv1.AddToScheme)
+	kinds := runtime.NewSchemeBuilder(
+		clientgoscheme.AddToScheme, agonesv1.AddToScheme, autoscalingv1.AddToScheme, multiclusterv1.AddToScheme, rolloutv1.AddToScheme)
 	if err := kinds.AddToScheme(scheme); err != nil {
 		return err
 	}

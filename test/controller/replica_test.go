@@ -35,6 +35,8 @@ rules:
 - {apiGroups: [agones.dev], resources: [fleets/finalizers, gameserversets/finalizers, gameservers/finalizers], verbs: [update]}
 - {apiGroups: [autoscaling.agones.dev], resources: [fleetautoscalers], verbs: [get, list, watch]}
 - {apiGroups: [autoscaling.agones.dev], resources: [fleetautoscalers/status], verbs: [update]}
+- {apiGroups: [billet.dev], resources: [fleetrollouts], verbs: [get, list, watch]}
+- {apiGroups: [billet.dev], resources: [fleetrollouts/status], verbs: [update]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

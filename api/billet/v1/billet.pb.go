@@ -953,6 +953,8 @@ type StatusResponse struct {
 	Fleets []*FleetStatus `protobuf:"bytes,5,rep,name=fleets,proto3" json:"fleets,omitempty"`
 	// How many more Fleets there are.
 	OmittedFleets uint32 `protobuf:"varint,6,opt,name=omitted_fleets,json=omittedFleets,proto3" json:"omitted_fleets,omitempty"`
+	// The Fleets that have a FleetRollout, here or in a cluster that a policy names: at most 100, by name.
+	Rollouts      []*RolloutStatus `protobuf:"bytes,7,rep,name=rollouts,proto3" json:"rollouts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1027,6 +1029,13 @@ func (x *StatusResponse) GetOmittedFleets() uint32 {
 		return x.OmittedFleets
 	}
 	return 0
+}
+
+func (x *StatusResponse) GetRollouts() []*RolloutStatus {
+	if x != nil {
+		return x.Rollouts
+	}
+	return nil
 }
 
 type PolicyStatus struct {
@@ -1498,6 +1507,297 @@ func (x *DemandStatus) GetWaiting() uint32 {
 	return 0
 }
 
+// One Fleet's release in every cluster.
+type RolloutStatus struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Fleet string                 `protobuf:"bytes,1,opt,name=fleet,proto3" json:"fleet,omitempty"`
+	// Its FleetRollout in the answering cluster. Empty if that has none.
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// By wave, then by name.
+	Clusters      []*ClusterRollout `protobuf:"bytes,3,rep,name=clusters,proto3" json:"clusters,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RolloutStatus) Reset() {
+	*x = RolloutStatus{}
+	mi := &file_billet_v1_billet_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RolloutStatus) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RolloutStatus) ProtoMessage() {}
+
+func (x *RolloutStatus) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_v1_billet_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RolloutStatus.ProtoReflect.Descriptor instead.
+func (*RolloutStatus) Descriptor() ([]byte, []int) {
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *RolloutStatus) GetFleet() string {
+	if x != nil {
+		return x.Fleet
+	}
+	return ""
+}
+
+func (x *RolloutStatus) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *RolloutStatus) GetClusters() []*ClusterRollout {
+	if x != nil {
+		return x.Clusters
+	}
+	return nil
+}
+
+type ClusterRollout struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty for an answering cluster that has no name.
+	Cluster string `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// This is the answering cluster.
+	Local bool `protobuf:"varint,2,opt,name=local,proto3" json:"local,omitempty"`
+	// From 1. Clusters in no wave have the one after the last.
+	Wave uint32 `protobuf:"varint,3,opt,name=wave,proto3" json:"wave,omitempty"`
+	// Why the cluster reports nothing: NoPolicy, Unreachable, StockAgones, Older or NoRollout. Only progress.message is then set.
+	Silence       string           `protobuf:"bytes,4,opt,name=silence,proto3" json:"silence,omitempty"`
+	Progress      *RolloutProgress `protobuf:"bytes,5,opt,name=progress,proto3" json:"progress,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClusterRollout) Reset() {
+	*x = ClusterRollout{}
+	mi := &file_billet_v1_billet_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClusterRollout) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClusterRollout) ProtoMessage() {}
+
+func (x *ClusterRollout) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_v1_billet_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClusterRollout.ProtoReflect.Descriptor instead.
+func (*ClusterRollout) Descriptor() ([]byte, []int) {
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *ClusterRollout) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *ClusterRollout) GetLocal() bool {
+	if x != nil {
+		return x.Local
+	}
+	return false
+}
+
+func (x *ClusterRollout) GetWave() uint32 {
+	if x != nil {
+		return x.Wave
+	}
+	return 0
+}
+
+func (x *ClusterRollout) GetSilence() string {
+	if x != nil {
+		return x.Silence
+	}
+	return ""
+}
+
+func (x *ClusterRollout) GetProgress() *RolloutProgress {
+	if x != nil {
+		return x.Progress
+	}
+	return nil
+}
+
+// The fields of the same names in a FleetRollout's status.
+type RolloutProgress struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Waiting, Canary, Paused, Complete or RolledBack. Empty if the FleetRollout governs no Fleet.
+	Phase string `protobuf:"bytes,1,opt,name=phase,proto3" json:"phase,omitempty"`
+	// The release's name, and its template's digest.
+	Release  string `protobuf:"bytes,2,opt,name=release,proto3" json:"release,omitempty"`
+	Template string `protobuf:"bytes,3,opt,name=template,proto3" json:"template,omitempty"`
+	// The latest release to have completed in the cluster.
+	LastGood         string `protobuf:"bytes,4,opt,name=last_good,json=lastGood,proto3" json:"last_good,omitempty"`
+	LastGoodTemplate string `protobuf:"bytes,5,opt,name=last_good_template,json=lastGoodTemplate,proto3" json:"last_good_template,omitempty"`
+	// From 1, and 0 before the first. It is above steps while the release replaces the last old servers.
+	Step  int32 `protobuf:"varint,6,opt,name=step,proto3" json:"step,omitempty"`
+	Steps int32 `protobuf:"varint,7,opt,name=steps,proto3" json:"steps,omitempty"`
+	// The release's part of new matches, such as "5%".
+	Share string `protobuf:"bytes,8,opt,name=share,proto3" json:"share,omitempty"`
+	// Its matches over all steps, and what passed must reach to end this one.
+	Passed int64 `protobuf:"varint,9,opt,name=passed,proto3" json:"passed,omitempty"`
+	Failed int64 `protobuf:"varint,10,opt,name=failed,proto3" json:"failed,omitempty"`
+	Needed int64 `protobuf:"varint,11,opt,name=needed,proto3" json:"needed,omitempty"`
+	// What it waits for, or how it ended.
+	Reason        string `protobuf:"bytes,12,opt,name=reason,proto3" json:"reason,omitempty"`
+	Message       string `protobuf:"bytes,13,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RolloutProgress) Reset() {
+	*x = RolloutProgress{}
+	mi := &file_billet_v1_billet_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RolloutProgress) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RolloutProgress) ProtoMessage() {}
+
+func (x *RolloutProgress) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_v1_billet_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RolloutProgress.ProtoReflect.Descriptor instead.
+func (*RolloutProgress) Descriptor() ([]byte, []int) {
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *RolloutProgress) GetPhase() string {
+	if x != nil {
+		return x.Phase
+	}
+	return ""
+}
+
+func (x *RolloutProgress) GetRelease() string {
+	if x != nil {
+		return x.Release
+	}
+	return ""
+}
+
+func (x *RolloutProgress) GetTemplate() string {
+	if x != nil {
+		return x.Template
+	}
+	return ""
+}
+
+func (x *RolloutProgress) GetLastGood() string {
+	if x != nil {
+		return x.LastGood
+	}
+	return ""
+}
+
+func (x *RolloutProgress) GetLastGoodTemplate() string {
+	if x != nil {
+		return x.LastGoodTemplate
+	}
+	return ""
+}
+
+func (x *RolloutProgress) GetStep() int32 {
+	if x != nil {
+		return x.Step
+	}
+	return 0
+}
+
+func (x *RolloutProgress) GetSteps() int32 {
+	if x != nil {
+		return x.Steps
+	}
+	return 0
+}
+
+func (x *RolloutProgress) GetShare() string {
+	if x != nil {
+		return x.Share
+	}
+	return ""
+}
+
+func (x *RolloutProgress) GetPassed() int64 {
+	if x != nil {
+		return x.Passed
+	}
+	return 0
+}
+
+func (x *RolloutProgress) GetFailed() int64 {
+	if x != nil {
+		return x.Failed
+	}
+	return 0
+}
+
+func (x *RolloutProgress) GetNeeded() int64 {
+	if x != nil {
+		return x.Needed
+	}
+	return 0
+}
+
+func (x *RolloutProgress) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *RolloutProgress) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
 var File_billet_v1_billet_proto protoreflect.FileDescriptor
 
 const file_billet_v1_billet_proto_rawDesc = "" +
@@ -1588,14 +1888,15 @@ const file_billet_v1_billet_proto_rawDesc = "" +
 	"\bpriority\x18\x06 \x01(\x05R\bpriority\x12\x16\n" +
 	"\x06weight\x18\a \x01(\x03R\x06weight\"-\n" +
 	"\rStatusRequest\x12\x1c\n" +
-	"\tnamespace\x18\x01 \x01(\tR\tnamespace\"\x80\x02\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\"\xb6\x02\n" +
 	"\x0eStatusResponse\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x123\n" +
 	"\bpolicies\x18\x02 \x03(\v2\x17.billet.v1.PolicyStatusR\bpolicies\x12\x1a\n" +
 	"\breplicas\x18\x03 \x03(\tR\breplicas\x12,\n" +
 	"\x12pending_take_backs\x18\x04 \x01(\rR\x10pendingTakeBacks\x12.\n" +
 	"\x06fleets\x18\x05 \x03(\v2\x16.billet.v1.FleetStatusR\x06fleets\x12%\n" +
-	"\x0eomitted_fleets\x18\x06 \x01(\rR\romittedFleets\"\xf5\x03\n" +
+	"\x0eomitted_fleets\x18\x06 \x01(\rR\romittedFleets\x124\n" +
+	"\brollouts\x18\a \x03(\v2\x18.billet.v1.RolloutStatusR\brollouts\"\xf5\x03\n" +
 	"\fPolicyStatus\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12\x16\n" +
@@ -1642,7 +1943,32 @@ const file_billet_v1_billet_proto_rawDesc = "" +
 	"per_minute\x18\x01 \x01(\x01R\tperMinute\x128\n" +
 	"\n" +
 	"start_time\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\tstartTime\x12\x18\n" +
-	"\awaiting\x18\x03 \x01(\rR\awaiting*V\n" +
+	"\awaiting\x18\x03 \x01(\rR\awaiting\"p\n" +
+	"\rRolloutStatus\x12\x14\n" +
+	"\x05fleet\x18\x01 \x01(\tR\x05fleet\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x125\n" +
+	"\bclusters\x18\x03 \x03(\v2\x19.billet.v1.ClusterRolloutR\bclusters\"\xa6\x01\n" +
+	"\x0eClusterRollout\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\x12\x14\n" +
+	"\x05local\x18\x02 \x01(\bR\x05local\x12\x12\n" +
+	"\x04wave\x18\x03 \x01(\rR\x04wave\x12\x18\n" +
+	"\asilence\x18\x04 \x01(\tR\asilence\x126\n" +
+	"\bprogress\x18\x05 \x01(\v2\x1a.billet.v1.RolloutProgressR\bprogress\"\xe2\x02\n" +
+	"\x0fRolloutProgress\x12\x14\n" +
+	"\x05phase\x18\x01 \x01(\tR\x05phase\x12\x18\n" +
+	"\arelease\x18\x02 \x01(\tR\arelease\x12\x1a\n" +
+	"\btemplate\x18\x03 \x01(\tR\btemplate\x12\x1b\n" +
+	"\tlast_good\x18\x04 \x01(\tR\blastGood\x12,\n" +
+	"\x12last_good_template\x18\x05 \x01(\tR\x10lastGoodTemplate\x12\x12\n" +
+	"\x04step\x18\x06 \x01(\x05R\x04step\x12\x14\n" +
+	"\x05steps\x18\a \x01(\x05R\x05steps\x12\x14\n" +
+	"\x05share\x18\b \x01(\tR\x05share\x12\x16\n" +
+	"\x06passed\x18\t \x01(\x03R\x06passed\x12\x16\n" +
+	"\x06failed\x18\n" +
+	" \x01(\x03R\x06failed\x12\x16\n" +
+	"\x06needed\x18\v \x01(\x03R\x06needed\x12\x16\n" +
+	"\x06reason\x18\f \x01(\tR\x06reason\x12\x18\n" +
+	"\amessage\x18\r \x01(\tR\amessage*V\n" +
 	"\aOutcome\x12\x17\n" +
 	"\x13OUTCOME_UNSPECIFIED\x10\x00\x12\r\n" +
 	"\tALLOCATED\x10\x01\x12\b\n" +
@@ -1670,7 +1996,7 @@ func file_billet_v1_billet_proto_rawDescGZIP() []byte {
 }
 
 var file_billet_v1_billet_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_billet_v1_billet_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_billet_v1_billet_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_billet_v1_billet_proto_goTypes = []any{
 	(Outcome)(0),                             // 0: billet.v1.Outcome
 	(Failure_Reason)(0),                      // 1: billet.v1.Failure.Reason
@@ -1691,56 +2017,62 @@ var file_billet_v1_billet_proto_goTypes = []any{
 	(*FleetStatus)(nil),                      // 16: billet.v1.FleetStatus
 	(*AutoscalerStatus)(nil),                 // 17: billet.v1.AutoscalerStatus
 	(*DemandStatus)(nil),                     // 18: billet.v1.DemandStatus
-	nil,                                      // 19: billet.v1.Player.LatencyMsEntry
-	(*allocation.AllocationRequest)(nil),     // 20: allocation.AllocationRequest
-	(*durationpb.Duration)(nil),              // 21: google.protobuf.Duration
-	(*allocation.LabelMatchExpressions)(nil), // 22: allocation.LabelMatchExpressions
-	(*allocation.AllocationResponse)(nil),    // 23: allocation.AllocationResponse
-	(*timestamppb.Timestamp)(nil),            // 24: google.protobuf.Timestamp
+	(*RolloutStatus)(nil),                    // 19: billet.v1.RolloutStatus
+	(*ClusterRollout)(nil),                   // 20: billet.v1.ClusterRollout
+	(*RolloutProgress)(nil),                  // 21: billet.v1.RolloutProgress
+	nil,                                      // 22: billet.v1.Player.LatencyMsEntry
+	(*allocation.AllocationRequest)(nil),     // 23: allocation.AllocationRequest
+	(*durationpb.Duration)(nil),              // 24: google.protobuf.Duration
+	(*allocation.LabelMatchExpressions)(nil), // 25: allocation.LabelMatchExpressions
+	(*allocation.AllocationResponse)(nil),    // 26: allocation.AllocationResponse
+	(*timestamppb.Timestamp)(nil),            // 27: google.protobuf.Timestamp
 }
 var file_billet_v1_billet_proto_depIdxs = []int32{
-	20, // 0: billet.v1.AllocateRequest.allocation:type_name -> allocation.AllocationRequest
+	23, // 0: billet.v1.AllocateRequest.allocation:type_name -> allocation.AllocationRequest
 	3,  // 1: billet.v1.AllocateRequest.players:type_name -> billet.v1.Player
 	4,  // 2: billet.v1.AllocateRequest.latency_caps:type_name -> billet.v1.LatencyCap
-	21, // 3: billet.v1.AllocateRequest.wait:type_name -> google.protobuf.Duration
-	21, // 4: billet.v1.AllocateRequest.confirm_within:type_name -> google.protobuf.Duration
-	22, // 5: billet.v1.AllocateRequest.policy_expressions:type_name -> allocation.LabelMatchExpressions
-	19, // 6: billet.v1.Player.latency_ms:type_name -> billet.v1.Player.LatencyMsEntry
-	21, // 7: billet.v1.LatencyCap.after:type_name -> google.protobuf.Duration
-	23, // 8: billet.v1.AllocateResponse.server:type_name -> allocation.AllocationResponse
+	24, // 3: billet.v1.AllocateRequest.wait:type_name -> google.protobuf.Duration
+	24, // 4: billet.v1.AllocateRequest.confirm_within:type_name -> google.protobuf.Duration
+	25, // 5: billet.v1.AllocateRequest.policy_expressions:type_name -> allocation.LabelMatchExpressions
+	22, // 6: billet.v1.Player.latency_ms:type_name -> billet.v1.Player.LatencyMsEntry
+	24, // 7: billet.v1.LatencyCap.after:type_name -> google.protobuf.Duration
+	26, // 8: billet.v1.AllocateResponse.server:type_name -> allocation.AllocationResponse
 	6,  // 9: billet.v1.AllocateResponse.attempts:type_name -> billet.v1.Attempt
 	0,  // 10: billet.v1.Attempt.outcome:type_name -> billet.v1.Outcome
-	21, // 11: billet.v1.Attempt.took:type_name -> google.protobuf.Duration
+	24, // 11: billet.v1.Attempt.took:type_name -> google.protobuf.Duration
 	1,  // 12: billet.v1.Failure.reason:type_name -> billet.v1.Failure.Reason
 	6,  // 13: billet.v1.Failure.attempts:type_name -> billet.v1.Attempt
-	21, // 14: billet.v1.Failure.retry_after:type_name -> google.protobuf.Duration
-	23, // 15: billet.v1.KeyResponse.server:type_name -> allocation.AllocationResponse
+	24, // 14: billet.v1.Failure.retry_after:type_name -> google.protobuf.Duration
+	26, // 15: billet.v1.KeyResponse.server:type_name -> allocation.AllocationResponse
 	11, // 16: billet.v1.ExplainResponse.placements:type_name -> billet.v1.Placement
 	14, // 17: billet.v1.StatusResponse.policies:type_name -> billet.v1.PolicyStatus
 	16, // 18: billet.v1.StatusResponse.fleets:type_name -> billet.v1.FleetStatus
-	21, // 19: billet.v1.PolicyStatus.round_trip:type_name -> google.protobuf.Duration
-	15, // 20: billet.v1.PolicyStatus.fleets:type_name -> billet.v1.FleetCapacity
-	24, // 21: billet.v1.PolicyStatus.certificate_expiry:type_name -> google.protobuf.Timestamp
-	17, // 22: billet.v1.FleetStatus.autoscaler:type_name -> billet.v1.AutoscalerStatus
-	18, // 23: billet.v1.AutoscalerStatus.demand:type_name -> billet.v1.DemandStatus
-	21, // 24: billet.v1.DemandStatus.start_time:type_name -> google.protobuf.Duration
-	2,  // 25: billet.v1.Allocator.Allocate:input_type -> billet.v1.AllocateRequest
-	8,  // 26: billet.v1.Allocator.Lookup:input_type -> billet.v1.KeyRequest
-	8,  // 27: billet.v1.Allocator.Confirm:input_type -> billet.v1.KeyRequest
-	8,  // 28: billet.v1.Allocator.Release:input_type -> billet.v1.KeyRequest
-	2,  // 29: billet.v1.Allocator.Explain:input_type -> billet.v1.AllocateRequest
-	12, // 30: billet.v1.Allocator.Status:input_type -> billet.v1.StatusRequest
-	5,  // 31: billet.v1.Allocator.Allocate:output_type -> billet.v1.AllocateResponse
-	9,  // 32: billet.v1.Allocator.Lookup:output_type -> billet.v1.KeyResponse
-	9,  // 33: billet.v1.Allocator.Confirm:output_type -> billet.v1.KeyResponse
-	9,  // 34: billet.v1.Allocator.Release:output_type -> billet.v1.KeyResponse
-	10, // 35: billet.v1.Allocator.Explain:output_type -> billet.v1.ExplainResponse
-	13, // 36: billet.v1.Allocator.Status:output_type -> billet.v1.StatusResponse
-	31, // [31:37] is the sub-list for method output_type
-	25, // [25:31] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	19, // 19: billet.v1.StatusResponse.rollouts:type_name -> billet.v1.RolloutStatus
+	24, // 20: billet.v1.PolicyStatus.round_trip:type_name -> google.protobuf.Duration
+	15, // 21: billet.v1.PolicyStatus.fleets:type_name -> billet.v1.FleetCapacity
+	27, // 22: billet.v1.PolicyStatus.certificate_expiry:type_name -> google.protobuf.Timestamp
+	17, // 23: billet.v1.FleetStatus.autoscaler:type_name -> billet.v1.AutoscalerStatus
+	18, // 24: billet.v1.AutoscalerStatus.demand:type_name -> billet.v1.DemandStatus
+	24, // 25: billet.v1.DemandStatus.start_time:type_name -> google.protobuf.Duration
+	20, // 26: billet.v1.RolloutStatus.clusters:type_name -> billet.v1.ClusterRollout
+	21, // 27: billet.v1.ClusterRollout.progress:type_name -> billet.v1.RolloutProgress
+	2,  // 28: billet.v1.Allocator.Allocate:input_type -> billet.v1.AllocateRequest
+	8,  // 29: billet.v1.Allocator.Lookup:input_type -> billet.v1.KeyRequest
+	8,  // 30: billet.v1.Allocator.Confirm:input_type -> billet.v1.KeyRequest
+	8,  // 31: billet.v1.Allocator.Release:input_type -> billet.v1.KeyRequest
+	2,  // 32: billet.v1.Allocator.Explain:input_type -> billet.v1.AllocateRequest
+	12, // 33: billet.v1.Allocator.Status:input_type -> billet.v1.StatusRequest
+	5,  // 34: billet.v1.Allocator.Allocate:output_type -> billet.v1.AllocateResponse
+	9,  // 35: billet.v1.Allocator.Lookup:output_type -> billet.v1.KeyResponse
+	9,  // 36: billet.v1.Allocator.Confirm:output_type -> billet.v1.KeyResponse
+	9,  // 37: billet.v1.Allocator.Release:output_type -> billet.v1.KeyResponse
+	10, // 38: billet.v1.Allocator.Explain:output_type -> billet.v1.ExplainResponse
+	13, // 39: billet.v1.Allocator.Status:output_type -> billet.v1.StatusResponse
+	34, // [34:40] is the sub-list for method output_type
+	28, // [28:34] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_billet_v1_billet_proto_init() }
@@ -1756,7 +2088,7 @@ func file_billet_v1_billet_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_billet_v1_billet_proto_rawDesc), len(file_billet_v1_billet_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   18,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -6922,6 +6922,530 @@ spec:
     subresources:
       status: {}
 ---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/name: billet
+  name: fleetrollouts.billet.dev
+spec:
+  group: billet.dev
+  names:
+    kind: FleetRollout
+    listKind: FleetRolloutList
+    plural: fleetrollouts
+    shortNames:
+    - fro
+    singular: fleetrollout
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.fleetName
+      name: Fleet
+      type: string
+    - jsonPath: .status.release
+      name: Release
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.share
+      name: Share
+      type: string
+    - jsonPath: .status.passed
+      name: Passed
+      type: integer
+    - jsonPath: .status.failed
+      name: Failed
+      type: integer
+    - jsonPath: .status.reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: FleetRollout takes each new template of a Fleet through waves
+          of clusters and steps of matches, and stops one that fails.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: FleetRolloutSpec is the same in every cluster.
+            properties:
+              fleetName:
+                description: FleetName names a Fleet in this namespace.
+                maxLength: 63
+                type: string
+                x-kubernetes-validations:
+                - message: 'must be a Fleet''s name: lower-case letters, digits, -
+                    and .'
+                  rule: self.matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+                - message: cannot change; create another FleetRollout for that Fleet
+                  rule: self == oldSelf
+              healthyAfter:
+                description: HealthyAfter is how long a match must run to pass, if
+                  it does not end cleanly first. Unset, it is 10m.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration from 1s to 168h, in h, m and s, such
+                    as 10m
+                  rule: self.matches('^ *([0-9]{1,6}([.][0-9]+)?(s|m|h))+ *$') &&
+                    duration(self.trim()) >= duration('1s') && duration(self.trim())
+                    <= duration('168h')
+              maxFailureRate:
+                description: MaxFailureRate is the part of a release's matches that
+                  may fail. Unset, it is 5%.
+                maxLength: 16
+                type: string
+                x-kubernetes-validations:
+                - message: must be a percentage from 0% to below 100%, such as 5%
+                  rule: self.matches('^ *[0-9]{1,2}([.][0-9]+)? *% *$')
+              readyWithin:
+                description: ReadyWithin is how long a release's first server may
+                  take to get Ready. Unset, it is healthyAfter, and at least 30s.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration from 1s to 168h, in h, m and s, such
+                    as 10m
+                  rule: self.matches('^ *([0-9]{1,6}([.][0-9]+)?(s|m|h))+ *$') &&
+                    duration(self.trim()) >= duration('1s') && duration(self.trim())
+                    <= duration('168h')
+              steps:
+                default:
+                - matches: 20
+                  share: 5%
+                - matches: 100
+                  share: 50%
+                description: Steps give a release a growing share of new matches.
+                  After the last it gets them all.
+                items:
+                  description: Step is one stage of a release in one cluster.
+                  properties:
+                    matches:
+                      description: Matches is how many of the release's matches must
+                        pass during this step.
+                      format: int32
+                      maximum: 1000000
+                      minimum: 1
+                      type: integer
+                    share:
+                      description: Share is the release's part of new matches.
+                      maxLength: 16
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a percentage from 0.01% to 100%, such as
+                          5%
+                        rule: self.matches('^ *[0-9]+([.][0-9]+)? *% *$') && double(self.replace('%',
+                          '').trim()) >= 0.01 && double(self.replace('%', '').trim())
+                          <= 100.0
+                  required:
+                  - matches
+                  - share
+                  type: object
+                maxItems: 10
+                type: array
+                x-kubernetes-validations:
+                - message: a step's share must not be less than the one before; put
+                    the smallest first
+                  rule: 'self.map(step, step.share.matches(''^ *[0-9]+([.][0-9]+)?
+                    *% *$'') ? double(step.share.replace(''%'', '''').trim()) : 0.0).filter(share,
+                    share > 0.0).isSorted()'
+              urgentRelease:
+                description: UrgentRelease names one release that skips the waves
+                  and the steps.
+                maxLength: 63
+                type: string
+                x-kubernetes-validations:
+                - message: must be a release's name, as in the template's app.kubernetes.io/version
+                    label
+                  rule: self.matches('^([A-Za-z0-9]([-_.A-Za-z0-9]*[A-Za-z0-9])?)?$')
+              waves:
+                description: Waves list cluster names. A cluster begins once every
+                  cluster of the earlier waves has completed. Those in no wave go
+                  last.
+                items:
+                  description: Wave lists clusters by the clusterName of their policies.
+                  items:
+                    maxLength: 253
+                    type: string
+                  maxItems: 50
+                  minItems: 1
+                  type: array
+                  x-kubernetes-list-type: set
+                  x-kubernetes-validations:
+                  - message: each item must be one cluster's name, with no comma and
+                      no space around it, as in [eu, us]
+                    rule: self.all(cluster, cluster != ” && cluster == cluster.trim()
+                      && !cluster.contains(','))
+                maxItems: 10
+                type: array
+                x-kubernetes-validations:
+                - message: a cluster is in two waves; keep it in one
+                  rule: self.all(wave, wave.all(cluster, self.exists_one(other, cluster
+                    in other)))
+            required:
+            - fleetName
+            type: object
+          status:
+            description: |-
+              FleetRolloutStatus is all that is stored of a release. The allocator writes Federation, billet rollout writes Command,
+              and the controller the rest.
+            properties:
+              command:
+                description: Command is removed once it has been acted on.
+                properties:
+                  action:
+                    description: Action is one of the constants below.
+                    enum:
+                    - Pause
+                    - Resume
+                    - Promote
+                    - PromoteFully
+                    - Abort
+                    - Retry
+                    type: string
+                  step:
+                    format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
+                    type: integer
+                  template:
+                    description: Template and Step are those that the operator saw.
+                      Promote needs both unchanged, Pause and Resume neither, and
+                      the rest Template.
+                    type: string
+                required:
+                - action
+                type: object
+              conditions:
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              evidence:
+                description: Evidence is set while a release is being judged.
+                properties:
+                  counted:
+                    description: Counted names the ended servers that are in the counts
+                      and have yet to be deleted.
+                    items:
+                      type: string
+                    type: array
+                  gotReady:
+                    description: GotReady is set once one of the release's servers
+                      has.
+                    type: boolean
+                  lastFailure:
+                    description: LastFailure says how the latest of the release's
+                      servers failed.
+                    type: string
+                  lastGood:
+                    description: Counts are the outcomes of one version.
+                    properties:
+                      failed:
+                        format: int64
+                        type: integer
+                      failedStarts:
+                        description: FailedStarts counts the servers that crashed
+                          before any match.
+                        format: int64
+                        type: integer
+                      passed:
+                        format: int64
+                        type: integer
+                    type: object
+                  passedBeforeStep:
+                    description: PassedBeforeStep is how many of the release's matches
+                      had passed when this step began.
+                    format: int64
+                    type: integer
+                  release:
+                    description: Release and LastGood count the two versions' matches.
+                    properties:
+                      failed:
+                        format: int64
+                        type: integer
+                      failedStarts:
+                        description: FailedStarts counts the servers that crashed
+                          before any match.
+                        format: int64
+                        type: integer
+                      passed:
+                        format: int64
+                        type: integer
+                    type: object
+                  startedThrough:
+                    description: StartedThrough is when the latest match to be counted
+                      for its age began.
+                    format: date-time
+                    pattern: ^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$
+                    type: string
+                type: object
+              failed:
+                format: int64
+                type: integer
+              federation:
+                description: Federation is what the allocator hears from other clusters.
+                properties:
+                  cluster:
+                    description: Cluster is this cluster's name. It is empty if the
+                      allocator knows of none.
+                    type: string
+                  clusters:
+                    description: Clusters are the others that a wave or a policy of
+                      this namespace names, by name.
+                    items:
+                      description: Cluster is what another cluster says of the Fleet
+                        of the same name.
+                      properties:
+                        failed:
+                          format: int64
+                          type: integer
+                        lastGood:
+                          description: LastGood and LastGoodTemplate name the latest
+                            release to have completed here.
+                          type: string
+                        lastGoodTemplate:
+                          type: string
+                        message:
+                          type: string
+                        name:
+                          type: string
+                        needed:
+                          description: Needed is what Passed must reach to end this
+                            step.
+                          format: int64
+                          type: integer
+                        passed:
+                          description: Passed and Failed count the release's matches,
+                            over all steps.
+                          format: int64
+                          type: integer
+                        phase:
+                          description: Phase is empty if the FleetRollout governs
+                            no Fleet.
+                          type: string
+                        reason:
+                          description: Reason is one word for what the release waits
+                            for, or how it ended. Message explains it, and says how
+                            to go on.
+                          type: string
+                        release:
+                          description: Release is the template's app.kubernetes.io/version
+                            label, or else the start of Template, its digest.
+                          type: string
+                        share:
+                          description: Share is the release's part of new matches,
+                            such as 5%.
+                          type: string
+                        silence:
+                          description: Silence is why it says nothing. Message then
+                            gives the details, and the rest of Progress is empty.
+                          type: string
+                        step:
+                          description: Step counts from 1, and is 0 before the first.
+                            It is above Steps while the release replaces the last
+                            old servers.
+                          format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
+                          type: integer
+                        steps:
+                          format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
+                          type: integer
+                        template:
+                          type: string
+                      type: object
+                    type: array
+                type: object
+              lastGood:
+                description: LastGood and LastGoodTemplate name the latest release
+                  to have completed here.
+                type: string
+              lastGoodSet:
+                description: Set is one version's GameServerSet.
+                properties:
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Labels are those of its template.
+                    type: object
+                  name:
+                    type: string
+                type: object
+              lastGoodTemplate:
+                type: string
+              message:
+                type: string
+              needed:
+                description: Needed is what Passed must reach to end this step.
+                format: int64
+                type: integer
+              observedGeneration:
+                format: int64
+                type: integer
+              observedTemplate:
+                description: ObservedTemplate is the digest of the Fleet's template
+                  as it was last read.
+                type: string
+              passed:
+                description: Passed and Failed count the release's matches, over all
+                  steps.
+                format: int64
+                type: integer
+              paused:
+                description: Paused keeps this release, and any later one, from its
+                  next step.
+                type: boolean
+              phase:
+                description: Phase is empty if the FleetRollout governs no Fleet.
+                type: string
+              previousTemplate:
+                description: PreviousTemplate is the last good one before LastGoodTemplate.
+                  Going back to it skips the waves and the steps.
+                type: string
+              reason:
+                description: Reason is one word for what the release waits for, or
+                  how it ended. Message explains it, and says how to go on.
+                type: string
+              release:
+                description: Release is the template's app.kubernetes.io/version label,
+                  or else the start of Template, its digest.
+                type: string
+              releaseSet:
+                description: ReleaseSet and LastGoodSet run the two versions. They
+                  are set while the versions differ, and the allocator then keeps
+                  to Share.
+                properties:
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Labels are those of its template.
+                    type: object
+                  name:
+                    type: string
+                type: object
+              rolledBack:
+                description: RolledBack lists the latest releases that failed, which
+                  are not tried again unasked.
+                items:
+                  description: Failure is why a release was rolled back.
+                  properties:
+                    message:
+                      type: string
+                    reason:
+                      type: string
+                    template:
+                      type: string
+                  type: object
+                type: array
+              share:
+                description: Share is the release's part of new matches, such as 5%.
+                type: string
+              step:
+                description: Step counts from 1, and is 0 before the first. It is
+                  above Steps while the release replaces the last old servers.
+                format: int32
+                maximum: 2147483647
+                minimum: -2147483648
+                type: integer
+              steps:
+                format: int32
+                maximum: 2147483647
+                minimum: -2147483648
+                type: integer
+              template:
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
 # The rules for a GameServer's spec, wherever it is written. They are a policy and not part of the CRD
 # because a CRD's rules would run on every update, and so on every allocation.
 apiVersion: admissionregistration.k8s.io/v1

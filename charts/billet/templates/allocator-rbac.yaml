@@ -7,6 +7,7 @@ rules:
   - {apiGroups: [agones.dev], resources: [gameservers], verbs: [get, list, watch]}
   - {apiGroups: [agones.dev], resources: [fleets], verbs: [list, watch]}
   - {apiGroups: [autoscaling.agones.dev], resources: [fleetautoscalers], verbs: [list, watch]}
+  - {apiGroups: [billet.dev], resources: [fleetrollouts], verbs: [list, watch]}
   - {apiGroups: [multicluster.agones.dev], resources: [gameserverallocationpolicies], verbs: [list, watch]}
 ---
 {{ include "billet.binding" (list . "ClusterRole" "billet-allocator" "billet-allocator") }}
@@ -20,6 +21,7 @@ rules:
   {{- if ne .Values.mode "entry-point" }}
   - {apiGroups: [agones.dev], resources: [gameservers], verbs: [patch]}
   - {apiGroups: [autoscaling.agones.dev], resources: [fleetautoscalers/status], verbs: [patch]}
+  - {apiGroups: [billet.dev], resources: [fleetrollouts/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   {{- end }}
 {{- range .Values.gameNamespaces }}

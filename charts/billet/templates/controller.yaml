@@ -33,6 +33,7 @@ rules:
   - {apiGroups: [agones.dev], resources: [gameservers], verbs: [get, list, watch, update, delete]}
   - {apiGroups: [agones.dev], resources: [gameserversets, fleets], verbs: [get, list, watch]}
   - {apiGroups: [autoscaling.agones.dev], resources: [fleetautoscalers], verbs: [get, list, watch]}
+  - {apiGroups: [billet.dev], resources: [fleetrollouts], verbs: [get, list, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get], resourceNames: [agones-controller-lock]}
 ---
 {{ include "billet.binding" (list . "ClusterRole" "billet-controller" "billet-controller") }}
@@ -46,6 +47,7 @@ rules:
   - {apiGroups: [agones.dev], resources: [gameserversets], verbs: [create, patch, delete]}
   - {apiGroups: [agones.dev], resources: [fleets, fleets/status, gameserversets/status], verbs: [patch]}
   - {apiGroups: [autoscaling.agones.dev], resources: [fleetautoscalers/status], verbs: [update]}
+  - {apiGroups: [billet.dev], resources: [fleetrollouts/status], verbs: [update]}
   # Some clusters, OpenShift among them, ask this of whoever sets an owner reference.
   - {apiGroups: [agones.dev], resources: [gameservers/finalizers, gameserversets/finalizers, fleets/finalizers], verbs: [update]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
