@@ -7099,7 +7099,7 @@ spec:
                   x-kubernetes-validations:
                   - message: each item must be one cluster's name, with no comma and
                       no space around it, as in [eu, us]
-                    rule: self.all(cluster, cluster != ” && cluster == cluster.trim()
+                    rule: self.all(cluster, size(cluster) > 0 && cluster == cluster.trim()
                       && !cluster.contains(','))
                 maxItems: 10
                 type: array

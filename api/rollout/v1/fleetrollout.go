@@ -76,7 +76,7 @@ type FleetRolloutSpec struct {
 // +kubebuilder:validation:MinItems=1
 // +kubebuilder:validation:MaxItems=50
 // +kubebuilder:validation:items:MaxLength=253
-// +kubebuilder:validation:XValidation:rule="self.all(cluster, cluster != ” && cluster == cluster.trim() && !cluster.contains(','))",message="each item must be one cluster's name, with no comma and no space around it, as in [eu, us]"
+// +kubebuilder:validation:XValidation:rule="self.all(cluster, size(cluster) > 0 && cluster == cluster.trim() && !cluster.contains(','))",message="each item must be one cluster's name, with no comma and no space around it, as in [eu, us]"
 type Wave []string
 
 // Step is one stage of a release in one cluster.
