@@ -10,7 +10,7 @@ import (
 
 // View shows a FleetRollout as the Status call does: every cluster, by wave and then by name.
 func View(rollout *rolloutv1.FleetRollout) *billetv1.RolloutStatus {
-	view := &billetv1.RolloutStatus{Fleet: rollout.Spec.FleetName, Name: rollout.Name}
+	view := &billetv1.RolloutStatus{Fleet: rollout.Spec.FleetName, Name: rollout.Name, Waves: uint32(len(rollout.Spec.Waves))}
 	federation := cmp.Or(rollout.Status.Federation, &rolloutv1.Federation{})
 	here := rolloutv1.Cluster{Name: federation.Cluster, Progress: rollout.Status.Progress}
 	for i, cluster := range append([]rolloutv1.Cluster{here}, federation.Clusters...) {

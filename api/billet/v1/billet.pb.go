@@ -1514,7 +1514,9 @@ type RolloutStatus struct {
 	// Its FleetRollout in the answering cluster. Empty if that has none.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// By wave, then by name.
-	Clusters      []*ClusterRollout `protobuf:"bytes,3,rep,name=clusters,proto3" json:"clusters,omitempty"`
+	Clusters []*ClusterRollout `protobuf:"bytes,3,rep,name=clusters,proto3" json:"clusters,omitempty"`
+	// How many waves the FleetRollout lists.
+	Waves         uint32 `protobuf:"varint,4,opt,name=waves,proto3" json:"waves,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1568,6 +1570,13 @@ func (x *RolloutStatus) GetClusters() []*ClusterRollout {
 		return x.Clusters
 	}
 	return nil
+}
+
+func (x *RolloutStatus) GetWaves() uint32 {
+	if x != nil {
+		return x.Waves
+	}
+	return 0
 }
 
 type ClusterRollout struct {
@@ -1943,11 +1952,12 @@ const file_billet_v1_billet_proto_rawDesc = "" +
 	"per_minute\x18\x01 \x01(\x01R\tperMinute\x128\n" +
 	"\n" +
 	"start_time\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\tstartTime\x12\x18\n" +
-	"\awaiting\x18\x03 \x01(\rR\awaiting\"p\n" +
+	"\awaiting\x18\x03 \x01(\rR\awaiting\"\x86\x01\n" +
 	"\rRolloutStatus\x12\x14\n" +
 	"\x05fleet\x18\x01 \x01(\tR\x05fleet\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x125\n" +
-	"\bclusters\x18\x03 \x03(\v2\x19.billet.v1.ClusterRolloutR\bclusters\"\xa6\x01\n" +
+	"\bclusters\x18\x03 \x03(\v2\x19.billet.v1.ClusterRolloutR\bclusters\x12\x14\n" +
+	"\x05waves\x18\x04 \x01(\rR\x05waves\"\xa6\x01\n" +
 	"\x0eClusterRollout\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x14\n" +
 	"\x05local\x18\x02 \x01(\bR\x05local\x12\x12\n" +
