@@ -24,6 +24,7 @@ import (
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
+	rolloutv1 "github.com/billet-project/billet/api/rollout/v1"
 	"github.com/billet-project/billet/controller/internal/autoscaler"
 	"github.com/billet-project/billet/controller/internal/ctrlutil"
 	"github.com/billet-project/billet/controller/internal/fleet"
@@ -100,7 +101,8 @@ func (c *Controller) lead(ctx context.Context) error {
 
 func (c *Controller) newManager() (manager.Manager, error) {
 	scheme := runtime.NewScheme()
-	if err := errors.Join(corev1.AddToScheme(scheme), agonesv1.AddToScheme(scheme), autoscalingv1.AddToScheme(scheme)); err != nil {
+	kinds := runtime.NewSchemeBuilder(corev1.AddToScheme, agonesv1.AddToScheme, autoscalingv1.AddToScheme, rolloutv1.AddToScheme)
+	if err := kinds.AddToScheme(scheme); err != nil {
 		return nil, err
 	}
 	return manager.New(c.config, manager.Options{
@@ -127,7 +129,16 @@ func (c *Controller) addReconcilers(mgr manager.Manager) error {
 	servers.Observe(func(change serverindex.Change) { pool.Observe(change.Old, change.New) })
 	platform := podspec.Standard{Pool: pool}
 
+	rollouts, rolloutsErr := fleet.FollowRollouts(mgr, env, o.Namespaces)
+	pursued, setsErr := gameserverset.Setup(mgr, env, servers, gameserverset.Options{
+		Platform:     platform,
+		MaxBackoff:   o.MaxBackoff,
+		LeavingNodes: c.leavingNodes,
+		Restored:     c.election.Restored,
+	})
 	return errors.Join(
+		rolloutsErr,
+		setsErr,
 		gameserver.Setup(mgr, env, servers, gameserver.Options{
 			Sidecar:           podspec.Sidecar(o.Sidecar),
 			Platform:          platform,
@@ -135,15 +146,10 @@ func (c *Controller) addReconcilers(mgr manager.Manager) error {
 			Restored:          c.election.Restored,
 			ErrorHold:         o.ErrorHold,
 			TerminationMargin: o.TerminationMargin,
+			AwaitsCount:       rollouts.AwaitsCount,
 		}),
 		reaper.Setup(mgr, env, o.TerminationMargin),
-		gameserverset.Setup(mgr, env, servers, gameserverset.Options{
-			Platform:     platform,
-			MaxBackoff:   o.MaxBackoff,
-			LeavingNodes: c.leavingNodes,
-			Restored:     c.election.Restored,
-		}),
-		fleet.Setup(mgr, env, servers, platform),
+		fleet.Setup(mgr, env, servers, fleet.Options{Platform: platform, Rollouts: rollouts, Pursued: pursued}),
 		autoscaler.Setup(mgr),
 		metrics.Setup(mgr, servers),
 	)

@@ -145,9 +145,11 @@ func TestEveryNodeCordonedStillServes(t *testing.T) {
 	w.awaitReason("Unschedulable")
 	w.scale(2)
 	w.await("all but the surge to go", func() error { return expect(len(w.servers()), 3) })
-	w.allocate(2)
-	w.awaitSettled(0, 2)
+	matches := w.allocate(2)
 	w.awaitDraining("MatchesRunning")
+	w.awaitCondition("Ready", true)
+	w.requireAllocated(matches...)
+	assert.LessOrEqual(t, len(w.servers()), 3, "a replacement may stay, for when a match ends")
 }
 
 func TestServerAllocatedAsItIsReplacedIsSpared(t *testing.T) {

@@ -87,6 +87,18 @@ func (h *history) fewestReady(from int) int {
 	return fewest
 }
 
+// most is the highest number of servers at any moment, not counting those that have left service.
+func (h *history) most() (most int) {
+	present := map[string]bool{}
+	for _, m := range h.all() {
+		if present[m.name] = true; m.status.State.Final() || m.kind == watch.Deleted {
+			delete(present, m.name)
+		}
+		most = max(most, len(present))
+	}
+	return most
+}
+
 // awaitEnd returns the moment at which a server left service.
 func (w *world) awaitEnd(name string) (end moment) {
 	w.Helper()

@@ -124,6 +124,9 @@ func heldUp(fleet *agonesv1.Fleet) string {
 	if fleet.Status.ReadyReplicas > 0 || ready == nil || ready.Status != metav1.ConditionFalse || ready.Reason == ctrlutil.ReasonStarting {
 		return ""
 	}
+	if meta.IsStatusConditionTrue(fleet.Status.Conditions, ctrlutil.LastGoodCondition) {
+		return ""
+	}
 	return ready.Reason
 }
 

@@ -12,6 +12,13 @@ import (
 // ReadyCondition is true on a Fleet or set once every server it wants is in service.
 const ReadyCondition = "Ready"
 
+// Conditions that a Fleet has only while they apply.
+const (
+	// LastGoodCondition is true while an older version serves and grows in place of the Fleet's template.
+	LastGoodCondition       = "ServingLastGood"
+	MatchesFailingCondition = "MatchesFailing"
+)
+
 // Reasons that Fleets and sets share. Others come from their servers.
 const (
 	ReasonAvailable   = "Available"

@@ -1,20 +1,13 @@
-// Package fleet keeps a set for each version of a Fleet's template, moves the Fleet's
-// replicas from old sets to the current one, and sums them in the Fleet's status.
+// Package fleet keeps a set for each version of a Fleet's template, moves the Fleet's replicas from
+// old sets to the current one as fast as that proves itself, and sums them in the Fleet's status.
 package fleet
 
 import (
-	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
-	"encoding/json"
 	"errors"
-	"slices"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/event"
@@ -26,9 +19,8 @@ import (
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
 	"github.com/billet-project/billet/controller/internal/ctrlutil"
-	"github.com/billet-project/billet/controller/internal/gameserverset"
+	"github.com/billet-project/billet/controller/internal/matches"
 	"github.com/billet-project/billet/controller/internal/podspec"
-	"github.com/billet-project/billet/controller/internal/scalerecord"
 	"github.com/billet-project/billet/controller/internal/serverindex"
 )
 
@@ -42,33 +34,45 @@ const (
 // engine that edits templates on admission would leave no set ever matching, and each try would add one.
 const templateAnnotation = "billet.dev/template"
 
-func digest(template *agonesv1.GameServerTemplate) string {
-	text, _ := json.Marshal(template) // it was decoded from JSON
-	sum := sha256.Sum256(text)
-	return hex.EncodeToString(sum[:16])
+// Options configure the reconcilers.
+type Options struct {
+	Platform podspec.Platform
+	Rollouts *Rollouts
+	// Pursued returns the size that a set is acting on, which may be an earlier one than its spec's.
+	Pursued func(*agonesv1.GameServerSet) int32
 }
 
-// fleets is what the two reconcilers share.
+// fleets is what the reconcilers share.
 type fleets struct {
 	ctrlutil.Env
 	servers  *serverindex.Index
+	matches  *matches.Tracker
 	platform podspec.Platform
+	rollouts *Rollouts
+	pursued  func(*agonesv1.GameServerSet) int32
 	notes    notes
 	// news tells the status reconciler that a note changed.
 	news chan event.GenericEvent
+	// began is when this controller took the lead.
+	began time.Time
 }
 
-// Setup adds both reconcilers to mgr.
-func Setup(mgr manager.Manager, env ctrlutil.Env, servers *serverindex.Index, platform podspec.Platform) error {
+// Setup adds the reconcilers to mgr.
+func Setup(mgr manager.Manager, env ctrlutil.Env, servers *serverindex.Index, options Options) error {
 	f := &fleets{
 		Env:      env,
 		servers:  servers,
-		platform: platform,
+		matches:  matches.NewTracker(),
+		platform: options.Platform,
+		rollouts: options.Rollouts,
+		pursued:  options.Pursued,
 		notes:    notes{byFleet: map[types.NamespacedName]*note{}},
 		news:     make(chan event.GenericEvent),
+		began:    time.Now(),
 	}
 	reconciler := func(name string, pacer *ctrlutil.Pacer) *builder.Builder {
 		return builder.ControllerManagedBy(mgr).Named(name).WithOptions(ctrlutil.Workers(4)).
+			WatchesRawSource(f.rollouts.source(pacer)).
 			Watches(&agonesv1.Fleet{}, pacer.Handler(client.Object.GetName)).
 			Watches(&agonesv1.GameServerSet{}, pacer.Handler(func(set client.Object) string {
 				if owner := ctrlutil.Owner(set, ctrlutil.FleetKind); owner != nil {
@@ -78,8 +82,16 @@ func Setup(mgr manager.Manager, env ctrlutil.Env, servers *serverindex.Index, pl
 			}))
 	}
 	servers.Observe(f.notes.observe)
+	servers.Observe(func(change serverindex.Change) { f.matches.Observe(change, time.Now()) })
+	forgetMatches := handler.Funcs{DeleteFunc: func(_ context.Context, e event.DeleteEvent, _ ctrlutil.Queue) {
+		f.matches.Forget(e.Object.GetUID())
+	}}
 	statusPacer := ctrlutil.NewPacer(statusPace)
 	return errors.Join(
+		mgr.Add(manager.RunnableFunc(f.reportMetrics)),
+		reconciler("fleet-release", ctrlutil.NewPacer(releasePace)).WatchesRawSource(servers.Source(nil)).
+			Watches(&agonesv1.GameServerSet{}, forgetMatches).
+			Complete(&releaser{fleets: f, tries: map[types.NamespacedName]try{}}),
 		reconciler("fleet", ctrlutil.NewPacer(rolloutPace)).WatchesRawSource(servers.Source(nil)).Complete(roller{f}),
 		reconciler("fleet-status", statusPacer).WatchesRawSource(servers.Source(func(queue ctrlutil.Queue, change serverindex.Change) {
 			if server := change.Server(); server.Labels[agonesv1.FleetLabel] != "" {
@@ -93,96 +105,4 @@ func Setup(mgr manager.Manager, env ctrlutil.Env, servers *serverindex.Index, pl
 			WatchesRawSource(source.Channel(f.news, &handler.EnqueueRequestForObject{})).
 			Complete(reporter{f}),
 	)
-}
-
-// family is a Fleet with its sets, told apart as current and old.
-type family struct {
-	fleet *agonesv1.Fleet
-	// current is nil until there is a set for the template.
-	current *agonesv1.GameServerSet
-	// old are the other sets, oldest first.
-	old []*agonesv1.GameServerSet
-	// invalid says why the template cannot run. The set of the last valid template then stays current.
-	invalid error
-	// replicas is how many servers the Fleet wants.
-	replicas int32
-	// settled is how many it wants if spec.replicas does not count, and record the autoscaler's last write.
-	settled int32
-	record  scalerecord.Record
-}
-
-// sets returns all of the Fleet's sets, the current one first.
-func (f *family) sets() []*agonesv1.GameServerSet {
-	if f.current == nil {
-		return f.old
-	}
-	return append([]*agonesv1.GameServerSet{f.current}, f.old...)
-}
-
-// read returns a Fleet's family, uncopied, or nil if the Fleet is gone.
-func (f *fleets) read(ctx context.Context, reader client.Reader, key types.NamespacedName) (*family, error) {
-	fleet := &agonesv1.Fleet{}
-	if err := reader.Get(ctx, key, fleet, client.UnsafeDisableDeepCopy); err != nil {
-		return nil, client.IgnoreNotFound(err)
-	}
-	var sets agonesv1.GameServerSetList
-	inFleet := client.MatchingLabels{agonesv1.FleetLabel: key.Name}
-	err := reader.List(ctx, &sets, client.InNamespace(key.Namespace), inFleet, client.UnsafeDisableDeepCopy)
-	if err != nil {
-		return nil, err
-	}
-	family := arrange(fleet, sets.Items, f.platform)
-	if family.replicas < family.settled {
-		scaler, err := governor(ctx, reader, fleet)
-		if err != nil {
-			return nil, err
-		}
-		if scaler != "" {
-			family.replicas = family.settled
-		}
-	}
-	return family, nil
-}
-
-func arrange(fleet *agonesv1.Fleet, sets []agonesv1.GameServerSet, platform podspec.Platform) *family {
-	f := &family{fleet: fleet}
-	_, f.invalid = podspec.ReadTemplate(&fleet.Spec.Template, platform)
-	for i := range sets {
-		if metav1.IsControlledBy(&sets[i], fleet) {
-			f.old = append(f.old, &sets[i])
-		}
-	}
-	slices.SortFunc(f.old, func(a, b *agonesv1.GameServerSet) int {
-		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
-	})
-	f.settled, f.record = settledReplicas(fleet, f.old)
-	f.replicas = ptr.Deref(fleet.Spec.Replicas, f.settled)
-
-	wanted := digest(&fleet.Spec.Template)
-	f.current = largest(f.old, func(set *agonesv1.GameServerSet) bool {
-		return set.Annotations[templateAnnotation] == wanted || podspec.SameTemplate(&set.Spec.Template, &fleet.Spec.Template)
-	})
-	if f.current == nil && f.invalid != nil {
-		f.current = largest(f.old, func(set *agonesv1.GameServerSet) bool { return !gameserverset.Superseded(set) })
-	}
-	f.old = slices.DeleteFunc(f.old, func(set *agonesv1.GameServerSet) bool { return set == f.current })
-	return f
-}
-
-// largest returns the eligible set with the most replicas, the newest among equals.
-func largest(sets []*agonesv1.GameServerSet, eligible func(*agonesv1.GameServerSet) bool) *agonesv1.GameServerSet {
-	var best *agonesv1.GameServerSet
-	for _, set := range sets {
-		if set.DeletionTimestamp == nil && (best == nil || set.Spec.Replicas >= best.Spec.Replicas) && eligible(set) {
-			best = set
-		}
-	}
-	return best
-}
-
-func (f *fleets) version(set *agonesv1.GameServerSet) version {
-	if set == nil {
-		return version{}
-	}
-	return version{set.Spec.Replicas, serverindex.Tally(&set.Spec.Template.Spec, f.servers.Of(set.UID))}
 }

@@ -14,6 +14,8 @@ import (
 type version struct {
 	desired int32
 	agonesv1.Totals
+	// occupied is the most servers that it has, or may have before it acts on a new size. Only withinSurge reads it.
+	occupied int32
 }
 
 func (v version) claimed() int32 { return v.AllocatedReplicas + v.ReservedReplicas }
@@ -31,7 +33,7 @@ func (v version) proven() bool { return serverindex.Serving(v.Totals) > 0 }
 func sizes(fleet int32, strategy agonesv1.Strategy, current version, old []version) (int32, []int32) {
 	old = slices.Clone(old)
 	var held, oldTotal int32
-	rolling := false
+	oldRemain := false
 	othersServe := current.proven() || slices.ContainsFunc(old, version.proven)
 	for i := range old {
 		// A version that serves nobody has nothing to hand over, and may hold the room that its fix needs.
@@ -40,22 +42,20 @@ func sizes(fleet int32, strategy agonesv1.Strategy, current version, old []versi
 		}
 		held += old[i].claimed()
 		oldTotal += old[i].claimed() + old[i].spare()
-		rolling = rolling || old[i].desired > 0
+		oldRemain = oldRemain || old[i].desired > 0
 	}
 	room := max(fleet-held, 0)
-	if !rolling {
+	if !oldRemain {
 		return room, desiredOf(old)
 	}
 
-	pace := cmp.Or(strategy.RollingUpdate, &agonesv1.RollingUpdate{})
-	surge := max(share(pace.MaxSurge, fleet, true), 1)
-	onTrial := !current.proven() && current.desired > 0 && fleet > 0
-	current.desired = min(max(current.desired, fleet-oldTotal+min(surge, fleet)), room)
-	if onTrial {
+	trying := !current.proven() && current.desired > 0 && fleet > 0
+	current.desired = min(max(current.desired, fleet-oldTotal+surgeOf(strategy, fleet)), room)
+	if trying {
 		// With every old server taken there is no room, but giving up the trial would pass for success.
 		current.desired = max(current.desired, 1)
 	}
-	shrink(fleet, pace, current, old, max(room-current.claimed(), 0))
+	shrink(fleet, paceOf(strategy), current, old, max(room-current.claimed(), 0))
 	return current.desired, desiredOf(old)
 }
 

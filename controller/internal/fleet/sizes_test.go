@@ -14,15 +14,15 @@ import (
 )
 
 func set(desired, ready, allocated int32) version {
-	return version{desired, agonesv1.Totals{ReadyReplicas: ready, AllocatedReplicas: allocated}}
+	return version{desired: desired, Totals: agonesv1.Totals{ReadyReplicas: ready, AllocatedReplicas: allocated}}
 }
 
-func rolling(surge, unavailable intstr.IntOrString) agonesv1.Strategy {
+func paced(surge, unavailable intstr.IntOrString) agonesv1.Strategy {
 	return agonesv1.Strategy{RollingUpdate: &agonesv1.RollingUpdate{MaxSurge: &surge, MaxUnavailable: &unavailable}}
 }
 
 func TestSizes(t *testing.T) {
-	reserved := version{0, agonesv1.Totals{ReservedReplicas: 2, AllocatedReplicas: 1}}
+	reserved := version{Totals: agonesv1.Totals{ReservedReplicas: 2, AllocatedReplicas: 1}}
 	for name, tc := range map[string]struct {
 		fleet    int32
 		strategy agonesv1.Strategy
@@ -41,12 +41,12 @@ func TestSizes(t *testing.T) {
 		"93% Allocated and never Ready":     {fleet: 100, sets: []version{set(100, 7, 93), set(7, 0, 0)}, want: []int32{100, 7}},
 		"all Allocated at the start":        {fleet: 10, sets: []version{set(10, 0, 10), {}}, want: []int32{0, 0}},
 		"all Allocated during a trial":      {fleet: 10, sets: []version{set(10, 0, 10), set(2, 0, 0)}, want: []int32{10, 1}},
-		"the last Ready server stays":       {4, rolling(intstr.FromInt32(1), intstr.FromInt32(9)), []version{set(4, 4, 0), {}}, []int32{1, 1}},
+		"the last Ready server stays":       {4, paced(intstr.FromInt32(1), intstr.FromInt32(9)), []version{set(4, 4, 0), {}}, []int32{1, 1}},
 		"a broken version makes way":        {fleet: 8, sets: []version{set(8, 8, 0), set(2, 0, 0), {}}, want: []int32{8, 0, 2}},
 		"scaling down during a stuck trial": {fleet: 10, sets: []version{set(100, 100, 0), set(25, 0, 0)}, want: []int32{10, 10}},
 		"scaling to zero":                   {fleet: 0, sets: []version{set(8, 5, 1), set(2, 0, 0)}, want: []int32{0, 0}},
 		"the largest surge": {
-			8, rolling(intstr.FromInt32(math.MaxInt32), intstr.FromInt32(1)), []version{set(8, 8, 0), {}}, []int32{8, 8},
+			8, paced(intstr.FromInt32(math.MaxInt32), intstr.FromInt32(1)), []version{set(8, 8, 0), {}}, []int32{8, 8},
 		},
 	} {
 		last := len(tc.sets) - 1
@@ -71,7 +71,7 @@ func drawRollout(t *rapid.T) *rollout {
 	}
 	fleet := rapid.Int32Range(1, 40).Draw(t, "fleet")
 	allocated := rapid.Int32Range(0, fleet-1).Draw(t, "allocated")
-	r := &rollout{fleet, rolling(pace("surge"), pace("unavailable")), [2]version{set(fleet, fleet-allocated, allocated)}}
+	r := &rollout{fleet, paced(pace("surge"), pace("unavailable")), [2]version{set(fleet, fleet-allocated, allocated)}}
 	r.plan()
 	return r
 }

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -45,10 +46,15 @@ func (r reporter) Reconcile(ctx context.Context, request reconcile.Request) (rec
 		Allocations:        note.allocations,
 		ObservedGeneration: f.fleet.Generation,
 	}
-	cause := f.obstacle(serverindex.Serving(status.Totals), note.refusal)
+	stage, _ := f.stage(r.version(f.current))
+	cause := f.obstacle(stage, serverindex.Serving(status.Totals), note.refusal)
 	status.Conditions = ctrlutil.WithReady(f.fleet.Status.Conditions, cause, f.fleet.Generation)
 	status.Conditions = gameserverset.WithDrainingOf(status.Conditions, f.sets(), f.fleet.Generation)
+	f.sayIfOnLastGood(stage, &status.Conditions)
 	recheck, err := r.sayIfIgnored(ctx, f, note.lowered, &status.Conditions)
+	if failing := r.sayIfFailing(f, &status.Conditions); failing > 0 {
+		recheck = min(cmp.Or(recheck, failing), failing)
+	}
 	if err != nil || equality.Semantic.DeepEqual(status, f.fleet.Status) {
 		return ctrlutil.Result(recheck, err)
 	}
@@ -56,7 +62,8 @@ func (r reporter) Reconcile(ctx context.Context, request reconcile.Request) (rec
 }
 
 // obstacle says what keeps a Fleet from Ready: all its replicas in service, no old set still wanted, and nothing refused.
-func (f *family) obstacle(serving int32, refusal string) ctrlutil.Cause {
+// While a FleetRollout shares it between two versions, that reports on the new one, and the Fleet is Ready if it serves.
+func (f *family) obstacle(stage stage, serving int32, refusal string) ctrlutil.Cause {
 	if f.invalid != nil {
 		return ctrlutil.Cause{Reason: ctrlutil.ReasonInvalidSpec, Message: f.invalid.Error()}
 	}
@@ -69,19 +76,32 @@ func (f *family) obstacle(serving int32, refusal string) ctrlutil.Cause {
 		}
 	}
 	var replacing int32
-	for _, set := range f.old {
-		replacing += set.Spec.Replicas
+	if stage != sharing {
+		for _, set := range f.old {
+			replacing += set.Spec.Replicas
+		}
 	}
 	if f.current != nil && replacing == 0 && serving >= f.replicas {
 		return ctrlutil.Cause{}
 	}
-	if cause := causeOf(f.current); cause.Reason != "" && cause.Reason != ctrlutil.ReasonStarting {
+	if cause := obstacleOf(f.current); cause.Reason != "" && stage != sharing {
+		return cause
+	}
+	if cause := obstacleOf(f.lastGood); cause.Reason != "" && stage != rolling {
 		return cause
 	}
 	if replacing > 0 {
 		return ctrlutil.Causef(reasonRollingOut, "%d servers of older templates wait for new ones to call Ready", replacing)
 	}
 	return ctrlutil.Causef(ctrlutil.ReasonStarting, "%d of %d servers are in service; the rest have yet to call Ready", serving, f.replicas)
+}
+
+// obstacleOf returns what holds up a set's servers, beyond the time that they take to start. The set may be nil.
+func obstacleOf(set *agonesv1.GameServerSet) ctrlutil.Cause {
+	if cause := causeOf(set); cause.Reason != ctrlutil.ReasonStarting {
+		return cause
+	}
+	return ctrlutil.Cause{}
 }
 
 // causeOf returns why a set says that it is not Ready. The set may be nil.

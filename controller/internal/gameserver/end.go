@@ -1,6 +1,7 @@
 package gameserver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -19,6 +20,8 @@ import (
 const (
 	erroredAtAnnotation = "agones.dev/errored-at"
 	legacyFinalizer     = "agones.dev"
+	// countPatience is the longest that a server waits to be counted, and countPoll how often it looks.
+	countPatience, countPoll = 10 * time.Second, 250 * time.Millisecond
 )
 
 // ReasonDeleteRefused is on a server that has left service, while the API server will not let it or its Pod go.
@@ -56,6 +59,11 @@ func (r *reconciler) remove(ctx context.Context, server *agonesv1.GameServer) (t
 		}
 		if hold := time.Until(since.Add(r.ErrorHold)); hold > 0 {
 			return hold, nil
+		}
+	}
+	if n := r.note(server); r.AwaitsCount(ctx, server) {
+		if n.ended = cmp.Or(n.ended, time.Now()); time.Since(n.ended) < countPatience {
+			return countPoll, nil
 		}
 	}
 	err := r.Delete(ctx, server.DeepCopy(), ctrlutil.IfUnchanged(server), client.PropagationPolicy(metav1.DeletePropagationBackground))

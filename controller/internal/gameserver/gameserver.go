@@ -41,6 +41,8 @@ type Options struct {
 	ErrorHold time.Duration
 	// TerminationMargin is how far past its grace period a Terminating Pod counts as stuck.
 	TerminationMargin time.Duration
+	// AwaitsCount reports whether a server that has left service should stay a moment, for a release to be judged by it.
+	AwaitsCount func(context.Context, *agonesv1.GameServer) bool
 }
 
 type reconciler struct {
@@ -59,6 +61,8 @@ type note struct {
 	outdated string
 	hadPod   bool
 	bound    time.Time
+	// ended is when it was first found to await its count.
+	ended time.Time
 	// stopping outlives the Pod, which may go before a worker looks at it. The Pod watch writes it, under mu.
 	stopping ctrlutil.Cause
 }

@@ -68,12 +68,16 @@ type memory struct {
 	backoff      backoff
 	replacements replacements
 	audited      atomic.Bool
+	// pursued is the replicas that the scaler last acted on. It changes only once the index shows all the work before.
+	pursued atomic.Int32
 	// refusal is why scaling down was first turned down, or nil once it is not.
 	refusal atomic.Pointer[string]
 }
 
-// Setup adds both reconcilers to mgr.
-func Setup(mgr manager.Manager, env ctrlutil.Env, servers *serverindex.Index, options Options) error {
+// Setup adds both reconcilers to mgr. pursued returns the size that a set is acting on, which may be an earlier one than its spec's.
+func Setup(
+	mgr manager.Manager, env ctrlutil.Env, servers *serverindex.Index, options Options,
+) (pursued func(*agonesv1.GameServerSet) int32, err error) {
 	s := &sets{
 		Env:      env,
 		Options:  options,
@@ -97,12 +101,21 @@ func Setup(mgr manager.Manager, env ctrlutil.Env, servers *serverindex.Index, op
 				}
 			}))
 	}
-	return errors.Join(
+	return s.pursued, errors.Join(
 		reconciler("gameserverset", scalePace, scaleWorkers).Complete(scaler{s, newCreationHistogram(), ctrlutil.NewSlots(totalWrites)}),
 		reconciler("gameserverset-status", statusPace, statusWorkers).
 			WatchesRawSource(source.Channel(s.refusals, &handler.EnqueueRequestForObject{})).
 			Complete(reporter{s}),
 	)
+}
+
+func (s *sets) pursued(set *agonesv1.GameServerSet) int32 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if known := s.memories[client.ObjectKeyFromObject(set)]; known != nil && known.uid == set.UID {
+		return known.pursued.Load()
+	}
+	return 0
 }
 
 func setKey(server *agonesv1.GameServer) (types.NamespacedName, bool) {

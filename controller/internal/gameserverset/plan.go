@@ -16,6 +16,12 @@ const SupersededAnnotation = "billet.dev/superseded"
 // Superseded reports whether a set carries SupersededAnnotation.
 func Superseded(set *agonesv1.GameServerSet) bool { return set.Annotations[SupersededAnnotation] != "" }
 
+// LastGoodAnnotation marks the set that its Fleet falls back on. It goes on serving and growing even if it is superseded.
+const LastGoodAnnotation = "billet.dev/last-good"
+
+// LastGood reports whether a set carries LastGoodAnnotation.
+func LastGood(set *agonesv1.GameServerSet) bool { return set.Annotations[LastGoodAnnotation] != "" }
+
 // plan is what would bring a set to its spec.
 type plan struct {
 	create   int
@@ -56,7 +62,7 @@ func decide(set *agonesv1.GameServerSet, servers []*agonesv1.GameServer, load fu
 	desired := int(set.Spec.Replicas)
 	// A claimed server that already has its replacement is part of the surge, and fills no place.
 	var replaced map[string]string
-	if !Superseded(set) {
+	if !Superseded(set) || LastGood(set) {
 		d.replacements, replaced = d.handOver(servers, surge(desired))
 	}
 	claimed, counted = claimed-len(replaced), counted-len(replaced)

@@ -63,6 +63,7 @@ func (s scaler) scale(ctx context.Context, set *agonesv1.GameServerSet, known *m
 	if !known.expectations.satisfiedBy(servers) {
 		return arrivalPatience / 2, s.forgetLost(ctx, set, known)
 	}
+	known.pursued.Store(set.Spec.Replicas)
 	d, err := s.readDrain(ctx, set, servers)
 	if err != nil {
 		return 0, err

@@ -3,6 +3,7 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"time"
@@ -21,6 +22,7 @@ import (
 	"github.com/billet-project/billet/controller/internal/ctrlutil"
 	"github.com/billet-project/billet/controller/internal/gameserverset"
 	"github.com/billet-project/billet/controller/internal/scalerecord"
+	"github.com/billet-project/billet/internal/release"
 )
 
 // creatingSet begins the error of a failed creation.
@@ -35,13 +37,16 @@ type edit struct{ before, after *agonesv1.GameServerSet }
 func (r roller) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
 	var result reconcile.Result
 	var refusal string
-	switch err := r.roll(ctx, request.NamespacedName); {
+	heldBack, err := r.roll(ctx, request.NamespacedName)
+	switch {
 	case apierrors.IsConflict(err) || apierrors.IsNotFound(err):
 		return reconcile.Result{RequeueAfter: rolloutPace}, nil
 	case ctrlutil.Rejected(err):
 		result.RequeueAfter, refusal = 2*time.Second, err.Error()
 	case err != nil:
 		return ctrlutil.Result(0, err)
+	case heldBack:
+		result.RequeueAfter = statusPace
 	}
 	if r.notes.setRefusal(request.NamespacedName, refusal) {
 		r.wakeReporter(ctx, request.NamespacedName)
@@ -57,42 +62,50 @@ func (r roller) wakeReporter(ctx context.Context, key types.NamespacedName) {
 	}
 }
 
-func (r roller) roll(ctx context.Context, key types.NamespacedName) error {
+// roll reports whether a set waits to grow, which no event may announce the end of.
+func (r roller) roll(ctx context.Context, key types.NamespacedName) (heldBack bool, err error) {
 	// The cache shows cheaply whether there is work. The edits themselves are worked out from a live read.
 	family, err := r.read(ctx, r.Client, key)
-	if err != nil || len(r.edits(family)) == 0 && !family.overruled() {
-		return err
+	edits, heldBack := r.edits(family)
+	if err != nil || len(edits) == 0 && !family.overruled() {
+		return heldBack, err
 	}
 	if family, err = r.read(ctx, r.Live, key); err != nil {
-		return err
+		return false, err
 	}
-	var restoreErr, oldErr error
+	var restoreErr error
 	if family.overruled() {
 		restoreErr = r.restoreReplicas(ctx, family)
 	}
-	for _, e := range r.edits(family) {
-		err := r.apply(ctx, family.fleet, e)
-		if err != nil && e.before == family.current {
-			return err
+	heldBack, err = r.step(ctx, family)
+	if ctrlutil.Rejected(err) && family.current == nil && family.lastGood != nil {
+		// The new set is refused, and the Fleet must go on growing without it.
+		family.goBack()
+		_, lastGoodErr := r.step(ctx, family)
+		err = errors.Join(err, lastGoodErr)
+	}
+	return heldBack, cmp.Or(err, restoreErr)
+}
+
+func (r roller) step(ctx context.Context, f *family) (heldBack bool, oldErr error) {
+	edits, heldBack := r.edits(f)
+	for _, e := range edits {
+		err := r.apply(ctx, f.fleet, e)
+		if err != nil && e.before == f.current {
+			return false, err
 		}
 		// An old set that cannot be changed holds up no other.
 		oldErr = cmp.Or(oldErr, err)
 	}
-	return cmp.Or(oldErr, restoreErr)
+	return heldBack, oldErr
 }
 
 // edits returns the writes that take a family one step on. The current set is first, so it grows before others shrink.
-func (r roller) edits(f *family) []edit {
+func (r roller) edits(f *family) (edits []edit, heldBack bool) {
 	if f == nil || f.fleet.DeletionTimestamp != nil || f.current == nil && f.invalid != nil {
-		return nil
+		return nil, false
 	}
-	versions := make([]version, len(f.old))
-	for i, set := range f.old {
-		versions[i] = r.version(set)
-	}
-	currentSize, oldSizes := sizes(f.replicas, f.fleet.Spec.Strategy, r.version(f.current), versions)
-
-	var edits []edit
+	sizes := r.plan(f)
 	propose := func(before, after *agonesv1.GameServerSet) {
 		if before == nil || !maps.Equal(before.Annotations, after.Annotations) || !equality.Semantic.DeepEqual(before.Spec, after.Spec) {
 			edits = append(edits, edit{before, after})
@@ -102,28 +115,30 @@ func (r roller) edits(f *family) []edit {
 	if current == nil {
 		current = newSet(f.fleet)
 	}
-	current.Spec.Replicas = currentSize
+	current.Spec.Replicas = sizes.current
 	current.Spec.Scheduling = cmp.Or(f.fleet.Spec.Scheduling, agonesv1.Packed)
 	current.Spec.Priorities, current.Spec.AllocationOverflow = f.fleet.Spec.Priorities, f.fleet.Spec.AllocationOverflow
 	f.keepReplicas(current)
+	f.mark(f.current, current)
 	delete(current.Annotations, gameserverset.SupersededAnnotation)
 	propose(f.current, current)
 
 	for i, set := range f.old {
 		switch {
 		case set.DeletionTimestamp != nil:
-		case set.Spec.Replicas == 0 && len(r.servers.Of(set.UID)) == 0:
+		case set != f.lastGood && set.Spec.Replicas == 0 && len(r.servers.Of(set.UID)) == 0:
 			edits = append(edits, edit{before: set})
 		default:
 			resized := set.DeepCopy()
-			resized.Spec.Replicas = oldSizes[i]
+			resized.Spec.Replicas = sizes.old[i]
 			metav1.SetMetaDataAnnotation(&resized.ObjectMeta, gameserverset.SupersededAnnotation, "true")
 			delete(resized.Annotations, replicasAnnotation)
 			delete(resized.Annotations, scalerecord.Annotation)
+			f.mark(set, resized)
 			propose(set, resized)
 		}
 	}
-	return edits
+	return edits, sizes.heldBack
 }
 
 func newSet(fleet *agonesv1.Fleet) *agonesv1.GameServerSet {
@@ -134,7 +149,7 @@ func newSet(fleet *agonesv1.Fleet) *agonesv1.GameServerSet {
 			Namespace:       fleet.Namespace,
 			OwnerReferences: ctrlutil.OwnedBy(fleet, ctrlutil.FleetKind),
 			Labels:          labels.Merge(template.Labels, labels.Set{agonesv1.FleetLabel: fleet.Name}),
-			Annotations:     labels.Merge(template.Annotations, labels.Set{templateAnnotation: digest(template)}),
+			Annotations:     labels.Merge(template.Annotations, labels.Set{templateAnnotation: release.Digest(template)}),
 		},
 		Spec: agonesv1.GameServerSetSpec{Template: *template},
 	}
