@@ -5,6 +5,8 @@
 //	READY      calls Ready, to be allocated again
 //	UNHEALTHY  stops the health pings
 //	CRASH      ends with an error, telling nobody
+//
+// With CRASH_ON_PLAY=true it is a bad build: it gets Ready, answers its first player, and then ends with an error.
 package game
 
 import (
@@ -13,6 +15,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"strconv"
 	"strings"
 	"time"
 
@@ -34,14 +37,17 @@ type Options struct {
 	Addr, SDKAddr string
 	// LoadTime passes before the game calls Ready, as it would to load a map. It is a duration such as "5s", or empty.
 	LoadTime string
+	// CrashOnPlay makes every match crash at its first packet. It is "true", "false" or empty.
+	CrashOnPlay string
 }
 
-// OptionsFrom reads HOST (default: every address), PORT (7654), LOAD_TIME and the SDK's own variables.
+// OptionsFrom reads HOST (default: every address), PORT (7654), LOAD_TIME, CRASH_ON_PLAY and the SDK's own variables.
 func OptionsFrom(getenv func(string) string) Options {
 	return Options{
-		Addr:     net.JoinHostPort(getenv("HOST"), cmp.Or(getenv("PORT"), "7654")),
-		SDKAddr:  net.JoinHostPort(cmp.Or(getenv("AGONES_SDK_GRPC_HOST"), "127.0.0.1"), cmp.Or(getenv("AGONES_SDK_GRPC_PORT"), "9357")),
-		LoadTime: getenv("LOAD_TIME"),
+		Addr:        net.JoinHostPort(getenv("HOST"), cmp.Or(getenv("PORT"), "7654")),
+		SDKAddr:     net.JoinHostPort(cmp.Or(getenv("AGONES_SDK_GRPC_HOST"), "127.0.0.1"), cmp.Or(getenv("AGONES_SDK_GRPC_PORT"), "9357")),
+		LoadTime:    getenv("LOAD_TIME"),
+		CrashOnPlay: getenv("CRASH_ON_PLAY"),
 	}
 }
 
@@ -52,6 +58,10 @@ func Run(ctx context.Context, options Options) error {
 	loadTime, err := time.ParseDuration(cmp.Or(options.LoadTime, "0s"))
 	if err != nil {
 		return fmt.Errorf("LOAD_TIME: %w; give a duration such as 5s", err)
+	}
+	crashOnPlay, err := strconv.ParseBool(cmp.Or(strings.ToLower(strings.TrimSpace(options.CrashOnPlay)), "false"))
+	if err != nil {
+		return fmt.Errorf("CRASH_ON_PLAY is %q; give true or false", options.CrashOnPlay)
 	}
 	// Listen before Ready: players may arrive the moment after.
 	socket, err := net.ListenPacket("udp", options.Addr)
@@ -73,14 +83,14 @@ func Run(ctx context.Context, options Options) error {
 	}
 	defer connection.Close()
 
-	err = play(ctx, socket, sdk.NewSDKClient(connection), loadTime)
+	err = play(ctx, socket, sdk.NewSDKClient(connection), loadTime, crashOnPlay)
 	if ctx.Err() != nil {
 		return nil
 	}
 	return err
 }
 
-func play(ctx context.Context, socket net.PacketConn, sidecar sdk.SDKClient, loadTime time.Duration) error {
+func play(ctx context.Context, socket net.PacketConn, sidecar sdk.SDKClient, loadTime time.Duration, crashOnPlay bool) error {
 	healthy, stopPings := context.WithCancel(ctx)
 	defer stopPings()
 	go ping(healthy, sidecar)
@@ -100,6 +110,9 @@ func play(ctx context.Context, socket net.PacketConn, sidecar sdk.SDKClient, loa
 		}
 		text := strings.TrimSpace(string(packet[:size]))
 		_, _ = socket.WriteTo([]byte("ACK: "+text+"\n"), player) // one unreachable player ends no match
+		if crashOnPlay {
+			return errors.New("crashing at the first packet, as CRASH_ON_PLAY asks")
+		}
 		switch text {
 		case "ALLOCATE":
 			if err := call(ctx, sidecar.Allocate); err != nil {
