@@ -1266,9 +1266,11 @@ type FleetStatus struct {
 	Reason  string `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
 	Message string `protobuf:"bytes,7,opt,name=message,proto3" json:"message,omitempty"`
 	// Unset when it has none. Of several, the one that scales it.
-	Autoscaler    *AutoscalerStatus `protobuf:"bytes,8,opt,name=autoscaler,proto3" json:"autoscaler,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Autoscaler *AutoscalerStatus `protobuf:"bytes,8,opt,name=autoscaler,proto3" json:"autoscaler,omitempty"`
+	// The message of its MatchesFailing condition, cut at 1,000 characters. Empty unless its matches keep crashing.
+	MatchesFailing string `protobuf:"bytes,9,opt,name=matches_failing,json=matchesFailing,proto3" json:"matches_failing,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *FleetStatus) Reset() {
@@ -1355,6 +1357,13 @@ func (x *FleetStatus) GetAutoscaler() *AutoscalerStatus {
 		return x.Autoscaler
 	}
 	return nil
+}
+
+func (x *FleetStatus) GetMatchesFailing() string {
+	if x != nil {
+		return x.MatchesFailing
+	}
+	return ""
 }
 
 type AutoscalerStatus struct {
@@ -1928,7 +1937,7 @@ const file_billet_v1_billet_proto_rawDesc = "" +
 	"\rFleetCapacity\x12\x14\n" +
 	"\x05fleet\x18\x01 \x01(\tR\x05fleet\x12\x14\n" +
 	"\x05ready\x18\x02 \x01(\rR\x05ready\x12\x1c\n" +
-	"\tallocated\x18\x03 \x01(\rR\tallocated\"\xf3\x01\n" +
+	"\tallocated\x18\x03 \x01(\rR\tallocated\"\x9c\x02\n" +
 	"\vFleetStatus\x12\x14\n" +
 	"\x05fleet\x18\x01 \x01(\tR\x05fleet\x12\x15\n" +
 	"\x06in_use\x18\x02 \x01(\rR\x05inUse\x12\x14\n" +
@@ -1939,7 +1948,8 @@ const file_billet_v1_billet_proto_rawDesc = "" +
 	"\amessage\x18\a \x01(\tR\amessage\x12;\n" +
 	"\n" +
 	"autoscaler\x18\b \x01(\v2\x1b.billet.v1.AutoscalerStatusR\n" +
-	"autoscaler\"\xd0\x01\n" +
+	"autoscaler\x12'\n" +
+	"\x0fmatches_failing\x18\t \x01(\tR\x0ematchesFailing\"\xd0\x01\n" +
 	"\x10AutoscalerStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\"\n" +
 	"\rable_to_scale\x18\x02 \x01(\bR\vableToScale\x12\x16\n" +

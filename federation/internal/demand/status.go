@@ -44,6 +44,9 @@ func (f Fleet) summarize() *billetv1.FleetStatus {
 	if meta.IsStatusConditionFalse(f.Status.Conditions, "Ready") {
 		status.Reason, status.Message = readyCondition(f.Status.Conditions)
 	}
+	if failing := meta.FindStatusCondition(f.Status.Conditions, "MatchesFailing"); failing != nil && failing.Status == metav1.ConditionTrue {
+		status.MatchesFailing = shown(failing.Message)
+	}
 	if len(f.Autoscalers) == 0 {
 		return status
 	}
@@ -67,7 +70,11 @@ func (f Fleet) summarize() *billetv1.FleetStatus {
 
 func readyCondition(conditions []metav1.Condition) (reason, message string) {
 	ready := ptr.Deref(meta.FindStatusCondition(conditions, "Ready"), metav1.Condition{})
-	return ready.Reason, fmt.Sprintf("%.*s", maxMessageRunes, urls.ReplaceAllString(ready.Message, "(URL withheld)"))
+	return ready.Reason, shown(ready.Message)
+}
+
+func shown(message string) string {
+	return fmt.Sprintf("%.*s", maxMessageRunes, urls.ReplaceAllString(message, "(URL withheld)"))
 }
 
 func unsigned(count int32) uint32 { return uint32(max(count, 0)) }

@@ -79,3 +79,12 @@ func TestStatusLeavesOutAutoscaledFleetsLast(t *testing.T) {
 	assert.Equal(t, 7, omitted)
 	assert.Equal(t, []string{last, "f000"}, []string{got[0].GetFleet(), got[1].GetFleet()})
 }
+
+func TestStatusSaysThatMatchesKeepCrashing(t *testing.T) {
+	fleets := NewTally(Config{}).Fleets
+	fleets.rebuild([]*fleetResource{parse[fleetResource](t, `{metadata: {namespace: games, name: arena},
+		status: {conditions: [{type: Ready, status: "True"}, {type: MatchesFailing, status: "True", message: 6 of 6 crashed}]}}`)}, nil)
+	got, _ := fleets.Status("games")
+	require.Len(t, got, 1)
+	assert.Equal(t, "6 of 6 crashed", got[0].GetMatchesFailing())
+}
