@@ -81,20 +81,21 @@ func (a *attempt) mayTry(s *index.Server) bool {
 
 // choose picks the attempt's next server. After two denials it drops the order, since neighbours in it tend to share their trouble.
 func (n *namespace) choose(a *attempt) (*index.Server, *index.Selector) {
+	query := n.steer(a.query)
 	switch len(a.denials) {
 	case 0:
-		return n.index.Choose(a.query)
+		return n.index.Choose(query)
 	case 1:
-		return n.index.ChooseAmong(a.query, a.mayTry)
+		return n.index.ChooseAmong(query, a.mayTry)
 	}
-	return n.index.AnyAmong(a.query, a.mayTry)
+	return n.index.AnyAmong(query, a.mayTry)
 }
 
 // noServer answers an attempt that has nothing left to try.
 // It says "full" only if that holds for other requests with the same selectors, since senders remember it for them.
 func (n *namespace) noServer(a *attempt) *peerv1.ClaimResponse {
 	if len(a.denials) > 0 {
-		if offered, _ := n.index.Choose(a.query); offered != nil || n.queueThatMayFree(a.query, anyServer) != nil {
+		if offered, _ := n.index.Choose(n.steer(a.query)); offered != nil || n.queueThatMayFree(a.query, anyServer) != nil {
 			last := a.denials[len(a.denials)-1]
 			n.warn(last.server.name, last.server.uid, "ClaimDenied",
 				fmt.Sprintf("Still offered, since no other server took the request either. The claim failed as %.700v", last.cause))
@@ -105,6 +106,11 @@ func (n *namespace) noServer(a *attempt) *peerv1.ClaimResponse {
 	for name, state := range n.aside {
 		if !state.over && a.query.Matches(n.servers[name].candidate) {
 			return full(fmt.Sprintf("no game server matches the request; GameServer %s is set aside, as %v", name, state.cause))
+		}
+	}
+	if len(n.splits()) > 0 {
+		if held, _ := n.index.Choose(a.query); held != nil {
+			return full(fmt.Sprintf("only servers of Fleet %s's new release match the request, and it has had its share of matches", held.Fleet()))
 		}
 	}
 	return full("no game server matches the request")

@@ -84,8 +84,8 @@ type namespace struct {
 	servers  map[string]*server
 	livePods map[string]livePod
 	aside    map[string]*aside
-	// usable are the candidates that are not set aside and whose Node and Pod are well, without their queued claims.
-	// The summary counts these.
+	// usable are the candidates that are not set aside or withheld and whose Node and Pod are well, without their
+	// queued claims. The summary counts these.
 	usable  map[string]*index.Server
 	summary *capacity.Summary
 	// index holds the usable servers as they will be once their queued claims are written.
@@ -161,7 +161,8 @@ func vanished(last *server) *server {
 // offer brings the summary and the index into line with a server, its Node, its Pod and its queue.
 func (n *namespace) offer(name string) {
 	var usable *index.Server
-	if s := n.servers[name]; s != nil && s.candidate != nil && !n.isAside(name) {
+	splits := n.splits()
+	if s := n.servers[name]; s != nil && s.candidate != nil && !n.isAside(name) && !splits.Withholds(s.candidate) {
 		pod, hasPod := n.livePods[name]
 		_, nodeReady := n.pool.readyNodes[s.candidate.Node.Value()]
 		if s.development || (hasPod && pod.game.Offered(s.readyContainer) && nodeReady) {
@@ -175,6 +176,7 @@ func (n *namespace) offer(name string) {
 			n.usable[name] = usable
 		}
 		n.summary.Replace(before, usable)
+		splits.Replace(before, usable)
 		n.pool.notify(n.name)
 	}
 	if q := n.queues[name]; q != nil {

@@ -22,6 +22,7 @@ import (
 	"github.com/billet-project/billet/api/claim"
 	"github.com/billet-project/billet/cluster/internal/apiclient"
 	"github.com/billet-project/billet/cluster/internal/index"
+	"github.com/billet-project/billet/cluster/internal/share"
 	"github.com/billet-project/billet/internal/admission"
 	"github.com/billet-project/billet/internal/keys"
 	"github.com/billet-project/billet/internal/leavingnode"
@@ -102,6 +103,8 @@ type Pool struct {
 	subscriptions map[string][]*Subscription
 	catchUps      map[catchUpScope]*catchUp
 	late          lateWrites
+	// splits are by namespace. They outlast a namespace that has no servers.
+	splits map[string]share.Splits
 }
 
 // New returns a pool that is empty until it runs.
@@ -237,7 +240,7 @@ func (p *Pool) Check(ctx context.Context, request *peerv1.CheckRequest) (*peerv1
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if n := p.namespaces[request.GetNamespace()]; n != nil {
-		best, _ := n.index.Choose(query)
+		best, _ := n.index.Choose(n.steer(query))
 		response.Matches = best != nil || n.queueThatMayFree(query, anyServer) != nil
 		response.Holding = n.holding(claim.IDFrom(request.GetKey()))
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/billet-project/billet/cluster/internal/apiclient"
 	"github.com/billet-project/billet/cluster/internal/index"
+	"github.com/billet-project/billet/cluster/internal/share"
 )
 
 // A serverQueue orders the claims on one server: at most one batch is being written, and the other claims wait for the next.
@@ -30,6 +31,8 @@ type queuedClaim struct {
 	before, after *index.Server
 	skipped       []index.Skipped
 	result        chan result
+	// charge is refunded if the claim is not written.
+	charge share.Charge
 
 	answered, inBatch bool
 }
@@ -77,7 +80,7 @@ func (n *namespace) enqueueClaim(a *attempt, chosen *index.Server, selector *ind
 		n.queues[q.name] = q
 		n.scheduleWrite(q)
 	}
-	c := &queuedClaim{attempt: a, queue: q, selector: selector, result: make(chan result, 1)}
+	c := &queuedClaim{attempt: a, queue: q, selector: selector, result: make(chan result, 1), charge: n.splits().Charge(chosen, selector)}
 	c.applyTo(chosen)
 	q.claims = append(q.claims, c)
 	n.index.Set(q.name, c.after)
@@ -109,6 +112,7 @@ func (q *serverQueue) project(committed *index.Server) *index.Server {
 	}
 	q.claims = slices.DeleteFunc(q.claims, func(c *queuedClaim) bool {
 		if c.answered || !c.selector.Matches(projected) {
+			c.charge.Refund()
 			c.answer(result{})
 			return true
 		}

@@ -166,6 +166,9 @@ func (q *serverQueue) finishBatch(outcome result, latest *server) {
 	n.offer(q.name)
 	denied := outcome.refusal != nil && apiclient.Denied(outcome.refusal)
 	for _, c := range b.claims {
+		if outcome.written == nil {
+			c.charge.Refund()
+		}
 		switch {
 		case denied && len(b.claims) > 1:
 			c.noShare = true

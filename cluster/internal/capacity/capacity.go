@@ -79,6 +79,11 @@ func (ts tallies[V]) count(key string, value V, change int) {
 func (s *Summary) Replace(before, after *index.Server) {
 	s.count(after, 1)
 	s.count(before, -1)
+	s.Revise()
+}
+
+// Revise makes the summary a new one, so that readers forget that they were told "full".
+func (s *Summary) Revise() {
 	s.revision++
 	s.current = nil
 }

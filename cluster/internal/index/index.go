@@ -177,6 +177,9 @@ func (x *Index) AnyAmong(query Query, eligible func(*Server) bool) (*Server, *Se
 // first tries every selector on the Nodes that stay before any on those that are leaving, or else joins would keep a
 // shared server there busy for ever. A selector that seeks one match keeps its turn: the next might start that match again.
 func (x *Index) first(query Query, pick func(selector *Selector, leaving bool) *Server) (*Server, *Selector) {
+	if query.Steer != nil {
+		pick = steered(query, pick)
+	}
 	for _, selector := range query.selectors {
 		server := pick(selector, false)
 		if server == nil && x.leaving > 0 && selector.seeksOneMatch() {
@@ -195,6 +198,12 @@ func (x *Index) first(query Query, pick func(selector *Selector, leaving bool) *
 		}
 	}
 	return nil, nil
+}
+
+func steered(query Query, pick func(*Selector, bool) *Server) func(*Selector, bool) *Server {
+	return func(selector *Selector, leaving bool) *Server {
+		return query.Steer(selector, func(narrowed *Selector) *Server { return pick(narrowed, leaving) })
+	}
 }
 
 func (x *Index) matches(selector *Selector, eligible func(*Server) bool) iter.Seq[*member] {

@@ -15,6 +15,8 @@ import (
 type Query struct {
 	selectors []*Selector
 	order     order
+	// Steer, if it is set, has the last word on each selector's server. best gives the index's own choice for any selector.
+	Steer func(selector *Selector, best func(*Selector) *Server) *Server
 }
 
 // NewQuery prepares a request. No selectors means any Ready server.

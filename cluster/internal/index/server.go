@@ -85,8 +85,13 @@ func (s *Server) findList(key string) (int, bool) {
 }
 
 // Fleet returns the name of the server's Fleet, if it has one.
-func (s *Server) Fleet() string {
-	if i, ok := s.findLabel(agonesv1.FleetLabel); ok {
+func (s *Server) Fleet() string { return s.label(agonesv1.FleetLabel) }
+
+// Set returns the name of the server's GameServerSet, if it has one.
+func (s *Server) Set() string { return s.label(agonesv1.GameServerSetLabel) }
+
+func (s *Server) label(key string) string {
+	if i, ok := s.findLabel(key); ok {
 		return s.Labels[i].Value()
 	}
 	return ""
