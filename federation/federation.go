@@ -26,11 +26,13 @@ import (
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/api/claim"
+	rolloutv1 "github.com/billet-project/billet/api/rollout/v1"
 	"github.com/billet-project/billet/cluster"
 	"github.com/billet-project/billet/federation/internal/demand"
 	"github.com/billet-project/billet/federation/internal/local"
 	"github.com/billet-project/billet/federation/internal/peers"
 	"github.com/billet-project/billet/federation/internal/replicas"
+	"github.com/billet-project/billet/federation/internal/rollouts"
 	"github.com/billet-project/billet/federation/internal/takeback"
 	"github.com/billet-project/billet/federation/internal/waiting"
 	"github.com/billet-project/billet/internal/admission"
@@ -92,6 +94,7 @@ type Federation struct {
 	takeBacks *takeback.Queue
 	demand    *demand.Reporter
 	tally     *demand.Tally
+	rollouts  *rollouts.Local
 	held      *admission.Shares
 	slots     *admission.Queues[peers.Place]
 	waiters   *waiting.Lines
@@ -166,8 +169,15 @@ func (f *Federation) assemble() error {
 		return err
 	}
 	f.demand = demand.NewReporter(o.Logger)
+	f.rollouts = rollouts.NewLocal(rollouts.Config{
+		Client: f.client, Namespaces: o.Namespaces, ClusterName: o.ClusterName, Logger: o.Logger,
+		OnChange: func(governing []*rolloutv1.FleetRollout) {
+			f.pool.SetRollouts(governing)
+			f.tally.Fleets.SetRollouts(governing)
+		},
+	})
 	f.tally = demand.NewTally(demand.Config{Client: f.client, Namespaces: o.Namespaces, Logger: o.Logger})
-	f.local = local.New(o.ClusterName, f.pool, f.group, f.apiServer, f.tally)
+	f.local = local.New(o.ClusterName, f.pool, f.group, f.apiServer, f.tally, f.rollouts)
 	f.directory = peers.NewDirectory(peers.Config{
 		Client: f.client, Namespaces: o.Namespaces, ClusterName: o.ClusterName, Identity: o.Identity, Network: o.Network,
 		Local: f.local, OnChange: f.waiters.Wake, Logger: o.Logger,
@@ -192,7 +202,11 @@ func (f *Federation) Run(ctx context.Context) error {
 	// What serves requests must outlast the calls that other replicas have forwarded.
 	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
 	start := func(task func(context.Context)) { tasks.Go(func() error { task(serving); return nil }) }
-	tasks.Go(func() error { return f.pool.Run(serving) })
+	start(f.rollouts.Run)
+	tasks.Go(func() error {
+		await(serving, f.rollouts.Loaded()) // or a release's servers would be handed out beyond their share
+		return f.pool.Run(serving)
+	})
 	start(f.directory.Run)
 	start(f.demand.Run)
 	tasks.Go(func() error { return f.tally.Run(serving) })
@@ -214,6 +228,7 @@ func (f *Federation) Run(ctx context.Context) error {
 		tasks.Go(func() error {
 			if await(ctx, f.group.Joined()) {
 				close(f.ready)
+				tasks.Go(func() error { f.rollouts.WriteStatuses(ctx, f.directory, f.leads); return nil })
 				f.writeStatuses(ctx)
 			}
 			return nil

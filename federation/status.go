@@ -20,10 +20,12 @@ func (s service) Status(ctx context.Context, request *billetv1.StatusRequest) (*
 	if err := s.checkServing(ctx, request.GetNamespace()); err != nil {
 		return nil, err
 	}
+	table := s.directory.Table(request.GetNamespace())
 	fleets, omitted := s.tally.Fleets.Status(request.GetNamespace())
 	return &billetv1.StatusResponse{
-		Cluster: s.name, Policies: describe(s.directory.Table(request.GetNamespace())), Replicas: s.group.Names(),
+		Cluster: s.name, Policies: describe(table), Replicas: s.group.Names(),
 		PendingTakeBacks: uint32(s.takeBacks.Pending()[request.GetNamespace()]), Fleets: fleets, OmittedFleets: uint32(omitted),
+		Rollouts: s.rollouts.Status(request.GetNamespace(), table),
 	}, nil
 }
 

@@ -1,6 +1,7 @@
 package demand
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"time"
@@ -13,6 +14,7 @@ import (
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
+	rolloutv1 "github.com/billet-project/billet/api/rollout/v1"
 	"github.com/billet-project/billet/internal/sizing"
 )
 
@@ -48,6 +50,8 @@ type Fleet struct {
 	*fleetResource
 	// Autoscalers are those that name it.
 	Autoscalers []*autoscalingv1.FleetAutoscaler
+	// rollout is set while the Fleet runs two versions under a FleetRollout.
+	rollout *rolloutv1.FleetRolloutStatus
 }
 
 // describe says what other regions need in order to tell this Fleet of its demand.
@@ -78,11 +82,11 @@ func mayGrow(status *autoscalingv1.FleetAutoscalerStatus, replicas int32) bool {
 }
 
 // heldUp returns the Ready condition of a Fleet with no Ready server whose new ones are held up, as spot servers
-// are when there are no such Nodes. For any other it returns nil.
+// are when there are no such Nodes. For any other it returns nil, as for one whose last good version still grows.
 func (f Fleet) heldUp() *metav1.Condition {
 	ready := meta.FindStatusCondition(f.Status.Conditions, "Ready")
 	if f.Status.ReadyReplicas > 0 || ready == nil || ready.Status != metav1.ConditionFalse ||
-		ready.Reason == "Starting" || ready.Reason == "RollingOut" {
+		ready.Reason == "Starting" || ready.Reason == "RollingOut" || meta.IsStatusConditionTrue(f.Status.Conditions, "ServingLastGood") {
 		return nil
 	}
 	return ready
@@ -108,19 +112,42 @@ func (f Fleet) cannotStart(now time.Time) bool {
 
 func (f Fleet) template() *peerv1.Offer {
 	template := &f.Spec.Template
-	labels := map[string]string{}
-	for _, key := range firstKeys(template.Labels, maxLabels) {
-		labels[key] = template.Labels[key]
-	}
-	labels[agonesv1.FleetLabel] = f.Name
-	offer := &peerv1.Offer{Fleet: f.Name, MoreLabels: len(template.Labels) > maxLabels}
-	for _, key := range slices.Sorted(maps.Keys(labels)) {
-		offer.Labels = append(offer.Labels, &peerv1.LabelValues{Key: key, Values: []string{labels[key]}, OnAll: true})
-	}
+	offer := &peerv1.Offer{Fleet: f.Name}
+	offer.Labels, offer.MoreLabels = f.labels()
 	offer.Counters = rooms(template.Spec.Counters, func(c agonesv1.Counter) int64 { return c.Capacity - c.Count })
 	offer.Lists = rooms(template.Spec.Lists, func(l agonesv1.List) int64 { return l.Capacity - int64(len(l.Values)) })
 	offer.MoreRooms = len(offer.Counters) < len(template.Spec.Counters) || len(offer.Lists) < len(template.Spec.Lists)
 	return offer
+}
+
+// labels describes those of the template and, during a release, those of both versions.
+func (f Fleet) labels() (described []*peerv1.LabelValues, more bool) {
+	versions := []map[string]string{f.Spec.Template.Labels}
+	byKey := map[string]*peerv1.LabelValues{}
+	if f.rollout != nil {
+		names := &peerv1.LabelValues{Key: agonesv1.GameServerSetLabel, OnAll: true}
+		for _, set := range []*rolloutv1.Set{f.rollout.LastGoodSet, f.rollout.ReleaseSet} {
+			if set != nil {
+				versions, names.Values = append(versions, set.Labels), append(names.Values, set.Name)
+			}
+		}
+		byKey[names.Key] = names
+	}
+	values := map[string][]string{}
+	for _, labels := range versions {
+		for key, value := range labels {
+			values[key] = append(values[key], value)
+		}
+	}
+	for _, key := range firstKeys(values, maxLabels) {
+		distinct := slices.Compact(slices.Sorted(slices.Values(values[key])))
+		byKey[key] = cmp.Or(byKey[key], &peerv1.LabelValues{Key: key, Values: distinct, OnAll: len(values[key]) == len(versions)})
+	}
+	byKey[agonesv1.FleetLabel] = &peerv1.LabelValues{Key: agonesv1.FleetLabel, Values: []string{f.Name}, OnAll: true}
+	for _, key := range slices.Sorted(maps.Keys(byKey)) {
+		described = append(described, byKey[key])
+	}
+	return described, len(values) > maxLabels
 }
 
 func rooms[T any](all map[string]T, room func(T) int64) []*peerv1.Room {

@@ -13,11 +13,14 @@ import (
 	"google.golang.org/protobuf/proto"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/utils/ptr"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
+	rolloutv1 "github.com/billet-project/billet/api/rollout/v1"
 	"github.com/billet-project/billet/federation/internal/mirror"
 )
 
@@ -48,6 +51,8 @@ type Fleets struct {
 	changed chan struct{}
 	// current is nil until they have been read.
 	current atomic.Pointer[map[string]*namespace]
+	// rollouts are those whose Fleets run two versions.
+	rollouts atomic.Pointer[map[types.NamespacedName]*rolloutv1.FleetRolloutStatus]
 
 	mu          sync.Mutex
 	subscribers map[chan struct{}]string
@@ -91,6 +96,18 @@ func (f *Fleets) Subscribe(namespace string) (changed <-chan struct{}, unsubscri
 	}
 }
 
+// SetRollouts replaces the FleetRollouts that govern Fleets.
+func (f *Fleets) SetRollouts(governing []*rolloutv1.FleetRollout) {
+	byFleet := map[types.NamespacedName]*rolloutv1.FleetRolloutStatus{}
+	for _, rollout := range governing {
+		if rollout.Status.LastGoodSet != nil {
+			byFleet[types.NamespacedName{Namespace: rollout.Namespace, Name: rollout.Spec.FleetName}] = &rollout.Status
+		}
+	}
+	f.rollouts.Store(&byFleet)
+	signal(f.changed)
+}
+
 func (f *Fleets) run(ctx context.Context) {
 	fleets, scalers := follow[fleetResource](ctx, f, fleetsResource), follow[autoscalingv1.FleetAutoscaler](ctx, f, autoscalersResource)
 	if !fleets.await(ctx) || !scalers.await(ctx) {
@@ -116,7 +133,7 @@ func (f *Fleets) anyLosingPatience() bool {
 }
 
 func (f *Fleets) rebuild(fleets []*fleetResource, scalers []*autoscalingv1.FleetAutoscaler) {
-	next := map[string]*namespace{}
+	next, rollouts := map[string]*namespace{}, ptr.Deref(f.rollouts.Load(), nil)
 	for _, fleet := range fleets {
 		if fleet.DeletionTimestamp != nil {
 			continue
@@ -124,7 +141,8 @@ func (f *Fleets) rebuild(fleets []*fleetResource, scalers []*autoscalingv1.Fleet
 		if next[fleet.Namespace] == nil {
 			next[fleet.Namespace] = &namespace{fleets: map[string]Fleet{}}
 		}
-		next[fleet.Namespace].fleets[fleet.Name] = Fleet{fleetResource: fleet}
+		rollout := rollouts[types.NamespacedName{Namespace: fleet.Namespace, Name: fleet.Name}]
+		next[fleet.Namespace].fleets[fleet.Name] = Fleet{fleetResource: fleet, rollout: rollout}
 	}
 	for _, scaler := range scalers {
 		all := cmp.Or(next[scaler.Namespace], noFleets).fleets

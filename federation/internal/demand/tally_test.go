@@ -18,6 +18,7 @@ import (
 	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	multiclusterv1 "github.com/billet-project/billet/api/multicluster/v1"
+	rolloutv1 "github.com/billet-project/billet/api/rollout/v1"
 	"github.com/billet-project/billet/policy"
 )
 
@@ -143,6 +144,7 @@ func TestWhichFleetsCanGrow(t *testing.T) {
 	const heldUp = `conditions: [{type: Ready, status: "False", reason: Unschedulable, lastTransitionTime: "2030-01-01T12:0%d:00Z"}]`
 	stuck, waiting := fmt.Sprintf(heldUp, 0), fmt.Sprintf(heldUp, 9)
 	broken := strings.Replace(waiting, "Unschedulable", "ErrImagePull", 1)
+	lastGood := strings.Replace(broken, "[", `[{type: ServingLastGood, status: "True"}, `, 1)
 	for name, tc := range map[string]struct {
 		fleet, scaler string
 		atMaximum     bool
@@ -157,11 +159,12 @@ func TestWhichFleetsCanGrow(t *testing.T) {
 		"servers cannot start":    {stuck, `ableToScale: true, lastAppliedPolicy: Webhook`, true, 0},
 		"a Node may yet come":     {waiting, `ableToScale: true, lastAppliedPolicy: Webhook`, false, 0},
 		"an image will not":       {broken, `ableToScale: true, lastAppliedPolicy: Webhook`, true, 0},
+		"the last good one grows": {lastGood, `ableToScale: true, lastAppliedPolicy: Webhook`, false, 0},
 		"but some are still here": {stuck + `, readyReplicas: 1`, `ableToScale: true, lastAppliedPolicy: Webhook`, false, 0},
 	} {
 		described := Fleet{
-			parse[fleetResource](t, `{spec: {replicas: 10}, status: {allocatedReplicas: 5, reservedReplicas: 1, `+tc.fleet+`}}`),
-			[]*autoscalingv1.FleetAutoscaler{parse[autoscalingv1.FleetAutoscaler](t, `status: {`+tc.scaler+`}`)},
+			fleetResource: parse[fleetResource](t, `{spec: {replicas: 10}, status: {allocatedReplicas: 5, reservedReplicas: 1, `+tc.fleet+`}}`),
+			Autoscalers:   []*autoscalingv1.FleetAutoscaler{parse[autoscalingv1.FleetAutoscaler](t, `status: {`+tc.scaler+`}`)},
 		}.describe(time.Date(2030, 1, 1, 12, 10, 0, 0, time.UTC))
 		assert.Equal(t, tc.atMaximum, described.GetAtMaximum(), name)
 		assert.Equal(t, tc.headroom, described.GetHeadroom(), name)
@@ -181,6 +184,30 @@ func TestAFleetOfZeroMatchesByItsTemplate(t *testing.T) {
 	} {
 		matched := false
 		for range policy.FleetsFor([]*allocation.GameServerSelector{parse[allocation.GameServerSelector](t, text)}, fleets) {
+			matched = true
+		}
+		assert.Equal(t, want, matched, text)
+	}
+}
+
+func TestAFleetInAReleaseMatchesByEitherVersion(t *testing.T) {
+	fleets := NewTally(Config{}).Fleets
+	fleets.SetRollouts([]*rolloutv1.FleetRollout{parse[rolloutv1.FleetRollout](t, `{spec: {fleetName: arena}, status: {
+		releaseSet: {name: arena-b, labels: {version: b, beta: x}}, lastGoodSet: {name: arena-a, labels: {version: a}}}}`)})
+	fleets.rebuild([]*fleetResource{
+		parse[fleetResource](t, `{metadata: {name: arena}, spec: {template: {metadata: {labels: {version: b, beta: x}}}}}`),
+	}, nil)
+	for text, want := range map[string]bool{
+		`matchLabels: {version: a}`:                        true,
+		`matchLabels: {version: b, beta: x}`:               true,
+		`matchLabels: {version: c}`:                        false,
+		`matchLabels: {agones.dev/gameserverset: arena-a}`: true,
+		`matchExpressions: [{key: beta, operator: 3}]`:     true,
+		`matchExpressions: [{key: version, operator: 3}]`:  false,
+	} {
+		matched := false
+		selectors := []*allocation.GameServerSelector{parse[allocation.GameServerSelector](t, text)}
+		for range policy.FleetsFor(selectors, fleets.Describe("").GetFleets()) {
 			matched = true
 		}
 		assert.Equal(t, want, matched, text)

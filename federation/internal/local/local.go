@@ -16,6 +16,7 @@ import (
 	"github.com/billet-project/billet/federation/internal/demand"
 	"github.com/billet-project/billet/federation/internal/peers"
 	"github.com/billet-project/billet/federation/internal/replicas"
+	"github.com/billet-project/billet/federation/internal/rollouts"
 )
 
 // Cluster serves the peer protocol from this cluster. It implements peerv1.PeerServer and peers.Local.
@@ -30,7 +31,8 @@ type state struct {
 	pool  *cluster.Pool
 	group *replicas.Group
 	// demand hears of the requests that wanted this cluster's Fleets.
-	demand *demand.Tally
+	demand   *demand.Tally
+	rollouts *rollouts.Local
 	// replica tells watchers which of their streams lead to one process. It is never 0.
 	replica   uint64
 	apiServer *APIServer
@@ -47,11 +49,11 @@ type state struct {
 }
 
 // New returns the cluster with this name.
-func New(name string, pool *cluster.Pool, group *replicas.Group, apiServer *APIServer, tally *demand.Tally) *Cluster {
+func New(name string, pool *cluster.Pool, group *replicas.Group, apiServer *APIServer, tally *demand.Tally, own *rollouts.Local) *Cluster {
 	life, stop := context.WithCancel(context.Background())
 	return &Cluster{state: &state{
 		name: name, pool: pool, group: group, closing: make(chan struct{}), life: life, stop: stop,
-		replica: rand.Uint64() | 1, apiServer: apiServer, demand: tally,
+		replica: rand.Uint64() | 1, apiServer: apiServer, demand: tally, rollouts: own,
 		caughtUp: map[string]moment{}, catchUps: map[string]*catchUp{}, followers: map[string]*follower{},
 	}}
 }

@@ -11,6 +11,7 @@ import (
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	"github.com/billet-project/billet/cluster"
 	"github.com/billet-project/billet/federation/internal/demand"
+	"github.com/billet-project/billet/federation/internal/rollouts"
 )
 
 const (
@@ -40,15 +41,17 @@ func (c *Cluster) Watch(stream peerv1.Peer_WatchServer) error {
 	}
 	w := &watcher{
 		stream: stream, pool: c.pool, apiServer: c.apiServer, namespace: first.GetNamespace(), sequence: first.GetSequence(),
-		cluster: c.name, replica: c.replica, fleets: c.demand.Fleets,
+		cluster: c.name, replica: c.replica, fleets: c.demand.Fleets, rollouts: c.rollouts,
 	}
-	var changes, fleetChanges <-chan struct{}
+	var changes, fleetChanges, rolloutChanges <-chan struct{}
 	if w.namespace != "" {
 		w.changes = c.pool.Subscribe(w.namespace)
 		defer w.changes.Close()
 		changes = w.changes.Changed()
 		var unsubscribe func()
 		fleetChanges, unsubscribe = w.fleets.Subscribe(w.namespace)
+		defer unsubscribe()
+		rolloutChanges, unsubscribe = w.rollouts.Subscribe(w.namespace)
 		defer unsubscribe()
 	}
 
@@ -72,6 +75,8 @@ func (c *Cluster) Watch(stream peerv1.Peer_WatchServer) error {
 			}
 			err = w.send(news)
 		case <-fleetChanges:
+			err = w.send(news)
+		case <-rolloutChanges:
 			err = w.send(news)
 		case <-resume:
 			pushes = changes
@@ -117,6 +122,7 @@ type watcher struct {
 	apiServer *APIServer
 	changes   *cluster.Subscription
 	fleets    *demand.Fleets
+	rollouts  *rollouts.Local
 	namespace string
 	sequence  uint64
 	// cluster and replica are cleared once sent.
@@ -124,6 +130,7 @@ type watcher struct {
 	replica   uint64
 	capacity  *peerv1.Capacity
 	described *peerv1.Fleets
+	progress  *peerv1.Rollouts
 }
 
 // occasion says what is worth an update.
@@ -149,8 +156,12 @@ func (w *watcher) send(worth occasion) error {
 		if described := w.fleets.Describe(w.namespace); described != w.described {
 			update.Fleets, w.described = described, described
 		}
+		if progress := w.rollouts.Describe(w.namespace); progress != w.progress {
+			update.Rollouts, w.progress = progress, progress
+		}
 	}
-	if worth != answer && update.Capacity == nil && update.Fleets == nil && len(update.KeysAdded)+len(update.KeysRemoved) == 0 {
+	unchanged := update.Capacity == nil && update.Fleets == nil && update.Rollouts == nil
+	if worth != answer && unchanged && len(update.KeysAdded)+len(update.KeysRemoved) == 0 {
 		return nil
 	}
 	for len(update.KeysAdded)+len(update.KeysRemoved) > keysPerUpdate {

@@ -27,6 +27,8 @@ import (
 type Config struct {
 	Resource       dynamic.ResourceInterface
 	Labels, Fields string
+	// Optional is for a kind that need not be installed or allowed. While it is refused there are no objects, and nothing is warned of.
+	Optional bool
 	// OnChange must not block.
 	OnChange func()
 	Logger   *slog.Logger
@@ -90,18 +92,29 @@ func (m *Mirror[T]) Items() ([]*T, error) {
 	return slices.Collect(maps.Values(m.items)), m.err
 }
 
+// Refused reports whether an error means that the kind is not installed, or may not be read.
+func Refused(err error) bool { return apierrors.IsForbidden(err) || apierrors.IsNotFound(err) }
+
 func (m *Mirror[T]) failed(err error) {
+	absent := m.config.Optional && Refused(err)
 	m.mu.Lock()
-	first := m.err == nil
-	m.err = err
+	news := m.err == nil || absent && !Refused(m.err)
+	if m.err = err; absent {
+		clear(m.items)
+	}
 	m.mu.Unlock()
-	if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
+	if Refused(err) {
 		m.settle()
 	}
-	if first {
-		m.config.Logger.Warn("cannot read from the API server; using what was last read", "error", err)
-		m.config.OnChange()
+	if !news {
+		return
 	}
+	if absent {
+		m.config.Logger.Debug("going on without an optional kind of object", "error", err)
+	} else {
+		m.config.Logger.Warn("cannot read from the API server; using what was last read", "error", err)
+	}
+	m.config.OnChange()
 }
 
 // store is the reflector's view of a Mirror.

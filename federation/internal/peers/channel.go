@@ -53,6 +53,7 @@ type View struct {
 	cluster  string
 	capacity *peerv1.Capacity
 	fleets   *peerv1.Fleets
+	rollouts *peerv1.Rollouts
 	// apiServerFault is set while the other side's API server does not answer it.
 	apiServerFault string
 }

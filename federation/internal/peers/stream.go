@@ -39,6 +39,7 @@ type stream struct {
 	replica  uint64
 	capacity *peerv1.Capacity
 	fleets   *peerv1.Fleets
+	rollouts *peerv1.Rollouts
 	keys     *keyTable
 }
 
@@ -136,4 +137,5 @@ func (s *stream) apply(update *peerv1.Update) {
 	s.replica = cmp.Or(update.GetReplica(), s.replica)
 	s.capacity = cmp.Or(update.GetCapacity(), s.capacity)
 	s.fleets = cmp.Or(update.GetFleets(), s.fleets)
+	s.rollouts = cmp.Or(update.GetRollouts(), s.rollouts)
 }

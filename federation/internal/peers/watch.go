@@ -104,7 +104,7 @@ func (w *watch) hear(from *stream, update *peerv1.Update) {
 	w.share()
 	view := *w.View()
 	view.Phase, view.Fault, view.agonesOnly, view.peerRefusal = Up, Fault{}, false, ""
-	view.cluster, view.capacity, view.fleets = from.cluster, from.capacity, from.fleets
+	view.cluster, view.capacity, view.fleets, view.rollouts = from.cluster, from.capacity, from.fleets, from.rollouts
 	w.publish(view)
 }
 

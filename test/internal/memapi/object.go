@@ -13,6 +13,7 @@ import (
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
 	multiclusterv1 "github.com/billet-project/billet/api/multicluster/v1"
+	rolloutv1 "github.com/billet-project/billet/api/rollout/v1"
 )
 
 // Resource is a collection that the server offers.
@@ -38,6 +39,7 @@ var (
 	Autoscalers = Resource{
 		groupVersion: autoscalingv1.GroupVersion, plural: "fleetautoscalers", kind: "FleetAutoscaler", custom: true, statusApart: true,
 	}
+	Rollouts   = Resource{groupVersion: rolloutv1.GroupVersion, plural: "fleetrollouts", kind: "FleetRollout", custom: true, statusApart: true}
 	Pods       = Resource{groupVersion: core, plural: "pods", kind: "Pod"}
 	Nodes      = Resource{groupVersion: core, plural: "nodes", kind: "Node"}
 	ConfigMaps = Resource{groupVersion: core, plural: "configmaps", kind: "ConfigMap"}
@@ -46,7 +48,7 @@ var (
 
 	EndpointSlices = Resource{groupVersion: discoveryv1.SchemeGroupVersion, plural: "endpointslices", kind: "EndpointSlice"}
 
-	resources = []Resource{GameServers, Policies, Fleets, Autoscalers, Pods, Nodes, ConfigMaps, Secrets, Events, EndpointSlices}
+	resources = []Resource{GameServers, Policies, Fleets, Autoscalers, Rollouts, Pods, Nodes, ConfigMaps, Secrets, Events, EndpointSlices}
 )
 
 func (r Resource) groupResource() schema.GroupResource {

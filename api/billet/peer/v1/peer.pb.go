@@ -73,7 +73,7 @@ func (x UseKeyRequest_Use) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use UseKeyRequest_Use.Descriptor instead.
 func (UseKeyRequest_Use) EnumDescriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{13, 0}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{15, 0}
 }
 
 type TakeBackResponse_Result int32
@@ -132,7 +132,7 @@ func (x TakeBackResponse_Result) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TakeBackResponse_Result.Descriptor instead.
 func (TakeBackResponse_Result) EnumDescriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{16, 0}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{18, 0}
 }
 
 type Ping struct {
@@ -219,7 +219,9 @@ type Update struct {
 	// In every answer to a ping, while the sender's API server does not answer it: why.
 	ApiServerFault string `protobuf:"bytes,10,opt,name=api_server_fault,json=apiServerFault,proto3" json:"api_server_fault,omitempty"`
 	// Unset when unchanged. A sender that never gives it takes no reports of demand.
-	Fleets        *Fleets `protobuf:"bytes,11,opt,name=fleets,proto3" json:"fleets,omitempty"`
+	Fleets *Fleets `protobuf:"bytes,11,opt,name=fleets,proto3" json:"fleets,omitempty"`
+	// In a namespace's first complete update, and then unset when unchanged. A sender that never gives it is older than releases.
+	Rollouts      *Rollouts `protobuf:"bytes,12,opt,name=rollouts,proto3" json:"rollouts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -331,6 +333,129 @@ func (x *Update) GetFleets() *Fleets {
 	return nil
 }
 
+func (x *Update) GetRollouts() *Rollouts {
+	if x != nil {
+		return x.Rollouts
+	}
+	return nil
+}
+
+// The FleetRollouts that govern a namespace's Fleets.
+type Rollouts struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At most 256, by Fleet.
+	Rollouts []*Rollout `protobuf:"bytes,1,rep,name=rollouts,proto3" json:"rollouts,omitempty"`
+	// Why some may be missing.
+	Incomplete    string `protobuf:"bytes,2,opt,name=incomplete,proto3" json:"incomplete,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rollouts) Reset() {
+	*x = Rollouts{}
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rollouts) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rollouts) ProtoMessage() {}
+
+func (x *Rollouts) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rollouts.ProtoReflect.Descriptor instead.
+func (*Rollouts) Descriptor() ([]byte, []int) {
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Rollouts) GetRollouts() []*Rollout {
+	if x != nil {
+		return x.Rollouts
+	}
+	return nil
+}
+
+func (x *Rollouts) GetIncomplete() string {
+	if x != nil {
+		return x.Incomplete
+	}
+	return ""
+}
+
+type Rollout struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Fleet    string                 `protobuf:"bytes,1,opt,name=fleet,proto3" json:"fleet,omitempty"`
+	Progress *v1.RolloutProgress    `protobuf:"bytes,2,opt,name=progress,proto3" json:"progress,omitempty"`
+	// For an entry point that has no FleetRollout of its own. Left out if their names take more than 2 KiB.
+	Waves         []*Rollout_Wave `protobuf:"bytes,3,rep,name=waves,proto3" json:"waves,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rollout) Reset() {
+	*x = Rollout{}
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rollout) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rollout) ProtoMessage() {}
+
+func (x *Rollout) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rollout.ProtoReflect.Descriptor instead.
+func (*Rollout) Descriptor() ([]byte, []int) {
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Rollout) GetFleet() string {
+	if x != nil {
+		return x.Fleet
+	}
+	return ""
+}
+
+func (x *Rollout) GetProgress() *v1.RolloutProgress {
+	if x != nil {
+		return x.Progress
+	}
+	return nil
+}
+
+func (x *Rollout) GetWaves() []*Rollout_Wave {
+	if x != nil {
+		return x.Waves
+	}
+	return nil
+}
+
 // A namespace's Fleets, with or without servers.
 type Fleets struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -342,7 +467,7 @@ type Fleets struct {
 
 func (x *Fleets) Reset() {
 	*x = Fleets{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[2]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -354,7 +479,7 @@ func (x *Fleets) String() string {
 func (*Fleets) ProtoMessage() {}
 
 func (x *Fleets) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[2]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -367,7 +492,7 @@ func (x *Fleets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fleets.ProtoReflect.Descriptor instead.
 func (*Fleets) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{2}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Fleets) GetFleets() []*Fleet {
@@ -393,7 +518,7 @@ type Fleet struct {
 
 func (x *Fleet) Reset() {
 	*x = Fleet{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[3]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -405,7 +530,7 @@ func (x *Fleet) String() string {
 func (*Fleet) ProtoMessage() {}
 
 func (x *Fleet) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[3]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -418,7 +543,7 @@ func (x *Fleet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fleet.ProtoReflect.Descriptor instead.
 func (*Fleet) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{3}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Fleet) GetTemplate() *Offer {
@@ -463,7 +588,7 @@ type Capacity struct {
 
 func (x *Capacity) Reset() {
 	*x = Capacity{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[4]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -475,7 +600,7 @@ func (x *Capacity) String() string {
 func (*Capacity) ProtoMessage() {}
 
 func (x *Capacity) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[4]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -488,7 +613,7 @@ func (x *Capacity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Capacity.ProtoReflect.Descriptor instead.
 func (*Capacity) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{4}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Capacity) GetOffers() []*Offer {
@@ -533,7 +658,7 @@ type Offer struct {
 
 func (x *Offer) Reset() {
 	*x = Offer{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[5]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -545,7 +670,7 @@ func (x *Offer) String() string {
 func (*Offer) ProtoMessage() {}
 
 func (x *Offer) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[5]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -558,7 +683,7 @@ func (x *Offer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offer.ProtoReflect.Descriptor instead.
 func (*Offer) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{5}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Offer) GetFleet() string {
@@ -631,7 +756,7 @@ type LabelValues struct {
 
 func (x *LabelValues) Reset() {
 	*x = LabelValues{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[6]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -643,7 +768,7 @@ func (x *LabelValues) String() string {
 func (*LabelValues) ProtoMessage() {}
 
 func (x *LabelValues) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[6]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -656,7 +781,7 @@ func (x *LabelValues) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelValues.ProtoReflect.Descriptor instead.
 func (*LabelValues) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{6}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *LabelValues) GetKey() string {
@@ -698,7 +823,7 @@ type Room struct {
 
 func (x *Room) Reset() {
 	*x = Room{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[7]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -710,7 +835,7 @@ func (x *Room) String() string {
 func (*Room) ProtoMessage() {}
 
 func (x *Room) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[7]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -723,7 +848,7 @@ func (x *Room) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Room.ProtoReflect.Descriptor instead.
 func (*Room) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{7}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Room) GetKey() string {
@@ -755,7 +880,7 @@ type KeyHolding struct {
 
 func (x *KeyHolding) Reset() {
 	*x = KeyHolding{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[8]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -767,7 +892,7 @@ func (x *KeyHolding) String() string {
 func (*KeyHolding) ProtoMessage() {}
 
 func (x *KeyHolding) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[8]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -780,7 +905,7 @@ func (x *KeyHolding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyHolding.ProtoReflect.Descriptor instead.
 func (*KeyHolding) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{8}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *KeyHolding) GetKey() []byte {
@@ -834,7 +959,7 @@ type ClaimRequest struct {
 
 func (x *ClaimRequest) Reset() {
 	*x = ClaimRequest{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -846,7 +971,7 @@ func (x *ClaimRequest) String() string {
 func (*ClaimRequest) ProtoMessage() {}
 
 func (x *ClaimRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -859,7 +984,7 @@ func (x *ClaimRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClaimRequest.ProtoReflect.Descriptor instead.
 func (*ClaimRequest) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{9}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ClaimRequest) GetAllocation() *allocation.AllocationRequest {
@@ -965,7 +1090,7 @@ type ClaimResponse struct {
 
 func (x *ClaimResponse) Reset() {
 	*x = ClaimResponse{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[10]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -977,7 +1102,7 @@ func (x *ClaimResponse) String() string {
 func (*ClaimResponse) ProtoMessage() {}
 
 func (x *ClaimResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[10]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -990,7 +1115,7 @@ func (x *ClaimResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClaimResponse.ProtoReflect.Descriptor instead.
 func (*ClaimResponse) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{10}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ClaimResponse) GetOutcome() v1.Outcome {
@@ -1057,7 +1182,7 @@ type CheckRequest struct {
 
 func (x *CheckRequest) Reset() {
 	*x = CheckRequest{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1069,7 +1194,7 @@ func (x *CheckRequest) String() string {
 func (*CheckRequest) ProtoMessage() {}
 
 func (x *CheckRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1082,7 +1207,7 @@ func (x *CheckRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckRequest.ProtoReflect.Descriptor instead.
 func (*CheckRequest) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{11}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *CheckRequest) GetNamespace() string {
@@ -1125,7 +1250,7 @@ type CheckResponse struct {
 
 func (x *CheckResponse) Reset() {
 	*x = CheckResponse{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1137,7 +1262,7 @@ func (x *CheckResponse) String() string {
 func (*CheckResponse) ProtoMessage() {}
 
 func (x *CheckResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1150,7 +1275,7 @@ func (x *CheckResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckResponse.ProtoReflect.Descriptor instead.
 func (*CheckResponse) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{12}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *CheckResponse) GetMatches() bool {
@@ -1189,7 +1314,7 @@ type UseKeyRequest struct {
 
 func (x *UseKeyRequest) Reset() {
 	*x = UseKeyRequest{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1201,7 +1326,7 @@ func (x *UseKeyRequest) String() string {
 func (*UseKeyRequest) ProtoMessage() {}
 
 func (x *UseKeyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1214,7 +1339,7 @@ func (x *UseKeyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UseKeyRequest.ProtoReflect.Descriptor instead.
 func (*UseKeyRequest) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{13}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *UseKeyRequest) GetNamespace() string {
@@ -1263,7 +1388,7 @@ type UseKeyResponse struct {
 
 func (x *UseKeyResponse) Reset() {
 	*x = UseKeyResponse{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1275,7 +1400,7 @@ func (x *UseKeyResponse) String() string {
 func (*UseKeyResponse) ProtoMessage() {}
 
 func (x *UseKeyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1288,7 +1413,7 @@ func (x *UseKeyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UseKeyResponse.ProtoReflect.Descriptor instead.
 func (*UseKeyResponse) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{14}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *UseKeyResponse) GetServer() *allocation.AllocationResponse {
@@ -1317,7 +1442,7 @@ type TakeBackRequest struct {
 
 func (x *TakeBackRequest) Reset() {
 	*x = TakeBackRequest{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1329,7 +1454,7 @@ func (x *TakeBackRequest) String() string {
 func (*TakeBackRequest) ProtoMessage() {}
 
 func (x *TakeBackRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1342,7 +1467,7 @@ func (x *TakeBackRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeBackRequest.ProtoReflect.Descriptor instead.
 func (*TakeBackRequest) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{15}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *TakeBackRequest) GetNamespace() string {
@@ -1376,7 +1501,7 @@ type TakeBackResponse struct {
 
 func (x *TakeBackResponse) Reset() {
 	*x = TakeBackResponse{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1388,7 +1513,7 @@ func (x *TakeBackResponse) String() string {
 func (*TakeBackResponse) ProtoMessage() {}
 
 func (x *TakeBackResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1401,7 +1526,7 @@ func (x *TakeBackResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeBackResponse.ProtoReflect.Descriptor instead.
 func (*TakeBackResponse) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{16}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *TakeBackResponse) GetResults() []TakeBackResponse_Result {
@@ -1423,7 +1548,7 @@ type ReportDemandRequest struct {
 
 func (x *ReportDemandRequest) Reset() {
 	*x = ReportDemandRequest{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1435,7 +1560,7 @@ func (x *ReportDemandRequest) String() string {
 func (*ReportDemandRequest) ProtoMessage() {}
 
 func (x *ReportDemandRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1448,7 +1573,7 @@ func (x *ReportDemandRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportDemandRequest.ProtoReflect.Descriptor instead.
 func (*ReportDemandRequest) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{17}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ReportDemandRequest) GetNamespace() string {
@@ -1490,7 +1615,7 @@ type FleetDemand struct {
 
 func (x *FleetDemand) Reset() {
 	*x = FleetDemand{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[18]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1502,7 +1627,7 @@ func (x *FleetDemand) String() string {
 func (*FleetDemand) ProtoMessage() {}
 
 func (x *FleetDemand) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[18]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1515,7 +1640,7 @@ func (x *FleetDemand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FleetDemand.ProtoReflect.Descriptor instead.
 func (*FleetDemand) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{18}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *FleetDemand) GetFleet() string {
@@ -1568,7 +1693,7 @@ type ReportDemandResponse struct {
 
 func (x *ReportDemandResponse) Reset() {
 	*x = ReportDemandResponse{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[19]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1580,7 +1705,7 @@ func (x *ReportDemandResponse) String() string {
 func (*ReportDemandResponse) ProtoMessage() {}
 
 func (x *ReportDemandResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[19]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1593,7 +1718,51 @@ func (x *ReportDemandResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportDemandResponse.ProtoReflect.Descriptor instead.
 func (*ReportDemandResponse) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{19}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{21}
+}
+
+type Rollout_Wave struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Clusters      []string               `protobuf:"bytes,1,rep,name=clusters,proto3" json:"clusters,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rollout_Wave) Reset() {
+	*x = Rollout_Wave{}
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rollout_Wave) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rollout_Wave) ProtoMessage() {}
+
+func (x *Rollout_Wave) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rollout_Wave.ProtoReflect.Descriptor instead.
+func (*Rollout_Wave) Descriptor() ([]byte, []int) {
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{3, 0}
+}
+
+func (x *Rollout_Wave) GetClusters() []string {
+	if x != nil {
+		return x.Clusters
+	}
+	return nil
 }
 
 type TakeBackRequest_Item struct {
@@ -1607,7 +1776,7 @@ type TakeBackRequest_Item struct {
 
 func (x *TakeBackRequest_Item) Reset() {
 	*x = TakeBackRequest_Item{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[20]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1619,7 +1788,7 @@ func (x *TakeBackRequest_Item) String() string {
 func (*TakeBackRequest_Item) ProtoMessage() {}
 
 func (x *TakeBackRequest_Item) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[20]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1632,7 +1801,7 @@ func (x *TakeBackRequest_Item) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeBackRequest_Item.ProtoReflect.Descriptor instead.
 func (*TakeBackRequest_Item) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{15, 0}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{17, 0}
 }
 
 func (x *TakeBackRequest_Item) GetAttempt() []byte {
@@ -1657,7 +1826,7 @@ const file_billet_peer_v1_peer_proto_rawDesc = "" +
 	"\x04Ping\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12)\n" +
-	"\x10shares_heartbeat\x18\x03 \x01(\bR\x0fsharesHeartbeat\"\xa0\x03\n" +
+	"\x10shares_heartbeat\x18\x03 \x01(\bR\x0fsharesHeartbeat\"\xd6\x03\n" +
 	"\x06Update\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12\x10\n" +
 	"\x03now\x18\x02 \x01(\x03R\x03now\x124\n" +
@@ -1671,7 +1840,19 @@ const file_billet_peer_v1_peer_proto_rawDesc = "" +
 	"\areplica\x18\t \x01(\x06R\areplica\x12(\n" +
 	"\x10api_server_fault\x18\n" +
 	" \x01(\tR\x0eapiServerFault\x12.\n" +
-	"\x06fleets\x18\v \x01(\v2\x16.billet.peer.v1.FleetsR\x06fleets\"7\n" +
+	"\x06fleets\x18\v \x01(\v2\x16.billet.peer.v1.FleetsR\x06fleets\x124\n" +
+	"\brollouts\x18\f \x01(\v2\x18.billet.peer.v1.RolloutsR\brollouts\"_\n" +
+	"\bRollouts\x123\n" +
+	"\brollouts\x18\x01 \x03(\v2\x17.billet.peer.v1.RolloutR\brollouts\x12\x1e\n" +
+	"\n" +
+	"incomplete\x18\x02 \x01(\tR\n" +
+	"incomplete\"\xaf\x01\n" +
+	"\aRollout\x12\x14\n" +
+	"\x05fleet\x18\x01 \x01(\tR\x05fleet\x126\n" +
+	"\bprogress\x18\x02 \x01(\v2\x1a.billet.v1.RolloutProgressR\bprogress\x122\n" +
+	"\x05waves\x18\x03 \x03(\v2\x1c.billet.peer.v1.Rollout.WaveR\x05waves\x1a\"\n" +
+	"\x04Wave\x12\x1a\n" +
+	"\bclusters\x18\x01 \x03(\tR\bclusters\"7\n" +
 	"\x06Fleets\x12-\n" +
 	"\x06fleets\x18\x01 \x03(\v2\x15.billet.peer.v1.FleetR\x06fleets\"\x8f\x01\n" +
 	"\x05Fleet\x121\n" +
@@ -1811,82 +1992,90 @@ func file_billet_peer_v1_peer_proto_rawDescGZIP() []byte {
 }
 
 var file_billet_peer_v1_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_billet_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_billet_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_billet_peer_v1_peer_proto_goTypes = []any{
 	(UseKeyRequest_Use)(0),       // 0: billet.peer.v1.UseKeyRequest.Use
 	(TakeBackResponse_Result)(0), // 1: billet.peer.v1.TakeBackResponse.Result
 	(*Ping)(nil),                 // 2: billet.peer.v1.Ping
 	(*Update)(nil),               // 3: billet.peer.v1.Update
-	(*Fleets)(nil),               // 4: billet.peer.v1.Fleets
-	(*Fleet)(nil),                // 5: billet.peer.v1.Fleet
-	(*Capacity)(nil),             // 6: billet.peer.v1.Capacity
-	(*Offer)(nil),                // 7: billet.peer.v1.Offer
-	(*LabelValues)(nil),          // 8: billet.peer.v1.LabelValues
-	(*Room)(nil),                 // 9: billet.peer.v1.Room
-	(*KeyHolding)(nil),           // 10: billet.peer.v1.KeyHolding
-	(*ClaimRequest)(nil),         // 11: billet.peer.v1.ClaimRequest
-	(*ClaimResponse)(nil),        // 12: billet.peer.v1.ClaimResponse
-	(*CheckRequest)(nil),         // 13: billet.peer.v1.CheckRequest
-	(*CheckResponse)(nil),        // 14: billet.peer.v1.CheckResponse
-	(*UseKeyRequest)(nil),        // 15: billet.peer.v1.UseKeyRequest
-	(*UseKeyResponse)(nil),       // 16: billet.peer.v1.UseKeyResponse
-	(*TakeBackRequest)(nil),      // 17: billet.peer.v1.TakeBackRequest
-	(*TakeBackResponse)(nil),     // 18: billet.peer.v1.TakeBackResponse
-	(*ReportDemandRequest)(nil),  // 19: billet.peer.v1.ReportDemandRequest
-	(*FleetDemand)(nil),          // 20: billet.peer.v1.FleetDemand
-	(*ReportDemandResponse)(nil), // 21: billet.peer.v1.ReportDemandResponse
-	(*TakeBackRequest_Item)(nil), // 22: billet.peer.v1.TakeBackRequest.Item
-	(allocation.GameServerSelector_GameServerState)(0), // 23: allocation.GameServerSelector.GameServerState
-	(*allocation.AllocationRequest)(nil),               // 24: allocation.AllocationRequest
-	(*durationpb.Duration)(nil),                        // 25: google.protobuf.Duration
-	(v1.Outcome)(0),                                    // 26: billet.v1.Outcome
-	(*allocation.AllocationResponse)(nil),              // 27: allocation.AllocationResponse
-	(v1.Failure_Reason)(0),                             // 28: billet.v1.Failure.Reason
-	(*allocation.GameServerSelector)(nil),              // 29: allocation.GameServerSelector
+	(*Rollouts)(nil),             // 4: billet.peer.v1.Rollouts
+	(*Rollout)(nil),              // 5: billet.peer.v1.Rollout
+	(*Fleets)(nil),               // 6: billet.peer.v1.Fleets
+	(*Fleet)(nil),                // 7: billet.peer.v1.Fleet
+	(*Capacity)(nil),             // 8: billet.peer.v1.Capacity
+	(*Offer)(nil),                // 9: billet.peer.v1.Offer
+	(*LabelValues)(nil),          // 10: billet.peer.v1.LabelValues
+	(*Room)(nil),                 // 11: billet.peer.v1.Room
+	(*KeyHolding)(nil),           // 12: billet.peer.v1.KeyHolding
+	(*ClaimRequest)(nil),         // 13: billet.peer.v1.ClaimRequest
+	(*ClaimResponse)(nil),        // 14: billet.peer.v1.ClaimResponse
+	(*CheckRequest)(nil),         // 15: billet.peer.v1.CheckRequest
+	(*CheckResponse)(nil),        // 16: billet.peer.v1.CheckResponse
+	(*UseKeyRequest)(nil),        // 17: billet.peer.v1.UseKeyRequest
+	(*UseKeyResponse)(nil),       // 18: billet.peer.v1.UseKeyResponse
+	(*TakeBackRequest)(nil),      // 19: billet.peer.v1.TakeBackRequest
+	(*TakeBackResponse)(nil),     // 20: billet.peer.v1.TakeBackResponse
+	(*ReportDemandRequest)(nil),  // 21: billet.peer.v1.ReportDemandRequest
+	(*FleetDemand)(nil),          // 22: billet.peer.v1.FleetDemand
+	(*ReportDemandResponse)(nil), // 23: billet.peer.v1.ReportDemandResponse
+	(*Rollout_Wave)(nil),         // 24: billet.peer.v1.Rollout.Wave
+	(*TakeBackRequest_Item)(nil), // 25: billet.peer.v1.TakeBackRequest.Item
+	(*v1.RolloutProgress)(nil),   // 26: billet.v1.RolloutProgress
+	(allocation.GameServerSelector_GameServerState)(0), // 27: allocation.GameServerSelector.GameServerState
+	(*allocation.AllocationRequest)(nil),               // 28: allocation.AllocationRequest
+	(*durationpb.Duration)(nil),                        // 29: google.protobuf.Duration
+	(v1.Outcome)(0),                                    // 30: billet.v1.Outcome
+	(*allocation.AllocationResponse)(nil),              // 31: allocation.AllocationResponse
+	(v1.Failure_Reason)(0),                             // 32: billet.v1.Failure.Reason
+	(*allocation.GameServerSelector)(nil),              // 33: allocation.GameServerSelector
 }
 var file_billet_peer_v1_peer_proto_depIdxs = []int32{
-	6,  // 0: billet.peer.v1.Update.capacity:type_name -> billet.peer.v1.Capacity
-	10, // 1: billet.peer.v1.Update.keys_added:type_name -> billet.peer.v1.KeyHolding
-	4,  // 2: billet.peer.v1.Update.fleets:type_name -> billet.peer.v1.Fleets
-	5,  // 3: billet.peer.v1.Fleets.fleets:type_name -> billet.peer.v1.Fleet
-	7,  // 4: billet.peer.v1.Fleet.template:type_name -> billet.peer.v1.Offer
-	7,  // 5: billet.peer.v1.Capacity.offers:type_name -> billet.peer.v1.Offer
-	23, // 6: billet.peer.v1.Offer.state:type_name -> allocation.GameServerSelector.GameServerState
-	8,  // 7: billet.peer.v1.Offer.labels:type_name -> billet.peer.v1.LabelValues
-	9,  // 8: billet.peer.v1.Offer.counters:type_name -> billet.peer.v1.Room
-	9,  // 9: billet.peer.v1.Offer.lists:type_name -> billet.peer.v1.Room
-	24, // 10: billet.peer.v1.ClaimRequest.allocation:type_name -> allocation.AllocationRequest
-	25, // 11: billet.peer.v1.ClaimRequest.confirm_within:type_name -> google.protobuf.Duration
-	26, // 12: billet.peer.v1.ClaimResponse.outcome:type_name -> billet.v1.Outcome
-	27, // 13: billet.peer.v1.ClaimResponse.server:type_name -> allocation.AllocationResponse
-	10, // 14: billet.peer.v1.ClaimResponse.replayed:type_name -> billet.peer.v1.KeyHolding
-	28, // 15: billet.peer.v1.ClaimResponse.refusal:type_name -> billet.v1.Failure.Reason
-	25, // 16: billet.peer.v1.ClaimResponse.retry_after:type_name -> google.protobuf.Duration
-	29, // 17: billet.peer.v1.CheckRequest.selectors:type_name -> allocation.GameServerSelector
-	10, // 18: billet.peer.v1.CheckResponse.holding:type_name -> billet.peer.v1.KeyHolding
-	0,  // 19: billet.peer.v1.UseKeyRequest.use:type_name -> billet.peer.v1.UseKeyRequest.Use
-	27, // 20: billet.peer.v1.UseKeyResponse.server:type_name -> allocation.AllocationResponse
-	28, // 21: billet.peer.v1.UseKeyResponse.refusal:type_name -> billet.v1.Failure.Reason
-	22, // 22: billet.peer.v1.TakeBackRequest.items:type_name -> billet.peer.v1.TakeBackRequest.Item
-	1,  // 23: billet.peer.v1.TakeBackResponse.results:type_name -> billet.peer.v1.TakeBackResponse.Result
-	20, // 24: billet.peer.v1.ReportDemandRequest.fleets:type_name -> billet.peer.v1.FleetDemand
-	2,  // 25: billet.peer.v1.Peer.Watch:input_type -> billet.peer.v1.Ping
-	11, // 26: billet.peer.v1.Peer.Claim:input_type -> billet.peer.v1.ClaimRequest
-	13, // 27: billet.peer.v1.Peer.Check:input_type -> billet.peer.v1.CheckRequest
-	15, // 28: billet.peer.v1.Peer.UseKey:input_type -> billet.peer.v1.UseKeyRequest
-	17, // 29: billet.peer.v1.Peer.TakeBack:input_type -> billet.peer.v1.TakeBackRequest
-	19, // 30: billet.peer.v1.Peer.ReportDemand:input_type -> billet.peer.v1.ReportDemandRequest
-	3,  // 31: billet.peer.v1.Peer.Watch:output_type -> billet.peer.v1.Update
-	12, // 32: billet.peer.v1.Peer.Claim:output_type -> billet.peer.v1.ClaimResponse
-	14, // 33: billet.peer.v1.Peer.Check:output_type -> billet.peer.v1.CheckResponse
-	16, // 34: billet.peer.v1.Peer.UseKey:output_type -> billet.peer.v1.UseKeyResponse
-	18, // 35: billet.peer.v1.Peer.TakeBack:output_type -> billet.peer.v1.TakeBackResponse
-	21, // 36: billet.peer.v1.Peer.ReportDemand:output_type -> billet.peer.v1.ReportDemandResponse
-	31, // [31:37] is the sub-list for method output_type
-	25, // [25:31] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	8,  // 0: billet.peer.v1.Update.capacity:type_name -> billet.peer.v1.Capacity
+	12, // 1: billet.peer.v1.Update.keys_added:type_name -> billet.peer.v1.KeyHolding
+	6,  // 2: billet.peer.v1.Update.fleets:type_name -> billet.peer.v1.Fleets
+	4,  // 3: billet.peer.v1.Update.rollouts:type_name -> billet.peer.v1.Rollouts
+	5,  // 4: billet.peer.v1.Rollouts.rollouts:type_name -> billet.peer.v1.Rollout
+	26, // 5: billet.peer.v1.Rollout.progress:type_name -> billet.v1.RolloutProgress
+	24, // 6: billet.peer.v1.Rollout.waves:type_name -> billet.peer.v1.Rollout.Wave
+	7,  // 7: billet.peer.v1.Fleets.fleets:type_name -> billet.peer.v1.Fleet
+	9,  // 8: billet.peer.v1.Fleet.template:type_name -> billet.peer.v1.Offer
+	9,  // 9: billet.peer.v1.Capacity.offers:type_name -> billet.peer.v1.Offer
+	27, // 10: billet.peer.v1.Offer.state:type_name -> allocation.GameServerSelector.GameServerState
+	10, // 11: billet.peer.v1.Offer.labels:type_name -> billet.peer.v1.LabelValues
+	11, // 12: billet.peer.v1.Offer.counters:type_name -> billet.peer.v1.Room
+	11, // 13: billet.peer.v1.Offer.lists:type_name -> billet.peer.v1.Room
+	28, // 14: billet.peer.v1.ClaimRequest.allocation:type_name -> allocation.AllocationRequest
+	29, // 15: billet.peer.v1.ClaimRequest.confirm_within:type_name -> google.protobuf.Duration
+	30, // 16: billet.peer.v1.ClaimResponse.outcome:type_name -> billet.v1.Outcome
+	31, // 17: billet.peer.v1.ClaimResponse.server:type_name -> allocation.AllocationResponse
+	12, // 18: billet.peer.v1.ClaimResponse.replayed:type_name -> billet.peer.v1.KeyHolding
+	32, // 19: billet.peer.v1.ClaimResponse.refusal:type_name -> billet.v1.Failure.Reason
+	29, // 20: billet.peer.v1.ClaimResponse.retry_after:type_name -> google.protobuf.Duration
+	33, // 21: billet.peer.v1.CheckRequest.selectors:type_name -> allocation.GameServerSelector
+	12, // 22: billet.peer.v1.CheckResponse.holding:type_name -> billet.peer.v1.KeyHolding
+	0,  // 23: billet.peer.v1.UseKeyRequest.use:type_name -> billet.peer.v1.UseKeyRequest.Use
+	31, // 24: billet.peer.v1.UseKeyResponse.server:type_name -> allocation.AllocationResponse
+	32, // 25: billet.peer.v1.UseKeyResponse.refusal:type_name -> billet.v1.Failure.Reason
+	25, // 26: billet.peer.v1.TakeBackRequest.items:type_name -> billet.peer.v1.TakeBackRequest.Item
+	1,  // 27: billet.peer.v1.TakeBackResponse.results:type_name -> billet.peer.v1.TakeBackResponse.Result
+	22, // 28: billet.peer.v1.ReportDemandRequest.fleets:type_name -> billet.peer.v1.FleetDemand
+	2,  // 29: billet.peer.v1.Peer.Watch:input_type -> billet.peer.v1.Ping
+	13, // 30: billet.peer.v1.Peer.Claim:input_type -> billet.peer.v1.ClaimRequest
+	15, // 31: billet.peer.v1.Peer.Check:input_type -> billet.peer.v1.CheckRequest
+	17, // 32: billet.peer.v1.Peer.UseKey:input_type -> billet.peer.v1.UseKeyRequest
+	19, // 33: billet.peer.v1.Peer.TakeBack:input_type -> billet.peer.v1.TakeBackRequest
+	21, // 34: billet.peer.v1.Peer.ReportDemand:input_type -> billet.peer.v1.ReportDemandRequest
+	3,  // 35: billet.peer.v1.Peer.Watch:output_type -> billet.peer.v1.Update
+	14, // 36: billet.peer.v1.Peer.Claim:output_type -> billet.peer.v1.ClaimResponse
+	16, // 37: billet.peer.v1.Peer.Check:output_type -> billet.peer.v1.CheckResponse
+	18, // 38: billet.peer.v1.Peer.UseKey:output_type -> billet.peer.v1.UseKeyResponse
+	20, // 39: billet.peer.v1.Peer.TakeBack:output_type -> billet.peer.v1.TakeBackResponse
+	23, // 40: billet.peer.v1.Peer.ReportDemand:output_type -> billet.peer.v1.ReportDemandResponse
+	35, // [35:41] is the sub-list for method output_type
+	29, // [29:35] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_billet_peer_v1_peer_proto_init() }
@@ -1900,7 +2089,7 @@ func file_billet_peer_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_billet_peer_v1_peer_proto_rawDesc), len(file_billet_peer_v1_peer_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   21,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
