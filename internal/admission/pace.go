@@ -37,6 +37,7 @@ func (q *queue) learn(ran time.Duration, had allowance, bounds Slots) {
 	switch {
 	case !had.hasLeft(0):
 		q.slots = max(bounds.Least, q.slots*3/4)
+	case q.running+1 < q.slots: // a quick request says nothing of slots that were not in use
 	case had.deadline.IsZero() || ran < had.third():
 		q.slots = min(bounds.Most, q.slots+1)
 	}

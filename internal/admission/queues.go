@@ -18,8 +18,8 @@ type Queues[Key comparable] struct {
 	waiting int
 }
 
-// Slots says how many requests run at once for a key. They start at First. Each request that takes under a third of its time
-// adds one, up to Most. Each that ends late takes a quarter away, down to Least, as fewer at once each finish sooner.
+// Slots says how many requests run at once for a key. They start at First. While all are in use, each request that takes under a
+// third of its time adds one, up to Most. Each that ends late takes a quarter away, down to Least, as fewer at once each finish sooner.
 type Slots struct{ Least, First, Most int }
 
 // Fixed is a number of slots that never changes.
