@@ -16,7 +16,7 @@ const mostCounted = 2000
 
 // firstEvidence leaves out every match that has begun. The last good version starts with its record so far.
 func firstEvidence(facts Facts, healthyAfter time.Duration) *rolloutv1.Evidence {
-	evidence := &rolloutv1.Evidence{StartedThrough: metav1.NewMicroTime(facts.Now.Truncate(time.Microsecond))}
+	evidence := &rolloutv1.Evidence{GotReady: facts.Release.Serving, StartedThrough: metav1.NewMicroTime(facts.Now.Truncate(time.Microsecond))}
 	for _, end := range facts.LastGood.Ends {
 		if end.Crashed && end.Lasted < healthyAfter {
 			evidence.LastGood.Failed++
