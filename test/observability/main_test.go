@@ -42,6 +42,7 @@ func TestObservability(t *testing.T) {
 	t.Run("healthy requests log nothing", w.healthyRequestsLogNothing)
 	t.Run("one trace runs through each attempt to the remote write", w.traceRunsThroughFailover)
 	t.Run("Agones's metrics are served", w.agonesMetricsAreServed)
+	t.Run("a match that crashes is counted", w.crashIsCounted)
 	t.Run("the dashboard and alerts query live metrics", w.queriesNameLiveMetrics)
 	t.Run("the manual lists Billet's metrics", w.manualListsMetrics)
 	t.Run("a dead collector fails and blocks nothing", w.deadCollectorCostsNothing)

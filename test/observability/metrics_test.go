@@ -10,18 +10,21 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	dto "github.com/prometheus/client_model/go"
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/types/known/durationpb"
 
+	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/internal/sandbox"
 	"github.com/billet-project/billet/internal/sandbox/node"
 	"github.com/billet-project/billet/internal/sandbox/sandboxtest"
 )
 
-// scaledFleet gives the metrics of counters, lists and autoscalers something to report.
+// scaledFleet gives the metrics of counters, lists, autoscalers and releases something to report.
 const scaledFleet = `
 apiVersion: agones.dev/v1
 kind: Fleet
@@ -60,6 +63,11 @@ metadata: {namespace: default, name: ranked}
 spec:
   fleetName: ranked
   policy: {type: Demand, demand: {minReplicas: 1, maxReplicas: 2}}
+---
+apiVersion: billet.dev/v1
+kind: FleetRollout
+metadata: {namespace: default, name: ranked}
+spec: {fleetName: ranked}
 `
 
 // shape is what a dashboard relies on. Buckets are checked only where Agones's are known.
@@ -218,4 +226,21 @@ func (w *world) manualListsMetrics(t *testing.T) {
 		}
 		return nil
 	}, w.entry.Allocators[0], w.entry.Controller)
+}
+
+func (w *world) crashIsCounted(t *testing.T) {
+	request := &billetv1.AllocateRequest{Allocation: sandbox.Request(), Wait: durationpb.New(time.Minute)}
+	request.Allocation.MultiClusterSetting = nil
+	request.Allocation.GameServerSelectors[0].MatchLabels["agones.dev/fleet"] = "lobby"
+	got, err := w.dial(t, w.entry.Allocators[0]).Allocate(t.Context(), request)
+	require.NoError(t, err)
+	require.NoError(t, w.entry.Nodes.EndContainer(t.Context(), sandbox.Namespace, got.GetServer().GetGameServerName(), "game", 1))
+	counted := regexp.MustCompile(`(?m)^billet_fleet_matches_total\{fleet_name="lobby",namespace="default",outcome="crashed"\} 1$`)
+	sandboxtest.Eventually(t, "the crash to be counted", func() error {
+		text, err := w.entry.Controller.Metrics(t.Context())
+		if err == nil && !counted.MatchString(text) {
+			err = fmt.Errorf("there are %q", regexp.MustCompile(`(?m)^billet_fleet_matches_total.*`).FindAllString(text, -1))
+		}
+		return err
+	})
 }

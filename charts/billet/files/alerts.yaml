@@ -145,3 +145,27 @@ groups:
         annotations:
           summary: Fleet {{ $labels.namespace }}/{{ $labels.fleet_name }} is at its maximum, and requests for it get no server
           description: Raise its autoscaler's maximum, or give its requests another Fleet or region. `kubectl get fas -n {{ $labels.namespace }}` shows the demand.
+  - name: billet-releases
+    rules:
+      - alert: BilletMatchesCrashing
+        # The wait lets a FleetRollout deal with a bad canary first.
+        expr: max by (namespace, fleet_name) (billet_fleet_matches_failing) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Matches of Fleet {{ $labels.namespace }}/{{ $labels.fleet_name }} keep crashing
+          description: Its MatchesFailing condition names the last crash. Run `kubectl describe fleet {{ $labels.fleet_name }} -n {{ $labels.namespace }}`, and go back to the last good template if this one is new.
+      - alert: BilletReleaseRolledBack
+        expr: max by (namespace, fleet_name, release) (billet_rollout_phase{phase="RolledBack"}) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: Release {{ $labels.release }} of Fleet {{ $labels.namespace }}/{{ $labels.fleet_name }} was rolled back
+          description: The last good release takes new matches, and later waves wait. Run `billet rollout status {{ $labels.fleet_name }} -n {{ $labels.namespace }}` for the cause, then apply a fixed template or the last good one.
+      - alert: BilletReleaseStalled
+        # A pause is somebody's choice. Looking back ten minutes keeps a controller's restart from starting the day again.
+        expr: max by (namespace, fleet_name, release, phase) (max_over_time(billet_rollout_phase{phase=~"Waiting|Canary"}[10m])) == 1
+        for: 24h
+        labels: {severity: warning}
+        annotations:
+          summary: Release {{ $labels.release }} of Fleet {{ $labels.namespace }}/{{ $labels.fleet_name }} has been in phase {{ $labels.phase }} for a day
+          description: Run `billet rollout status {{ $labels.fleet_name }} -n {{ $labels.namespace }}` to see what it waits for. If the wait is meant, pause the release.

@@ -16,6 +16,8 @@ tests:
       - {series: 'billet_certificate_expiry_timestamp_seconds{source="tls",kind="identity"}', values: 1300000+0x30}
       - {series: 'billet_pool_writes_total{kind="claim",result="refused"}', values: 0+0x19 8+0x10}
       - {series: billet_split_keys_total, values: 3+0x30}
+      - {series: 'billet_fleet_matches_failing{namespace="games",fleet_name="arena"}', values: 0+0x30}
+      - {series: 'billet_rollout_phase{namespace="games",fleet_name="arena",release="1.4",phase="Complete"}', values: 1+0x30}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 30m, exp_samples: []}
 
@@ -122,6 +124,52 @@ tests:
             exp_annotations:
               summary: Fleet games/buffer is at its maximum, and requests for it get no server
               description: Raise its autoscaler's maximum, or give its requests another Fleet or region. `kubectl get fas -n games` shows the demand.
+
+  - name: a canary that is rolled back warns until its release is replaced, and only lasting crashes are critical
+    interval: 1m
+    input_series:
+      - {series: 'billet_fleet_matches_failing{namespace="games",fleet_name="arena"}', values: 0 1 1 0+0x10}
+      - {series: 'billet_rollout_phase{namespace="games",fleet_name="arena",release="1.5",phase="Canary"}', values: 1 1 stale}
+      - {series: 'billet_rollout_phase{namespace="games",fleet_name="arena",release="1.5",phase="RolledBack",instance="a"}', values: _ _ 1+0x5 stale}
+      - {series: 'billet_rollout_phase{namespace="games",fleet_name="arena",release="1.5",phase="RolledBack",instance="b"}', values: _ _ 1+0x5 stale}
+      - {series: 'billet_fleet_matches_failing{namespace="games",fleet_name="lobby",instance="a"}', values: 1+0x10}
+      - {series: 'billet_fleet_matches_failing{namespace="games",fleet_name="lobby",instance="b"}', values: 1+0x10}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: BilletReleaseRolledBack}
+      - eval_time: 2m
+        alertname: BilletReleaseRolledBack
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: games, fleet_name: arena, release: "1.5"}
+            exp_annotations:
+              summary: Release 1.5 of Fleet games/arena was rolled back
+              description: The last good release takes new matches, and later waves wait. Run `billet rollout status arena -n games` for the cause, then apply a fixed template or the last good one.
+      - {eval_time: 8m, alertname: BilletReleaseRolledBack}
+      - {eval_time: 2m, alertname: BilletMatchesCrashing}
+      - eval_time: 6m
+        alertname: BilletMatchesCrashing
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: games, fleet_name: lobby}
+            exp_annotations:
+              summary: Matches of Fleet games/lobby keep crashing
+              description: Its MatchesFailing condition names the last crash. Run `kubectl describe fleet lobby -n games`, and go back to the last good template if this one is new.
+
+  - name: a release is stalled after a day in one phase, through a controller's restart, unless it is paused
+    interval: 1m
+    input_series:
+      - {series: 'billet_rollout_phase{namespace="games",fleet_name="stuck",release="2",phase="Waiting",instance="a"}', values: 1+0x600 stale}
+      - {series: 'billet_rollout_phase{namespace="games",fleet_name="stuck",release="2",phase="Waiting",instance="b"}', values: _x604 1+0x900}
+      - {series: 'billet_rollout_phase{namespace="games",fleet_name="paused",release="2",phase="Paused"}', values: 1+0x1500}
+      - {series: 'billet_rollout_phase{namespace="games",fleet_name="slow",release="2",phase="Waiting"}', values: 1+0x700 stale}
+      - {series: 'billet_rollout_phase{namespace="games",fleet_name="slow",release="2",phase="Canary"}', values: _x701 1+0x800}
+    alert_rule_test:
+      - {eval_time: 23h, alertname: BilletReleaseStalled}
+      - eval_time: 25h
+        alertname: BilletReleaseStalled
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: games, fleet_name: stuck, release: "2", phase: Waiting}
+            exp_annotations:
+              summary: Release 2 of Fleet games/stuck has been in phase Waiting for a day
+              description: Run `billet rollout status stuck -n games` to see what it waits for. If the wait is meant, pause the release.
 
   - name: no allocator at all
     interval: 1m
