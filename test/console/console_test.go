@@ -47,12 +47,18 @@ type world struct {
 	north   *link.Link
 }
 
-func TestConsole(t *testing.T) {
+func startWorld(t *testing.T) world {
 	first := demo.Regions[0]
 	first.Servers, first.Simulated, first.ControllerArgs = entryServers, true, []string{"--namespaces=" + sandbox.Namespace}
 	w := world{Federation: sandboxtest.Federation(t, first), browser: startBrowser(t)}
 	entry := w.Regions[0].Allocators[0]
 	w.billet, w.address = billetv1.NewAllocatorClient(sandboxtest.Dial(t, w.Federation, entry.Addr)), "http://"+entry.ConsoleAddr+"/"
+	return w
+}
+
+func TestConsole(t *testing.T) {
+	w := startWorld(t)
+	entry := w.Regions[0].Allocators[0]
 	servers := 30
 	if *portrait != "" {
 		servers = 140

@@ -15,6 +15,7 @@ const inTrouble = ({ reason }) => reason && !["Starting", "RollingOut"].includes
 
 function health(fleet) {
   const { autoscaler } = fleet;
+  if (fleet.matchesFailing) return { tone: "bad", word: "Matches crashing" };
   if (inTrouble(fleet)) return { tone: "bad", word: words(fleet.reason) };
   if (!autoscaler) return { tone: "idle", word: "No autoscaler" };
   if (!autoscaler.reason) return { tone: "idle", word: "Not scaled yet" };
@@ -23,6 +24,10 @@ function health(fleet) {
   if (autoscaler.reason !== "Scaling") return { tone: "idle", word: words(autoscaler.reason) };
   return { tone: "ok", word: autoscaler.demand ? "Follows demand" : "Autoscaled" };
 }
+
+// fleetAlarms are for the overview. A region whose matches crash still has Ready servers, and so looks healthy.
+export const fleetAlarms = ({ fleets }) =>
+  fleets.filter(({ matchesFailing }) => matchesFailing).map(({ fleet }) => ({ tone: "bad", headline: `Matches of ${fleet} keep crashing` }));
 
 export function fleets({ fleets, omittedFleets }, supply) {
   const past = new Map(supply.map(({ fleet, samples }) => [fleet, samples]));
@@ -44,6 +49,7 @@ function card(fleet, past) {
     html("p.quiet", autoscaler ? `autoscaler ${autoscaler.name}` : "its replicas are set elsewhere"),
     autoscaler?.demand && figures(autoscaler.demand),
     chart([...past, now], autoscaler?.demand ? "Demand wants" : "Replicas"),
+    fleet.matchesFailing && html("p.why", fleet.matchesFailing),
     inTrouble(fleet) && html("p.why", fleet.message),
     autoscaler?.message && html(troubled ? "p.why" : "p.quiet", autoscaler.message));
 }

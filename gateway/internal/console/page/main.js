@@ -2,12 +2,14 @@ import { call, Refusal } from "./api.js";
 import { latency, outcomes, share } from "./charts.js";
 import { byId, html, show } from "./dom.js";
 import { compose, explain } from "./explain.js";
-import { fleets } from "./fleets.js";
+import { fleetAlarms, fleets } from "./fleets.js";
 import { clock, plural } from "./format.js";
 import { recent } from "./recent.js";
 import { regions, overview } from "./regions.js";
+import { releaseAlarms, releases } from "./releases.js";
 
 const refreshMs = 2000;
+const mostHeadlines = 4;
 
 let namespace = new URLSearchParams(location.search).get("namespace") ?? "";
 let traffic, readAt, timer;
@@ -19,14 +21,26 @@ function announce({ tone, headline, details }) {
   document.title = `${headline} · Billet`;
 }
 
+// headlines leads with the worst news, and names the rest after it. Among equals, the regions come first.
+function headlines(status) {
+  const ofRegions = overview(status, namespace);
+  const rank = ({ tone }) => ["bad", "warn", "idle", "ok"].indexOf(tone);
+  const [{ tone, headline }, ...rest] = [ofRegions, ...fleetAlarms(status), ...releaseAlarms(status)].toSorted((a, b) => rank(a) - rank(b));
+  const named = rest.slice(0, mostHeadlines).flatMap((news) => [news.headline, news.details]);
+  const details = [headline === ofRegions.headline && ofRegions.details, ...named, rest.length > mostHeadlines && `and ${rest.length - mostHeadlines} more`];
+  return { tone, headline, details: details.filter(Boolean).join(" · ") };
+}
+
 const showOptions = (id, values) => show(id, [...new Set(values)].filter(Boolean).map((value) => html("option", value)));
 const showRecent = () => traffic && show("recent", recent(byId("troubled").checked ? traffic.troubled : traffic.recent));
 
 function render({ status, refusal }, supply) {
-  announce(refusal ? { tone: "warn", headline: "The regions cannot be shown", details: refusal.message } : overview(status, namespace));
+  announce(refusal ? { tone: "warn", headline: "The regions cannot be shown", details: refusal.message } : headlines(status));
   show("cluster", status.cluster);
   show("regions", regions(status, namespace));
   show("regions-note", `as this allocator saw them at ${clock(readAt)}`, status.pendingTakeBacks > 0 && html("b.warn", ` · ${plural(status.pendingTakeBacks, "take-back")} pending`));
+  show("releases", releases(status));
+  byId("releases-part").hidden = !status.rollouts.length;
   show("supply", fleets(status, supply));
   const others = status.replicas.length - 1;
   show("traffic-note", `only requests that entered through ${traffic.replica || "this process"}`,
@@ -46,7 +60,7 @@ async function read() {
   }
   const query = new URLSearchParams({ namespace });
   const unknown = (refusal) => {
-    if (refusal instanceof Refusal) return { refusal, status: { policies: [], replicas: [], fleets: [] } };
+    if (refusal instanceof Refusal) return { refusal, status: { policies: [], replicas: [], fleets: [], rollouts: [] } };
     throw refusal;
   };
   return Promise.all([call(`api/traffic?${query}`), call(`api/status?${query}`).then((status) => ({ status }), unknown), call(`api/supply?${query}`)]);
