@@ -13,6 +13,7 @@ import (
 	kjson "sigs.k8s.io/json"
 
 	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
+	"github.com/billet-project/billet/cmd/internal/cli/crdschema"
 	"github.com/billet-project/billet/internal/spelling"
 	"github.com/billet-project/billet/internal/textfile"
 	"github.com/billet-project/billet/internal/yamlfile"
@@ -87,7 +88,7 @@ func appendAutoscalers(all []Autoscaler, file string, nodes ...*yaml.Node) (_ []
 		case kind == "List" || kind == autoscalerKind+"List":
 			for name, value := range yamlfile.Fields(node) {
 				if known := []string{"apiVersion", "items", "kind", "metadata"}; !slices.Contains(known, name.Value) {
-					return nil, unknownField(name, "", known)
+					return nil, crdschema.UnknownField(name, "", known)
 				} else if name.Value == "items" && err == nil {
 					all, err = appendAutoscalers(all, file, value)
 				}
@@ -114,7 +115,7 @@ func decode(node *yaml.Node) (*autoscalingv1.Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := checkSchema(node, "", autoscalerSchema()); err != nil {
+	if err := crdschema.Check(node, autoscalerSchema()); err != nil {
 		return nil, err
 	}
 	var autoscaler autoscalingv1.FleetAutoscaler
@@ -157,16 +158,5 @@ func textAt(object *yaml.Node, path string) string {
 // failAt gives the line of a field or, if that was left out, of the nearest one around it.
 func failAt(object *yaml.Node, path, format string, args ...any) error {
 	node, _ := yamlfile.Find(object, path)
-	return fail(node.Line, path, format, args...)
-}
-
-func fail(line int, path, format string, args ...any) error {
-	if path != "" {
-		path += ": "
-	}
-	return yamlfile.Errorf(line, "%s%s", path, fmt.Sprintf(format, args...))
-}
-
-func unknownField(name *yaml.Node, path string, known []string) error {
-	return fail(name.Line, path, "unknown field %s; %s", spelling.Quote(name.Value), spelling.Hint(name.Value, known))
+	return crdschema.Errorf(node.Line, path, format, args...)
 }

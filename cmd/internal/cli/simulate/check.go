@@ -1,97 +1,20 @@
 package simulate
 
 import (
-	"bytes"
 	"fmt"
-	"maps"
-	"regexp"
-	"slices"
 	"strings"
-	"sync"
 	"time"
-	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
-	kyaml "sigs.k8s.io/yaml"
 
 	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
-	"github.com/billet-project/billet/api/crds"
+	"github.com/billet-project/billet/cmd/internal/cli/crdschema"
 	"github.com/billet-project/billet/internal/sizing"
 	"github.com/billet-project/billet/internal/spelling"
-	"github.com/billet-project/billet/internal/yamlfile"
 )
 
-type schema = apiextensionsv1.JSONSchemaProps
-
-var autoscalerSchema = sync.OnceValue(func() schema {
-	for document := range bytes.SplitSeq(crds.Manifest(), []byte("\n---\n")) {
-		var crd apiextensionsv1.CustomResourceDefinition
-		if bytes.Contains(document, []byte("plural: fleetautoscalers")) && kyaml.Unmarshal(document, &crd) == nil {
-			return *crd.Spec.Versions[0].Schema.OpenAPIV3Schema
-		}
-	}
-	panic("the embedded CRDs lack " + autoscalerKind)
-})
-
-// checkSchema holds a value to the CRD's names and bounds. It leaves types to the decoder, and the CRD's CEL rules to checkPolicy.
-func checkSchema(node *yaml.Node, path string, s schema) error {
-	switch {
-	case yamlfile.IsNull(node), path == "status":
-	case node.Kind == yaml.ScalarNode:
-		return checkScalar(node, path, s)
-	case node.Kind == yaml.SequenceNode && s.Items != nil:
-		if s.MaxItems != nil && int64(len(node.Content)) > *s.MaxItems {
-			return fail(node.Line, path, "has more than %d entries; remove some", *s.MaxItems)
-		}
-		for i, item := range node.Content {
-			if err := checkSchema(item, fmt.Sprintf("%s[%d]", path, i), *s.Items.Schema); err != nil {
-				return err
-			}
-		}
-	case node.Kind == yaml.MappingNode && len(s.Properties) > 0:
-		within := func(name string) string { return strings.TrimPrefix(path+"."+name, ".") }
-		for name, value := range yamlfile.Fields(node) {
-			inner, known := s.Properties[name.Value]
-			if !known {
-				return unknownField(name, path, slices.Sorted(maps.Keys(s.Properties)))
-			}
-			if err := checkSchema(value, within(name.Value), inner); err != nil {
-				return err
-			}
-		}
-		for _, name := range s.Required {
-			if _, found := yamlfile.Find(node, name); !found {
-				return fail(node.Line, within(name), "is required; add it")
-			}
-		}
-	}
-	return nil
-}
-
-func checkScalar(node *yaml.Node, path string, s schema) error {
-	var allowed []string
-	for _, value := range s.Enum {
-		allowed = append(allowed, strings.Trim(string(value.Raw), `"`))
-	}
-	var number float64
-	isText := node.ShortTag() == "!!str"
-	switch quoted := spelling.Quote(node.Value); {
-	case len(allowed) > 0 && !slices.Contains(allowed, node.Value):
-		return fail(node.Line, path, "%s is unknown; %s", quoted, spelling.Hint(node.Value, allowed))
-	case !isText && s.Minimum != nil && node.Decode(&number) == nil && number < *s.Minimum:
-		return fail(node.Line, path, "must be at least %v", *s.Minimum)
-	case s.MaxLength != nil && int64(utf8.RuneCountInString(node.Value)) > *s.MaxLength:
-		return fail(node.Line, path, "is longer than %d characters; shorten it", *s.MaxLength)
-	case !isText || regexp.MustCompile(s.Pattern).MatchString(node.Value):
-		return nil
-	case s.XIntOrString:
-		return fail(node.Line, path, "%s is neither a count nor a percentage; write a number with no quotes, or 1%% to 99%%", quoted)
-	default:
-		return fail(node.Line, path, "%s is not allowed here; it must match %s", quoted, s.Pattern)
-	}
-}
+var autoscalerSchema = crdschema.Of("fleetautoscalers")
 
 // checkPolicy refuses what the CRD's rules or the controller would, and what cannot be simulated.
 func checkPolicy(object *yaml.Node, policy *autoscalingv1.Policy) error {
