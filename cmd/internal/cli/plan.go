@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"strings"
+
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -21,8 +23,8 @@ func newPlan() *cobra.Command {
 	var v planVerb
 	cmd := &cobra.Command{
 		Use:   "plan -f PATH",
-		Short: "Check policy files, and show where they send traffic and where it goes when a cluster fails",
-		Long: "Check policy files, and show where they send traffic and where it goes when a cluster fails.\n\n" +
+		Short: "Check policies and FleetRollouts, and show where traffic goes, also when a cluster fails",
+		Long: "Check files of policies and FleetRollouts. Show where traffic goes, also when a cluster fails, and the order of releases.\n\n" +
 			"It needs no cluster, and changes nothing. It exits with 1 for a mistake in a file, and 3 if no cluster would get traffic.",
 		Example: "  billet plan -f policies/\n  billet plan -f policies/ --context eu\n  helm template . | billet plan -f - -o json",
 		RunE:    v.run,
@@ -34,6 +36,9 @@ func newPlan() *cobra.Command {
 	flags.BoolVarP(&v.input.Recursive, "recursive", "R", false, "also read subdirectories")
 	flags.StringVar(&v.selector, "policy-selector", "", "plan for requests that use only the policies with these labels")
 	flags.BoolVar(&v.diff, "diff", false, "compare with the cluster's policies; --context and --kubeconfig imply it")
+	flags.StringVar(&v.input.ClusterName, "cluster-name", "",
+		"the cluster that the files are for, if a wave names it and no policy does (default: the compared cluster's own name)")
+	v.kube.registerSystem(cmd)
 	cobra.CheckErr(cmd.MarkFlagRequired("filename"))
 	return cmd
 }
@@ -56,6 +61,12 @@ func (v *planVerb) run(cmd *cobra.Command, more []string) error {
 	}
 	if err != nil {
 		return err
+	}
+	if v.input.ClusterName = strings.TrimSpace(v.input.ClusterName); v.input.ClusterName == "" && cluster != nil {
+		components, _ := cluster.Components(cmd.Context(), v.kube.system) // it needs more permissions than comparing does
+		for _, allocator := range components.Running(kubeclient.Allocator) {
+			v.input.ClusterName = strings.TrimSpace(allocator.Flag("cluster-name"))
+		}
 	}
 	files, err := plan.Read(v.input)
 	if err != nil {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/api/validation"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/billet-project/billet/api/claim"
@@ -23,11 +24,7 @@ func (f *Files) readPolicy(o object) {
 	if o.decode(p); len(f.problems) > before {
 		return
 	}
-	if p.Namespace == "" {
-		p.Namespace = f.input.Namespace
-	} else if f.input.Strict && p.Namespace != f.input.Namespace {
-		o.failAt("metadata.namespace", "is %q, but --namespace is %q; make them agree", p.Namespace, f.input.Namespace)
-	}
+	f.checkMetadata(o, &p.ObjectMeta)
 	if o.check(p); len(f.problems) > before {
 		return
 	}
@@ -47,6 +44,18 @@ func (f *Files) readPolicy(o object) {
 	}
 }
 
+// checkMetadata also fills in the namespace.
+func (f *Files) checkMetadata(o object, meta *metav1.ObjectMeta) {
+	if meta.Namespace == "" {
+		meta.Namespace = f.input.Namespace
+	} else if f.input.Strict && meta.Namespace != f.input.Namespace {
+		o.failAt("metadata.namespace", "is %q, but --namespace is %q; make them agree", meta.Namespace, f.input.Namespace)
+	}
+	for _, problem := range validation.ValidateObjectMeta(meta, true, validation.NameIsDNSSubdomain, field.NewPath("metadata")) {
+		o.failAt(problem.Field, "%s", problem.ErrorBody())
+	}
+}
+
 // check holds a policy to the CRD's rules, and then the allocator's.
 func (o object) check(p *resource) {
 	required := []string{"spec.priority", "spec.weight"}
@@ -57,9 +66,6 @@ func (o object) check(p *resource) {
 		if !o.has(path) {
 			o.failAt(path, "is required; add it")
 		}
-	}
-	for _, problem := range validation.ValidateObjectMeta(&p.ObjectMeta, true, validation.NameIsDNSSubdomain, field.NewPath("metadata")) {
-		o.failAt(problem.Field, "%s", problem.ErrorBody())
 	}
 	info := p.Spec.ConnectionInfo
 	if info.AllocationEndpoints != nil && len(info.AllocationEndpoints) == 0 {

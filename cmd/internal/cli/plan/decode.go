@@ -11,15 +11,15 @@ import (
 	"go.yaml.in/yaml/v3"
 	kjson "sigs.k8s.io/json"
 
-	"github.com/billet-project/billet/internal/spelling"
+	"github.com/billet-project/billet/cmd/internal/cli/crdschema"
 	"github.com/billet-project/billet/internal/yamlfile"
 )
 
 // An API server writes these fields, and they decide nothing.
 var ignored = []string{"status", "metadata.managedFields", "metadata.creationTimestamp", "metadata.deletionTimestamp"}
 
-// decode fills a policy with the API server's own strict decoder.
-func (o object) decode(into *resource) {
+// decode fills a resource with the API server's own strict decoder.
+func (o object) decode(into any) {
 	body, err := yamlfile.ToJSON(o.node, ignored...)
 	if err != nil {
 		o.report(err)
@@ -33,16 +33,16 @@ func (o object) decode(into *resource) {
 	}
 	for _, err := range unknown {
 		if field, ok := errors.AsType[kjson.FieldError](err); ok {
-			o.unknownField(field.FieldPath())
+			o.unknownField(reflect.TypeOf(into), field.FieldPath())
 		} else {
 			o.report(body.Explain(err))
 		}
 	}
 }
 
-// unknownField follows a path through the policy's type as far as it is known, to suggest one of the names there.
-func (o object) unknownField(path string) {
-	known, name := jsonFields(reflect.TypeFor[resource]()), path
+// unknownField follows a path through the resource's type as far as it is known, to suggest one of the names there.
+func (o object) unknownField(of reflect.Type, path string) {
+	known, name := jsonFields(of), path
 	for {
 		step, rest, nested := strings.Cut(name, ".")
 		step, _, _ = strings.Cut(step, "[")
@@ -64,7 +64,7 @@ func (o object) unknownField(path string) {
 }
 
 func (o object) unknown(name *yaml.Node, path string, known []string) {
-	o.fail(name.Line, path, "unknown field %s; %s", spelling.Quote(name.Value), spelling.Hint(name.Value, known))
+	o.report(crdschema.UnknownField(name, path, known))
 }
 
 // jsonFields returns the fields of a struct, or of a list's items. Other types have none.

@@ -26,6 +26,10 @@ func (r Report) Describe(page *display.Page) {
 			traffic.describeChanges(page, r.Compared)
 		}
 	}
+	for _, rollout := range r.Rollouts {
+		page.Gap()
+		rollout.describe(page)
+	}
 	for i, warning := range r.Warnings {
 		if i == 0 {
 			page.Gap()

@@ -1,4 +1,4 @@
-// Package plan checks policy files without a cluster, and shows where they would send traffic.
+// Package plan checks files of policies and FleetRollouts without a cluster, and shows where they would send traffic and releases.
 package plan
 
 import (
@@ -14,6 +14,8 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	multiclusterv1 "github.com/billet-project/billet/api/multicluster/v1"
+	rolloutv1 "github.com/billet-project/billet/api/rollout/v1"
+	"github.com/billet-project/billet/cmd/internal/cli/crdschema"
 	"github.com/billet-project/billet/internal/textfile"
 	"github.com/billet-project/billet/internal/yamlfile"
 )
@@ -36,6 +38,8 @@ type Input struct {
 	// Namespace is for policies that name none. With Strict, one that names another is an error.
 	Namespace string
 	Strict    bool
+	// ClusterName is that of the cluster that the files are for, which a wave may name though no policy does.
+	ClusterName string
 }
 
 // Files is what was read.
@@ -45,8 +49,9 @@ type Files struct {
 	Warnings []string
 
 	input    Input
+	rollouts []rolloutFile
 	problems []error
-	// places holds where each policy was first defined, and counts how many each namespace has.
+	// places holds where each resource was first defined, and counts how many policies each namespace has.
 	places map[string]string
 	counts map[string]int
 }
@@ -63,10 +68,13 @@ func Read(input Input) (*Files, error) {
 			}
 		}
 	}
+	if len(f.problems) == 0 { // a policy that could not be read would make its cluster look unknown
+		f.checkWaves()
+	}
 	if len(f.problems) > maxProblems {
 		f.problems = append(f.problems[:maxProblems], errors.New("and more"))
 	}
-	if len(f.problems) == 0 && len(f.Policies) == 0 {
+	if len(f.problems) == 0 && len(f.Policies)+len(f.rollouts) == 0 {
 		none := "no " + policyKind + " is in " + strings.Join(input.Paths, ", ")
 		return nil, errors.New(strings.Join(append([]string{none}, f.Warnings...), "\n"))
 	}
@@ -126,7 +134,7 @@ func (f *Files) readFile(path string) {
 	}
 }
 
-// readObject reads a policy or a list of them, and passes over other kinds.
+// readObject reads a policy, a FleetRollout or a list of them, and passes over other kinds.
 func (f *Files) readObject(file string, node *yaml.Node) {
 	o := object{file: file, node: node, problems: &f.problems}
 	kind, version := o.text("kind"), o.text("apiVersion")
@@ -138,7 +146,7 @@ func (f *Files) readObject(file string, node *yaml.Node) {
 		}
 	case node.Kind != yaml.MappingNode:
 		o.failAt("", "found %s where fields belong; write them as name: value, with a space after the colon", yamlfile.Describe(node))
-	case kind == "List" || kind == policyKind+"List":
+	case kind == "List" || kind == policyKind+"List" || kind == rolloutKind+"List":
 		for name, value := range yamlfile.Fields(node) {
 			if name.Value == "items" {
 				f.readObject(file, value)
@@ -148,10 +156,14 @@ func (f *Files) readObject(file string, node *yaml.Node) {
 		}
 	case kind == policyKind && version == multiclusterv1.GroupVersion.String():
 		f.readPolicy(o)
+	case kind == rolloutKind && version == rolloutv1.GroupVersion.String():
+		f.readRollout(o)
 	case kind == "" || version == "":
 		o.failAt("", "an object needs apiVersion and kind, spelled so; a policy's are %s and %s", multiclusterv1.GroupVersion, policyKind)
 	case strings.EqualFold(kind, policyKind) || strings.HasPrefix(strings.ToLower(version), "multicluster.agones"):
 		o.failAt("", "%q of %q is unknown; a policy is %s of %s", kind, version, policyKind, multiclusterv1.GroupVersion)
+	case strings.EqualFold(strings.TrimSpace(kind), rolloutKind) || strings.HasPrefix(strings.ToLower(version), rolloutv1.GroupVersion.Group):
+		o.failAt("", "%q of %q is unknown; a rollout is %s of %s", kind, version, rolloutKind, rolloutv1.GroupVersion)
 	default:
 		f.warnf("%s:%d: a %s is not a policy, and was passed over", file, node.Line, kind)
 	}
@@ -185,10 +197,7 @@ func (o object) line(path string) int {
 func (o object) failAt(path, format string, args ...any) { o.fail(o.line(path), path, format, args...) }
 
 func (o object) fail(line int, path, format string, args ...any) {
-	if path != "" {
-		path += ": "
-	}
-	o.report(yamlfile.Errorf(line, "%s%s", path, fmt.Sprintf(format, args...)))
+	o.report(crdschema.Errorf(line, path, format, args...))
 }
 
 // report writes a mistake's place as file:line, which editors can follow.

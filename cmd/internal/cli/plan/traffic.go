@@ -16,6 +16,7 @@ const maxOutages = 100
 // Report is where policies send requests that give no latencies.
 type Report struct {
 	Namespaces []Traffic `json:"namespaces"`
+	Rollouts   []Rollout `json:"rollouts,omitempty"`
 	// Compared names the context whose policies the changes are against.
 	Compared string   `json:"comparedWith,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`
@@ -61,7 +62,10 @@ var notes = map[policy.Cause]string{
 
 // Report plans each namespace, for requests with this policy selector.
 func (f *Files) Report(selector labels.Selector) Report {
-	report := Report{Warnings: slices.Clone(f.Warnings)}
+	report := Report{Namespaces: []Traffic{}, Warnings: slices.Clone(f.Warnings)}
+	for _, r := range f.rollouts {
+		report.Rollouts = append(report.Rollouts, r.summary())
+	}
 	for _, group := range kubeclient.ByNamespace(f.Policies) {
 		p := newPlanner(group, selector)
 		traffic := Traffic{Namespace: group[0].Namespace, Policies: p.rows(), Outages: []Outage{}}
