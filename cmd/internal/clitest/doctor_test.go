@@ -209,6 +209,7 @@ func TestDoctorOnAnInstallation(t *testing.T) {
 		"problem|exits with 1: billet: --min-port is too high|kubectl logs --previous",
 		"problem|cannot be scheduled: 0/3 nodes|add a node", "problem|no controller holds the lease|mode=full")
 	found.are("Permissions", "problem|/allocator may not: patch gameservers.agones.dev|helm upgrade",
+		"warning|/allocator may not: patch fleetrollouts.billet.dev/status|helm upgrade",
 		"problem|/sdk does not exist|gameNamespaces",
 		"problem|/controller may not: patch gameserversets.agones.dev; patch fleets.agones.dev/status|helm upgrade")
 	found.are("Identity", "problem|no Secret "+namespace+"/own|billet trust region eu=ENDPOINT --install --context eu")
@@ -232,7 +233,7 @@ func TestDoctorWithLittleAccess(t *testing.T) {
 	limited := &sandbox.Cluster{Config: rest.CopyConfig(eu.Config)}
 	limited.Config.BearerToken = token.Status.Token
 	offline(t).exits(1, "doctor --kubeconfig", kubeconfigIn(t, limited, namespace)).
-		says("SKIPPED Servers", "someone who may read that", "10 skipped").omits("ok Peers")
+		says("SKIPPED Servers", "someone who may read that", "11 skipped").omits("ok Peers")
 }
 
 const leftovers = `
@@ -267,7 +268,7 @@ func TestDoctorThroughAMigration(t *testing.T) {
 
 	// Agones's policies have no status, and it has none of Billet's admission rules.
 	for definition := range bytes.SplitSeq(crds.Manifest(), []byte("\n---\n")) {
-		if bytes.Contains(definition, []byte("kind: CustomResourceDefinition")) {
+		if bytes.Contains(definition, []byte("kind: CustomResourceDefinition")) && !bytes.Contains(definition, []byte("group: billet.dev")) {
 			if bytes.Contains(definition, []byte("name: gameserverallocationpolicies.")) {
 				definition = regexp.MustCompile(`subresources:\s+status: \{\}`).ReplaceAll(definition, nil)
 			}
@@ -276,6 +277,10 @@ func TestDoctorThroughAMigration(t *testing.T) {
 	}
 	create(t, cluster, newPolicy("default", "eu", 1), newPolicy("default", "us", 2))
 	sh.until(3, "doctor", "ok Resources: 5 definitions, which are Agones's", "SKIPPED Policies: Agones's policies have no status")
+	examine(sh, 3, "").are("Rollouts")
+	require.NoError(t, cluster.CreateNamespace(t.Context(), "older"))
+	create(t, cluster, deployment("older", "controller"))
+	examine(sh, 3, "--system-namespace older").are("Rollouts", "warning|fleetrollouts.billet.dev is not defined|billet crds")
 	sh.exits(3, "status").says("Beside Agones")
 	sh.ok("drain us").says("2 -> 0")
 

@@ -16,6 +16,7 @@ import (
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	multiclusterv1 "github.com/billet-project/billet/api/multicluster/v1"
+	rolloutv1 "github.com/billet-project/billet/api/rollout/v1"
 	"github.com/billet-project/billet/cmd/internal/cli/display"
 	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
 	"github.com/billet-project/billet/internal/certs"
@@ -77,6 +78,7 @@ type exam struct {
 	policies   func() ([]*multiclusterv1.GameServerAllocationPolicy, error)
 	servers    func() ([]agonesv1.GameServer, error)
 	fleets     func() ([]agonesv1.Fleet, error)
+	rollouts   func() ([]*rolloutv1.FleetRollout, error)
 }
 
 // Examine runs every check. It fails only if the API server does not answer.
@@ -97,6 +99,7 @@ func Examine(ctx context.Context, cluster *kubeclient.Cluster, options Options) 
 		err := cluster.List(ctx, &list, client.InNamespace(e.Namespace))
 		return list.Items, err
 	})
+	e.rollouts = sync.OnceValues(func() ([]*rolloutv1.FleetRollout, error) { return cluster.Rollouts(ctx, e.Namespace) })
 
 	checks := []struct {
 		name string
@@ -104,7 +107,7 @@ func Examine(ctx context.Context, cluster *kubeclient.Cluster, options Options) 
 	}{
 		{"Resources", e.checkResources}, {"Components", e.checkComponents}, {"Permissions", e.checkPermissions},
 		{"Identity", e.checkIdentity}, {"Policies", e.checkPolicies}, {"Peers", e.checkPeers}, {"Access", e.checkAccess},
-		{"Fleets", e.checkFleets}, {"Servers", e.checkServers}, {"Namespaces", e.checkNamespaces},
+		{"Fleets", e.checkFleets}, {"Rollouts", e.checkRollouts}, {"Servers", e.checkServers}, {"Namespaces", e.checkNamespaces},
 	}
 	report := Report{Context: cluster.Context, Checks: make([]Check, len(checks))}
 	var running sync.WaitGroup

@@ -10,11 +10,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/duration"
-	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
@@ -23,26 +20,6 @@ import (
 )
 
 func (e *exam) overdue(since time.Time) bool { return e.now.Sub(since) >= e.StuckAfter }
-
-func (e *exam) checkFleets(_ context.Context, c *Check) error {
-	fleets, err := e.fleets()
-	c.Examined = fmt.Sprintf("%d found", len(fleets))
-	for _, fleet := range fleets {
-		status, describe := fleet.Status, e.run("kubectl describe fleet %s -n %s", fleet.Name, fleet.Namespace)
-		if ready := meta.FindStatusCondition(status.Conditions, "Ready"); ready != nil && ready.Status == metav1.ConditionFalse {
-			severity := Warning
-			if status.ReadyReplicas == 0 && e.overdue(ready.LastTransitionTime.Time) {
-				severity = Problem
-			}
-			c.find(severity, "mend what that names; see Servers, and "+describe,
-				"Fleet %s/%s is not Ready (%s): %s", fleet.Namespace, fleet.Name, ready.Reason, ready.Message)
-		} else if status.ReadyReplicas == 0 && status.AllocatedReplicas > 0 && status.AllocatedReplicas >= ptr.Deref(fleet.Spec.Replicas, 0) {
-			c.find(Warning, "raise its replicas, or its autoscaler's maxReplicas",
-				"Fleet %s/%s is full: every server is Allocated", fleet.Namespace, fleet.Name)
-		}
-	}
-	return err
-}
 
 // jam is the servers of one Fleet that are stuck in the same way.
 type jam struct {

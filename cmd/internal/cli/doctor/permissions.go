@@ -10,8 +10,10 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	rolloutv1 "github.com/billet-project/billet/api/rollout/v1"
 	"github.com/billet-project/billet/cmd/internal/cli/display"
 	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
 )
@@ -45,6 +47,11 @@ var (
 		{verbs: "list watch", resource: "fleets.agones.dev"},
 		{verbs: "patch", resource: "fleets.agones.dev/status"},
 		{verbs: "list watch", resource: "fleetautoscalers.autoscaling.agones.dev"},
+	}
+	// rolloutNeeds apply where there are servers, if FleetRollouts are defined.
+	rolloutNeeds = map[kubeclient.Verb][]need{
+		kubeclient.Allocator:  {{verbs: "list watch", resource: rolloutCRD}, {verbs: "patch", resource: rolloutCRD + "/status"}},
+		kubeclient.Controller: {{verbs: "get list watch", resource: rolloutCRD}, {verbs: "update", resource: rolloutCRD + "/status"}},
 	}
 	sidecarNeeds = []need{{verbs: "get list watch patch", resource: "gameservers.agones.dev"}}
 )
@@ -100,6 +107,11 @@ func (e *exam) checkPermissions(ctx context.Context, c *Check) error {
 			if err := e.checkGameNamespace(ctx, c, component, account, namespace, uses[namespace]); err != nil {
 				return err
 			}
+			if uses[namespace].servers && component.Serves(namespace) {
+				if err := e.requireForRollouts(ctx, c, account, namespace, rolloutNeeds[component.Verb]); err != nil {
+					return err
+				}
+			}
 		}
 	}
 	return nil
@@ -143,7 +155,32 @@ func (e *exam) checkGameNamespace(
 	return e.require(ctx, c, account, namespace, controllerNeeds)
 }
 
+// requireForRollouts only warns until the namespace has a FleetRollout.
+func (e *exam) requireForRollouts(ctx context.Context, c *Check, account client.ObjectKey, namespace string, needs []need) error {
+	rollouts, err := e.rollouts() // Rollouts reports the error
+	if meta.IsNoMatchError(err) {
+		return nil
+	}
+	if slices.ContainsFunc(rollouts, func(r *rolloutv1.FleetRollout) bool { return r.Namespace == namespace }) {
+		return e.require(ctx, c, account, namespace, needs)
+	}
+	lacking, err := e.lacking(ctx, account, namespace, needs)
+	if lacking != "" {
+		c.find(Warning, grantCure, "in namespace %s, a FleetRollout would not work, since account %s may not: %s", namespace, account, lacking)
+	}
+	return err
+}
+
 func (e *exam) require(ctx context.Context, c *Check, account client.ObjectKey, namespace string, needs []need) error {
+	lacking, err := e.lacking(ctx, account, namespace, needs)
+	if lacking != "" {
+		c.find(Problem, grantCure, "in namespace %s, account %s may not: %s", namespace, account, lacking)
+	}
+	return err
+}
+
+// lacking lists the needs that the account is denied.
+func (e *exam) lacking(ctx context.Context, account client.ObjectKey, namespace string, needs []need) (string, error) {
 	var lacking []string
 	for _, n := range needs {
 		whole, subresource, _ := strings.Cut(n.resource, "/")
@@ -162,7 +199,7 @@ func (e *exam) require(ctx context.Context, c *Check, account client.ObjectKey, 
 				ResourceAttributes: attributes,
 			}}
 			if err := e.cluster.Create(ctx, review); err != nil {
-				return err
+				return "", err
 			} else if !review.Status.Allowed {
 				verbs = append(verbs, verb)
 			}
@@ -171,8 +208,5 @@ func (e *exam) require(ctx context.Context, c *Check, account client.ObjectKey, 
 			lacking = append(lacking, strings.TrimSpace(strings.Join(verbs, ", ")+" "+n.resource+" "+n.name))
 		}
 	}
-	if len(lacking) > 0 {
-		c.find(Problem, grantCure, "in namespace %s, account %s may not: %s", namespace, account, strings.Join(lacking, "; "))
-	}
-	return nil
+	return strings.Join(lacking, "; "), nil
 }

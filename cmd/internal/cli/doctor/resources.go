@@ -23,8 +23,9 @@ import (
 )
 
 const (
-	crdKind   = "CustomResourceDefinition"
-	policyCRD = "gameserverallocationpolicies.multicluster.agones.dev"
+	crdKind    = "CustomResourceDefinition"
+	policyCRD  = "gameserverallocationpolicies.multicluster.agones.dev"
+	rolloutCRD = "fleetrollouts.billet.dev"
 )
 
 // fetch returns nil for an object that does not exist.
@@ -55,13 +56,17 @@ func (e *exam) besideAgones(ctx context.Context) (bool, error) {
 	return true, err
 }
 
+func (e *exam) installCure() string {
+	return "install or upgrade the chart, or run " + e.run("billet crds | kubectl apply --server-side -f -")
+}
+
 // checkResources looks for everything that billet crds prints.
 func (e *exam) checkResources(ctx context.Context, c *Check) error {
 	agones, err := e.besideAgones(ctx)
 	if err != nil {
 		return err
 	}
-	install := "install or upgrade the chart, or run " + e.run("billet crds | kubectl apply --server-side -f -")
+	install := e.installCure()
 	var missing []string
 	count := 0
 	for manifest := yaml.NewYAMLToJSONDecoder(bytes.NewReader(crds.Manifest())); ; {
@@ -71,7 +76,8 @@ func (e *exam) checkResources(ctx context.Context, c *Check) error {
 		} else if err != nil {
 			return err
 		}
-		if want.Kind == "" || agones && want.Kind != crdKind {
+		// Everything else works without FleetRollouts, so Rollouts tells of their definition.
+		if want.Kind == "" || agones && want.Kind != crdKind || want.Name == rolloutCRD {
 			continue
 		}
 		count++

@@ -21,6 +21,7 @@ import (
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	multiclusterv1 "github.com/billet-project/billet/api/multicluster/v1"
+	rolloutv1 "github.com/billet-project/billet/api/rollout/v1"
 	"github.com/billet-project/billet/cmd/internal/cli/display"
 	"github.com/billet-project/billet/internal/version"
 )
@@ -107,7 +108,8 @@ func (c Config) Open(context string) (*Cluster, error) {
 		cluster.Flags += " --context " + display.Word(context)
 	}
 	scheme := runtime.NewScheme()
-	if err := errors.Join(clientgoscheme.AddToScheme(scheme), agonesv1.AddToScheme(scheme), multiclusterv1.AddToScheme(scheme)); err != nil {
+	kinds := runtime.NewSchemeBuilder(clientgoscheme.AddToScheme, agonesv1.AddToScheme, multiclusterv1.AddToScheme, rolloutv1.AddToScheme)
+	if err := kinds.AddToScheme(scheme); err != nil {
 		return nil, err
 	}
 	cluster.Client, err = client.New(config, client.Options{Scheme: scheme, FieldOwner: "billet"})
@@ -125,6 +127,19 @@ func (c *Cluster) Policies(ctx context.Context, namespace string) ([]*multiclust
 		policies[i] = &list.Items[i]
 	}
 	return policies, nil
+}
+
+// Rollouts lists a namespace's FleetRollouts, or every namespace's.
+func (c *Cluster) Rollouts(ctx context.Context, namespace string) ([]*rolloutv1.FleetRollout, error) {
+	var list rolloutv1.FleetRolloutList
+	if err := c.List(ctx, &list, client.InNamespace(namespace)); err != nil {
+		return nil, c.Failed("listing FleetRollouts", err)
+	}
+	rollouts := make([]*rolloutv1.FleetRollout, len(list.Items))
+	for i := range list.Items {
+		rollouts[i] = &list.Items[i]
+	}
+	return rollouts, nil
 }
 
 // Servers lists a namespace's GameServers, or every namespace's, without their specs.
