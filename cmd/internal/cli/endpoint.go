@@ -32,6 +32,12 @@ type callFlags struct {
 }
 
 func (f *callFlags) register(cmd *cobra.Command) {
+	f.registerSource(cmd)
+	cmd.Flags().DurationVar(&f.timeout, "timeout", 10*time.Second, "longest wait for the allocator's answer")
+}
+
+// registerSource adds all the flags but --timeout.
+func (f *callFlags) registerSource(cmd *cobra.Command) {
 	f.kube.register(cmd)
 	registerOutput(cmd, &f.format)
 	flags := cmd.Flags()
@@ -40,8 +46,20 @@ func (f *callFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.tlsDir, "tls-dir", os.Getenv("BILLET_TLS_DIR"), "directory of your tls.crt, tls.key and ca.crt ($BILLET_TLS_DIR)")
 	flags.StringVar(&f.serverName, "server-name", "",
 		"name in the allocator's certificate, if not the endpoint's, as behind kubectl port-forward")
-	flags.DurationVar(&f.timeout, "timeout", 10*time.Second, "longest wait for the allocator's answer")
 	cobra.CheckErr(cmd.MarkFlagDirname("tls-dir"))
+}
+
+// asksEndpoint chooses the source. A cluster named on the command line outranks an endpoint from the environment.
+func (f *callFlags) asksEndpoint(cmd *cobra.Command) bool {
+	return cmd.Flags().Changed("endpoint") || cmd.Flags().Changed("tls-dir") || len(f.endpoints) > 0 && !f.kube.named() && !f.kube.all
+}
+
+func (f *callFlags) askStatus(ctx context.Context, namespace string) (endpoint string, reply *billetv1.StatusResponse, err error) {
+	endpoint, err = f.ask(ctx, func(ctx context.Context, api billetv1.AllocatorClient) (err error) {
+		reply, err = api.Status(ctx, &billetv1.StatusRequest{Namespace: namespace})
+		return err
+	})
+	return endpoint, reply, err
 }
 
 // check tidies the flags, and returns the namespace to call.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/billet-project/billet/client"
 	"github.com/billet-project/billet/cmd/internal/cli/display"
+	"github.com/billet-project/billet/cmd/internal/cli/rollout"
 )
 
 // The exit statuses.
@@ -52,7 +53,7 @@ func execute(ctx context.Context, root *cobra.Command) int {
 	case !parsed, errors.As(err, new(usageError)):
 		fmt.Fprintf(root.ErrOrStderr(), "See `%s --help`.\n", cmd.CommandPath())
 		return exitUsage
-	case errors.Is(err, client.ErrUnknown):
+	case errors.Is(err, client.ErrUnknown), errors.Is(err, rollout.ErrUnconfirmed):
 		return exitUnknown
 	case errors.Is(err, client.ErrNoServer), errors.Is(err, client.ErrKeyNotFound):
 		return exitNo

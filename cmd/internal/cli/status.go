@@ -9,7 +9,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/cmd/internal/cli/display"
 	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
 	"github.com/billet-project/billet/cmd/internal/cli/status"
@@ -67,17 +66,11 @@ func (v *statusVerb) run(cmd *cobra.Command, _ []string) error {
 	return errUnwell
 }
 
-// connect chooses the source. A cluster named on the command line outranks an endpoint from the environment.
 func (v *statusVerb) connect(cmd *cobra.Command) error {
-	flags := cmd.Flags()
-	if flags.Changed("endpoint") || flags.Changed("tls-dir") || len(v.endpoints) > 0 && !v.kube.named() && !v.kube.all {
+	if v.asksEndpoint(cmd) {
 		namespace, err := v.check()
 		v.read = func(ctx context.Context) (status.Report, error) {
-			var reply *billetv1.StatusResponse
-			endpoint, err := v.ask(ctx, func(ctx context.Context, api billetv1.AllocatorClient) (err error) {
-				reply, err = api.Status(ctx, &billetv1.StatusRequest{Namespace: namespace})
-				return err
-			})
+			endpoint, reply, err := v.askStatus(ctx, namespace)
 			return status.FromAllocator(endpoint, namespace, reply), err
 		}
 		v.flags = " --context CONTEXT"

@@ -73,6 +73,11 @@ func offline(t *testing.T) shell {
 // online has the contexts eu, which is the current one, us, and dead, where nothing listens.
 func online(t *testing.T) shell {
 	_, eu, us := regions(t)
+	return offline(t).with("KUBECONFIG=" + contexts(t, eu, us))
+}
+
+// contexts writes that kubeconfig.
+func contexts(t *testing.T, eu, us *sandbox.Region) string {
 	config := api.NewConfig()
 	for name, region := range map[string]*sandbox.Region{"eu": eu, "us": us, "dead": us} {
 		config.Clusters[name] = &api.Cluster{Server: region.Config.Host, CertificateAuthorityData: region.Config.CAData}
@@ -82,7 +87,7 @@ func online(t *testing.T) shell {
 	config.CurrentContext, config.Clusters["dead"].Server = "eu", "https://"+freeAddr(t)
 	path := filepath.Join(t.TempDir(), "kubeconfig")
 	require.NoError(t, clientcmd.WriteToFile(*config, path))
-	return offline(t).with("KUBECONFIG=" + path)
+	return path
 }
 
 func freeAddr(t *testing.T) string {
