@@ -14,7 +14,7 @@ import (
 
 // billetAPI is billet.v1.Allocator.
 type billetAPI struct {
-	billetv1.UnsafeAllocatorServer
+	billetv1.UnimplementedAllocatorServer
 	session
 }
 

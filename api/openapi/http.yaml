@@ -10,3 +10,5 @@ http:
     - {selector: billet.v1.Allocator.Confirm, post: /v1/confirm, body: "*"}
     - {selector: billet.v1.Allocator.Release, post: /v1/release, body: "*"}
     - {selector: billet.v1.Allocator.Status, get: /v1/status}
+    - {selector: billet.v1.Allocator.ListMatches, post: /v1/matches, body: "*"}
+    - {selector: billet.v1.Allocator.WatchMatches, post: /v1/watch, body: "*"}

@@ -171,7 +171,154 @@ func (x Failure_Reason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Failure_Reason.Descriptor instead.
 func (Failure_Reason) EnumDescriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{5, 0}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{6, 0}
+}
+
+type MatchEnd_Reason int32
+
+const (
+	// It ended while its cluster was out of reach, and nobody remembers how.
+	MatchEnd_REASON_UNSPECIFIED MatchEnd_Reason = 0
+	// The game called Shutdown, or exited with 0.
+	MatchEnd_FINISHED MatchEnd_Reason = 1
+	// The game called Ready or Reserve, for another match.
+	MatchEnd_BACK_TO_READY MatchEnd_Reason = 2
+	// The game exited with an error, or missed its health pings.
+	MatchEnd_CRASHED MatchEnd_Reason = 3
+	// Its Node was lost or restarted, or its Pod was evicted or deleted.
+	MatchEnd_NODE_LOST MatchEnd_Reason = 4
+	MatchEnd_RELEASED  MatchEnd_Reason = 5
+	// No caller was told of it, or its game did not acknowledge it.
+	MatchEnd_TAKEN_BACK  MatchEnd_Reason = 6
+	MatchEnd_UNCONFIRMED MatchEnd_Reason = 7
+	// Somebody deleted its GameServer or its Fleet.
+	MatchEnd_DELETED MatchEnd_Reason = 8
+)
+
+// Enum value maps for MatchEnd_Reason.
+var (
+	MatchEnd_Reason_name = map[int32]string{
+		0: "REASON_UNSPECIFIED",
+		1: "FINISHED",
+		2: "BACK_TO_READY",
+		3: "CRASHED",
+		4: "NODE_LOST",
+		5: "RELEASED",
+		6: "TAKEN_BACK",
+		7: "UNCONFIRMED",
+		8: "DELETED",
+	}
+	MatchEnd_Reason_value = map[string]int32{
+		"REASON_UNSPECIFIED": 0,
+		"FINISHED":           1,
+		"BACK_TO_READY":      2,
+		"CRASHED":            3,
+		"NODE_LOST":          4,
+		"RELEASED":           5,
+		"TAKEN_BACK":         6,
+		"UNCONFIRMED":        7,
+		"DELETED":            8,
+	}
+)
+
+func (x MatchEnd_Reason) Enum() *MatchEnd_Reason {
+	p := new(MatchEnd_Reason)
+	*p = x
+	return p
+}
+
+func (x MatchEnd_Reason) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (MatchEnd_Reason) Descriptor() protoreflect.EnumDescriptor {
+	return file_billet_v1_billet_proto_enumTypes[2].Descriptor()
+}
+
+func (MatchEnd_Reason) Type() protoreflect.EnumType {
+	return &file_billet_v1_billet_proto_enumTypes[2]
+}
+
+func (x MatchEnd_Reason) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use MatchEnd_Reason.Descriptor instead.
+func (MatchEnd_Reason) EnumDescriptor() ([]byte, []int) {
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{22, 0}
+}
+
+type MatchEvent_Type int32
+
+const (
+	MatchEvent_TYPE_UNSPECIFIED MatchEvent_Type = 0
+	// The match was running when the watch began, or has come to meet the selectors.
+	MatchEvent_PRESENT MatchEvent_Type = 1
+	// Sent once: every cluster has given its PRESENT matches, or is CLUSTER_LOST.
+	MatchEvent_SYNCED  MatchEvent_Type = 2
+	MatchEvent_STARTED MatchEvent_Type = 3
+	// Its labels, counters or lists have.
+	MatchEvent_CHANGED MatchEvent_Type = 4
+	MatchEvent_ENDED   MatchEvent_Type = 5
+	// The match goes on, and no longer meets the selectors. Nothing more is said of it.
+	MatchEvent_DESELECTED MatchEvent_Type = 6
+	// Nothing is known of the cluster's matches from now on.
+	MatchEvent_CLUSTER_LOST MatchEvent_Type = 7
+	// It follows the events that make up for the time in which the cluster was lost.
+	MatchEvent_CLUSTER_FOUND MatchEvent_Type = 8
+)
+
+// Enum value maps for MatchEvent_Type.
+var (
+	MatchEvent_Type_name = map[int32]string{
+		0: "TYPE_UNSPECIFIED",
+		1: "PRESENT",
+		2: "SYNCED",
+		3: "STARTED",
+		4: "CHANGED",
+		5: "ENDED",
+		6: "DESELECTED",
+		7: "CLUSTER_LOST",
+		8: "CLUSTER_FOUND",
+	}
+	MatchEvent_Type_value = map[string]int32{
+		"TYPE_UNSPECIFIED": 0,
+		"PRESENT":          1,
+		"SYNCED":           2,
+		"STARTED":          3,
+		"CHANGED":          4,
+		"ENDED":            5,
+		"DESELECTED":       6,
+		"CLUSTER_LOST":     7,
+		"CLUSTER_FOUND":    8,
+	}
+)
+
+func (x MatchEvent_Type) Enum() *MatchEvent_Type {
+	p := new(MatchEvent_Type)
+	*p = x
+	return p
+}
+
+func (x MatchEvent_Type) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (MatchEvent_Type) Descriptor() protoreflect.EnumDescriptor {
+	return file_billet_v1_billet_proto_enumTypes[3].Descriptor()
+}
+
+func (MatchEvent_Type) Type() protoreflect.EnumType {
+	return &file_billet_v1_billet_proto_enumTypes[3]
+}
+
+func (x MatchEvent_Type) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use MatchEvent_Type.Descriptor instead.
+func (MatchEvent_Type) EnumDescriptor() ([]byte, []int) {
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{28, 0}
 }
 
 type AllocateRequest struct {
@@ -196,8 +343,17 @@ type AllocateRequest struct {
 	PolicyExpressions []*allocation.LabelMatchExpressions `protobuf:"bytes,9,rep,name=policy_expressions,json=policyExpressions,proto3" json:"policy_expressions,omitempty"`
 	// Ask every cluster for the key before claiming anew, and fail with KEY_UNREACHABLE while one is silent. Needs a key.
 	CheckAllClusters bool `protobuf:"varint,10,opt,name=check_all_clusters,json=checkAllClusters,proto3" json:"check_all_clusters,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Take or join this server or none, as a Match names it. Give both, or cluster alone for any server there.
+	Cluster    string `protobuf:"bytes,11,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	ServerName string `protobuf:"bytes,12,opt,name=server_name,json=serverName,proto3" json:"server_name,omitempty"`
+	// Choose only a server that has room for every counter and list action.
+	AllOrNothing bool `protobuf:"varint,13,opt,name=all_or_nothing,json=allOrNothing,proto3" json:"all_or_nothing,omitempty"`
+	// Try each selector in every cluster before the next selector. Unset, each cluster tries them all.
+	SelectorsFirst bool `protobuf:"varint,14,opt,name=selectors_first,json=selectorsFirst,proto3" json:"selectors_first,omitempty"`
+	// Answer once the game has called SetAnnotation("acknowledged", …). A server that does not in this time is taken back, and another tried.
+	AcknowledgeWithin *durationpb.Duration `protobuf:"bytes,15,opt,name=acknowledge_within,json=acknowledgeWithin,proto3" json:"acknowledge_within,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *AllocateRequest) Reset() {
@@ -298,6 +454,41 @@ func (x *AllocateRequest) GetCheckAllClusters() bool {
 		return x.CheckAllClusters
 	}
 	return false
+}
+
+func (x *AllocateRequest) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *AllocateRequest) GetServerName() string {
+	if x != nil {
+		return x.ServerName
+	}
+	return ""
+}
+
+func (x *AllocateRequest) GetAllOrNothing() bool {
+	if x != nil {
+		return x.AllOrNothing
+	}
+	return false
+}
+
+func (x *AllocateRequest) GetSelectorsFirst() bool {
+	if x != nil {
+		return x.SelectorsFirst
+	}
+	return false
+}
+
+func (x *AllocateRequest) GetAcknowledgeWithin() *durationpb.Duration {
+	if x != nil {
+		return x.AcknowledgeWithin
+	}
+	return nil
 }
 
 type Player struct {
@@ -407,7 +598,9 @@ type AllocateResponse struct {
 	Replayed bool       `protobuf:"varint,3,opt,name=replayed,proto3" json:"replayed,omitempty"`
 	Attempts []*Attempt `protobuf:"bytes,4,rep,name=attempts,proto3" json:"attempts,omitempty"`
 	// What was asked for but skipped, such as an action on a counter that the server lacks.
-	Warnings      []string `protobuf:"bytes,5,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Warnings []string `protobuf:"bytes,5,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// The clusters that would have come before this one, or that a policy names and the request could not use.
+	PassedOver    []*PassedOver `protobuf:"bytes,6,rep,name=passed_over,json=passedOver,proto3" json:"passed_over,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -477,6 +670,65 @@ func (x *AllocateResponse) GetWarnings() []string {
 	return nil
 }
 
+func (x *AllocateResponse) GetPassedOver() []*PassedOver {
+	if x != nil {
+		return x.PassedOver
+	}
+	return nil
+}
+
+type PassedOver struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Cluster       string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	Reason        string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PassedOver) Reset() {
+	*x = PassedOver{}
+	mi := &file_billet_v1_billet_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PassedOver) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PassedOver) ProtoMessage() {}
+
+func (x *PassedOver) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_v1_billet_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PassedOver.ProtoReflect.Descriptor instead.
+func (*PassedOver) Descriptor() ([]byte, []int) {
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *PassedOver) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *PassedOver) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 // One try at one cluster.
 type Attempt struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -492,7 +744,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_billet_v1_billet_proto_msgTypes[4]
+	mi := &file_billet_v1_billet_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -504,7 +756,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[4]
+	mi := &file_billet_v1_billet_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -517,7 +769,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{4}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Attempt) GetCluster() string {
@@ -563,14 +815,18 @@ type Failure struct {
 	// An attempt's outcome is unknown. Retry with the same key to find out.
 	MayHaveAllocated bool `protobuf:"varint,3,opt,name=may_have_allocated,json=mayHaveAllocated,proto3" json:"may_have_allocated,omitempty"`
 	// With OVERLOADED and RATE_LIMITED: how long to pause before trying again.
-	RetryAfter    *durationpb.Duration `protobuf:"bytes,4,opt,name=retry_after,json=retryAfter,proto3" json:"retry_after,omitempty"`
+	RetryAfter *durationpb.Duration `protobuf:"bytes,4,opt,name=retry_after,json=retryAfter,proto3" json:"retry_after,omitempty"`
+	// With KEY_NOT_FOUND: how the key's match ended, if it did lately.
+	Ended *EndedMatch `protobuf:"bytes,5,opt,name=ended,proto3" json:"ended,omitempty"`
+	// What may be wrong with the request, such as a region or a Fleet that does not exist.
+	Warnings      []string `protobuf:"bytes,6,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_billet_v1_billet_proto_msgTypes[5]
+	mi := &file_billet_v1_billet_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -582,7 +838,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[5]
+	mi := &file_billet_v1_billet_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -595,7 +851,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{5}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Failure) GetReason() Failure_Reason {
@@ -626,6 +882,20 @@ func (x *Failure) GetRetryAfter() *durationpb.Duration {
 	return nil
 }
 
+func (x *Failure) GetEnded() *EndedMatch {
+	if x != nil {
+		return x.Ended
+	}
+	return nil
+}
+
+func (x *Failure) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
 type KeyRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The namespace that Allocate was called with.
@@ -641,7 +911,7 @@ type KeyRequest struct {
 
 func (x *KeyRequest) Reset() {
 	*x = KeyRequest{}
-	mi := &file_billet_v1_billet_proto_msgTypes[6]
+	mi := &file_billet_v1_billet_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -653,7 +923,7 @@ func (x *KeyRequest) String() string {
 func (*KeyRequest) ProtoMessage() {}
 
 func (x *KeyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[6]
+	mi := &file_billet_v1_billet_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -666,7 +936,7 @@ func (x *KeyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyRequest.ProtoReflect.Descriptor instead.
 func (*KeyRequest) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{6}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *KeyRequest) GetNamespace() string {
@@ -707,7 +977,7 @@ type KeyResponse struct {
 
 func (x *KeyResponse) Reset() {
 	*x = KeyResponse{}
-	mi := &file_billet_v1_billet_proto_msgTypes[7]
+	mi := &file_billet_v1_billet_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -719,7 +989,7 @@ func (x *KeyResponse) String() string {
 func (*KeyResponse) ProtoMessage() {}
 
 func (x *KeyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[7]
+	mi := &file_billet_v1_billet_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -732,7 +1002,7 @@ func (x *KeyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyResponse.ProtoReflect.Descriptor instead.
 func (*KeyResponse) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{7}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *KeyResponse) GetServer() *allocation.AllocationResponse {
@@ -754,14 +1024,16 @@ type ExplainResponse struct {
 	// The clusters to ask in order, then the policies left out.
 	Placements []*Placement `protobuf:"bytes,1,rep,name=placements,proto3" json:"placements,omitempty"`
 	// The cluster known to hold the request's key. It would be asked before any other.
-	KeyCluster    string `protobuf:"bytes,2,opt,name=key_cluster,json=keyCluster,proto3" json:"key_cluster,omitempty"`
+	KeyCluster string `protobuf:"bytes,2,opt,name=key_cluster,json=keyCluster,proto3" json:"key_cluster,omitempty"`
+	// What may be wrong with the request, such as a region or a Fleet that does not exist.
+	Warnings      []string `protobuf:"bytes,3,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ExplainResponse) Reset() {
 	*x = ExplainResponse{}
-	mi := &file_billet_v1_billet_proto_msgTypes[8]
+	mi := &file_billet_v1_billet_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -773,7 +1045,7 @@ func (x *ExplainResponse) String() string {
 func (*ExplainResponse) ProtoMessage() {}
 
 func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[8]
+	mi := &file_billet_v1_billet_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -786,7 +1058,7 @@ func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainResponse.ProtoReflect.Descriptor instead.
 func (*ExplainResponse) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{8}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ExplainResponse) GetPlacements() []*Placement {
@@ -801,6 +1073,13 @@ func (x *ExplainResponse) GetKeyCluster() string {
 		return x.KeyCluster
 	}
 	return ""
+}
+
+func (x *ExplainResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
 }
 
 type Placement struct {
@@ -819,7 +1098,7 @@ type Placement struct {
 
 func (x *Placement) Reset() {
 	*x = Placement{}
-	mi := &file_billet_v1_billet_proto_msgTypes[9]
+	mi := &file_billet_v1_billet_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -831,7 +1110,7 @@ func (x *Placement) String() string {
 func (*Placement) ProtoMessage() {}
 
 func (x *Placement) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[9]
+	mi := &file_billet_v1_billet_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -844,7 +1123,7 @@ func (x *Placement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Placement.ProtoReflect.Descriptor instead.
 func (*Placement) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{9}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Placement) GetPolicy() string {
@@ -905,7 +1184,7 @@ type StatusRequest struct {
 
 func (x *StatusRequest) Reset() {
 	*x = StatusRequest{}
-	mi := &file_billet_v1_billet_proto_msgTypes[10]
+	mi := &file_billet_v1_billet_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -917,7 +1196,7 @@ func (x *StatusRequest) String() string {
 func (*StatusRequest) ProtoMessage() {}
 
 func (x *StatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[10]
+	mi := &file_billet_v1_billet_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -930,7 +1209,7 @@ func (x *StatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusRequest.ProtoReflect.Descriptor instead.
 func (*StatusRequest) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{10}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *StatusRequest) GetNamespace() string {
@@ -961,7 +1240,7 @@ type StatusResponse struct {
 
 func (x *StatusResponse) Reset() {
 	*x = StatusResponse{}
-	mi := &file_billet_v1_billet_proto_msgTypes[11]
+	mi := &file_billet_v1_billet_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -973,7 +1252,7 @@ func (x *StatusResponse) String() string {
 func (*StatusResponse) ProtoMessage() {}
 
 func (x *StatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[11]
+	mi := &file_billet_v1_billet_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -986,7 +1265,7 @@ func (x *StatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusResponse.ProtoReflect.Descriptor instead.
 func (*StatusResponse) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{11}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *StatusResponse) GetCluster() string {
@@ -1065,7 +1344,7 @@ type PolicyStatus struct {
 
 func (x *PolicyStatus) Reset() {
 	*x = PolicyStatus{}
-	mi := &file_billet_v1_billet_proto_msgTypes[12]
+	mi := &file_billet_v1_billet_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1077,7 +1356,7 @@ func (x *PolicyStatus) String() string {
 func (*PolicyStatus) ProtoMessage() {}
 
 func (x *PolicyStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[12]
+	mi := &file_billet_v1_billet_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1090,7 +1369,7 @@ func (x *PolicyStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PolicyStatus.ProtoReflect.Descriptor instead.
 func (*PolicyStatus) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{12}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *PolicyStatus) GetPolicy() string {
@@ -1202,7 +1481,7 @@ type FleetCapacity struct {
 
 func (x *FleetCapacity) Reset() {
 	*x = FleetCapacity{}
-	mi := &file_billet_v1_billet_proto_msgTypes[13]
+	mi := &file_billet_v1_billet_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1214,7 +1493,7 @@ func (x *FleetCapacity) String() string {
 func (*FleetCapacity) ProtoMessage() {}
 
 func (x *FleetCapacity) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[13]
+	mi := &file_billet_v1_billet_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1227,7 +1506,7 @@ func (x *FleetCapacity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FleetCapacity.ProtoReflect.Descriptor instead.
 func (*FleetCapacity) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{13}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *FleetCapacity) GetFleet() string {
@@ -1275,7 +1554,7 @@ type FleetStatus struct {
 
 func (x *FleetStatus) Reset() {
 	*x = FleetStatus{}
-	mi := &file_billet_v1_billet_proto_msgTypes[14]
+	mi := &file_billet_v1_billet_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1287,7 +1566,7 @@ func (x *FleetStatus) String() string {
 func (*FleetStatus) ProtoMessage() {}
 
 func (x *FleetStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[14]
+	mi := &file_billet_v1_billet_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1300,7 +1579,7 @@ func (x *FleetStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FleetStatus.ProtoReflect.Descriptor instead.
 func (*FleetStatus) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{14}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *FleetStatus) GetFleet() string {
@@ -1383,7 +1662,7 @@ type AutoscalerStatus struct {
 
 func (x *AutoscalerStatus) Reset() {
 	*x = AutoscalerStatus{}
-	mi := &file_billet_v1_billet_proto_msgTypes[15]
+	mi := &file_billet_v1_billet_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1395,7 +1674,7 @@ func (x *AutoscalerStatus) String() string {
 func (*AutoscalerStatus) ProtoMessage() {}
 
 func (x *AutoscalerStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[15]
+	mi := &file_billet_v1_billet_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1408,7 +1687,7 @@ func (x *AutoscalerStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AutoscalerStatus.ProtoReflect.Descriptor instead.
 func (*AutoscalerStatus) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{15}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *AutoscalerStatus) GetName() string {
@@ -1467,7 +1746,7 @@ type DemandStatus struct {
 
 func (x *DemandStatus) Reset() {
 	*x = DemandStatus{}
-	mi := &file_billet_v1_billet_proto_msgTypes[16]
+	mi := &file_billet_v1_billet_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1479,7 +1758,7 @@ func (x *DemandStatus) String() string {
 func (*DemandStatus) ProtoMessage() {}
 
 func (x *DemandStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[16]
+	mi := &file_billet_v1_billet_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1492,7 +1771,7 @@ func (x *DemandStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DemandStatus.ProtoReflect.Descriptor instead.
 func (*DemandStatus) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{16}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DemandStatus) GetPerMinute() float64 {
@@ -1532,7 +1811,7 @@ type RolloutStatus struct {
 
 func (x *RolloutStatus) Reset() {
 	*x = RolloutStatus{}
-	mi := &file_billet_v1_billet_proto_msgTypes[17]
+	mi := &file_billet_v1_billet_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1544,7 +1823,7 @@ func (x *RolloutStatus) String() string {
 func (*RolloutStatus) ProtoMessage() {}
 
 func (x *RolloutStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[17]
+	mi := &file_billet_v1_billet_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1557,7 +1836,7 @@ func (x *RolloutStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RolloutStatus.ProtoReflect.Descriptor instead.
 func (*RolloutStatus) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{17}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *RolloutStatus) GetFleet() string {
@@ -1605,7 +1884,7 @@ type ClusterRollout struct {
 
 func (x *ClusterRollout) Reset() {
 	*x = ClusterRollout{}
-	mi := &file_billet_v1_billet_proto_msgTypes[18]
+	mi := &file_billet_v1_billet_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1617,7 +1896,7 @@ func (x *ClusterRollout) String() string {
 func (*ClusterRollout) ProtoMessage() {}
 
 func (x *ClusterRollout) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[18]
+	mi := &file_billet_v1_billet_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1630,7 +1909,7 @@ func (x *ClusterRollout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterRollout.ProtoReflect.Descriptor instead.
 func (*ClusterRollout) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{18}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ClusterRollout) GetCluster() string {
@@ -1697,7 +1976,7 @@ type RolloutProgress struct {
 
 func (x *RolloutProgress) Reset() {
 	*x = RolloutProgress{}
-	mi := &file_billet_v1_billet_proto_msgTypes[19]
+	mi := &file_billet_v1_billet_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1709,7 +1988,7 @@ func (x *RolloutProgress) String() string {
 func (*RolloutProgress) ProtoMessage() {}
 
 func (x *RolloutProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[19]
+	mi := &file_billet_v1_billet_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1722,7 +2001,7 @@ func (x *RolloutProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RolloutProgress.ProtoReflect.Descriptor instead.
 func (*RolloutProgress) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{19}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *RolloutProgress) GetPhase() string {
@@ -1816,11 +2095,564 @@ func (x *RolloutProgress) GetMessage() string {
 	return ""
 }
 
+// An Allocated server. It has no address: Lookup and joining give one, and so keep the server from being taken back.
+type Match struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Cluster    string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	ServerName string                 `protobuf:"bytes,2,opt,name=server_name,json=serverName,proto3" json:"server_name,omitempty"`
+	// Empty for a server of no Fleet.
+	Fleet string `protobuf:"bytes,3,opt,name=fleet,proto3" json:"fleet,omitempty"`
+	// It tells one match of a reused server from the next.
+	StartedAt     *timestamppb.Timestamp                                  `protobuf:"bytes,4,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
+	Labels        map[string]string                                       `protobuf:"bytes,5,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Counters      map[string]*allocation.AllocationResponse_CounterStatus `protobuf:"bytes,6,rep,name=counters,proto3" json:"counters,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Lists         map[string]*allocation.AllocationResponse_ListStatus    `protobuf:"bytes,7,rep,name=lists,proto3" json:"lists,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Match) Reset() {
+	*x = Match{}
+	mi := &file_billet_v1_billet_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Match) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Match) ProtoMessage() {}
+
+func (x *Match) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_v1_billet_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Match.ProtoReflect.Descriptor instead.
+func (*Match) Descriptor() ([]byte, []int) {
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *Match) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *Match) GetServerName() string {
+	if x != nil {
+		return x.ServerName
+	}
+	return ""
+}
+
+func (x *Match) GetFleet() string {
+	if x != nil {
+		return x.Fleet
+	}
+	return ""
+}
+
+func (x *Match) GetStartedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartedAt
+	}
+	return nil
+}
+
+func (x *Match) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *Match) GetCounters() map[string]*allocation.AllocationResponse_CounterStatus {
+	if x != nil {
+		return x.Counters
+	}
+	return nil
+}
+
+func (x *Match) GetLists() map[string]*allocation.AllocationResponse_ListStatus {
+	if x != nil {
+		return x.Lists
+	}
+	return nil
+}
+
+type MatchEnd struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Reason        MatchEnd_Reason        `protobuf:"varint,1,opt,name=reason,proto3,enum=billet.v1.MatchEnd_Reason" json:"reason,omitempty"`
+	Message       string                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	EndedAt       *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=ended_at,json=endedAt,proto3" json:"ended_at,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MatchEnd) Reset() {
+	*x = MatchEnd{}
+	mi := &file_billet_v1_billet_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MatchEnd) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MatchEnd) ProtoMessage() {}
+
+func (x *MatchEnd) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_v1_billet_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MatchEnd.ProtoReflect.Descriptor instead.
+func (*MatchEnd) Descriptor() ([]byte, []int) {
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *MatchEnd) GetReason() MatchEnd_Reason {
+	if x != nil {
+		return x.Reason
+	}
+	return MatchEnd_REASON_UNSPECIFIED
+}
+
+func (x *MatchEnd) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *MatchEnd) GetEndedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.EndedAt
+	}
+	return nil
+}
+
+type EndedMatch struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Cluster       string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	ServerName    string                 `protobuf:"bytes,2,opt,name=server_name,json=serverName,proto3" json:"server_name,omitempty"`
+	End           *MatchEnd              `protobuf:"bytes,3,opt,name=end,proto3" json:"end,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EndedMatch) Reset() {
+	*x = EndedMatch{}
+	mi := &file_billet_v1_billet_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EndedMatch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EndedMatch) ProtoMessage() {}
+
+func (x *EndedMatch) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_v1_billet_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EndedMatch.ProtoReflect.Descriptor instead.
+func (*EndedMatch) Descriptor() ([]byte, []int) {
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *EndedMatch) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *EndedMatch) GetServerName() string {
+	if x != nil {
+		return x.ServerName
+	}
+	return ""
+}
+
+func (x *EndedMatch) GetEnd() *MatchEnd {
+	if x != nil {
+		return x.End
+	}
+	return nil
+}
+
+type ListMatchesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The namespace that Allocate is called with. Its policies name the clusters, drained ones included. With none, it is this cluster's.
+	Namespace string `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// A match is listed if it meets any of these, whatever their gameServerState. With none, every match is.
+	Selectors []*allocation.GameServerSelector `protobuf:"bytes,2,rep,name=selectors,proto3" json:"selectors,omitempty"`
+	// Ask this cluster alone.
+	Cluster string `protobuf:"bytes,3,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// Unset, it is 100. A page of large matches may have fewer.
+	PageSize uint32 `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// The next_page_token of the page before, with the same namespace, selectors and cluster.
+	PageToken     string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListMatchesRequest) Reset() {
+	*x = ListMatchesRequest{}
+	mi := &file_billet_v1_billet_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListMatchesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListMatchesRequest) ProtoMessage() {}
+
+func (x *ListMatchesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_v1_billet_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListMatchesRequest.ProtoReflect.Descriptor instead.
+func (*ListMatchesRequest) Descriptor() ([]byte, []int) {
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *ListMatchesRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *ListMatchesRequest) GetSelectors() []*allocation.GameServerSelector {
+	if x != nil {
+		return x.Selectors
+	}
+	return nil
+}
+
+func (x *ListMatchesRequest) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *ListMatchesRequest) GetPageSize() uint32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListMatchesRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type ListMatchesResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Matches []*Match               `protobuf:"bytes,1,rep,name=matches,proto3" json:"matches,omitempty"`
+	// The clusters whose matches this page lacks.
+	Unreachable []string `protobuf:"bytes,2,rep,name=unreachable,proto3" json:"unreachable,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,3,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// Why each of those clusters gave no answer, and what may be wrong with the request.
+	Warnings      []string `protobuf:"bytes,4,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListMatchesResponse) Reset() {
+	*x = ListMatchesResponse{}
+	mi := &file_billet_v1_billet_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListMatchesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListMatchesResponse) ProtoMessage() {}
+
+func (x *ListMatchesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_v1_billet_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListMatchesResponse.ProtoReflect.Descriptor instead.
+func (*ListMatchesResponse) Descriptor() ([]byte, []int) {
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *ListMatchesResponse) GetMatches() []*Match {
+	if x != nil {
+		return x.Matches
+	}
+	return nil
+}
+
+func (x *ListMatchesResponse) GetUnreachable() []string {
+	if x != nil {
+		return x.Unreachable
+	}
+	return nil
+}
+
+func (x *ListMatchesResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+func (x *ListMatchesResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
+// As in ListMatchesRequest.
+type WatchMatchesRequest struct {
+	state         protoimpl.MessageState           `protogen:"open.v1"`
+	Namespace     string                           `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Selectors     []*allocation.GameServerSelector `protobuf:"bytes,2,rep,name=selectors,proto3" json:"selectors,omitempty"`
+	Cluster       string                           `protobuf:"bytes,3,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchMatchesRequest) Reset() {
+	*x = WatchMatchesRequest{}
+	mi := &file_billet_v1_billet_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchMatchesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchMatchesRequest) ProtoMessage() {}
+
+func (x *WatchMatchesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_v1_billet_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchMatchesRequest.ProtoReflect.Descriptor instead.
+func (*WatchMatchesRequest) Descriptor() ([]byte, []int) {
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *WatchMatchesRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *WatchMatchesRequest) GetSelectors() []*allocation.GameServerSelector {
+	if x != nil {
+		return x.Selectors
+	}
+	return nil
+}
+
+func (x *WatchMatchesRequest) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+type WatchMatchesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty in a message that only shows that the stream is alive.
+	Events        []*MatchEvent `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchMatchesResponse) Reset() {
+	*x = WatchMatchesResponse{}
+	mi := &file_billet_v1_billet_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchMatchesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchMatchesResponse) ProtoMessage() {}
+
+func (x *WatchMatchesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_v1_billet_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchMatchesResponse.ProtoReflect.Descriptor instead.
+func (*WatchMatchesResponse) Descriptor() ([]byte, []int) {
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *WatchMatchesResponse) GetEvents() []*MatchEvent {
+	if x != nil {
+		return x.Events
+	}
+	return nil
+}
+
+type MatchEvent struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Type  MatchEvent_Type        `protobuf:"varint,1,opt,name=type,proto3,enum=billet.v1.MatchEvent_Type" json:"type,omitempty"`
+	// Empty with SYNCED.
+	Cluster string `protobuf:"bytes,2,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// With ENDED and DESELECTED, it may have only cluster, server_name and started_at.
+	Match *Match `protobuf:"bytes,3,opt,name=match,proto3" json:"match,omitempty"`
+	// With ENDED.
+	End *MatchEnd `protobuf:"bytes,4,opt,name=end,proto3" json:"end,omitempty"`
+	// With CLUSTER_LOST: why.
+	Message       string `protobuf:"bytes,5,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MatchEvent) Reset() {
+	*x = MatchEvent{}
+	mi := &file_billet_v1_billet_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MatchEvent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MatchEvent) ProtoMessage() {}
+
+func (x *MatchEvent) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_v1_billet_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MatchEvent.ProtoReflect.Descriptor instead.
+func (*MatchEvent) Descriptor() ([]byte, []int) {
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *MatchEvent) GetType() MatchEvent_Type {
+	if x != nil {
+		return x.Type
+	}
+	return MatchEvent_TYPE_UNSPECIFIED
+}
+
+func (x *MatchEvent) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *MatchEvent) GetMatch() *Match {
+	if x != nil {
+		return x.Match
+	}
+	return nil
+}
+
+func (x *MatchEvent) GetEnd() *MatchEnd {
+	if x != nil {
+		return x.End
+	}
+	return nil
+}
+
+func (x *MatchEvent) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
 var File_billet_v1_billet_proto protoreflect.FileDescriptor
 
 const file_billet_v1_billet_proto_rawDesc = "" +
 	"\n" +
-	"\x16billet/v1/billet.proto\x12\tbillet.v1\x1a\x1ballocation/allocation.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xad\x04\n" +
+	"\x16billet/v1/billet.proto\x12\tbillet.v1\x1a\x1ballocation/allocation.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x81\x06\n" +
 	"\x0fAllocateRequest\x12=\n" +
 	"\n" +
 	"allocation\x18\x01 \x01(\v2\x1d.allocation.AllocationRequestR\n" +
@@ -1834,7 +2666,13 @@ const file_billet_v1_billet_proto_rawDesc = "" +
 	"\x0econfirm_within\x18\b \x01(\v2\x19.google.protobuf.DurationR\rconfirmWithin\x12P\n" +
 	"\x12policy_expressions\x18\t \x03(\v2!.allocation.LabelMatchExpressionsR\x11policyExpressions\x12,\n" +
 	"\x12check_all_clusters\x18\n" +
-	" \x01(\bR\x10checkAllClustersB\x17\n" +
+	" \x01(\bR\x10checkAllClusters\x12\x18\n" +
+	"\acluster\x18\v \x01(\tR\acluster\x12\x1f\n" +
+	"\vserver_name\x18\f \x01(\tR\n" +
+	"serverName\x12$\n" +
+	"\x0eall_or_nothing\x18\r \x01(\bR\fallOrNothing\x12'\n" +
+	"\x0fselectors_first\x18\x0e \x01(\bR\x0eselectorsFirst\x12H\n" +
+	"\x12acknowledge_within\x18\x0f \x01(\v2\x19.google.protobuf.DurationR\x11acknowledgeWithinB\x17\n" +
 	"\x15_latency_tolerance_ms\"\x87\x01\n" +
 	"\x06Player\x12?\n" +
 	"\n" +
@@ -1845,25 +2683,33 @@ const file_billet_v1_billet_proto_rawDesc = "" +
 	"\n" +
 	"LatencyCap\x12/\n" +
 	"\x05after\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x05after\x12\x15\n" +
-	"\x06max_ms\x18\x02 \x01(\rR\x05maxMs\"\xcc\x01\n" +
+	"\x06max_ms\x18\x02 \x01(\rR\x05maxMs\"\x84\x02\n" +
 	"\x10AllocateResponse\x126\n" +
 	"\x06server\x18\x01 \x01(\v2\x1e.allocation.AllocationResponseR\x06server\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12\x1a\n" +
 	"\breplayed\x18\x03 \x01(\bR\breplayed\x12.\n" +
 	"\battempts\x18\x04 \x03(\v2\x12.billet.v1.AttemptR\battempts\x12\x1a\n" +
-	"\bwarnings\x18\x05 \x03(\tR\bwarnings\"\xb6\x01\n" +
+	"\bwarnings\x18\x05 \x03(\tR\bwarnings\x126\n" +
+	"\vpassed_over\x18\x06 \x03(\v2\x15.billet.v1.PassedOverR\n" +
+	"passedOver\">\n" +
+	"\n" +
+	"PassedOver\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\"\xb6\x01\n" +
 	"\aAttempt\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x1a\n" +
 	"\bendpoint\x18\x02 \x01(\tR\bendpoint\x12,\n" +
 	"\aoutcome\x18\x03 \x01(\x0e2\x12.billet.v1.OutcomeR\aoutcome\x12-\n" +
 	"\x04took\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x04took\x12\x18\n" +
-	"\amessage\x18\x05 \x01(\tR\amessage\"\xeb\x03\n" +
+	"\amessage\x18\x05 \x01(\tR\amessage\"\xb4\x04\n" +
 	"\aFailure\x121\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x19.billet.v1.Failure.ReasonR\x06reason\x12.\n" +
 	"\battempts\x18\x02 \x03(\v2\x12.billet.v1.AttemptR\battempts\x12,\n" +
 	"\x12may_have_allocated\x18\x03 \x01(\bR\x10mayHaveAllocated\x12:\n" +
 	"\vretry_after\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\n" +
-	"retryAfter\"\x92\x02\n" +
+	"retryAfter\x12+\n" +
+	"\x05ended\x18\x05 \x01(\v2\x15.billet.v1.EndedMatchR\x05ended\x12\x1a\n" +
+	"\bwarnings\x18\x06 \x03(\tR\bwarnings\"\x92\x02\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fINVALID_REQUEST\x10\x01\x12\r\n" +
@@ -1890,13 +2736,14 @@ const file_billet_v1_billet_proto_rawDesc = "" +
 	"serverName\"_\n" +
 	"\vKeyResponse\x126\n" +
 	"\x06server\x18\x01 \x01(\v2\x1e.allocation.AllocationResponseR\x06server\x12\x18\n" +
-	"\acluster\x18\x02 \x01(\tR\acluster\"h\n" +
+	"\acluster\x18\x02 \x01(\tR\acluster\"\x84\x01\n" +
 	"\x0fExplainResponse\x124\n" +
 	"\n" +
 	"placements\x18\x01 \x03(\v2\x14.billet.v1.PlacementR\n" +
 	"placements\x12\x1f\n" +
 	"\vkey_cluster\x18\x02 \x01(\tR\n" +
-	"keyCluster\"\xb7\x01\n" +
+	"keyCluster\x12\x1a\n" +
+	"\bwarnings\x18\x03 \x03(\tR\bwarnings\"\xb7\x01\n" +
 	"\tPlacement\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12\x16\n" +
@@ -1988,20 +2835,100 @@ const file_billet_v1_billet_proto_rawDesc = "" +
 	" \x01(\x03R\x06failed\x12\x16\n" +
 	"\x06needed\x18\v \x01(\x03R\x06needed\x12\x16\n" +
 	"\x06reason\x18\f \x01(\tR\x06reason\x12\x18\n" +
-	"\amessage\x18\r \x01(\tR\amessage*V\n" +
+	"\amessage\x18\r \x01(\tR\amessage\"\xc3\x04\n" +
+	"\x05Match\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\x12\x1f\n" +
+	"\vserver_name\x18\x02 \x01(\tR\n" +
+	"serverName\x12\x14\n" +
+	"\x05fleet\x18\x03 \x01(\tR\x05fleet\x129\n" +
+	"\n" +
+	"started_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x124\n" +
+	"\x06labels\x18\x05 \x03(\v2\x1c.billet.v1.Match.LabelsEntryR\x06labels\x12:\n" +
+	"\bcounters\x18\x06 \x03(\v2\x1e.billet.v1.Match.CountersEntryR\bcounters\x121\n" +
+	"\x05lists\x18\a \x03(\v2\x1b.billet.v1.Match.ListsEntryR\x05lists\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1ai\n" +
+	"\rCountersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12B\n" +
+	"\x05value\x18\x02 \x01(\v2,.allocation.AllocationResponse.CounterStatusR\x05value:\x028\x01\x1ac\n" +
+	"\n" +
+	"ListsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12?\n" +
+	"\x05value\x18\x02 \x01(\v2).allocation.AllocationResponse.ListStatusR\x05value:\x028\x01\"\xab\x02\n" +
+	"\bMatchEnd\x122\n" +
+	"\x06reason\x18\x01 \x01(\x0e2\x1a.billet.v1.MatchEnd.ReasonR\x06reason\x12\x18\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\x125\n" +
+	"\bended_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\aendedAt\"\x99\x01\n" +
+	"\x06Reason\x12\x16\n" +
+	"\x12REASON_UNSPECIFIED\x10\x00\x12\f\n" +
+	"\bFINISHED\x10\x01\x12\x11\n" +
+	"\rBACK_TO_READY\x10\x02\x12\v\n" +
+	"\aCRASHED\x10\x03\x12\r\n" +
+	"\tNODE_LOST\x10\x04\x12\f\n" +
+	"\bRELEASED\x10\x05\x12\x0e\n" +
+	"\n" +
+	"TAKEN_BACK\x10\x06\x12\x0f\n" +
+	"\vUNCONFIRMED\x10\a\x12\v\n" +
+	"\aDELETED\x10\b\"n\n" +
+	"\n" +
+	"EndedMatch\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\x12\x1f\n" +
+	"\vserver_name\x18\x02 \x01(\tR\n" +
+	"serverName\x12%\n" +
+	"\x03end\x18\x03 \x01(\v2\x13.billet.v1.MatchEndR\x03end\"\xc6\x01\n" +
+	"\x12ListMatchesRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12<\n" +
+	"\tselectors\x18\x02 \x03(\v2\x1e.allocation.GameServerSelectorR\tselectors\x12\x18\n" +
+	"\acluster\x18\x03 \x01(\tR\acluster\x12\x1b\n" +
+	"\tpage_size\x18\x04 \x01(\rR\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x05 \x01(\tR\tpageToken\"\xa7\x01\n" +
+	"\x13ListMatchesResponse\x12*\n" +
+	"\amatches\x18\x01 \x03(\v2\x10.billet.v1.MatchR\amatches\x12 \n" +
+	"\vunreachable\x18\x02 \x03(\tR\vunreachable\x12&\n" +
+	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\x12\x1a\n" +
+	"\bwarnings\x18\x04 \x03(\tR\bwarnings\"\x8b\x01\n" +
+	"\x13WatchMatchesRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12<\n" +
+	"\tselectors\x18\x02 \x03(\v2\x1e.allocation.GameServerSelectorR\tselectors\x12\x18\n" +
+	"\acluster\x18\x03 \x01(\tR\acluster\"E\n" +
+	"\x14WatchMatchesResponse\x12-\n" +
+	"\x06events\x18\x01 \x03(\v2\x15.billet.v1.MatchEventR\x06events\"\xd1\x02\n" +
+	"\n" +
+	"MatchEvent\x12.\n" +
+	"\x04type\x18\x01 \x01(\x0e2\x1a.billet.v1.MatchEvent.TypeR\x04type\x12\x18\n" +
+	"\acluster\x18\x02 \x01(\tR\acluster\x12&\n" +
+	"\x05match\x18\x03 \x01(\v2\x10.billet.v1.MatchR\x05match\x12%\n" +
+	"\x03end\x18\x04 \x01(\v2\x13.billet.v1.MatchEndR\x03end\x12\x18\n" +
+	"\amessage\x18\x05 \x01(\tR\amessage\"\x8f\x01\n" +
+	"\x04Type\x12\x14\n" +
+	"\x10TYPE_UNSPECIFIED\x10\x00\x12\v\n" +
+	"\aPRESENT\x10\x01\x12\n" +
+	"\n" +
+	"\x06SYNCED\x10\x02\x12\v\n" +
+	"\aSTARTED\x10\x03\x12\v\n" +
+	"\aCHANGED\x10\x04\x12\t\n" +
+	"\x05ENDED\x10\x05\x12\x0e\n" +
+	"\n" +
+	"DESELECTED\x10\x06\x12\x10\n" +
+	"\fCLUSTER_LOST\x10\a\x12\x11\n" +
+	"\rCLUSTER_FOUND\x10\b*V\n" +
 	"\aOutcome\x12\x17\n" +
 	"\x13OUTCOME_UNSPECIFIED\x10\x00\x12\r\n" +
 	"\tALLOCATED\x10\x01\x12\b\n" +
 	"\x04FULL\x10\x02\x12\f\n" +
 	"\bNOT_DONE\x10\x03\x12\v\n" +
-	"\aUNKNOWN\x10\x042\xff\x02\n" +
+	"\aUNKNOWN\x10\x042\xa0\x04\n" +
 	"\tAllocator\x12C\n" +
 	"\bAllocate\x12\x1a.billet.v1.AllocateRequest\x1a\x1b.billet.v1.AllocateResponse\x127\n" +
 	"\x06Lookup\x12\x15.billet.v1.KeyRequest\x1a\x16.billet.v1.KeyResponse\x128\n" +
 	"\aConfirm\x12\x15.billet.v1.KeyRequest\x1a\x16.billet.v1.KeyResponse\x128\n" +
 	"\aRelease\x12\x15.billet.v1.KeyRequest\x1a\x16.billet.v1.KeyResponse\x12A\n" +
 	"\aExplain\x12\x1a.billet.v1.AllocateRequest\x1a\x1a.billet.v1.ExplainResponse\x12=\n" +
-	"\x06Status\x12\x18.billet.v1.StatusRequest\x1a\x19.billet.v1.StatusResponseB9Z7github.com/billet-project/billet/api/billet/v1;billetv1b\x06proto3"
+	"\x06Status\x12\x18.billet.v1.StatusRequest\x1a\x19.billet.v1.StatusResponse\x12L\n" +
+	"\vListMatches\x12\x1d.billet.v1.ListMatchesRequest\x1a\x1e.billet.v1.ListMatchesResponse\x12Q\n" +
+	"\fWatchMatches\x12\x1e.billet.v1.WatchMatchesRequest\x1a\x1f.billet.v1.WatchMatchesResponse0\x01B9Z7github.com/billet-project/billet/api/billet/v1;billetv1b\x06proto3"
 
 var (
 	file_billet_v1_billet_proto_rawDescOnce sync.Once
@@ -2015,84 +2942,124 @@ func file_billet_v1_billet_proto_rawDescGZIP() []byte {
 	return file_billet_v1_billet_proto_rawDescData
 }
 
-var file_billet_v1_billet_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_billet_v1_billet_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_billet_v1_billet_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_billet_v1_billet_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
 var file_billet_v1_billet_proto_goTypes = []any{
 	(Outcome)(0),                             // 0: billet.v1.Outcome
 	(Failure_Reason)(0),                      // 1: billet.v1.Failure.Reason
-	(*AllocateRequest)(nil),                  // 2: billet.v1.AllocateRequest
-	(*Player)(nil),                           // 3: billet.v1.Player
-	(*LatencyCap)(nil),                       // 4: billet.v1.LatencyCap
-	(*AllocateResponse)(nil),                 // 5: billet.v1.AllocateResponse
-	(*Attempt)(nil),                          // 6: billet.v1.Attempt
-	(*Failure)(nil),                          // 7: billet.v1.Failure
-	(*KeyRequest)(nil),                       // 8: billet.v1.KeyRequest
-	(*KeyResponse)(nil),                      // 9: billet.v1.KeyResponse
-	(*ExplainResponse)(nil),                  // 10: billet.v1.ExplainResponse
-	(*Placement)(nil),                        // 11: billet.v1.Placement
-	(*StatusRequest)(nil),                    // 12: billet.v1.StatusRequest
-	(*StatusResponse)(nil),                   // 13: billet.v1.StatusResponse
-	(*PolicyStatus)(nil),                     // 14: billet.v1.PolicyStatus
-	(*FleetCapacity)(nil),                    // 15: billet.v1.FleetCapacity
-	(*FleetStatus)(nil),                      // 16: billet.v1.FleetStatus
-	(*AutoscalerStatus)(nil),                 // 17: billet.v1.AutoscalerStatus
-	(*DemandStatus)(nil),                     // 18: billet.v1.DemandStatus
-	(*RolloutStatus)(nil),                    // 19: billet.v1.RolloutStatus
-	(*ClusterRollout)(nil),                   // 20: billet.v1.ClusterRollout
-	(*RolloutProgress)(nil),                  // 21: billet.v1.RolloutProgress
-	nil,                                      // 22: billet.v1.Player.LatencyMsEntry
-	(*allocation.AllocationRequest)(nil),     // 23: allocation.AllocationRequest
-	(*durationpb.Duration)(nil),              // 24: google.protobuf.Duration
-	(*allocation.LabelMatchExpressions)(nil), // 25: allocation.LabelMatchExpressions
-	(*allocation.AllocationResponse)(nil),    // 26: allocation.AllocationResponse
-	(*timestamppb.Timestamp)(nil),            // 27: google.protobuf.Timestamp
+	(MatchEnd_Reason)(0),                     // 2: billet.v1.MatchEnd.Reason
+	(MatchEvent_Type)(0),                     // 3: billet.v1.MatchEvent.Type
+	(*AllocateRequest)(nil),                  // 4: billet.v1.AllocateRequest
+	(*Player)(nil),                           // 5: billet.v1.Player
+	(*LatencyCap)(nil),                       // 6: billet.v1.LatencyCap
+	(*AllocateResponse)(nil),                 // 7: billet.v1.AllocateResponse
+	(*PassedOver)(nil),                       // 8: billet.v1.PassedOver
+	(*Attempt)(nil),                          // 9: billet.v1.Attempt
+	(*Failure)(nil),                          // 10: billet.v1.Failure
+	(*KeyRequest)(nil),                       // 11: billet.v1.KeyRequest
+	(*KeyResponse)(nil),                      // 12: billet.v1.KeyResponse
+	(*ExplainResponse)(nil),                  // 13: billet.v1.ExplainResponse
+	(*Placement)(nil),                        // 14: billet.v1.Placement
+	(*StatusRequest)(nil),                    // 15: billet.v1.StatusRequest
+	(*StatusResponse)(nil),                   // 16: billet.v1.StatusResponse
+	(*PolicyStatus)(nil),                     // 17: billet.v1.PolicyStatus
+	(*FleetCapacity)(nil),                    // 18: billet.v1.FleetCapacity
+	(*FleetStatus)(nil),                      // 19: billet.v1.FleetStatus
+	(*AutoscalerStatus)(nil),                 // 20: billet.v1.AutoscalerStatus
+	(*DemandStatus)(nil),                     // 21: billet.v1.DemandStatus
+	(*RolloutStatus)(nil),                    // 22: billet.v1.RolloutStatus
+	(*ClusterRollout)(nil),                   // 23: billet.v1.ClusterRollout
+	(*RolloutProgress)(nil),                  // 24: billet.v1.RolloutProgress
+	(*Match)(nil),                            // 25: billet.v1.Match
+	(*MatchEnd)(nil),                         // 26: billet.v1.MatchEnd
+	(*EndedMatch)(nil),                       // 27: billet.v1.EndedMatch
+	(*ListMatchesRequest)(nil),               // 28: billet.v1.ListMatchesRequest
+	(*ListMatchesResponse)(nil),              // 29: billet.v1.ListMatchesResponse
+	(*WatchMatchesRequest)(nil),              // 30: billet.v1.WatchMatchesRequest
+	(*WatchMatchesResponse)(nil),             // 31: billet.v1.WatchMatchesResponse
+	(*MatchEvent)(nil),                       // 32: billet.v1.MatchEvent
+	nil,                                      // 33: billet.v1.Player.LatencyMsEntry
+	nil,                                      // 34: billet.v1.Match.LabelsEntry
+	nil,                                      // 35: billet.v1.Match.CountersEntry
+	nil,                                      // 36: billet.v1.Match.ListsEntry
+	(*allocation.AllocationRequest)(nil),     // 37: allocation.AllocationRequest
+	(*durationpb.Duration)(nil),              // 38: google.protobuf.Duration
+	(*allocation.LabelMatchExpressions)(nil), // 39: allocation.LabelMatchExpressions
+	(*allocation.AllocationResponse)(nil),    // 40: allocation.AllocationResponse
+	(*timestamppb.Timestamp)(nil),            // 41: google.protobuf.Timestamp
+	(*allocation.GameServerSelector)(nil),    // 42: allocation.GameServerSelector
+	(*allocation.AllocationResponse_CounterStatus)(nil), // 43: allocation.AllocationResponse.CounterStatus
+	(*allocation.AllocationResponse_ListStatus)(nil),    // 44: allocation.AllocationResponse.ListStatus
 }
 var file_billet_v1_billet_proto_depIdxs = []int32{
-	23, // 0: billet.v1.AllocateRequest.allocation:type_name -> allocation.AllocationRequest
-	3,  // 1: billet.v1.AllocateRequest.players:type_name -> billet.v1.Player
-	4,  // 2: billet.v1.AllocateRequest.latency_caps:type_name -> billet.v1.LatencyCap
-	24, // 3: billet.v1.AllocateRequest.wait:type_name -> google.protobuf.Duration
-	24, // 4: billet.v1.AllocateRequest.confirm_within:type_name -> google.protobuf.Duration
-	25, // 5: billet.v1.AllocateRequest.policy_expressions:type_name -> allocation.LabelMatchExpressions
-	22, // 6: billet.v1.Player.latency_ms:type_name -> billet.v1.Player.LatencyMsEntry
-	24, // 7: billet.v1.LatencyCap.after:type_name -> google.protobuf.Duration
-	26, // 8: billet.v1.AllocateResponse.server:type_name -> allocation.AllocationResponse
-	6,  // 9: billet.v1.AllocateResponse.attempts:type_name -> billet.v1.Attempt
-	0,  // 10: billet.v1.Attempt.outcome:type_name -> billet.v1.Outcome
-	24, // 11: billet.v1.Attempt.took:type_name -> google.protobuf.Duration
-	1,  // 12: billet.v1.Failure.reason:type_name -> billet.v1.Failure.Reason
-	6,  // 13: billet.v1.Failure.attempts:type_name -> billet.v1.Attempt
-	24, // 14: billet.v1.Failure.retry_after:type_name -> google.protobuf.Duration
-	26, // 15: billet.v1.KeyResponse.server:type_name -> allocation.AllocationResponse
-	11, // 16: billet.v1.ExplainResponse.placements:type_name -> billet.v1.Placement
-	14, // 17: billet.v1.StatusResponse.policies:type_name -> billet.v1.PolicyStatus
-	16, // 18: billet.v1.StatusResponse.fleets:type_name -> billet.v1.FleetStatus
-	19, // 19: billet.v1.StatusResponse.rollouts:type_name -> billet.v1.RolloutStatus
-	24, // 20: billet.v1.PolicyStatus.round_trip:type_name -> google.protobuf.Duration
-	15, // 21: billet.v1.PolicyStatus.fleets:type_name -> billet.v1.FleetCapacity
-	27, // 22: billet.v1.PolicyStatus.certificate_expiry:type_name -> google.protobuf.Timestamp
-	17, // 23: billet.v1.FleetStatus.autoscaler:type_name -> billet.v1.AutoscalerStatus
-	18, // 24: billet.v1.AutoscalerStatus.demand:type_name -> billet.v1.DemandStatus
-	24, // 25: billet.v1.DemandStatus.start_time:type_name -> google.protobuf.Duration
-	20, // 26: billet.v1.RolloutStatus.clusters:type_name -> billet.v1.ClusterRollout
-	21, // 27: billet.v1.ClusterRollout.progress:type_name -> billet.v1.RolloutProgress
-	2,  // 28: billet.v1.Allocator.Allocate:input_type -> billet.v1.AllocateRequest
-	8,  // 29: billet.v1.Allocator.Lookup:input_type -> billet.v1.KeyRequest
-	8,  // 30: billet.v1.Allocator.Confirm:input_type -> billet.v1.KeyRequest
-	8,  // 31: billet.v1.Allocator.Release:input_type -> billet.v1.KeyRequest
-	2,  // 32: billet.v1.Allocator.Explain:input_type -> billet.v1.AllocateRequest
-	12, // 33: billet.v1.Allocator.Status:input_type -> billet.v1.StatusRequest
-	5,  // 34: billet.v1.Allocator.Allocate:output_type -> billet.v1.AllocateResponse
-	9,  // 35: billet.v1.Allocator.Lookup:output_type -> billet.v1.KeyResponse
-	9,  // 36: billet.v1.Allocator.Confirm:output_type -> billet.v1.KeyResponse
-	9,  // 37: billet.v1.Allocator.Release:output_type -> billet.v1.KeyResponse
-	10, // 38: billet.v1.Allocator.Explain:output_type -> billet.v1.ExplainResponse
-	13, // 39: billet.v1.Allocator.Status:output_type -> billet.v1.StatusResponse
-	34, // [34:40] is the sub-list for method output_type
-	28, // [28:34] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	37, // 0: billet.v1.AllocateRequest.allocation:type_name -> allocation.AllocationRequest
+	5,  // 1: billet.v1.AllocateRequest.players:type_name -> billet.v1.Player
+	6,  // 2: billet.v1.AllocateRequest.latency_caps:type_name -> billet.v1.LatencyCap
+	38, // 3: billet.v1.AllocateRequest.wait:type_name -> google.protobuf.Duration
+	38, // 4: billet.v1.AllocateRequest.confirm_within:type_name -> google.protobuf.Duration
+	39, // 5: billet.v1.AllocateRequest.policy_expressions:type_name -> allocation.LabelMatchExpressions
+	38, // 6: billet.v1.AllocateRequest.acknowledge_within:type_name -> google.protobuf.Duration
+	33, // 7: billet.v1.Player.latency_ms:type_name -> billet.v1.Player.LatencyMsEntry
+	38, // 8: billet.v1.LatencyCap.after:type_name -> google.protobuf.Duration
+	40, // 9: billet.v1.AllocateResponse.server:type_name -> allocation.AllocationResponse
+	9,  // 10: billet.v1.AllocateResponse.attempts:type_name -> billet.v1.Attempt
+	8,  // 11: billet.v1.AllocateResponse.passed_over:type_name -> billet.v1.PassedOver
+	0,  // 12: billet.v1.Attempt.outcome:type_name -> billet.v1.Outcome
+	38, // 13: billet.v1.Attempt.took:type_name -> google.protobuf.Duration
+	1,  // 14: billet.v1.Failure.reason:type_name -> billet.v1.Failure.Reason
+	9,  // 15: billet.v1.Failure.attempts:type_name -> billet.v1.Attempt
+	38, // 16: billet.v1.Failure.retry_after:type_name -> google.protobuf.Duration
+	27, // 17: billet.v1.Failure.ended:type_name -> billet.v1.EndedMatch
+	40, // 18: billet.v1.KeyResponse.server:type_name -> allocation.AllocationResponse
+	14, // 19: billet.v1.ExplainResponse.placements:type_name -> billet.v1.Placement
+	17, // 20: billet.v1.StatusResponse.policies:type_name -> billet.v1.PolicyStatus
+	19, // 21: billet.v1.StatusResponse.fleets:type_name -> billet.v1.FleetStatus
+	22, // 22: billet.v1.StatusResponse.rollouts:type_name -> billet.v1.RolloutStatus
+	38, // 23: billet.v1.PolicyStatus.round_trip:type_name -> google.protobuf.Duration
+	18, // 24: billet.v1.PolicyStatus.fleets:type_name -> billet.v1.FleetCapacity
+	41, // 25: billet.v1.PolicyStatus.certificate_expiry:type_name -> google.protobuf.Timestamp
+	20, // 26: billet.v1.FleetStatus.autoscaler:type_name -> billet.v1.AutoscalerStatus
+	21, // 27: billet.v1.AutoscalerStatus.demand:type_name -> billet.v1.DemandStatus
+	38, // 28: billet.v1.DemandStatus.start_time:type_name -> google.protobuf.Duration
+	23, // 29: billet.v1.RolloutStatus.clusters:type_name -> billet.v1.ClusterRollout
+	24, // 30: billet.v1.ClusterRollout.progress:type_name -> billet.v1.RolloutProgress
+	41, // 31: billet.v1.Match.started_at:type_name -> google.protobuf.Timestamp
+	34, // 32: billet.v1.Match.labels:type_name -> billet.v1.Match.LabelsEntry
+	35, // 33: billet.v1.Match.counters:type_name -> billet.v1.Match.CountersEntry
+	36, // 34: billet.v1.Match.lists:type_name -> billet.v1.Match.ListsEntry
+	2,  // 35: billet.v1.MatchEnd.reason:type_name -> billet.v1.MatchEnd.Reason
+	41, // 36: billet.v1.MatchEnd.ended_at:type_name -> google.protobuf.Timestamp
+	26, // 37: billet.v1.EndedMatch.end:type_name -> billet.v1.MatchEnd
+	42, // 38: billet.v1.ListMatchesRequest.selectors:type_name -> allocation.GameServerSelector
+	25, // 39: billet.v1.ListMatchesResponse.matches:type_name -> billet.v1.Match
+	42, // 40: billet.v1.WatchMatchesRequest.selectors:type_name -> allocation.GameServerSelector
+	32, // 41: billet.v1.WatchMatchesResponse.events:type_name -> billet.v1.MatchEvent
+	3,  // 42: billet.v1.MatchEvent.type:type_name -> billet.v1.MatchEvent.Type
+	25, // 43: billet.v1.MatchEvent.match:type_name -> billet.v1.Match
+	26, // 44: billet.v1.MatchEvent.end:type_name -> billet.v1.MatchEnd
+	43, // 45: billet.v1.Match.CountersEntry.value:type_name -> allocation.AllocationResponse.CounterStatus
+	44, // 46: billet.v1.Match.ListsEntry.value:type_name -> allocation.AllocationResponse.ListStatus
+	4,  // 47: billet.v1.Allocator.Allocate:input_type -> billet.v1.AllocateRequest
+	11, // 48: billet.v1.Allocator.Lookup:input_type -> billet.v1.KeyRequest
+	11, // 49: billet.v1.Allocator.Confirm:input_type -> billet.v1.KeyRequest
+	11, // 50: billet.v1.Allocator.Release:input_type -> billet.v1.KeyRequest
+	4,  // 51: billet.v1.Allocator.Explain:input_type -> billet.v1.AllocateRequest
+	15, // 52: billet.v1.Allocator.Status:input_type -> billet.v1.StatusRequest
+	28, // 53: billet.v1.Allocator.ListMatches:input_type -> billet.v1.ListMatchesRequest
+	30, // 54: billet.v1.Allocator.WatchMatches:input_type -> billet.v1.WatchMatchesRequest
+	7,  // 55: billet.v1.Allocator.Allocate:output_type -> billet.v1.AllocateResponse
+	12, // 56: billet.v1.Allocator.Lookup:output_type -> billet.v1.KeyResponse
+	12, // 57: billet.v1.Allocator.Confirm:output_type -> billet.v1.KeyResponse
+	12, // 58: billet.v1.Allocator.Release:output_type -> billet.v1.KeyResponse
+	13, // 59: billet.v1.Allocator.Explain:output_type -> billet.v1.ExplainResponse
+	16, // 60: billet.v1.Allocator.Status:output_type -> billet.v1.StatusResponse
+	29, // 61: billet.v1.Allocator.ListMatches:output_type -> billet.v1.ListMatchesResponse
+	31, // 62: billet.v1.Allocator.WatchMatches:output_type -> billet.v1.WatchMatchesResponse
+	55, // [55:63] is the sub-list for method output_type
+	47, // [47:55] is the sub-list for method input_type
+	47, // [47:47] is the sub-list for extension type_name
+	47, // [47:47] is the sub-list for extension extendee
+	0,  // [0:47] is the sub-list for field type_name
 }
 
 func init() { file_billet_v1_billet_proto_init() }
@@ -2101,14 +3068,14 @@ func file_billet_v1_billet_proto_init() {
 		return
 	}
 	file_billet_v1_billet_proto_msgTypes[0].OneofWrappers = []any{}
-	file_billet_v1_billet_proto_msgTypes[12].OneofWrappers = []any{}
+	file_billet_v1_billet_proto_msgTypes[13].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_billet_v1_billet_proto_rawDesc), len(file_billet_v1_billet_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   21,
+			NumEnums:      4,
+			NumMessages:   33,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

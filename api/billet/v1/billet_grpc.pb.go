@@ -21,12 +21,14 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Allocator_Allocate_FullMethodName = "/billet.v1.Allocator/Allocate"
-	Allocator_Lookup_FullMethodName   = "/billet.v1.Allocator/Lookup"
-	Allocator_Confirm_FullMethodName  = "/billet.v1.Allocator/Confirm"
-	Allocator_Release_FullMethodName  = "/billet.v1.Allocator/Release"
-	Allocator_Explain_FullMethodName  = "/billet.v1.Allocator/Explain"
-	Allocator_Status_FullMethodName   = "/billet.v1.Allocator/Status"
+	Allocator_Allocate_FullMethodName     = "/billet.v1.Allocator/Allocate"
+	Allocator_Lookup_FullMethodName       = "/billet.v1.Allocator/Lookup"
+	Allocator_Confirm_FullMethodName      = "/billet.v1.Allocator/Confirm"
+	Allocator_Release_FullMethodName      = "/billet.v1.Allocator/Release"
+	Allocator_Explain_FullMethodName      = "/billet.v1.Allocator/Explain"
+	Allocator_Status_FullMethodName       = "/billet.v1.Allocator/Status"
+	Allocator_ListMatches_FullMethodName  = "/billet.v1.Allocator/ListMatches"
+	Allocator_WatchMatches_FullMethodName = "/billet.v1.Allocator/WatchMatches"
 )
 
 // AllocatorClient is the client API for Allocator service.
@@ -47,6 +49,10 @@ type AllocatorClient interface {
 	Explain(ctx context.Context, in *AllocateRequest, opts ...grpc.CallOption) (*ExplainResponse, error)
 	// Status shows what this allocator sees of each policy's cluster.
 	Status(ctx context.Context, in *StatusRequest, opts ...grpc.CallOption) (*StatusResponse, error)
+	// ListMatches returns the running matches of every cluster that a policy names, a page at a time.
+	ListMatches(ctx context.Context, in *ListMatchesRequest, opts ...grpc.CallOption) (*ListMatchesResponse, error)
+	// WatchMatches sends the running matches, and then each start, change and end.
+	WatchMatches(ctx context.Context, in *WatchMatchesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchMatchesResponse], error)
 }
 
 type allocatorClient struct {
@@ -117,6 +123,35 @@ func (c *allocatorClient) Status(ctx context.Context, in *StatusRequest, opts ..
 	return out, nil
 }
 
+func (c *allocatorClient) ListMatches(ctx context.Context, in *ListMatchesRequest, opts ...grpc.CallOption) (*ListMatchesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListMatchesResponse)
+	err := c.cc.Invoke(ctx, Allocator_ListMatches_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *allocatorClient) WatchMatches(ctx context.Context, in *WatchMatchesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchMatchesResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Allocator_ServiceDesc.Streams[0], Allocator_WatchMatches_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[WatchMatchesRequest, WatchMatchesResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Allocator_WatchMatchesClient = grpc.ServerStreamingClient[WatchMatchesResponse]
+
 // AllocatorServer is the server API for Allocator service.
 // All implementations must embed UnimplementedAllocatorServer
 // for forward compatibility.
@@ -135,6 +170,10 @@ type AllocatorServer interface {
 	Explain(context.Context, *AllocateRequest) (*ExplainResponse, error)
 	// Status shows what this allocator sees of each policy's cluster.
 	Status(context.Context, *StatusRequest) (*StatusResponse, error)
+	// ListMatches returns the running matches of every cluster that a policy names, a page at a time.
+	ListMatches(context.Context, *ListMatchesRequest) (*ListMatchesResponse, error)
+	// WatchMatches sends the running matches, and then each start, change and end.
+	WatchMatches(*WatchMatchesRequest, grpc.ServerStreamingServer[WatchMatchesResponse]) error
 	mustEmbedUnimplementedAllocatorServer()
 }
 
@@ -162,6 +201,12 @@ func (UnimplementedAllocatorServer) Explain(context.Context, *AllocateRequest) (
 }
 func (UnimplementedAllocatorServer) Status(context.Context, *StatusRequest) (*StatusResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Status not implemented")
+}
+func (UnimplementedAllocatorServer) ListMatches(context.Context, *ListMatchesRequest) (*ListMatchesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListMatches not implemented")
+}
+func (UnimplementedAllocatorServer) WatchMatches(*WatchMatchesRequest, grpc.ServerStreamingServer[WatchMatchesResponse]) error {
+	return status.Error(codes.Unimplemented, "method WatchMatches not implemented")
 }
 func (UnimplementedAllocatorServer) mustEmbedUnimplementedAllocatorServer() {}
 func (UnimplementedAllocatorServer) testEmbeddedByValue()                   {}
@@ -292,6 +337,35 @@ func _Allocator_Status_Handler(srv interface{}, ctx context.Context, dec func(in
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Allocator_ListMatches_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListMatchesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AllocatorServer).ListMatches(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Allocator_ListMatches_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AllocatorServer).ListMatches(ctx, req.(*ListMatchesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Allocator_WatchMatches_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(WatchMatchesRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(AllocatorServer).WatchMatches(m, &grpc.GenericServerStream[WatchMatchesRequest, WatchMatchesResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Allocator_WatchMatchesServer = grpc.ServerStreamingServer[WatchMatchesResponse]
+
 // Allocator_ServiceDesc is the grpc.ServiceDesc for Allocator service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -323,7 +397,17 @@ var Allocator_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "Status",
 			Handler:    _Allocator_Status_Handler,
 		},
+		{
+			MethodName: "ListMatches",
+			Handler:    _Allocator_ListMatches_Handler,
+		},
 	},
-	Streams:  []grpc.StreamDesc{},
+	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "WatchMatches",
+			Handler:       _Allocator_WatchMatches_Handler,
+			ServerStreams: true,
+		},
+	},
 	Metadata: "billet/v1/billet.proto",
 }
