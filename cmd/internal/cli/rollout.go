@@ -15,7 +15,7 @@ import (
 	"github.com/billet-project/billet/internal/spelling"
 )
 
-const rolloutNameHelp = "NAME is a Fleet's or its FleetRollout's, also as fleet/NAME or fleetrollout/NAME. Leave it out if there is only one."
+const rolloutNameHelp = "NAME is a Fleet's or its FleetRollout's, also as fleet/NAME or fleetrollout/NAME. With only one, leave it out."
 
 func newRollout() *cobra.Command {
 	cmd := &cobra.Command{

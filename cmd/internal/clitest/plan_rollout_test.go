@@ -15,7 +15,8 @@ import (
 )
 
 func rolloutManifest(namespace, name, spec string) string {
-	return fmt.Sprintf("apiVersion: billet.dev/v1\nkind: FleetRollout\nmetadata: {namespace: %s, name: %s}\nspec: {%s}\n", namespace, name, spec)
+	const manifest = "apiVersion: billet.dev/v1\nkind: FleetRollout\nmetadata: {namespace: %s, name: %s}\nspec: {%s}\n"
+	return fmt.Sprintf(manifest, namespace, name, spec)
 }
 
 func TestPlanReadsRollouts(t *testing.T) {

@@ -72,6 +72,7 @@ func TestRollout(t *testing.T) {
 	sh.awaitLog("first.log", "yet to read release v2")
 	sh.exits(1, "rollout promote --full --timeout 200ms").says("yet to read release v2")
 	eu.Controller.Thaw()
+	sh.awaitLog("first.log", "eu: v2 Canary, step 1/2, share 5%, 0/20 passed, 0 failed")
 	matchmaker.until(0, "rollout status fleet/game", "eu 1 v2 Canary 1/2 5% 0/20 0", "us 2 v2 Waiting - 0% 0 0 EarlierWave")
 	sh.exits(3, "rollout status fleetrollout/careful --release v2")
 	sh.exits(1, "rollout status --timeout 200ms").says("timed out", "eu (Canary)")
@@ -81,7 +82,7 @@ func TestRollout(t *testing.T) {
 	require.False(t, first.Ended())
 	sh.ok("rollout abort careful --timeout 1m").says("abort done", "v2 RolledBack")
 	require.Equal(t, 3, exitOf(t, first))
-	sh.awaitLog("first.log", "eu: v2 Canary, step 1/2, share 5%, 0/20 passed, 0 failed", "Release v2 has failed in eu")
+	sh.awaitLog("first.log", "Release v2 has failed in eu")
 	sh.ok("rollout abort").says("nothing to do")
 	matchmaker.until(3, "rollout status", "has failed in eu")
 	examine(sh, 3, "").are("Rollouts", "warning|rolled back release v2|billet rollout retry fleet/game")
@@ -219,7 +220,8 @@ func TestAConflictNeverPromotesTwice(t *testing.T) {
 				tc.meanwhile(&r.Status)
 				assert.NoError(t, eu.Client.Status().Update(t.Context(), r))
 			}}}
-			results, _ := rollout.Steer(t.Context(), []*kubeclient.Cluster{cluster}, rollout.Wish{Action: rolloutv1.Promote}, false, time.Millisecond)
+			wish := rollout.Wish{Action: rolloutv1.Promote}
+			results, _ := rollout.Steer(t.Context(), []*kubeclient.Cluster{cluster}, wish, false, time.Millisecond)
 			require.Contains(t, results[0].Needless+results[0].Error, tc.says)
 			require.Equal(t, tc.stored, get[rolloutv1.FleetRollout](t, eu.Cluster, namespace, "arena").Status.Command)
 		})

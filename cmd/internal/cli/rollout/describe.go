@@ -15,12 +15,13 @@ import (
 func (r Report) Describe(page *display.Page) {
 	page.Linef("Fleet %s/%s, seen from %s", r.Namespace, r.Fleet, r.Source)
 	page.Gap()
+	hasWaves := slices.ContainsFunc(r.Clusters, func(c Cluster) bool { return c.Wave > 0 })
 	rows := [][]string{{"CLUSTER", "WAVE", "RELEASE", "PHASE", "STEP", "SHARE", "PASSED", "FAILED", "REASON"}}
 	for _, c := range r.Clusters {
 		wave, passed, failed := "last", "", ""
 		if c.Wave > 0 {
 			wave = strconv.Itoa(c.Wave)
-		} else if !c.takesPart() {
+		} else if !hasWaves || !c.takesPart() {
 			wave = ""
 		}
 		if c.Phase != "" {

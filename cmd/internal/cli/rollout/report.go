@@ -1,4 +1,4 @@
-// Package rollout shows how far a release has come in every cluster, judges whether it is done, and gives controllers an operator's commands.
+// Package rollout shows a release in every cluster, judges whether it is done, and gives controllers an operator's commands.
 package rollout
 
 import (

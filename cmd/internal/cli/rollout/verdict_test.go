@@ -87,8 +87,8 @@ func TestVerdicts(t *testing.T) {
 		}, Complete, ""},
 		"a fix under the failed label": {"", []string{"fleet v2@fix, eu v2 Waiting, asia v2 RolledBack"}, Pending, "another template"},
 
-		"a named release is waited for": {"v2", []string{"eu v1 Complete, asia v1 Complete", "eu v1 Complete, asia v2 Complete", done}, Complete, ""},
-		"and fails before it is here":   {"v2", []string{"eu v1 Complete, asia v2 RolledBack"}, RolledBack, ""},
+		"a named release": {"v2", []string{"eu v1 Complete, asia v1 Complete", "eu v1 Complete, asia v2 Complete", done}, Complete, ""},
+		"and its failure": {"v2", []string{"eu v1 Complete, asia v2 RolledBack"}, RolledBack, ""},
 
 		"replaced here":            {"", []string{"eu v2 Canary, asia v2 Complete", "eu v3 Complete, asia v3 Complete"}, Replaced, "by v3"},
 		"replaced in the Fleet":    {"", []string{"eu v2 Canary, asia v2 Complete", "fleet v3, " + done}, Replaced, "by v3"},
