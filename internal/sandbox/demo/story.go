@@ -32,6 +32,7 @@ func (s *story) tell(ctx context.Context) error {
 		{"A region is cut off, and requests still meet their deadline", s.outage},
 		{"A match ends, and its Fleet replaces the server", s.replacement},
 		{"Players' latencies choose the region", s.latency},
+		{"A bad patch goes to every region, and stops by itself in the first", s.badPatch},
 		{"A Fleet of zero starts a server for a request from another region", s.fromZero},
 		{"Matches spill out of an empty region, which grows and gets them back", s.spill},
 	} {
