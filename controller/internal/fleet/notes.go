@@ -26,6 +26,8 @@ type note struct {
 	refusal string
 	// lowered is the last time that anybody but an autoscaler lowered spec.replicas.
 	lowered lowering
+	// round is the present one of a release that replaces old servers.
+	round round
 }
 
 func (n *notes) of(key types.NamespacedName) *note {

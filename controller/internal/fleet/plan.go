@@ -43,6 +43,7 @@ func (f *fleets) plan(family *family) plan {
 				kept[i].desired = 0
 			}
 		}
+		current.busy = f.busy(family)
 		p.current, p.old = sizes(family.replicas, strategy, current, kept)
 		if strategy.Type == agonesv1.StrategyRecreate {
 			return p

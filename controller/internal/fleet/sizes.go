@@ -16,6 +16,8 @@ type version struct {
 	agonesv1.Totals
 	// occupied is the most servers that it has, or may have before it acts on a new size. Only withinSurge reads it.
 	occupied int32
+	// busy means that its starting servers replace those that matches took, and not old ones. Only shrink reads it.
+	busy bool
 }
 
 func (v version) claimed() int32 { return v.AllocatedReplicas + v.ReservedReplicas }
@@ -66,6 +68,9 @@ func shrink(fleet int32, pace *agonesv1.RollingUpdate, current version, old []ve
 		ready += v.ready()
 	}
 	starting := current.spare() - current.ready()
+	if current.busy {
+		starting = 0
+	}
 	unavailable := max(min(share(pace.MaxUnavailable, ready, false), fleet), 1)
 	slack := unavailable - starting
 	// Ready servers beyond those wanted may always go. The last one never does while any is wanted.

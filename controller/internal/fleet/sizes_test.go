@@ -23,6 +23,8 @@ func paced(surge, unavailable intstr.IntOrString) agonesv1.Strategy {
 
 func TestSizes(t *testing.T) {
 	reserved := version{Totals: agonesv1.Totals{ReservedReplicas: 2, AllocatedReplicas: 1}}
+	busy := set(100, 20, 70)
+	busy.busy = true
 	for name, tc := range map[string]struct {
 		fleet    int32
 		strategy agonesv1.Strategy
@@ -44,6 +46,8 @@ func TestSizes(t *testing.T) {
 		"the last Ready server stays":       {4, paced(intstr.FromInt32(1), intstr.FromInt32(9)), []version{set(4, 4, 0), {}}, []int32{1, 1}},
 		"a broken version makes way":        {fleet: 8, sets: []version{set(8, 8, 0), set(2, 0, 0), {}}, want: []int32{8, 0, 2}},
 		"scaling down during a stuck trial": {fleet: 10, sets: []version{set(100, 100, 0), set(25, 0, 0)}, want: []int32{10, 10}},
+		"starting servers hold old ones":    {fleet: 100, sets: []version{set(10, 10, 0), set(100, 20, 70)}, want: []int32{10, 100}},
+		"unless matches took their places":  {fleet: 100, sets: []version{set(10, 10, 0), busy}, want: []int32{3, 100}},
 		"scaling to zero":                   {fleet: 0, sets: []version{set(8, 5, 1), set(2, 0, 0)}, want: []int32{0, 0}},
 		"the largest surge": {
 			8, paced(intstr.FromInt32(math.MaxInt32), intstr.FromInt32(1)), []version{set(8, 8, 0), {}}, []int32{8, 8},
