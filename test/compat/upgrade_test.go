@@ -16,11 +16,13 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/api/allocation"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/api/crds"
+	rolloutv1 "github.com/billet-project/billet/api/rollout/v1"
 	"github.com/billet-project/billet/client"
 	"github.com/billet-project/billet/internal/sandbox"
 	"github.com/billet-project/billet/internal/sandbox/sandboxtest"
@@ -87,6 +89,7 @@ func TestUpgrade(t *testing.T) {
 		u.takeBack(t, u.strand(t, us, eu))
 		u.repeatRelease(t, eu.Allocators[0], us)
 		u.renewTrust(t)
+		u.awaitOlder(t, eu, us)
 	})
 	step("the last region is upgraded with a take-back pending", func(t *testing.T) {
 		pending := u.strand(t, us, eu)
@@ -104,6 +107,22 @@ func TestUpgrade(t *testing.T) {
 	u.load.stop(t)
 	require.Equal(t, sets, u.sets(t), "the upgrade rolled a Fleet")
 	u.endReleasedMatches(t, unconfirmed)
+}
+
+// awaitOlder checks that today's region does not take the release's silence about FleetRollouts for consent.
+func (u *upgrade) awaitOlder(t *testing.T, todays, released *sandbox.Region) {
+	rollout := &rolloutv1.FleetRollout{
+		ObjectMeta: metav1.ObjectMeta{Namespace: sandbox.Namespace, Name: "patch"},
+		Spec:       rolloutv1.FleetRolloutSpec{FleetName: "another", Waves: []rolloutv1.Wave{{released.Name}}},
+	}
+	require.NoError(t, todays.Client.Create(t.Context(), rollout))
+	sandboxtest.Eventually(t, released.Name+" to show as Older", func() error {
+		require.NoError(t, todays.Client.Get(t.Context(), types.NamespacedName{Namespace: rollout.Namespace, Name: rollout.Name}, rollout))
+		if heard := rollout.Status.Federation; heard == nil || len(heard.Clusters) != 1 || heard.Clusters[0].Silence != rolloutv1.Older {
+			return fmt.Errorf("the status has %+v", heard)
+		}
+		return nil
+	})
 }
 
 // startRelease runs nothing of today's: the programs, the resources and the trust directory are all the release's.
