@@ -18,6 +18,7 @@ type call struct {
 	search search.Search
 	sender sender
 	slots  slots
+	probes probes
 	finder *keyFinder
 	// subject is what the replica that serves the request owns.
 	subject string
@@ -40,6 +41,7 @@ func (f *Federation) allocate(
 	c := &call{planner: p, sender: sender{senderConfig: &f.sending, planner: p}, finder: &f.finder, tookOver: tookOver}
 	c.slots, c.subject = slots{queues: f.slots, client: p.client}, f.group.Subject(p.namespace, request.GetKey())
 	defer c.slots.release()
+	defer c.probes.stop()
 	c.search.MayHaveAllocated = tookOver
 	f.inFlight.Add(1)
 	defer f.inFlight.Add(-1)
@@ -88,7 +90,7 @@ func (c *call) answer(won *attempt) *billetv1.AllocateResponse {
 	server.Source = source(won.endpoint)
 	return &billetv1.AllocateResponse{
 		Server: server, Cluster: won.route.Cluster, Replayed: won.result.HoldsKey,
-		Attempts: c.search.Attempts, Warnings: won.answer.GetWarnings(),
+		Attempts: c.search.Attempts, Warnings: append(won.answer.GetWarnings(), c.search.Unheard()...),
 	}
 }
 

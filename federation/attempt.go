@@ -31,6 +31,8 @@ type attempt struct {
 	answer   peers.Answer
 	result   search.Result
 	took     time.Duration
+	// try is set if the claim carried only that selector.
+	try *search.Try
 }
 
 // hold is the attempt that claimed the server, which for a replay is an earlier one.
@@ -61,7 +63,8 @@ type sender struct {
 }
 
 // send makes one attempt. With a fallback, it leaves that half of the time.
-func (s *sender) send(ctx context.Context, route *peers.Route, endpoint *peers.Endpoint, replayOnly, hasFallback bool) *attempt {
+func (s *sender) send(ctx context.Context, route *peers.Route, endpoint *peers.Endpoint, action search.Action, hasFallback bool) *attempt {
+	replayOnly := action.Kind == search.Replay
 	began, timeout := time.Now(), cmp.Or(route.Timeout, s.attemptTimeout)
 	if deadline, _ := ctx.Deadline(); hasFallback {
 		timeout = min(timeout, time.Until(deadline)/2)
@@ -72,12 +75,13 @@ func (s *sender) send(ctx context.Context, route *peers.Route, endpoint *peers.E
 
 	clockAhead := endpoint.Settled(ctx).ClockAhead
 	capacity := endpoint.Cluster().Capacity(route.Namespace)
-	a := &attempt{route: route, endpoint: endpoint, request: s.claimRequest(ctx, route, clockAhead, replayOnly)}
+	a := &attempt{route: route, endpoint: endpoint, request: s.claimRequest(ctx, route, clockAhead, replayOnly), try: action.Try}
+	a.request.Allocation.GameServerSelectors = s.planner.selectorsAt(action.Try)
 	a.answer = endpoint.Claim(ctx, a.request)
 	a.result = search.Judge(a.answer.ClaimResponse, a.answer.Sent, a.answer.KeepsKeys && endpoint.Cluster().KeepsKeys())
 	a.result.Message, a.took = peers.Clip(a.result.Message), time.Since(began)
 	switch {
-	case a.result.Full() && !replayOnly:
+	case a.result.Full() && !replayOnly && action.Try == nil:
 		endpoint.NoteFull(peers.Want{Namespace: route.Namespace, Selectors: s.planner.selectors}, capacity, time.Now())
 	case a.result.Outcome == billetv1.Outcome_UNKNOWN:
 		s.noteUnanswered(a)

@@ -6,6 +6,7 @@ import (
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/federation/internal/demand"
+	"github.com/billet-project/billet/internal/joining"
 )
 
 // asDemand is the request as the Fleets that it wants will hear of it.
@@ -29,12 +30,17 @@ func (f *Federation) countDemand(c *call, won *attempt, err error) {
 	lacked := reason == billetv1.Failure_NO_SERVER || reason == billetv1.Failure_CLUSTERS_UNAVAILABLE ||
 		reason == billetv1.Failure_OVERLOADED && c.lineFull
 	switch {
-	case won != nil && !won.result.HoldsKey:
+	case won != nil && !won.result.HoldsKey && !c.wantedNoNewServer(won):
 		fleet := won.answer.GetServer().GetMetadata().GetLabels()[agonesv1.FleetLabel]
 		f.demand.Answer(c.asDemand(), demand.Server{Cluster: won.route.Cluster, Fleet: fleet})
-	case lacked:
+	case lacked && !c.search.Pinned():
 		f.demand.Answer(c.asDemand(), demand.Server{})
 	default:
 		f.demand.Forget(c.asDemand())
 	}
+}
+
+// wantedNoNewServer reports whether a request is known to have joined a match that it put before any Ready server.
+func (c *call) wantedNoNewServer(won *attempt) bool {
+	return won.try != nil && won.try.Selector < joining.Leading(c.request.GetAllocation().GetGameServerSelectors())
 }

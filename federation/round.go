@@ -25,7 +25,8 @@ func (c *call) searchInRounds(ctx context.Context) (*attempt, error) {
 	pauses := sync.OnceValue(newPauses)
 	for again := true; again && ctx.Err() == nil && !c.search.Refused(); {
 		table, plan := c.plan()
-		won, next, err := c.runRound(ctx, table, search.Round{Plan: targetsOf(table, c.slots.heldFirst(table, plan.Steps))})
+		round := search.Round{Tries: c.tries(table), Plan: targetsOf(table, c.slots.heldFirst(table, plan.Steps))}
+		won, next, err := c.runRound(ctx, table, round)
 		switch {
 		case won != nil || err != nil:
 			return won, err
@@ -46,6 +47,8 @@ func (c *call) searchInRounds(ctx context.Context) (*attempt, error) {
 // runRound does what the search says until a server is won or the round ends, and returns what is to follow.
 func (c *call) runRound(ctx context.Context, table *peers.Table, round search.Round) (won *attempt, next search.Kind, err error) {
 	round.Holders, round.Silence = c.findHolders(ctx, table)
+	c.dropStaleProbes()
+	defer c.probes.endRound()
 	c.search.Begin(round)
 	var checks checks
 	defer checks.stop()
@@ -62,6 +65,8 @@ func (c *call) runRound(ctx context.Context, table *peers.Table, round search.Ro
 			won = c.ask(ctx, route, action)
 		case search.Claim:
 			won = c.ask(ctx, route, action)
+		case search.Probe:
+			c.readProbe(ctx, table, action)
 		case search.Skip:
 			c.skip(route)
 		case search.StartChecks:
@@ -129,7 +134,7 @@ func (c *call) ask(ctx context.Context, route *peers.Route, action search.Action
 func (c *call) askEach(ctx context.Context, route *peers.Route, endpoints []*peers.Endpoint, action search.Action) (sent *attempt) {
 	for i, endpoint := range endpoints {
 		last := i == len(endpoints)-1
-		sent = c.sender.send(ctx, route, endpoint, action.Kind == search.Replay, action.HasFallback() || !last)
+		sent = c.sender.send(ctx, route, endpoint, action, action.HasFallback() || !last)
 		c.search.Record(route.Cluster, endpoint.Address, sent.result, sent.took)
 		c.finder.learn(c.key, sent)
 		if last || !sent.result.Again || ctx.Err() != nil {

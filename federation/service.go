@@ -55,6 +55,9 @@ func (s service) Allocate(ctx context.Context, request *billetv1.AllocateRequest
 	call := replicas.Call[*billetv1.AllocateResponse]{
 		Subject: s.group.Subject(namespace, request.GetKey()), Repeatable: request.GetKey() != "",
 		There: func(ctx context.Context, owner *peers.Conn) (*billetv1.AllocateResponse, error) {
+			if wouldDropOptions(ctx, owner, request) {
+				return nil, peers.ErrNotSent
+			}
 			reply, err := billetv1.NewAllocatorClient(owner).Allocate(ctx, afterWaiting(request, time.Since(began)))
 			mayHaveAllocated = mayHaveAllocated || isUnclear(err)
 			return reply, err
@@ -78,6 +81,11 @@ func (s service) Allocate(ctx context.Context, request *billetv1.AllocateRequest
 			return nil, withFailure(status.New(status.Code(err), status.Convert(err).Message()), failure)
 		}
 	}
+}
+
+// wouldDropOptions reports whether a replica is too old for a request, which then goes to the next in line.
+func wouldDropOptions(ctx context.Context, owner *peers.Conn, request *billetv1.AllocateRequest) bool {
+	return request.GetSelectorsFirst() && owner.Settled(ctx).FirstRelease
 }
 
 // isUnclear reports whether a failed Allocate may have claimed a server.
@@ -117,6 +125,9 @@ func (s service) Explain(ctx context.Context, request *billetv1.AllocateRequest)
 	return replicas.ViaOwner(ctx, s.group, replicas.Call[*billetv1.ExplainResponse]{
 		Subject: s.group.Subject(namespace, request.GetKey()), Repeatable: true,
 		There: func(ctx context.Context, owner *peers.Conn) (*billetv1.ExplainResponse, error) {
+			if wouldDropOptions(ctx, owner, request) {
+				return nil, peers.ErrNotSent
+			}
 			return billetv1.NewAllocatorClient(owner).Explain(ctx, request)
 		},
 		Here: func() (*billetv1.ExplainResponse, error) { return s.explain(ctx, request) },

@@ -30,8 +30,8 @@ func (f *Federation) wait(ctx context.Context, c *call) (*attempt, error) {
 	if len(plan.Steps) == 0 && !overCap {
 		return nil, nil
 	}
-	won, _, err := c.runRound(ctx, table, search.Round{Turn: true}) // with no plan, it only replays
-	if won != nil || err != nil || c.search.KeyHeld() || c.search.Refused() {
+	won, _, err := c.runRound(ctx, table, search.Round{Turn: true, Tries: c.leadingJoins(c.tries(table))}) // it takes no Ready server
+	if won != nil || err != nil || c.search.KeyHeld() || c.search.Refused() || c.search.Pinned() {
 		return won, err
 	}
 	waiter := f.waiters.Join(c.client, proto.Size(c.request), func() []waiting.Opening { return openings(c) })
@@ -56,7 +56,7 @@ func (f *Federation) takeTurns(ctx context.Context, c *call, waiter *waiting.Wai
 	inLine, stop := context.WithDeadline(ctx, end)
 	defer stop()
 	pauses, draining := newPauses(), f.draining
-	for !c.search.Refused() {
+	for !c.search.Refused() && !c.search.Pinned() {
 		select {
 		case <-inLine.Done():
 			return nil, nil
@@ -77,7 +77,7 @@ func (f *Federation) takeTurns(ctx context.Context, c *call, waiter *waiting.Wai
 			}
 			table, plan := c.plan()
 			steps := stepsFrom(place, c, table, plan)
-			won, _, err := c.runRound(ctx, table, search.Round{Turn: true, Plan: targetsOf(table, steps)})
+			won, _, err := c.runRound(ctx, table, search.Round{Turn: true, Tries: c.tries(table), Plan: targetsOf(table, steps)})
 			if c.slots.release(); won != nil || err != nil {
 				return won, err
 			}

@@ -31,9 +31,11 @@ func (c Choice) canGrow() bool { return c.isFleet() && !c.fleet.GetAtMaximum() }
 
 // Choices lists a request's Fleets as policy, weight, latency and its selectors order them, whatever servers they have.
 // It leaves out clusters that are down, and ends with the second cluster that can grow.
+// With selectorsFirst, one selector's Fleets in every cluster come before the next one's.
 func Choices(table *peers.Table, request policy.Request, now time.Time) []Choice {
 	var choices []Choice
 	selectors, growing := request.Allocate.GetAllocation().GetGameServerSelectors(), 0
+	selectorsFirst := request.Allocate.GetSelectorsFirst() && len(selectors) > 1
 	for _, step := range table.Plan(request, nil).Steps {
 		route := &table.Routes[step.Index]
 		endpoint, fault := route.Best(now)
@@ -50,9 +52,12 @@ func Choices(table *peers.Table, request policy.Request, now time.Time) []Choice
 		if slices.ContainsFunc(choices[first:], Choice.canGrow) {
 			growing++
 		}
-		if growing == 2 || len(choices) >= maxChoices {
+		if !selectorsFirst && (growing == 2 || len(choices) >= maxChoices) {
 			break
 		}
+	}
+	if selectorsFirst {
+		slices.SortStableFunc(choices, func(a, b Choice) int { return a.selector - b.selector })
 	}
 	return choices[:min(len(choices), maxChoices)]
 }

@@ -27,6 +27,8 @@ func (s *Search) Failure(plan []Target) (billetv1.Failure_Reason, string) {
 	case s.left.Silence != "":
 		s.MayHaveAllocated = true
 		return billetv1.Failure_KEY_UNREACHABLE, s.left.Silence + "; retry with the same key"
+	case s.Pinned():
+		return s.pinFailure()
 	case !usable && !s.MayHaveAllocated:
 		return billetv1.Failure_NO_USABLE_POLICY, ""
 	}

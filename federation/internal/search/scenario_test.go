@@ -30,6 +30,8 @@ var update = flag.Bool("update", false, "rewrite what the scenarios expect")
 //	turn                        the request is waiting, and has been given a turn
 //	claims eu unknown allocated how eu answers each claim; its last answer repeats
 //	checks us full              what a check of us says
+//	first rejoin other          selectorsFirst, with a word for each selector but the last
+//	probes us none has          what us has for each of those: none, has, stock or silent
 //
 // To see what a change does to them, run go test with -update and read the diff.
 func TestScenarios(t *testing.T) {
@@ -81,16 +83,19 @@ var outlooks = map[string]policy.Outlook{
 	"": policy.Open, "full": policy.LooksFull, "down": policy.Down, "slow": policy.Down, "broken": policy.Broken,
 }
 
+var findings = map[string]Finding{"none": NoServer, "has": HasServer, "stock": CannotSay, "silent": Silent}
+
 type scenario struct {
 	round  Round
 	claims map[string][]string
 	checks map[string]string
+	probes map[string][]string
 	search Search
 	story  []string
 }
 
 func parse(t *testing.T, text string) *scenario {
-	s := &scenario{claims: map[string][]string{}, checks: map[string]string{}}
+	s := &scenario{claims: map[string][]string{}, checks: map[string]string{}, probes: map[string][]string{}}
 	targets := func(words []string) (all []Target) {
 		for _, word := range words {
 			name, outlook, _ := strings.Cut(word, ":")
@@ -113,6 +118,15 @@ func parse(t *testing.T, text string) *scenario {
 		case "claims":
 			require.Subset(t, slices.Collect(maps.Keys(answers)), words[2:])
 			s.claims[words[1]] = words[2:]
+		case "first":
+			for i, word := range words[1:] {
+				for _, target := range s.round.Plan {
+					s.round.Tries = append(s.round.Tries, Try{Target: target, Selector: i, Rejoin: word == "rejoin"})
+				}
+			}
+		case "probes":
+			require.Subset(t, slices.Collect(maps.Keys(findings)), words[2:])
+			s.probes[words[1]] = words[2:]
 		case "checks":
 			s.checks[words[1]] = words[2]
 		default:
@@ -128,7 +142,7 @@ func (s *scenario) say(format string, args ...any) {
 
 func (s *scenario) begin() {
 	round := s.round
-	round.Plan = slices.Clone(round.Plan)
+	round.Plan, round.Tries = slices.Clone(round.Plan), slices.Clone(round.Tries)
 	s.search.Begin(round)
 }
 
@@ -137,8 +151,15 @@ func (s *scenario) play() []string {
 		switch action := s.search.Next(); action.Kind {
 		case Replay, Claim:
 			if s.ask(action) {
+				for _, warning := range s.search.Unheard() {
+					s.say("warn: %s", warning)
+				}
 				return s.story
 			}
+		case Probe:
+			word := s.probes[action.Target.Cluster][action.Try.Selector]
+			s.say("probe %s for selector %d: %s", action.Target.Cluster, action.Try.Selector, word)
+			s.search.Probed(findings[word], map[string]string{"silent": "it gave no answer"}[word])
 		case Skip:
 			s.say("skip %s", action.Target.Cluster)
 			s.search.Skipped(action.Target.Cluster, "", "skipped")
@@ -166,6 +187,9 @@ func (s *scenario) ask(action Action) (won bool) {
 		s.claims[name] = s.claims[name][1:]
 	}
 	verb := map[Kind]string{Replay: "replay at", Claim: "claim at"}[action.Kind]
+	if action.Try != nil {
+		verb = fmt.Sprintf("claim selector %d at", action.Try.Selector)
+	}
 	s.say("%s %s%s: %s", verb, name, map[bool]string{true: " in half the time"}[action.HasFallback()], word)
 	s.search.Record(name, "", Judge(answers[word].reply, !answers[word].unsent, !answers[word].stock), 0)
 	if word == "cannot-seal" {

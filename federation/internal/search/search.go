@@ -3,6 +3,7 @@
 package search
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -35,6 +36,8 @@ type Round struct {
 	Holders []Target
 	// Silence, if set, says which other cluster may hold the key. Nothing new is then claimed.
 	Silence string
+	// Tries come before Plan, in order.
+	Tries []Try
 	// Plan is the clusters that the policies allow, in order.
 	Plan []Target
 	// Turn is set for a waiting request, which claims only from the first of Plan.
@@ -64,6 +67,8 @@ const (
 	AwaitConnection
 	// Retry begins another round after a pause, if the retry budget allows.
 	Retry
+	// Probe waits to hear what Target has for the selector of Try. The caller says so, with Probed.
+	Probe
 )
 
 // Action is the next thing to do.
@@ -72,10 +77,18 @@ type Action struct {
 	Target Target
 	// Rest are the clusters still in line after Target.
 	Rest []Target
+	// Try is set for a Probe, and for a Claim that must carry only its selector.
+	Try *Try
+	// Tries are those still to be made, this one included. Their probes are all sent at once.
+	Tries []Try
+
+	leavesTime bool
 }
 
 // HasFallback reports whether a promising cluster is next in line, so that this one must leave it time.
-func (a Action) HasFallback() bool { return len(a.Rest) > 0 && a.Rest[0].Outlook == policy.Open }
+func (a Action) HasFallback() bool {
+	return a.leavesTime || len(a.Rest) > 0 && a.Rest[0].Outlook == policy.Open
+}
 
 // Search is what one request has heard. The zero Search has heard nothing.
 type Search struct {
@@ -84,8 +97,9 @@ type Search struct {
 	// Attempts are the latest, for the reply.
 	Attempts []*billetv1.Attempt
 
-	results map[string]Result
-	rounds  int
+	results  map[string]Result
+	findings map[tryID]finding
+	rounds   int
 	// keyCluster is set while a cluster is known to hold the key, and mismatch if that is for another request.
 	keyCluster, mismatch string
 
@@ -122,6 +136,15 @@ func (s *Search) next() Action {
 		return Action{Kind: Stop}
 	}
 	if s.keyCluster == "" {
+		if action, ok := s.nextTry(); ok {
+			return action
+		}
+		if s.last.Try != nil {
+			s.last = Action{} // the plan begins here
+		}
+		if s.Pinned() {
+			return s.afterRound()
+		}
 		if action, ok := s.nextInPlan(); ok {
 			return action
 		}
@@ -204,6 +227,11 @@ func (s *Search) Record(cluster, endpoint string, result Result, took time.Durat
 		s.expectKey()
 		return
 	}
+	if try := s.last.Try; try != nil && s.recordTry(*try, result) {
+		result.Message = fmt.Sprintf("it has no server for gameServerSelectors[%d]", try.Selector)
+		s.show(cluster, endpoint, result, took)
+		return
+	}
 	s.show(cluster, endpoint, result, took)
 	if s.results == nil {
 		s.results = map[string]Result{}
@@ -220,7 +248,7 @@ func (s *Search) Record(cluster, endpoint string, result Result, took time.Durat
 
 // Skipped notes why a cluster was not asked, unless an earlier round has said how it stands.
 func (s *Search) Skipped(cluster, endpoint, why string) {
-	if last, known := s.results[cluster]; known {
+	if last, known := s.results[cluster]; known && s.last.Try == nil {
 		last.Again = false
 		s.results[cluster] = last
 		return

@@ -29,11 +29,12 @@ const (
 	// maxAnnotationBytes leaves room, within Kubernetes's 256 KiB, for the server's own annotations and the claim record.
 	maxAnnotationBytes = 200 << 10
 
-	maxPlayers       = 1000
-	maxRegions       = 256
-	maxLatencyCaps   = 32
-	maxWait          = 10 * time.Minute
-	maxConfirmWithin = 24 * time.Hour
+	maxSelectorsFirst = 16
+	maxPlayers        = 1000
+	maxRegions        = 256
+	maxLatencyCaps    = 32
+	maxWait           = 10 * time.Minute
+	maxConfirmWithin  = 24 * time.Hour
 
 	maxAttempts = 10_000 // abandoned, or to take back, in one peer call
 	idBytes     = 16
