@@ -7358,6 +7358,10 @@ spec:
                 type: string
               message:
                 type: string
+              nameReused:
+                description: NameReused means that the template before this one had
+                  the same name, so other clusters' reports of that name prove nothing.
+                type: boolean
               needed:
                 description: Needed is what Passed must reach to end this step.
                 format: int64

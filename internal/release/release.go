@@ -17,6 +17,9 @@ import (
 // VersionLabel, on a Fleet's template, names its release.
 const VersionLabel = "app.kubernetes.io/version"
 
+// ReasonAtZero is that of a release whose Fleet wants no servers. Promoting it past its last step completes it untried.
+const ReasonAtZero = "AtZero"
+
 // Digest identifies a template as it is spelt.
 func Digest(template *agonesv1.GameServerTemplate) string {
 	text, _ := json.Marshal(template) // it was decoded from JSON

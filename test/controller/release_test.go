@@ -215,3 +215,26 @@ func TestRolloutThatGovernsNothingSaysSo(t *testing.T) {
 	require.NoError(t, w.api.DeleteAllOf(t.Context(), &rolloutv1.FleetRollout{}))
 	w.awaitImages(map[string]int{"simulated-game:v2": 2})
 }
+
+func TestFirstVersionThatTurnsOutBrokenDoesNotHoldUpItsFix(t *testing.T) {
+	w := newWorld(t)
+	w.nodes(node.Options{})
+	w.start()
+	w.create(`{apiVersion: billet.dev/v1, kind: FleetRollout, metadata: {name: game}, spec: {fleetName: game, waves: [[asia]]}}`)
+	w.createFleet(0, game("misspelt"))
+	w.awaitRelease("", rolloutv1.Complete, "Complete")
+	w.scale(3)
+	w.awaitRelease("", rolloutv1.Canary, "Starting")
+	w.release("v2", node.SimulatedGame)
+	w.awaitRelease("v2", rolloutv1.Complete, "Complete")
+	w.awaitImages(map[string]int{"simulated-game:v2": 3})
+}
+
+func TestUrgentReleaseKeepsTheOldServersEvenUnderRecreate(t *testing.T) {
+	w, _ := governed(t, 4, `urgentRelease: v2, readyWithin: 2s`)
+	w.patch(&agonesv1.Fleet{}, "game", `spec: {strategy: {type: Recreate}}`)
+	from := w.mark(4)
+	w.release("v2", node.SimulatedIdle)
+	w.awaitRelease("v2", rolloutv1.RolledBack, "NeverReady")
+	assert.Equal(t, 4, w.history.fewestReady(from))
+}

@@ -9,6 +9,8 @@ type FleetRolloutStatus struct {
 	// ObservedTemplate is the digest of the Fleet's template as it was last read.
 	ObservedTemplate string `json:"observedTemplate,omitempty"`
 	Progress         `json:",inline"`
+	// NameReused means that the template before this one had the same name, so other clusters' reports of that name prove nothing.
+	NameReused bool `json:"nameReused,omitempty"`
 	// Paused keeps this release, and any later one, from its next step.
 	Paused bool `json:"paused,omitempty"`
 	// ReleaseSet and LastGoodSet run the two versions. They are set while the versions differ, and the allocator then keeps to Share.

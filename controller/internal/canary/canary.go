@@ -44,7 +44,7 @@ type Facts struct {
 	Invalid error
 	// Replicas is the Fleet's size, and OldReplicas what its other sets are still asked for.
 	Replicas, OldReplicas int32
-	// TriedFor is how long the release's set has been asked for servers.
+	// TriedFor is how long the release has had a fair chance to start a server.
 	TriedFor time.Duration
 }
 
@@ -65,16 +65,18 @@ type Version struct {
 // decision is a status in the making.
 type decision struct {
 	*rolloutv1.FleetRolloutStatus
-	spec  *rolloutv1.FleetRolloutSpec
-	facts Facts
+	namespace string
+	spec      *rolloutv1.FleetRolloutSpec
+	facts     Facts
 	// action is the operator's, if it still fits.
 	action rolloutv1.Action
 }
 
 // Next returns a FleetRollout's status, apart from its conditions. Given the same facts again it changes nothing, or takes the next step.
 func Next(rollout *rolloutv1.FleetRollout, facts Facts) rolloutv1.FleetRolloutStatus {
-	d := &decision{FleetRolloutStatus: rollout.Status.DeepCopy(), spec: &rollout.Spec, facts: facts}
+	d := &decision{FleetRolloutStatus: rollout.Status.DeepCopy(), namespace: rollout.Namespace, spec: &rollout.Spec, facts: facts}
 	if d.Template != facts.Release.Template {
+		d.NameReused = d.Release == facts.Release.Name
 		d.begin()
 	}
 	d.takeCommand()
@@ -147,7 +149,9 @@ func (d *decision) install() {
 func (d *decision) proceed() {
 	rules := rulesOf(d.spec)
 	var open undecided
-	if d.Evidence != nil {
+	if d.Evidence == nil {
+		d.Step = 0 // it may have begun as a first install, before an older version got Ready
+	} else {
 		open = count(d.Evidence, d.facts, rules.healthyAfter)
 		d.Passed, d.Failed = d.Evidence.Release.Passed, d.Evidence.Release.Failed
 	}
@@ -159,14 +163,14 @@ func (d *decision) proceed() {
 	}
 
 	d.Step = min(d.Step, d.Steps+1)
-	urgent := d.spec.UrgentRelease == d.Release && d.hasNewName() || d.PreviousTemplate == d.Template
+	urgent := d.spec.UrgentRelease == d.Release && d.Release != d.LastGood || d.PreviousTemplate == d.Template
+	promoted := d.action == rolloutv1.Promote || d.action == rolloutv1.PromoteFully
+	d.Paused = d.Paused && d.action != rolloutv1.PromoteFully
 	switch done := d.awaited(rules) == (ctrlutil.Cause{}); {
-	case d.Step > d.Steps && done && (!d.Paused || d.action == rolloutv1.PromoteFully):
-		d.Paused = false
+	case d.Step > d.Steps && (done && !d.Paused || promoted && d.facts.Replicas == 0):
 		d.complete()
 		return
 	case d.action == rolloutv1.PromoteFully, urgent && !d.Paused:
-		d.Paused = false
 		d.goTo(d.Steps+1, rules)
 	case d.action == rolloutv1.Promote, done && !d.Paused:
 		d.goTo(min(d.Step+1, d.Steps+1), rules)
@@ -225,5 +229,5 @@ func (d *decision) say(phase rolloutv1.Phase, share string, cause ctrlutil.Cause
 }
 
 func (d *decision) command(verb string) string {
-	return fmt.Sprintf("billet rollout %s %s", verb, d.spec.FleetName)
+	return fmt.Sprintf("billet rollout %s %s -n %s", verb, d.spec.FleetName, d.namespace)
 }

@@ -13,7 +13,6 @@ import (
 	"pgregory.net/rapid"
 
 	rolloutv1 "github.com/billet-project/billet/api/rollout/v1"
-	"github.com/billet-project/billet/controller/internal/ctrlutil"
 	"github.com/billet-project/billet/controller/internal/matches"
 )
 
@@ -127,15 +126,12 @@ func TestServersThatNeverGetReady(t *testing.T) {
 			v.Matches = append(v.Matches, matches.Match{Server: fmt.Sprint(v.Name, i), Outcome: matches.Crashed})
 		}
 	}
-	noNodes := ctrlutil.Cause{Reason: "Unschedulable"}
 	for name, tc := range map[string]struct {
 		change   func(*region)
 		rollBack bool
 	}{
 		"still loading":             {func(r *region) { r.TriedFor = 9 * time.Minute }, false},
 		"too late":                  {func(r *region) { r.TriedFor = 10 * time.Minute }, true},
-		"fits no Node":              {func(r *region) { r.TriedFor, r.Release.Obstacle = time.Hour, noNodes }, true},
-		"nor does the old version":  {func(r *region) { r.TriedFor, r.Release.Obstacle, r.LastGood.Obstacle = time.Hour, noNodes, noNodes }, false},
 		"they crash":                {func(r *region) { failedStarts(&r.Release, 3) }, true},
 		"a few of many crash":       {func(r *region) { r.Release.Servers = 25; failedStarts(&r.Release, 3) }, false},
 		"the old version's do too":  {func(r *region) { failedStarts(&r.Release, 3); failedStarts(r.LastGood, 9) }, false},
@@ -178,6 +174,14 @@ func TestWaves(t *testing.T) {
 		"the template changed and its label did not")
 
 	r = newRegion()
+	r.hear()
+	r.Release.Template = "edited"
+	assert.Equal(t, "Waiting 0% EarlierWave", r.hear(asia(rolloutv1.Progress{LastGood: "v2"})), "the same, before it completed here")
+	r = newRegion()
+	assert.Equal(t, "Waiting 0% EarlierWave", r.hear(asia(rolloutv1.Progress{Release: "v2", Template: "b", LastGood: "v2"})),
+		"asia is trying another template of that name")
+
+	r = newRegion()
 	assert.Equal(t, "Canary 5% Matches", r.hear(asia(rolloutv1.Progress{LastGood: "v2"})))
 	assert.Equal(t, "Canary 5% Matches", r.hear(), "consent is not taken back by silence")
 
@@ -209,6 +213,22 @@ func TestCommands(t *testing.T) {
 	assert.Equal(t, "Waiting 0% EarlierWave", r.next(), "a command for the release before")
 	r.Spec.UrgentRelease = "v3"
 	assert.Equal(t, "Canary 100% Replacing", r.next())
+}
+
+func TestAFleetAtZeroCompletesNothingUntried(t *testing.T) {
+	r := newRegion()
+	r.Spec.UrgentRelease, r.Replicas, r.OldReplicas, r.Release.Serving = "v2", 0, 0, false
+	r.next()
+	assert.Equal(t, "Canary 100% AtZero", r.next())
+	assert.Equal(t, "Complete 100% Complete", r.do(rolloutv1.Promote))
+}
+
+func TestAnOlderVersionGetsReadyDuringAFirstInstall(t *testing.T) {
+	r := newRegion()
+	r.LastGood, r.Release.Serving = nil, false
+	assert.Equal(t, "Canary 100% Starting", r.next())
+	r.LastGood = new(version("v1"))
+	assert.Equal(t, "Canary 5% Starting", r.next())
 }
 
 func TestGoingBack(t *testing.T) {

@@ -6,8 +6,6 @@ import (
 	"strings"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	rolloutv1 "github.com/billet-project/billet/api/rollout/v1"
 	"github.com/billet-project/billet/controller/internal/ctrlutil"
 	"github.com/billet-project/billet/internal/release"
@@ -41,14 +39,13 @@ func (d *decision) verdict(rules rules, open undecided) ctrlutil.Cause {
 	// Matches that still run count in its favour, because crashes come sooner than passes.
 	fresh, old := sampleOf(e.Release, open.release), sampleOf(e.LastGood, open.lastGood)
 	obstacle, starts := d.facts.Release.Obstacle, e.Release.FailedStarts
-	noNodes := obstacle.Reason == corev1.PodReasonUnschedulable && d.facts.LastGood.Obstacle.Reason == obstacle.Reason
 	switch {
 	case clearlyFails(fresh, old, rules.maxFailureRate):
 		return ctrlutil.Causef(reasonMatchesFailed, "%d of its %d matches failed, against %d of %d on %s (%s)",
 			fresh.failed, fresh.of, old.failed, old.of, d.LastGood, e.LastFailure)
 	case starts >= fewestFailures && starts > int64(d.facts.Release.Servers)+fresh.of && starts > e.LastGood.FailedStarts:
 		return ctrlutil.Causef(reasonNeverReady, "%d of its servers failed before their first match (%s)", starts, e.LastFailure)
-	case !e.GotReady && d.facts.TriedFor >= rules.readyWithin && !noNodes:
+	case !e.GotReady && d.facts.TriedFor >= rules.readyWithin:
 		return ctrlutil.Causef(reasonNeverReady, "none of its servers got Ready within %s (%s)",
 			rules.readyWithin, cmp.Or(obstacle.Message, "if they need longer, raise spec.readyWithin"))
 	}
@@ -67,7 +64,10 @@ func (d *decision) awaited(rules rules) ctrlutil.Cause {
 	e := d.Evidence
 	fresh, old := sampleOf(e.Release, 0), sampleOf(e.LastGood, 0)
 	switch {
-	case !e.GotReady && d.facts.Replicas > 0:
+	case !e.GotReady && d.facts.Replicas == 0:
+		return ctrlutil.Causef(release.ReasonAtZero, "the Fleet is at zero, so release %s cannot be tried until servers are wanted; "+
+			"to go on untried: %s", d.Release, d.command("promote"))
+	case !e.GotReady:
 		return d.awaitFirstServer()
 	case d.Step > d.Steps && d.facts.OldReplicas > 0:
 		return ctrlutil.Causef(reasonReplacing, "release %s is replacing the last idle servers of %s%s", d.Release, d.LastGood, d.obstacle())

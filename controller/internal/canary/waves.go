@@ -54,10 +54,12 @@ func (d *decision) awaitWaves() ctrlutil.Cause {
 
 // completedIn trusts a release's name only if it is new. Otherwise the old version's success would speak for the new one.
 func (d *decision) completedIn(cluster rolloutv1.Cluster) bool {
-	return cluster.Silence == "" && (cluster.LastGoodTemplate == d.Template || cluster.LastGood == d.Release && d.hasNewName())
+	triesAnother := cluster.Release == cluster.LastGood && cluster.Template != cluster.LastGoodTemplate
+	byName := cluster.LastGood == d.Release && d.hasNewName() && !triesAnother
+	return cluster.Silence == "" && (cluster.LastGoodTemplate == d.Template || byName)
 }
 
-func (d *decision) hasNewName() bool { return d.Release != d.LastGood }
+func (d *decision) hasNewName() bool { return d.Release != d.LastGood && !d.NameReused }
 
 func (d *decision) stateOf(cluster rolloutv1.Cluster) string {
 	sameRelease := cluster.Template == d.Template || cluster.Release == d.Release && d.hasNewName()

@@ -66,8 +66,8 @@ func (f *family) sayIfOnLastGood(stage stage, conditions *[]metav1.Condition) {
 		condition.Message = "the new template is held because the controller cannot read FleetRollouts; run billet doctor"
 	default:
 		condition.Reason = "FleetRollout"
-		condition.Message = fmt.Sprintf("set %s serves and grows until FleetRollout %s completes the new template; see: billet rollout status %s",
-			f.lastGood.Name, f.rollout.Name, f.fleet.Name)
+		condition.Message = fmt.Sprintf("set %s serves and grows until FleetRollout %s completes the new template; "+
+			"see: billet rollout status %s -n %s", f.lastGood.Name, f.rollout.Name, f.fleet.Name, f.fleet.Namespace)
 	}
 	meta.SetStatusCondition(conditions, condition)
 }

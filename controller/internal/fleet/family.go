@@ -28,6 +28,8 @@ type family struct {
 	old []*agonesv1.GameServerSet
 	// lastGood is one of those, or nil if no version has worked yet.
 	lastGood *agonesv1.GameServerSet
+	// untried means that it has never been seen to run.
+	untried bool
 	// invalid says why the template cannot run. If it has no set, an earlier template's then stands in as current.
 	invalid  error
 	standsIn bool

@@ -17,6 +17,8 @@ const (
 	byReady, byRollout = "Ready", "FleetRollout"
 	// canaryAnnotation marks a set whose release has not completed.
 	canaryAnnotation = "billet.dev/canary"
+	// untriedAnnotation marks a last good set that became so at zero replicas, and has yet to have a server in service.
+	untriedAnnotation = "billet.dev/untried"
 )
 
 func templateOf(set *agonesv1.GameServerSet) string {
@@ -56,6 +58,13 @@ func (f *family) findLastGood(proven func(*agonesv1.GameServerSet) bool) {
 	if f.lastGood = cmp.Or(decided, marked); f.lastGood == nil {
 		f.lastGood = cmp.Or(newestOld(func(set *agonesv1.GameServerSet) bool { return set.Spec.Replicas > 0 && proven(set) }), currentIf(proven))
 	}
+	if good := f.lastGood; good != nil && !proven(good) {
+		f.untried = good != marked || good.Annotations[untriedAnnotation] != ""
+		// One that turns out not to start is nothing to fall back on, and must not hold up its fix.
+		if obstacle := obstacleOf(good); f.untried && obstacle.Reason != "" && !lacksRoom(obstacle) {
+			f.lastGood = nil
+		}
+	}
 	if f.governed && f.standsIn && f.lastGood != nil {
 		f.goBack()
 	}
@@ -94,7 +103,7 @@ func (f *family) stage(current version) (stage, float64) {
 			return sharing, release.Fraction(status.Share)
 		}
 	}
-	if current.proven() || f.fleet.Spec.Strategy.Type == agonesv1.StrategyRecreate {
+	if current.proven() || f.fleet.Spec.Strategy.Type == agonesv1.StrategyRecreate && !f.governed {
 		return rolling, 0
 	}
 	return onTrial, 0
@@ -102,8 +111,12 @@ func (f *family) stage(current version) (stage, float64) {
 
 // mark writes on a copy of one of the Fleet's sets what findLastGood and plan read. set is nil for one that is to be created.
 func (f *family) mark(set, changed *agonesv1.GameServerSet) {
+	delete(changed.Annotations, untriedAnnotation)
 	switch {
 	case set != nil && set == f.lastGood:
+		if f.untried {
+			metav1.SetMetaDataAnnotation(&changed.ObjectMeta, untriedAnnotation, "true")
+		}
 		replacedBy := byReady
 		if f.governed {
 			replacedBy = byRollout

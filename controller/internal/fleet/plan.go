@@ -66,7 +66,8 @@ func (f *fleets) version(set *agonesv1.GameServerSet) version {
 	if set == nil {
 		return version{}
 	}
-	return version{desired: set.Spec.Replicas, Totals: serverindex.Tally(&set.Spec.Template.Spec, f.servers.Of(set.UID))}
+	totals := serverindex.Tally(&set.Spec.Template.Spec, f.servers.Of(set.UID))
+	return version{desired: set.Spec.Replicas, Totals: totals, lacksRoom: lacksRoom(obstacleOf(set))}
 }
 
 // occupied is the most servers that a set has, or may have before it acts on a new size.

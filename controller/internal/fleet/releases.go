@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"strings"
 	"sync"
 	"time"
 
@@ -40,17 +41,18 @@ type releaser struct {
 	tries map[types.NamespacedName]try
 }
 
-// try is since when a set has been asked for servers.
+// try is since when a template has had a fair chance to start a server.
 type try struct {
-	set   types.UID
-	since time.Time
+	template  string
+	since     time.Time
+	lacksRoom bool
 }
 
 func (r *releaser) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
 	all, _, err := r.rollouts.in(ctx, r.Client, request.Namespace)
 	governing := release.Governing(all, request.Name)
 	if governing == nil {
-		r.triedFor(request.NamespacedName, nil)
+		r.triedFor(request.NamespacedName, canary.Facts{}, false)
 		return ctrlutil.Result(0, err)
 	}
 	var problems []error
@@ -110,14 +112,14 @@ func (r *releaser) catchingUp(ctx context.Context, f *family) bool {
 
 func (r *releaser) facts(f *family) canary.Facts {
 	key := types.NamespacedName{Namespace: f.fleet.Namespace, Name: f.fleet.Name}
-	facts := canary.Facts{Now: time.Now(), Replicas: f.replicas, TriedFor: r.triedFor(key, f.current)}
+	facts := canary.Facts{Now: time.Now(), Replicas: f.replicas}
 	if f.current != nil && !f.standsIn {
 		facts.Release = r.describe(f.current)
 	} else {
 		digest := release.Digest(&f.fleet.Spec.Template)
 		facts.Release = canary.Version{Name: release.Name(f.fleet.Spec.Template.Labels, digest), Template: digest}
 		facts.Invalid = f.invalid
-		if refusal := r.notes.read(f.fleet).refusal; refusal != "" {
+		if refusal := r.notes.read(f.fleet).refusal; strings.HasPrefix(refusal, creatingSet) {
 			facts.Release.Obstacle = ctrlutil.Cause{Reason: reasonSetRefused, Message: refusal}
 		}
 	}
@@ -127,6 +129,9 @@ func (r *releaser) facts(f *family) canary.Facts {
 	for _, set := range f.old {
 		facts.OldReplicas += set.Spec.Replicas
 	}
+	asked := f.current != nil && f.current.Spec.Replicas > 0
+	refused := f.rollout.Status.Step > 0 && facts.Release.Obstacle.Reason == reasonSetRefused
+	facts.TriedFor = r.triedFor(key, facts, refused || asked && f.current != f.lastGood)
 	return facts
 }
 
@@ -140,18 +145,21 @@ func (r *releaser) describe(set *agonesv1.GameServerSet) canary.Version {
 	return v
 }
 
-// triedFor takes nil for a Fleet with no current set.
-func (r *releaser) triedFor(fleet types.NamespacedName, set *agonesv1.GameServerSet) time.Duration {
+// triedFor starts anew when a wait for room ends, and stands still while the old version waits for room too.
+func (r *releaser) triedFor(fleet types.NamespacedName, facts canary.Facts, trying bool) time.Duration {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if set == nil || set.Spec.Replicas == 0 {
+	if !trying || facts.LastGood == nil {
 		delete(r.tries, fleet)
 		return 0
 	}
-	if r.tries[fleet].set != set.UID {
-		r.tries[fleet] = try{set: set.UID, since: time.Now()}
+	last := r.tries[fleet]
+	next := try{template: facts.Release.Template, since: last.since, lacksRoom: lacksRoom(facts.Release.Obstacle)}
+	if next.template != last.template || last.lacksRoom && (!next.lacksRoom || lacksRoom(facts.LastGood.Obstacle)) {
+		next.since = facts.Now
 	}
-	return time.Since(r.tries[fleet].since)
+	r.tries[fleet] = next
+	return facts.Now.Sub(next.since)
 }
 
 // idle is the status of a FleetRollout that governs no Fleet.

@@ -111,9 +111,11 @@ func (r *Rollouts) in(ctx context.Context, reader client.Reader, namespace strin
 		return nil, false, nil
 	}
 	var list rolloutv1.FleetRolloutList
-	if err := reader.List(ctx, &list, client.InNamespace(namespace), client.UnsafeDisableDeepCopy); outOfReach(err) {
-		return nil, false, nil
-	} else if err != nil {
+	err = reader.List(ctx, &list, client.InNamespace(namespace), client.UnsafeDisableDeepCopy)
+	if outOfReach(err) { // as while a role is replaced
+		err = r.env.List(ctx, &list, client.InNamespace(namespace), client.UnsafeDisableDeepCopy)
+	}
+	if err != nil {
 		return nil, false, fmt.Errorf("listing FleetRollouts: %w", err)
 	}
 	for i := range list.Items {

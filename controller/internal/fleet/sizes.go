@@ -18,6 +18,8 @@ type version struct {
 	occupied int32
 	// busy means that its starting servers replace those that matches took, and not old ones. Only shrink reads it.
 	busy bool
+	// lacksRoom means that its new servers wait for a Node or a quota.
+	lacksRoom bool
 }
 
 func (v version) claimed() int32 { return v.AllocatedReplicas + v.ReservedReplicas }

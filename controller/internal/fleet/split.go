@@ -38,8 +38,11 @@ func canarySizes(fleet int32, strategy agonesv1.Strategy, part float64, current 
 	}
 
 	stable := min(spare, room-wanted)
-	if wanted > 0 {
-		// Old servers make way only for new ones that are Ready.
+	if wanted > 0 && current.lacksRoom {
+		unavailable := max(share(paceOf(strategy).MaxUnavailable, spare, false), 1)
+		stable = spare - max(min(wanted, current.ready()+unavailable, spare-1), 0)
+	} else if wanted > 0 {
+		// Where there is room for both, old servers make way only for new ones that are Ready.
 		stable = max(settle(stable, old[good].spare(), room-wanted), min(old[good].spare(), spare-current.ready()))
 	}
 	desired, _ := keepReady(old, good, spare-old[good].ready()-min(current.ready(), wanted))

@@ -47,6 +47,7 @@ func TestCanarySizes(t *testing.T) {
 		"a large one begins as extra":   {8, 0.5, []version{set(8, 8, 0), {}}, []int32{8, 2}},
 		"and takes over when Ready":     {8, 0.5, []version{set(8, 8, 0), set(2, 2, 0)}, []int32{6, 5}},
 		"an allocation removes nothing": {100, 0.05, []version{set(100, 100, 0), set(8, 7, 1)}, []int32{100, 9}},
+		"a full cluster makes room":     {8, 0.05, []version{set(8, 8, 0), {desired: 2, lacksRoom: true}}, []int32{6, 2}},
 		"an empty Fleet stays so":       {0, 0.5, []version{{}, {}}, []int32{0, 0}},
 		"a replaced release fills in":   {8, 0, []version{set(2, 2, 0), set(8, 8, 0), {}}, []int32{8, 6, 0}},
 	} {

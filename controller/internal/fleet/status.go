@@ -3,7 +3,9 @@ package fleet
 import (
 	"cmp"
 	"context"
+	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -102,6 +104,11 @@ func obstacleOf(set *agonesv1.GameServerSet) ctrlutil.Cause {
 		return cause
 	}
 	return ctrlutil.Cause{}
+}
+
+// lacksRoom reports whether servers wait for a Node or a quota.
+func lacksRoom(obstacle ctrlutil.Cause) bool {
+	return obstacle.Reason == corev1.PodReasonUnschedulable || strings.Contains(obstacle.Message, "exceeded quota")
 }
 
 // causeOf returns why a set says that it is not Ready. The set may be nil.

@@ -16,7 +16,7 @@ const reasonPingsMissed = "HealthPingsMissed"
 // OwnFault reports whether a server failed by its game or its template, and not because its Node or Pod was taken away.
 func OwnFault(status *agonesv1.GameServerStatus) bool {
 	if status.State != agonesv1.StateUnhealthy {
-		return status.State == agonesv1.StateError
+		return status.State == agonesv1.StateError && status.Reason != reasonPodRefused // a quota may be full
 	}
 	switch status.Reason {
 	case "", reasonPingsMissed:

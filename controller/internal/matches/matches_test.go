@@ -36,7 +36,8 @@ func TestOutcomeOf(t *testing.T) {
 		{unhealthy, "PodMissing", "", Lost},
 		{unhealthy, "DeletionByTaintManager", "", Lost},
 		{unhealthy, "Evicted", "", Lost},
-		{agonesv1.StateError, "PodRefused", "", Crashed},
+		{agonesv1.StateError, "PodRefused", "", Lost},
+		{agonesv1.StateError, "InvalidSpec", "", Crashed},
 	} {
 		assert.Equal(t, tc.want, OutcomeOf(&agonesv1.GameServerStatus{State: tc.state, Reason: tc.reason, Message: tc.message}), "%+v", tc)
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	rolloutv1 "github.com/billet-project/billet/api/rollout/v1"
+	"github.com/billet-project/billet/internal/release"
 )
 
 // Wish is what an operator asks of every context.
@@ -94,7 +95,7 @@ func decidePromotion(command rolloutv1.Command, status rolloutv1.FleetRolloutSta
 		return "", fmt.Errorf("release %s was rolled back, so it cannot be promoted; begin it anew with `billet rollout retry`", name)
 	case status.Phase == rolloutv1.Complete:
 		return "release " + name + " is already complete", nil
-	case fully && status.Paused:
+	case fully && status.Paused, status.Step > status.Steps && status.Reason == release.ReasonAtZero:
 	case status.Step > status.Steps:
 		return "release " + name + " is already past its last step", nil
 	case fully:
