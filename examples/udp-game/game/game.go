@@ -7,6 +7,8 @@
 //	CRASH      ends with an error, telling nobody
 //
 // With CRASH_ON_PLAY=true it is a bad build: it gets Ready, answers its first player, and then ends with an error.
+//
+// With ACKNOWLEDGE_AFTER=2s it answers acknowledgeWithin: that long after each allocation, it sets the annotation "acknowledged".
 package game
 
 import (
@@ -39,15 +41,19 @@ type Options struct {
 	LoadTime string
 	// CrashOnPlay makes every match crash at its first packet. It is "true", "false" or empty.
 	CrashOnPlay string
+	// AcknowledgeAfter is how long the game takes to acknowledge each allocation, such as "2s". Empty, it never does.
+	AcknowledgeAfter string
 }
 
-// OptionsFrom reads HOST (default: every address), PORT (7654), LOAD_TIME, CRASH_ON_PLAY and the SDK's own variables.
+// OptionsFrom reads HOST (default: every address), PORT (7654), LOAD_TIME, CRASH_ON_PLAY, ACKNOWLEDGE_AFTER and the SDK's own variables.
 func OptionsFrom(getenv func(string) string) Options {
 	return Options{
 		Addr:        net.JoinHostPort(getenv("HOST"), cmp.Or(getenv("PORT"), "7654")),
 		SDKAddr:     net.JoinHostPort(cmp.Or(getenv("AGONES_SDK_GRPC_HOST"), "127.0.0.1"), cmp.Or(getenv("AGONES_SDK_GRPC_PORT"), "9357")),
 		LoadTime:    getenv("LOAD_TIME"),
 		CrashOnPlay: getenv("CRASH_ON_PLAY"),
+
+		AcknowledgeAfter: strings.ToLower(strings.TrimSpace(getenv("ACKNOWLEDGE_AFTER"))),
 	}
 }
 
@@ -62,6 +68,10 @@ func Run(ctx context.Context, options Options) error {
 	crashOnPlay, err := strconv.ParseBool(cmp.Or(strings.ToLower(strings.TrimSpace(options.CrashOnPlay)), "false"))
 	if err != nil {
 		return fmt.Errorf("CRASH_ON_PLAY is %q; give true or false", options.CrashOnPlay)
+	}
+	mapLoad, err := time.ParseDuration(cmp.Or(options.AcknowledgeAfter, "0s"))
+	if err != nil {
+		return fmt.Errorf("ACKNOWLEDGE_AFTER: %w; give a duration such as 2s", err)
 	}
 	// Listen before Ready: players may arrive the moment after.
 	socket, err := net.ListenPacket("udp", options.Addr)
@@ -83,7 +93,11 @@ func Run(ctx context.Context, options Options) error {
 	}
 	defer connection.Close()
 
-	err = play(ctx, socket, sdk.NewSDKClient(connection), loadTime, crashOnPlay)
+	sidecar := sdk.NewSDKClient(connection)
+	if options.AcknowledgeAfter != "" {
+		go acknowledge(ctx, sidecar, mapLoad)
+	}
+	err = play(ctx, socket, sidecar, loadTime, crashOnPlay)
 	if ctx.Err() != nil {
 		return nil
 	}
@@ -94,10 +108,7 @@ func play(ctx context.Context, socket net.PacketConn, sidecar sdk.SDKClient, loa
 	healthy, stopPings := context.WithCancel(ctx)
 	defer stopPings()
 	go ping(healthy, sidecar)
-	select {
-	case <-time.After(loadTime):
-	case <-ctx.Done():
-	}
+	sleep(ctx, loadTime)
 	if err := call(ctx, sidecar.Ready); err != nil {
 		return err
 	}
