@@ -20,6 +20,7 @@ type call struct {
 	slots  slots
 	probes probes
 	finder *keyFinder
+	used   usedPlan
 	// subject is what the replica that serves the request owns.
 	subject string
 	// lineFull means that the request could not wait for a server, as it asked to.
@@ -76,6 +77,7 @@ func (f *Federation) allocate(
 		err = c.failure(ctx)
 	}
 	f.countDemand(c, won, err)
+	c.logPlan(caller, won)
 	if err != nil {
 		return nil, err
 	}
@@ -89,7 +91,7 @@ func (c *call) answer(won *attempt) *billetv1.AllocateResponse {
 	server := won.answer.GetServer()
 	server.Source = source(won.endpoint)
 	return &billetv1.AllocateResponse{
-		Server: server, Cluster: won.route.Cluster, Replayed: won.result.HoldsKey,
+		Server: server, Cluster: won.route.Cluster, Replayed: won.result.HoldsKey, PassedOver: c.passedOver(won),
 		Attempts: c.search.Attempts, Warnings: append(won.answer.GetWarnings(), c.search.Unheard()...),
 	}
 }

@@ -17,6 +17,9 @@ import (
 	"github.com/billet-project/billet/policy"
 )
 
+// onlyHere begins the reason of a request that uses no policies.
+const onlyHere = "multiClusterSetting is not enabled, so only this cluster is asked; "
+
 // planner is one request as the policies see it. It does not change.
 type planner struct {
 	directory *peers.Directory
@@ -106,7 +109,7 @@ func (p *planner) explain(table *peers.Table, plan policy.Plan) []*billetv1.Plac
 		}
 	}
 	if p.local != nil {
-		placements[0].Reason = "multiClusterSetting is not enabled, so only this cluster is asked; " + placements[0].GetReason()
+		placements[0].Reason = onlyHere + placements[0].GetReason()
 	}
 	return placements
 }

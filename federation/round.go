@@ -24,7 +24,7 @@ const (
 func (c *call) searchInRounds(ctx context.Context) (*attempt, error) {
 	pauses := sync.OnceValue(newPauses)
 	for again := true; again && ctx.Err() == nil && !c.search.Refused(); {
-		table, plan := c.plan()
+		table, plan := c.usePlan()
 		round := search.Round{Tries: c.tries(table), Plan: targetsOf(table, c.slots.heldFirst(table, plan.Steps))}
 		won, next, err := c.runRound(ctx, table, round)
 		switch {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -13,6 +14,7 @@ import (
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/federation/internal/peers"
 	"github.com/billet-project/billet/federation/internal/replicas"
+	"github.com/billet-project/billet/internal/allocationlog"
 )
 
 const (
@@ -58,7 +60,9 @@ func (s service) Allocate(ctx context.Context, request *billetv1.AllocateRequest
 			if wouldDropOptions(ctx, owner, request) {
 				return nil, peers.ErrNotSent
 			}
-			reply, err := billetv1.NewAllocatorClient(owner).Allocate(ctx, afterWaiting(request, time.Since(began)))
+			reply, err := allocationlog.FetchPlan(ctx, func(ctx context.Context, options ...grpc.CallOption) (*billetv1.AllocateResponse, error) {
+				return billetv1.NewAllocatorClient(owner).Allocate(ctx, afterWaiting(request, time.Since(began)), options...)
+			})
 			mayHaveAllocated = mayHaveAllocated || isUnclear(err)
 			return reply, err
 		},

@@ -25,7 +25,7 @@ func (f *Federation) wait(ctx context.Context, c *call) (*attempt, error) {
 	if c.request.GetWait().AsDuration() <= 0 {
 		return nil, nil
 	}
-	table, plan := c.plan()
+	table, plan := c.usePlan()
 	overCap := slices.ContainsFunc(plan.LeftOut, func(out policy.LeftOut) bool { return out.Cause == policy.OverCap })
 	if len(plan.Steps) == 0 && !overCap {
 		return nil, nil
@@ -75,7 +75,7 @@ func (f *Federation) takeTurns(ctx context.Context, c *call, waiter *waiting.Wai
 				waiter.Rest()
 				continue
 			}
-			table, plan := c.plan()
+			table, plan := c.usePlan()
 			steps := stepsFrom(place, c, table, plan)
 			won, _, err := c.runRound(ctx, table, search.Round{Turn: true, Tries: c.tries(table), Plan: targetsOf(table, steps)})
 			if c.slots.release(); won != nil || err != nil {

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"crypto/x509"
 	"encoding/json"
@@ -16,6 +17,7 @@ import (
 
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/gateway/internal/gsa"
+	"github.com/billet-project/billet/internal/allocationlog"
 )
 
 // aggregatedAPI serves GameServerAllocation to the API server's front proxy. The API server has
@@ -79,7 +81,9 @@ func (s session) createAllocation(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Query().Has("dryRun") {
 			return fill()
 		}
-		reply, err := s.allocate(ctx, request, fill)
+		// The API server names its user in this header, unless it was set up with another.
+		from := origin{api: allocationlog.Kubernetes, caller: cmp.Or(r.Header.Get("X-Remote-User"), s.caller.Name)}
+		reply, err := s.allocate(ctx, from, request, fill)
 		if err == nil {
 			object.Status.State = stateAllocated
 			object.SetServer(reply.GetServer())

@@ -9,6 +9,7 @@ import (
 
 	"github.com/billet-project/billet/api/allocation"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/internal/allocationlog"
 )
 
 // unallocatedCodes are the choices for Options.UnallocatedStatus.
@@ -39,7 +40,7 @@ func (a agonesAPI) Allocate(ctx context.Context, r *allocation.AllocationRequest
 
 // answer takes the wider request, since a REST body may also have expressions in its policy selector.
 func (a agonesAPI) answer(ctx context.Context, r *billetv1.AllocateRequest) (*allocation.AllocationResponse, error) {
-	reply, err := a.authorizeAndAllocate(ctx, r, "")
+	reply, err := a.authorizeAndAllocate(ctx, r, allocationlog.Agones, "")
 	switch {
 	case billetv1.FailureOf(err).GetReason() != billetv1.Failure_NO_SERVER:
 		return reply.GetServer(), err

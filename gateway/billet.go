@@ -9,6 +9,7 @@ import (
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/gateway/internal/request"
 	"github.com/billet-project/billet/internal/access"
+	"github.com/billet-project/billet/internal/allocationlog"
 	"github.com/billet-project/billet/internal/field"
 )
 
@@ -19,7 +20,7 @@ type billetAPI struct {
 }
 
 func (b billetAPI) Allocate(ctx context.Context, r *billetv1.AllocateRequest) (*billetv1.AllocateResponse, error) {
-	return b.authorizeAndAllocate(ctx, r, "allocation")
+	return b.authorizeAndAllocate(ctx, r, allocationlog.Billet, "allocation")
 }
 
 func (b billetAPI) Explain(ctx context.Context, r *billetv1.AllocateRequest) (*billetv1.ExplainResponse, error) {
@@ -61,9 +62,10 @@ func (b billetAPI) useKey(ctx context.Context, verb access.Verb, r *billetv1.Key
 
 // authorizeAndAllocate serves Allocate for both APIs. Errors name fields from allocationAt, which differs between the two.
 func (s session) authorizeAndAllocate(
-	ctx context.Context, r *billetv1.AllocateRequest, allocationAt field.Path,
+	ctx context.Context, r *billetv1.AllocateRequest, api allocationlog.API, allocationAt field.Path,
 ) (*billetv1.AllocateResponse, error) {
-	reply, err := s.allocate(s.confine(ctx, access.Allocate, r.GetAllocation().GetNamespace()), r, func() error {
+	from := origin{api: api, caller: s.caller.Name}
+	reply, err := s.allocate(s.confine(ctx, access.Allocate, r.GetAllocation().GetNamespace()), from, r, func() error {
 		return s.authorizeAndLimit(ctx, access.Allocate, r.GetAllocation().GetNamespace(), func() error {
 			return request.Allocate(r, allocationAt, headerKeys(ctx))
 		})
@@ -72,15 +74,22 @@ func (s session) authorizeAndAllocate(
 	return reply, err
 }
 
-// allocate is the one way to the back end's Allocate, so that every allocation is measured.
+// allocate is the one way to the back end's Allocate, so that every allocation is measured and logged.
 func (g *Gateway) allocate(
-	ctx context.Context, r *billetv1.AllocateRequest, authorize func() error,
+	ctx context.Context, from origin, r *billetv1.AllocateRequest, authorize func() error,
 ) (reply *billetv1.AllocateResponse, err error) {
 	start := time.Now()
+	var writeLine func(*billetv1.AllocateResponse, error)
+	if g.options.AllocationLog != nil {
+		ctx, writeLine = g.beginLine(ctx, from, r, start)
+	}
 	if err = authorize(); err == nil {
 		reply, err = g.allocator.Allocate(ctx, r)
 	}
 	g.metrics.recordAllocation(ctx, r.GetAllocation(), reply, err, time.Since(start))
+	if writeLine != nil {
+		writeLine(reply, err)
+	}
 	if g.options.Console != nil {
 		g.remember(ctx, r, reply, err, start)
 	}

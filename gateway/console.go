@@ -117,7 +117,7 @@ func withoutSecrets(attempts []*billetv1.Attempt, r *billetv1.AllocateRequest) [
 		if attempt.GetMessage() != "" && quotesRequest(attempt.GetMessage(), r) {
 			kept = slices.Clone(kept) // the reply still holds the original
 			kept[i] = proto.CloneOf(attempt)
-			kept[i].Message = "withheld, since it quotes the request"
+			kept[i].Message = withheld
 		}
 	}
 	return kept

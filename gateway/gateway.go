@@ -8,6 +8,7 @@ import (
 	"context"
 	"crypto/x509"
 	"errors"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -58,6 +59,9 @@ type Options struct {
 	Ready func() error
 	// Logger is the default one when unset.
 	Logger *slog.Logger
+	// AllocationLog gets one JSON line for each allocation, in one Write. It must be safe for concurrent use,
+	// and must not block. Unset, no line is made.
+	AllocationLog io.Writer
 
 	// uploadTimeout lets tests shorten defaultUploadTimeout.
 	uploadTimeout time.Duration

@@ -15,8 +15,9 @@ import (
 
 // Some gRPC clients fail a call whose headers pass 8 KiB, which would lose them their server.
 const (
-	maxAttemptsShown = 16
-	maxWarningsShown = 4
+	maxAttemptsShown   = 16
+	maxWarningsShown   = 4
+	maxPassedOverShown = 4
 )
 
 // describeOutcome puts in headers what the Agones reply has no field for.
@@ -46,6 +47,9 @@ func describeOutcome(ctx context.Context, reply *billetv1.AllocateResponse, err 
 	}
 	for _, warning := range reply.GetWarnings()[:min(len(reply.GetWarnings()), maxWarningsShown)] {
 		headers.Append("billet-warning", headerText(warning, ""))
+	}
+	for _, passed := range reply.GetPassedOver()[:min(len(reply.GetPassedOver()), maxPassedOverShown)] {
+		headers.Append("billet-passed-over", headerText(passed.GetCluster(), ",=")+"="+headerText(passed.GetReason(), ","))
 	}
 	_ = grpc.SetHeader(ctx, headers)
 	trace.SpanFromContext(ctx).SetAttributes(

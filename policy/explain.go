@@ -2,6 +2,7 @@ package policy
 
 import (
 	"fmt"
+	"strconv"
 
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 )
@@ -9,17 +10,20 @@ import (
 // Explain puts a plan into words: every policy, with its place or why it is left out.
 func (t *Table) Explain(request Request, plan Plan) []*billetv1.Placement {
 	ruler := newRuler(request)
-	placements := make([]*billetv1.Placement, 0, len(t.Policies))
+	// Every allocation's log line comes this way, so memory is taken in one piece and fmt is avoided.
+	all := make([]billetv1.Placement, len(plan.Steps)+len(plan.LeftOut))
+	placements := make([]*billetv1.Placement, 0, len(all))
 	add := func(index, place int, reason string) {
 		p := &t.Policies[index]
-		placements = append(placements, &billetv1.Placement{
+		all[len(placements)] = billetv1.Placement{
 			Policy: p.Name, Cluster: p.Cluster, Region: p.Region,
 			Priority: p.Priority, Weight: p.Weight, Place: uint32(place), Reason: reason,
-		})
+		}
+		placements = append(placements, &all[len(placements)])
 	}
 	for i, step := range plan.Steps {
-		add(step.Index, i+1, fmt.Sprintf("%s%spriority %d, weight %d",
-			describeOutlook(step.Outlook), ruler.describe(step.distance), step.priority, step.weight))
+		add(step.Index, i+1, describeOutlook(step.Outlook)+ruler.describe(step.distance)+
+			"priority "+strconv.Itoa(int(step.priority))+", weight "+strconv.FormatInt(step.weight, 10))
 	}
 	for _, out := range plan.LeftOut {
 		add(out.Index, 0, ruler.describeCause(out.Cause, &t.Policies[out.Index]))
@@ -36,7 +40,7 @@ func (r *ruler) describe(d distance) string {
 	case len(r.players) > 0 && d.worst == unmeasured:
 		return "not measured by every player; "
 	case len(r.players) > 0:
-		return fmt.Sprintf("worst player %d ms, mean %d ms; ", d.worst, d.mean)
+		return "worst player " + strconv.Itoa(int(d.worst)) + " ms, mean " + strconv.Itoa(int(d.mean)) + " ms; "
 	case len(r.order) > 0 && d.worst == unmeasured:
 		return "not in the caller's order; "
 	case len(r.order) > 0:

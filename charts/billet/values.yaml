@@ -57,6 +57,8 @@ allocator:
   ports: {api: 8443, aggregated: 8444, health: 8445, gossip: 8446, replica: 8447, console: 8452}
   # The read-only page. It listens on loopback, so reach it with kubectl port-forward.
   console: true
+  # One log line for each allocation, which `billet why` reads.
+  logAllocations: true
   # A Service also takes nodePort, loadBalancerClass, loadBalancerIP, loadBalancerSourceRanges and externalTrafficPolicy.
   service: {name: billet-allocator, type: LoadBalancer, port: 443, annotations: {}}
   # How long a stopping replica goes on serving, so that load balancers see it leave.

@@ -3,13 +3,17 @@ package logging
 
 import (
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"strings"
 )
 
 // New returns a JSON logger on standard error. It accepts Agones's level names, in any letter case.
-func New(level string) (*slog.Logger, error) {
+func New(level string) (*slog.Logger, error) { return NewTo(os.Stderr, level) }
+
+// NewTo is New for another writer.
+func NewTo(out io.Writer, level string) (*slog.Logger, error) {
 	var threshold slog.Level
 	switch strings.ToLower(strings.TrimSpace(level)) {
 	case "trace", "debug":
@@ -23,5 +27,5 @@ func New(level string) (*slog.Logger, error) {
 	default:
 		return nil, fmt.Errorf("log level %q is unknown; use debug, info, warn or error", level)
 	}
-	return slog.New(slog.NewJSONHandler(os.Stderr, &slog.HandlerOptions{Level: threshold})), nil
+	return slog.New(slog.NewJSONHandler(out, &slog.HandlerOptions{Level: threshold})), nil
 }

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"path/filepath"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -59,7 +60,7 @@ func (l *lab) startAllocator(name, namespace string, args ...string) *allocator 
 		"allocator", "--kubeconfig=" + l.cluster.Kubeconfig, "--cluster-name=" + name, "--namespaces=" + namespace,
 		"--tls-dir=" + a.certs, "--client-ca-dir=" + l.caDir(), "--bind-address=" + ports.Loopback, "--gossip-addr=" + a.gossipAddr,
 		fmt.Sprint("--grpc-port=", taken[0]), fmt.Sprint("--http-port=", taken[0]), fmt.Sprint("--health-port=", taken[1]),
-	}, args...)}
+	}, slices.Concat(l.allocatorArgs, args)...)}
 	a.start()
 	a.conn = l.dial(a.addr)
 	return a

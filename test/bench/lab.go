@@ -20,6 +20,9 @@ import (
 
 // lab is what the groups share. Its parts are made on first use, so a run of one group pays only for that.
 type lab struct {
+	// allocatorArgs go to every allocator that is started.
+	allocatorArgs []string
+
 	options
 	ctx    context.Context
 	report report

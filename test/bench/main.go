@@ -27,7 +27,7 @@ var groups = []group{
 	{"latency", latency}, {"throughput", throughput}, {"release", againstRelease}, {"replicas", replicas}, {"joins", joins},
 	{"schema", schema}, {"memory", largePool}, {"overload", overload}, {"burst", burst},
 	{"routing", routing}, {"outages", outages}, {"streams", streams},
-	{"entry", entryAlone}, {"scaleout", scaleOut}, {"limits", limits},
+	{"entry", entryAlone}, {"scaleout", scaleOut}, {"log", logCost}, {"limits", limits},
 	{"choose", choosing}, {"plan", planning}, {"sidecar", sidecar}, {"startup", startup}, {"repairs", repairs},
 }
 

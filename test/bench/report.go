@@ -17,6 +17,7 @@ const (
 	allocating   section = "Allocating"
 	sinceRelease section = "Against the release"
 	scaling      section = "Scaling out"
+	logging      section = "The allocation log"
 	bursts       section = "Bursts"
 	starting     section = "Starting servers"
 	repairing    section = "Repairs"
@@ -35,6 +36,7 @@ var layout = []struct {
 	{allocating, judgedHead},
 	{sinceRelease, []string{"The allocators' CPU time, under 64 callers", "Today", "The release", "Ratio", "Target", "Result"}},
 	{scaling, []string{"Load", "Three replicas", "One alone", "Ratio", "Target", "Result"}},
+	{logging, []string{"The allocators' CPU time for each request", "With the line", "Without", "Ratio", "Target", "Result"}},
 	{starting, judgedHead},
 	{repairing, judgedHead},
 	{failover, judgedHead},

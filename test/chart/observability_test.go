@@ -20,6 +20,15 @@ func TestConsoleIsOnAndNotExposed(t *testing.T) {
 	require.NotContains(t, shell.Run(t, template+"--set allocator.console=false"), "--console-port")
 }
 
+func TestAllocationLogIsTurnedOffByAVariable(t *testing.T) {
+	t.Parallel()
+	shell := newShell(t)
+	require.NotContains(t, shell.Run(t, template), "LOG_ALLOCATIONS")
+	manifest := shell.Run(t, template+"--set allocator.logAllocations=false")
+	require.Regexp(t, `name: LOG_ALLOCATIONS\s+value: "false"`, manifest)
+	require.NotContains(t, manifest, "--log-allocations", "a released image would refuse the flag")
+}
+
 func TestAlertsAndDashboardArriveWhole(t *testing.T) {
 	t.Parallel()
 	file := func(name string) []byte {

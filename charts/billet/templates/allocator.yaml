@@ -45,6 +45,10 @@ args:
   {{- end }}
 env:
   - {name: POD_IP, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: status.podIP}}}
+  {{- /* A variable, since an older image would refuse the flag. With --reuse-values, the value may be absent. */}}
+  {{- if eq (toString .Values.allocator.logAllocations) "false" }}
+  - {name: LOG_ALLOCATIONS, value: "false"}
+  {{- end }}
 ports:
   - {name: api, protocol: TCP, containerPort: {{ $ports.api }}}
   - {name: gossip, protocol: TCP, containerPort: {{ $ports.gossip }}}

@@ -144,6 +144,9 @@ func describeAllocation(page *display.Page, got *client.Allocation) {
 	for _, attempt := range got.GetAttempts() {
 		rows = append(rows, []string{"Attempt:", describeAttempt(attempt)})
 	}
+	for _, passed := range got.GetPassedOver() {
+		rows = append(rows, []string{"Passed over:", passed.GetCluster() + ": " + passed.GetReason()})
+	}
 	for _, warning := range got.GetWarnings() {
 		rows = append(rows, []string{"Warning:", warning})
 	}

@@ -35,6 +35,7 @@ var agonesOnlyFlags = []struct {
 
 func (f *allocatorFlags) register(flags *pflag.FlagSet) {
 	registerProcess(flags, &f.Process)
+	flags.BoolVar(&f.LogAllocations, "log-allocations", true, "log one line for each allocation, which billet why reads")
 
 	flags.StringVar(&f.Trust.TLSDir, "tls-dir", "/home/allocator/tls", "directory of this allocator's tls.crt, tls.key and ca.crt")
 	flags.StringVar(&f.Trust.TLSSecret, "tls-secret", "", "Secret to read through the API, in place of --tls-dir")

@@ -3,7 +3,9 @@ package server
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"net"
+	"os"
 	"strconv"
 	"time"
 
@@ -11,6 +13,7 @@ import (
 
 	"github.com/billet-project/billet/federation"
 	"github.com/billet-project/billet/gateway"
+	"github.com/billet-project/billet/internal/logging"
 )
 
 // AllocatorOptions configure RunAllocator.
@@ -26,6 +29,8 @@ type AllocatorOptions struct {
 	GRPCPort, HTTPPort, AggregatedPort, ConsolePort int
 	// ShutdownDelay is how long the allocator goes on serving, with readiness failing, after it is told to stop.
 	ShutdownDelay time.Duration
+	// LogAllocations writes a line for each allocation, at the level info.
+	LogAllocations bool
 	// Ignored maps each flag that was given and does nothing to the reason, for the log.
 	Ignored map[string]string
 }
@@ -33,9 +38,18 @@ type AllocatorOptions struct {
 // RunAllocator serves until signalled ends, and then stops in this order: readiness fails, ShutdownDelay passes,
 // the federation drains, the gateway answers its last call, and only then does everything else end.
 func RunAllocator(signalled context.Context, o AllocatorOptions) error {
-	p, err := o.Process.start("billet-allocator")
+	// Every line goes through the queue, since a request that logs a warning must not wait either.
+	queue := logging.NewQueue(os.Stderr)
+	defer flushLog(queue)
+	p, err := o.Process.start("billet-allocator", queue)
 	if err != nil {
 		return err
+	}
+	if err := countDroppedLines(queue); err != nil {
+		return err
+	}
+	if o.LogAllocations && p.log.Enabled(signalled, slog.LevelInfo) {
+		o.Gateway.AllocationLog = queue.Bulk()
 	}
 	for flag, why := range o.Ignored {
 		p.log.Info("flag has no effect", "flag", flag, "why", why)

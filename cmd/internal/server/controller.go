@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"fmt"
+	"os"
 
 	"github.com/go-logr/logr"
 	"golang.org/x/sync/errgroup"
@@ -13,7 +14,7 @@ import (
 
 // RunController runs one replica of the controller until ctx ends. It fills in the options' Namespace and Logger.
 func RunController(ctx context.Context, common ProcessOptions, options controller.Options) error {
-	p, err := common.start("billet-controller")
+	p, err := common.start("billet-controller", os.Stderr)
 	if err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"os"
 
 	"golang.org/x/sync/errgroup"
 
@@ -20,7 +21,7 @@ type PingOptions struct {
 
 // RunPing answers players' pings until ctx ends.
 func RunPing(ctx context.Context, o PingOptions) error {
-	log, err := setUpTelemetry("billet-ping", o.LogLevel)
+	log, err := setUpTelemetry("billet-ping", o.LogLevel, os.Stderr)
 	if err != nil {
 		return err
 	}

@@ -5,6 +5,7 @@ package server
 import (
 	"context"
 	"fmt"
+	"io"
 	"log/slog"
 
 	"k8s.io/client-go/rest"
@@ -38,8 +39,8 @@ type process struct {
 }
 
 // start sets up logging and telemetry, and finds the API server.
-func (o ProcessOptions) start(service string) (process, error) {
-	log, err := setUpTelemetry(service, o.LogLevel)
+func (o ProcessOptions) start(service string, logTo io.Writer) (process, error) {
+	log, err := setUpTelemetry(service, o.LogLevel, logTo)
 	if err != nil {
 		return process{}, err
 	}
@@ -67,8 +68,8 @@ func (o ProcessOptions) serveHealth(ctx context.Context, ready func() error) err
 }
 
 // setUpTelemetry installs the process's logger, metrics and traces. The caller flushes the traces before it exits.
-func setUpTelemetry(service, logLevel string) (*slog.Logger, error) {
-	log, err := logging.New(logLevel)
+func setUpTelemetry(service, logLevel string, logTo io.Writer) (*slog.Logger, error) {
+	log, err := logging.NewTo(logTo, logLevel)
 	if err != nil {
 		return nil, fmt.Errorf("--log-level: %w", err)
 	}

@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -120,4 +121,12 @@ spec:
 		assert.Equal(t, map[string]any{"players": map[string]any{"count": int64(2), "capacity": int64(100000)}}, status["counters"])
 	}
 	assert.Equal(t, map[string]any{"state": "UnAllocated", "gameServerName": "", "source": ""}, statusOf(""))
+	sandboxtest.Eventually(t, "the log has each allocation", func() error {
+		if served := strings.Count(a.logged(), `"server":"arena-0"`); served != 2 {
+			return fmt.Errorf("it has %d", served)
+		}
+		return nil
+	})
+	assert.Regexp(t, `"api":"kubernetes","caller":"[^"]+","namespace":"`+namespace+`","key_digest"`, a.logged())
+	assert.NotContains(t, a.logged(), `"caller":"front-proxy"`, "the caller is the API server's user")
 }

@@ -37,6 +37,8 @@ func TestAllocator(t *testing.T) {
 		"certificates from Secrets":           testSecrets,
 		"installed before its identity":       testReadyWithoutIdentity,
 		"clean stop":                          testCleanStop,
+		"a blocked log":                       testBlockedLog,
+		"the allocation log turned off":       testNoAllocationLog,
 		"bad flags":                           testBadFlags,
 		"memory under huge requests":          testMemoryUnderHugeRequests,
 		"aggregated API":                      testAggregatedAPI,

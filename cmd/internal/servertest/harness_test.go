@@ -2,6 +2,7 @@
 package allocator_test
 
 import (
+	"cmp"
 	"crypto/tls"
 	"fmt"
 	"io"
@@ -47,6 +48,8 @@ type testCluster struct {
 	ca *certs.Authority
 	// proxyCA signs the API server's front proxy.
 	proxyCA *certs.Authority
+	// stderr, if set, takes an allocator's log in place of a file.
+	stderr *os.File
 }
 
 func newTestCluster(t *testing.T) testCluster {
@@ -132,7 +135,7 @@ func (s testCluster) start(t *testing.T, env []string, args ...string) *allocato
 	log, err := os.Create(a.log)
 	require.NoError(t, err)
 	defer log.Close()
-	a.cmd.Stderr = log
+	a.cmd.Stderr = cmp.Or(s.stderr, log)
 	require.NoError(t, a.cmd.Start())
 	t.Cleanup(func() {
 		_ = a.cmd.Process.Kill()

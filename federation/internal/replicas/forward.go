@@ -12,6 +12,7 @@ import (
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/federation/internal/peers"
 	"github.com/billet-project/billet/internal/access"
+	"github.com/billet-project/billet/internal/allocationlog"
 	"github.com/billet-project/billet/internal/stack"
 )
 
@@ -59,5 +60,5 @@ func resume(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle gr
 			headers[field] = values[0]
 		}
 	}
-	return handle(access.ReceiveCaller(access.ReceiveTargets(propagator.Extract(ctx, headers))), request)
+	return allocationlog.SendPlan(access.ReceiveCaller(access.ReceiveTargets(propagator.Extract(ctx, headers))), request, handle)
 }

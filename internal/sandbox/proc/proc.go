@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 )
@@ -126,5 +127,7 @@ func Tail(log string, lines int) string {
 		return err.Error()
 	}
 	all := bytes.Split(bytes.TrimSpace(text), []byte("\n"))
+	// Under load, the allocations' own lines would hide all that went wrong.
+	all = slices.DeleteFunc(all, func(line []byte) bool { return bytes.Contains(line, []byte(`"msg":"allocation"`)) })
 	return string(bytes.Join(all[max(0, len(all)-lines):], []byte("\n")))
 }

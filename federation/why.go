@@ -1,0 +1,158 @@
+package federation
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/federation/internal/peers"
+	"github.com/billet-project/billet/internal/allocationlog"
+	"github.com/billet-project/billet/policy"
+)
+
+const (
+	maxPassedOver = 16
+	// A log line has the first steps of a plan, the winner, and so many each of the later steps that are not open and the policies left out.
+	firstStepsLogged = 10
+	othersLogged     = 10
+)
+
+// usedPlan is the last plan that a request acted on.
+type usedPlan struct {
+	policy.Plan
+	table    *peers.Table
+	planning policy.Request
+}
+
+// usePlan makes a plan to act on, and keeps it to explain the result.
+func (c *call) usePlan() (*peers.Table, policy.Plan) {
+	table, now := c.table(), time.Now()
+	planning := c.planningAt(now)
+	c.used = usedPlan{Plan: table.Plan(planning, table.Observe(c.selectors, now)), table: table, planning: planning}
+	return table, c.used.Plan
+}
+
+// placeOf is the index of the step that won, or -1.
+func (u *usedPlan) placeOf(won *attempt) int {
+	if won == nil {
+		return -1
+	}
+	return u.placeOfCluster(won.route.Cluster)
+}
+
+func (u *usedPlan) placeOfCluster(cluster string) int {
+	return slices.IndexFunc(u.Steps, func(step policy.Step) bool { return u.table.Routes[step.Index].Cluster == cluster })
+}
+
+// passedOver lists the clusters that came before the winner, those that would have but for their state, and those that
+// the request could not use. A replay passes nothing over, since its key decides the cluster.
+func (c *call) passedOver(won *attempt) (passed []*billetv1.PassedOver) {
+	used := &c.used
+	place := used.placeOf(won)
+	if place < 0 || won.result.HoldsKey {
+		return nil
+	}
+	winner := used.Steps[place]
+	for i, step := range used.Steps {
+		demoted := step.Outlook > winner.Outlook && step.RanksAsHigh(winner, used.planning)
+		if (i < place || demoted) && len(passed) < maxPassedOver {
+			route := &used.table.Routes[step.Index]
+			passed = append(passed, &billetv1.PassedOver{Cluster: route.Cluster, Reason: peers.Clip(c.whyNot(route, step.Outlook, won))})
+		}
+	}
+	for _, out := range used.LeftOut {
+		cluster := used.table.Routes[out.Index].Cluster
+		listed := func(p *billetv1.PassedOver) bool { return p.GetCluster() == cluster }
+		if len(passed) == maxPassedOver || unwanted(out.Cause) || slices.ContainsFunc(passed, listed) || used.placeOfCluster(cluster) >= 0 {
+			continue
+		}
+		words := used.table.Explain(used.planning, policy.Plan{LeftOut: []policy.LeftOut{out}})
+		passed = append(passed, &billetv1.PassedOver{Cluster: cluster, Reason: peers.Clip(words[0].GetReason())})
+	}
+	return passed
+}
+
+// unwanted is true of a policy that the request never meant to use.
+func unwanted(cause policy.Cause) bool {
+	return cause == policy.NotSelected || cause == policy.Duplicate
+}
+
+// whyNot says what a cluster answered or, if it was not asked, how it looked.
+func (c *call) whyNot(route *peers.Route, outlook policy.Outlook, won *attempt) string {
+	if result, asked := c.search.Result(route.Cluster); asked && result.Full() && result.Message == "" {
+		return "full: it has no matching server"
+	} else if asked {
+		return result.String()
+	}
+	switch {
+	case outlook == policy.Down:
+		return withFault("down", route)
+	case outlook == policy.Broken:
+		return withFault("broken", route)
+	case won.try != nil:
+		return fmt.Sprintf("selectorsFirst: another cluster gave a server for gameServerSelectors[%d]", won.try.Selector)
+	case outlook == policy.LooksFull:
+		return "looks full: it last reported no matching server"
+	default:
+		return "another cluster had room for this request first"
+	}
+}
+
+func withFault(reason string, route *peers.Route) string {
+	if _, fault := route.Best(time.Now()); fault != nil {
+		return reason + ": " + fault.String()
+	}
+	return reason
+}
+
+// logPlan gives the plan to the request's log line, if there is to be one. Only the part that is logged is put into words.
+func (c *call) logPlan(ctx context.Context, won *attempt) {
+	logged, used := allocationlog.PlanOf(ctx), &c.used
+	if logged == nil || used.table == nil {
+		return
+	}
+	first := min(len(used.Steps), firstStepsLogged)
+	shown := policy.Plan{Steps: used.Steps[:first:first], LeftOut: used.mostTellingLeftOut()}
+	var laterPlaces []int
+	for i, winner := first, used.placeOf(won); i < len(used.Steps); i++ {
+		if i == winner || used.Steps[i].Outlook != policy.Open && len(laterPlaces) < othersLogged {
+			shown.Steps, laterPlaces = append(shown.Steps, used.Steps[i]), append(laterPlaces, i+1)
+		}
+	}
+	placements := make([]allocationlog.Placement, 0, firstStepsLogged+1+2*othersLogged)
+	for i, words := range used.table.Explain(used.planning, shown) {
+		p := allocationlog.Placement{
+			Place: int(words.GetPlace()), Reason: words.GetReason(),
+			Cluster: words.GetCluster(), Policy: words.GetPolicy(), Region: words.GetRegion(),
+		}
+		if p.Place > first {
+			p.Place = laterPlaces[i-first]
+		}
+		if p.Place > 0 && shown.Steps[i].Outlook >= policy.Down {
+			p.Reason = withFault(p.Reason, &used.table.Routes[shown.Steps[i].Index])
+		}
+		if c.local != nil {
+			p.Policy, p.Reason = "", onlyHere+p.Reason
+		}
+		placements = append(placements, p)
+	}
+	logged.Set(placements, len(used.Steps)+len(used.LeftOut)-len(placements))
+}
+
+// mostTellingLeftOut prefers the policies that the request would have liked to use.
+func (u *usedPlan) mostTellingLeftOut() []policy.LeftOut {
+	if len(u.LeftOut) <= othersLogged {
+		return u.LeftOut
+	}
+	kept := make([]policy.LeftOut, 0, othersLogged)
+	for _, takeUnwanted := range []bool{false, true} {
+		for _, out := range u.LeftOut {
+			if unwanted(out.Cause) == takeUnwanted && len(kept) < othersLogged {
+				kept = append(kept, out)
+			}
+		}
+	}
+	return kept
+}

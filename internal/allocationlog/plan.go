@@ -1,0 +1,69 @@
+package allocationlog
+
+import (
+	"context"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+)
+
+// The replica that a request entered through writes its line, so there is one even if the owner dies.
+// It asks the owner for the plan in a header, and gets it in a trailer. A released replica ignores both.
+const (
+	askHeader   = "billet-send-plan"
+	planTrailer = "billet-plan"
+)
+
+// Plan carries the plan that a request used from the back end that made it to the line. The zero Plan is none.
+type Plan struct {
+	// fields are the line's "plan" and "plan_omitted", as written.
+	fields []byte
+}
+
+type planKey struct{}
+
+// WithPlan asks the back end that serves ctx to fill in the plan.
+func WithPlan(ctx context.Context, plan *Plan) context.Context {
+	return context.WithValue(ctx, planKey{}, plan)
+}
+
+// PlanOf is nil if the request will not be logged.
+func PlanOf(ctx context.Context) *Plan {
+	plan, _ := ctx.Value(planKey{}).(*Plan)
+	return plan
+}
+
+// Set replaces the plan. omitted counts the policies that placements leaves out.
+func (p *Plan) Set(placements []Placement, omitted int) {
+	p.fields = appendList(p.fields[:0], "plan", placements, omitted, planRoom, appendPlacement)
+}
+
+// Reset empties the plan, and keeps its memory.
+func (p *Plan) Reset() { p.fields = p.fields[:0] }
+
+// FetchPlan makes a call to another replica, and takes the plan from its answer.
+func FetchPlan[Reply any](ctx context.Context, call func(context.Context, ...grpc.CallOption) (Reply, error)) (Reply, error) {
+	plan := PlanOf(ctx)
+	if plan == nil {
+		return call(ctx)
+	}
+	var trailer metadata.MD
+	reply, err := call(metadata.AppendToOutgoingContext(ctx, askHeader, "1"), grpc.Trailer(&trailer))
+	if sent := trailer[planTrailer]; len(sent) > 0 {
+		plan.fields = append(plan.fields[:0], sent[0]...)
+	}
+	return reply, err
+}
+
+// SendPlan serves a call from another replica, and answers its FetchPlan.
+func SendPlan(ctx context.Context, request any, handle grpc.UnaryHandler) (any, error) {
+	if len(metadata.ValueFromIncomingContext(ctx, askHeader)) == 0 {
+		return handle(ctx, request)
+	}
+	plan := Plan{fields: make([]byte, 0, 1024)}
+	reply, err := handle(WithPlan(ctx, &plan), request)
+	if len(plan.fields) > 0 {
+		_ = grpc.SetTrailer(ctx, metadata.MD{planTrailer: {string(plan.fields)}}) // fails only when the call has already ended
+	}
+	return reply, err
+}
