@@ -49,6 +49,11 @@ func readFrom(file io.Reader, path string) ([]byte, error) {
 	return text, nil
 }
 
+// NewReader decodes a stream of any size, such as a log. Unlike Decode, it passes over damage.
+func NewReader(raw io.Reader) io.Reader {
+	return transform.NewReader(raw, unicode.BOMOverride(transform.Nop))
+}
+
 // Decode accepts UTF-8, and UTF-16 that starts with a byte-order mark. It refuses other encodings, which cannot be told apart.
 func Decode(raw []byte) ([]byte, error) {
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)

@@ -11,6 +11,7 @@ import (
 	"github.com/billet-project/billet/client"
 	"github.com/billet-project/billet/cmd/internal/cli/display"
 	"github.com/billet-project/billet/cmd/internal/cli/rollout"
+	"github.com/billet-project/billet/cmd/internal/cli/why"
 )
 
 // The exit statuses.
@@ -55,7 +56,7 @@ func execute(ctx context.Context, root *cobra.Command) int {
 		return exitUsage
 	case errors.Is(err, client.ErrUnknown), errors.Is(err, rollout.ErrUnconfirmed):
 		return exitUnknown
-	case errors.Is(err, client.ErrNoServer), errors.Is(err, client.ErrKeyNotFound):
+	case errors.Is(err, client.ErrNoServer), errors.Is(err, client.ErrKeyNotFound), errors.Is(err, why.ErrNotFound):
 		return exitNo
 	}
 	return exitFailed

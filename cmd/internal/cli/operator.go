@@ -11,7 +11,7 @@ func addOperatorVerbs(root *cobra.Command) {
 			root.AddCommand(verb)
 		}
 	}
-	add("See and steer the federation:", newStatus(), newDrain(), newUndrain(), newRollout(), newDoctor(), newAllocated())
+	add("See and steer the federation:", newStatus(), newDrain(), newUndrain(), newRollout(), newWhy(), newDoctor(), newAllocated())
 	add("Call an allocator:", newAllocate(), newExplain(), newLookup(), newConfirm(), newRelease(), newBench())
 	add("Set up and remove:", newTrust(), newPlan(), newSimulate(), newReleaseFinalizers())
 	root.Example = `  billet status       # which region is unwell, and why

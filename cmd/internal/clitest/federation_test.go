@@ -63,6 +63,13 @@ func TestFederation(t *testing.T) {
 		require.Equal(t, &gameservers.Claim{By: "eu", Keyed: true, Sealed: true}, claims()[0].Claim)
 		sh.exits(1, "allocate --fleet other --key match-1").says("different request")
 
+		fromLog := "why -f " + eu.Allocators[0].Log()
+		sh.until(0, fromLog+" match-1", "Request 1 of 3", "It got "+first.Server.GameServerName+" in us after",
+			"1 us the caller's choice 1; priority 1, weight 30", "its key already held that server", "with KEY_MISMATCH")
+		sh.ok(fromLog, "--server", first.Server.GameServerName).says("Request 2 of 2")
+		sh.exits(3, fromLog+" match-1 -n other").says(`There is one in namespace "default"`)
+		sh.exits(3, "why match-1 -f "+us.Allocators[0].Log()).says("region that the request entered")
+
 		sh.ok("lookup match-1").says("Server: "+first.Server.GameServerName, "Cluster: us", "Address: 127.0.0.1:")
 		require.Equal(t, agonesv1.StateAllocated, serverIn(t, first).Status.State)
 		sh.ok("release match-1").says("shut down")
@@ -115,7 +122,7 @@ func TestFederation(t *testing.T) {
 		sh.ok(regexp.MustCompile(`billet (drain .*)`).FindStringSubmatch(seen.stdout)[1]).says("policy default/us: weight 30 -> 0")
 		seen = sh.until(0, "status", "us is drained, and still Unreachable")
 		require.NoError(t, f.Link("eu", "us").Heal())
-		matchmaker.in(t).ok("allocate --region-order us").says("Cluster: eu")
+		matchmaker.in(t).ok("allocate --region-order us").says("Cluster: eu", "Passed over: us: drained")
 
 		sh.ok(regexp.MustCompile(`billet (undrain .*)`).FindStringSubmatch(seen.stdout)[1]).says("weight 0 -> 30")
 		matchmaker.in(t).until(0, "status", "us Ready Connected 1 30 30%")

@@ -47,6 +47,8 @@ type Cluster struct {
 	Context, Namespace string
 	// Flags make a suggested billet or kubectl command reach the same cluster. Each begins with a space.
 	Flags string
+
+	config *rest.Config
 }
 
 func (c Config) loader(context string) clientcmd.ClientConfig {
@@ -97,7 +99,7 @@ func (c Config) Open(context string) (*Cluster, error) {
 	config.UserAgent, config.Timeout, config.QPS = "billet/"+version.String(), c.Timeout, -1
 	config.WarningHandlerWithContext = rest.NoWarnings{}
 
-	cluster := &Cluster{Context: cmp.Or(context, raw.CurrentContext, "in-cluster")}
+	cluster := &Cluster{Context: cmp.Or(context, raw.CurrentContext, "in-cluster"), config: config}
 	if cluster.Namespace, err = c.NamespaceOf(context); err != nil {
 		return nil, err
 	}
