@@ -70,8 +70,9 @@ func TestFailuresAreLoggedWithoutTheKey(t *testing.T) {
 
 	lines := linesOf(t, &log)
 	require.Len(t, lines, 4)
-	require.Equal(t, []any{allocationlog.Billet, "CLUSTERS_UNAVAILABLE", "as the back end says", true, 1, keys.Digest("games", "§1").String()},
-		[]any{lines[0].API, lines[0].Result, lines[0].Error, lines[0].MayHaveAllocated, len(lines[0].Attempts), lines[0].KeyDigest})
+	require.Equal(t, keys.Digest("games", "§1").String(), lines[0].KeyDigest)
+	require.Equal(t, []any{allocationlog.Billet, "CLUSTERS_UNAVAILABLE", "as the back end says", true, 1},
+		[]any{lines[0].API, lines[0].Result, lines[0].Error, lines[0].MayHaveAllocated, len(lines[0].Attempts)})
 	for _, refused := range lines[1:] {
 		require.Equal(t, "INVALID_REQUEST", refused.Result)
 		require.NotContains(t, refused.Error, "§")

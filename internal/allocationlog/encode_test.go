@@ -40,7 +40,8 @@ func TestFormat(t *testing.T) {
 
 func TestAnyTextMakesOneBoundedLine(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		text := strings.Repeat(string(rapid.SliceOf(rapid.Byte()).Draw(t, "bytes"))+rapid.String().Draw(t, "text"), rapid.IntRange(0, 60).Draw(t, "times"))
+		part := string(rapid.SliceOf(rapid.Byte()).Draw(t, "bytes")) + rapid.String().Draw(t, "text")
+		text := strings.Repeat(part, rapid.IntRange(0, 60).Draw(t, "times"))
 		n := rapid.IntRange(0, 300).Draw(t, "entries")
 		written := write(Line{
 			API: Kubernetes, Caller: text, Namespace: text, Error: text, Cluster: text, Server: text, Result: "CLUSTERS_UNAVAILABLE",

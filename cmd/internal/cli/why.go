@@ -43,7 +43,7 @@ func newWhy() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVarP(&v.kube.Namespace, "namespace", "n", "", "the namespace that the request named (default: any)")
 	flags.StringSliceVar(&v.contexts, "context", nil, "kubeconfig contexts whose allocators' logs to read (default: the current one)")
-	flags.StringArrayVarP(&v.files, "filename", "f", nil, "read a log or a log store's export instead (- reads standard input); may be repeated")
+	flags.StringArrayVarP(&v.files, "filename", "f", nil, "read a log store's export instead (- reads standard input); may be repeated")
 	flags.StringVar(&v.server, "server", "", "find the requests that got this GameServer")
 	flags.StringVar(&v.trace, "trace", "", "find the requests with this trace id, or traceparent")
 	flags.DurationVar(&v.since, "since", 0, "look only this far back, such as 30m (default: the whole log)")

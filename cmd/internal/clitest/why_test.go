@@ -46,7 +46,8 @@ func TestWhyReadsEveryAllocatorPod(t *testing.T) {
 	system, sh := sameNamespace(t), online(t)
 	line := func(ago time.Duration, result string) string {
 		return string((&allocationlog.Line{
-			Started: time.Now().Add(-ago), API: allocationlog.Billet, Namespace: "games", KeyDigest: keys.Digest("games", "m").String(), Result: result,
+			Started: time.Now().Add(-ago), API: allocationlog.Billet, Namespace: "games", KeyDigest: keys.Digest("games", "m").String(),
+			Result: result,
 		}).Append(nil, new(allocationlog.Plan)))
 	}
 	running := corev1.ContainerStatus{Name: "allocator", State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}}

@@ -52,7 +52,7 @@ func (s *Search) reasons() (reasons []string) {
 		reasons = append(reasons, fmt.Sprintf("Letter case counts in a key. In a log store, search for its digest in namespace %q: %s",
 			s.Namespace, keys.Digest(s.Namespace, s.Key)))
 	} else if s.Key != "" {
-		reasons = append(reasons, "Letter case counts in a key. Every namespace was searched; with --namespace, this error gives the key's digest.")
+		reasons = append(reasons, "Letter case counts in a key. Every namespace was searched; pass --namespace to see the key's digest.")
 	}
 	if s.Key != "" && s.clues.anyLine {
 		reasons = append(reasons, "An export with a column for each field cannot be read. It must keep each line whole.")
