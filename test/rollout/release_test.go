@@ -48,13 +48,13 @@ func (w world) goodRelease(t *testing.T) {
 
 	for i, f := range fleets {
 		f.await("v2", rolloutv1.Canary)
-		f.playUntil("the release to complete", func(s status) bool {
+		f.playUntilComplete(func() {
 			for _, later := range fleets[i+1:] {
 				if later.everCreated("v2") > 0 {
 					require.Equal(t, rolloutv1.Complete, f.rollout().Status.Phase, "%s began before %s completed", later.region.Name, f.region.Name)
 				}
 			}
-			return s.Phase == rolloutv1.Complete
+			f.play()
 		})
 		done := f.await("v2", rolloutv1.Complete)
 		assert.GreaterOrEqual(t, done.Passed, int64(2), "a match passed in each step")
@@ -197,8 +197,5 @@ func (w world) busyFleet(t *testing.T) {
 	asia := w.install(t, "busy", 3, patient+`urgentRelease: v2`, "asia")[0]
 	asia.apply(build{"v2", `{name: LOAD_TIME, value: 1s}`})
 	asia.await("v2", rolloutv1.Canary)
-	for played := 0; asia.rollout().Status.Phase != rolloutv1.Complete; played++ {
-		require.Less(t, played, 60, "the old servers were never replaced")
-		asia.send(waiting(asia.request())).say("EXIT")
-	}
+	asia.playUntilComplete(func() { asia.send(waiting(asia.request())).say("EXIT") })
 }

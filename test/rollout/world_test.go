@@ -2,10 +2,12 @@
 package rollout
 
 import (
+	"context"
 	"crypto/rand"
 	"fmt"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -300,13 +302,18 @@ func (f *fleet) play() string {
 	return m.version
 }
 
-// playUntil plays matches while a condition does not hold.
-func (f *fleet) playUntil(what string, holds func(status) bool) {
+// playUntilComplete calls play for as long as the release is under way.
+func (f *fleet) playUntilComplete(play func()) {
 	f.t.Helper()
-	for played := 0; !holds(f.rollout().Status); played++ {
-		require.Less(f.t, played, 200, "%s: still waiting for %s: %+v", f.region.Name, what, f.rollout().Status.Progress)
-		f.play()
-	}
+	ctx, cancel := context.WithTimeout(f.t.Context(), 3*time.Minute)
+	defer cancel()
+	require.NoError(f.t, sandbox.Await(ctx, f.region.Name+" to complete the release", func(context.Context) error {
+		if s := f.rollout().Status; s.Phase != rolloutv1.Complete {
+			play()
+			return fmt.Errorf("it has %+v", s.Progress)
+		}
+		return nil
+	}))
 }
 
 // selecting is a request for one version, which waits for it.
