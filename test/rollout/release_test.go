@@ -194,8 +194,10 @@ func (w world) newerRelease(t *testing.T) {
 
 // busyFleet takes each server as soon as it is Ready, so that the release always has some starting.
 func (w world) busyFleet(t *testing.T) {
-	asia := w.install(t, "busy", 3, patient+`urgentRelease: v2`, "asia")[0]
+	asia := w.install(t, "busy", 4, patient+`urgentRelease: v2`, "asia")[0]
 	asia.apply(build{"v2", `{name: LOAD_TIME, value: 1s}`})
 	asia.await("v2", rolloutv1.Canary)
+	lasting := asia.send(asia.selecting("v2"))
 	asia.playUntilComplete(func() { asia.send(waiting(asia.request())).say("EXIT") })
+	lasting.say("still playing")
 }
