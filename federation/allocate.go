@@ -92,7 +92,7 @@ func (c *call) answer(won *attempt) *billetv1.AllocateResponse {
 	server.Source = source(won.endpoint)
 	return &billetv1.AllocateResponse{
 		Server: server, Cluster: won.route.Cluster, Replayed: won.result.HoldsKey, PassedOver: c.passedOver(won),
-		Attempts: c.search.Attempts, Warnings: append(won.answer.GetWarnings(), c.search.Unheard()...),
+		Attempts: c.search.Attempts, Warnings: c.replyWarnings(won),
 	}
 }
 
@@ -110,15 +110,15 @@ func (c *call) failure(ctx context.Context) error {
 	case reason == billetv1.Failure_NO_SERVER && c.lineFull:
 		reason, message = billetv1.Failure_OVERLOADED, "too many of this caller's requests are waiting for a server; retry after a pause"
 	}
-	return c.fail(ctx, reason, message)
+	return c.fail(ctx, reason, message, c.failureWarnings(reason, table, plan)...)
 }
 
-func (c *call) fail(ctx context.Context, reason billetv1.Failure_Reason, message string) error {
-	failure := &billetv1.Failure{Reason: reason, Attempts: c.search.Attempts, MayHaveAllocated: c.search.MayHaveAllocated}
+func (c *call) fail(ctx context.Context, reason billetv1.Failure_Reason, message string, warnings ...string) error {
+	failure := &billetv1.Failure{Reason: reason, Attempts: c.search.Attempts, MayHaveAllocated: c.search.MayHaveAllocated, Warnings: warnings}
 	if reason == billetv1.Failure_OVERLOADED && c.slots.retryAfter > 0 {
 		failure.RetryAfter = durationpb.New(c.slots.retryAfter)
 	}
-	return fail(ctx, failure, message)
+	return fail(ctx, failure, withWarnings(message, warnings))
 }
 
 // source is as Agones clients expect it.

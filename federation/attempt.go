@@ -76,7 +76,9 @@ func (s *sender) send(ctx context.Context, route *peers.Route, endpoint *peers.E
 	clockAhead := endpoint.Settled(ctx).ClockAhead
 	capacity := endpoint.Cluster().Capacity(route.Namespace)
 	a := &attempt{route: route, endpoint: endpoint, request: s.claimRequest(ctx, route, clockAhead, replayOnly), try: action.Try}
-	a.request.Allocation.GameServerSelectors = s.planner.selectorsAt(action.Try)
+	if !replayOnly {
+		a.request.Allocation.GameServerSelectors = s.planner.selectorsAt(route, action.Try)
+	}
 	a.answer = endpoint.Claim(ctx, a.request)
 	a.result = search.Judge(a.answer.ClaimResponse, a.answer.Sent, a.answer.KeepsKeys && endpoint.Cluster().KeepsKeys())
 	a.result.Message, a.took = peers.Clip(a.result.Message), time.Since(began)

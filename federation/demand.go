@@ -42,5 +42,9 @@ func (f *Federation) countDemand(c *call, won *attempt, err error) {
 
 // wantedNoNewServer reports whether a request is known to have joined a match that it put before any Ready server.
 func (c *call) wantedNoNewServer(won *attempt) bool {
-	return won.try != nil && won.try.Selector < joining.Leading(c.request.GetAllocation().GetGameServerSelectors())
+	joins := joining.Leading(c.request.GetAllocation().GetGameServerSelectors())
+	if won.try != nil {
+		return won.try.Selector < joins
+	}
+	return won.route.JoinsOnly && joins > 0
 }

@@ -37,7 +37,9 @@ func (p *planner) tries(table *peers.Table) (tries []search.Try) {
 	}
 	for i, selector := range selectors[:len(selectors)-1] {
 		for _, target := range targets {
-			tries = append(tries, search.Try{Target: target, Selector: i, Rejoin: joining.IsRejoin(selector)})
+			if joining.IsJoin(selector) || !table.Routes[target.Index].JoinsOnly {
+				tries = append(tries, search.Try{Target: target, Selector: i, Rejoin: joining.IsRejoin(selector)})
+			}
 		}
 	}
 	return tries
@@ -54,11 +56,15 @@ func (p *planner) leadingJoins(tries []search.Try) []search.Try {
 	return tries
 }
 
-// selectorsAt returns the selectors that an action sends to its cluster.
-func (p *planner) selectorsAt(try *search.Try) []*allocation.GameServerSelector {
+// selectorsAt returns the selectors to send to a cluster. Leaving the others out works with any peer, however old.
+// A plan has a drained cluster only if some are left.
+func (p *planner) selectorsAt(route *peers.Route, try *search.Try) []*allocation.GameServerSelector {
 	selectors := p.request.GetAllocation().GetGameServerSelectors()
 	if try != nil {
 		return selectors[try.Selector : try.Selector+1]
+	}
+	if route.JoinsOnly {
+		return joining.Only(p.request)
 	}
 	return selectors
 }
@@ -104,7 +110,7 @@ func (c *call) startProbes(ctx context.Context, table *peers.Table, tries []sear
 		if id := (probeID{try.Selector, route.Place()}); try.Askable() && c.probes.of[id] == nil {
 			asked := &probe{done: make(chan struct{})}
 			c.probes.of[id] = asked
-			request := &peerv1.CheckRequest{Namespace: route.Namespace, Selectors: c.selectorsAt(&try), Key: c.key.Bytes()}
+			request := &peerv1.CheckRequest{Namespace: route.Namespace, Selectors: c.selectorsAt(route, &try), Key: c.key.Bytes()}
 			go func() {
 				defer close(asked.done)
 				asked.found, asked.trouble = askProbe(ctx, route, request)

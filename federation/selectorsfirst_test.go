@@ -12,9 +12,12 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/yaml"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/api/allocation"
+	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 )
 
@@ -102,4 +105,60 @@ func TestSelectorsFirstAsksStockAgonesOneSelectorAtATime(t *testing.T) {
 	assert.Equal(t, []string{"old full", "eu allocated"}, story(eu.mustAllocate(rejoinElseNew("bob"), selectorsFirst).GetAttempts()))
 	selectors, _ := asked.Load("bob")
 	assert.Equal(t, 1, selectors)
+}
+
+func (p countingPeer) ReportDemand(ctx context.Context, request *peerv1.ReportDemandRequest) (*peerv1.ReportDemandResponse, error) {
+	for _, fleet := range request.GetFleets() {
+		p.region.demand.Store(fleet, nil)
+	}
+	return p.PeerServer.ReportDemand(ctx, request)
+}
+
+// unserved sums the requests that were reported as spilled or missed, for each Fleet.
+func (r *region) unserved() (spilled, missed map[string]uint32) {
+	spilled, missed = map[string]uint32{}, map[string]uint32{}
+	for report := range r.demand.Range {
+		fleet := report.(*peerv1.FleetDemand)
+		spilled[fleet.GetFleet()] += fleet.GetSpilled()
+		missed[fleet.GetFleet()] += fleet.GetMissed()
+	}
+	return spilled, missed
+}
+
+func (r *region) createFleet(name string) {
+	fleet := &unstructured.Unstructured{}
+	require.NoError(r, yaml.Unmarshal([]byte(`{apiVersion: agones.dev/v1, kind: Fleet, spec: {replicas: 0, template: {spec: {`+
+		`ports: [{containerPort: 7654}], template: {spec: {containers: [{name: game, image: game}]}}}}}}`), fleet))
+	fleet.SetNamespace(r.namespace)
+	fleet.SetName(name)
+	require.NoError(r, r.cluster.Client.Create(r.Context(), fleet))
+}
+
+func TestDemandFollowsSelectorsFirst(t *testing.T) {
+	w := newWorld(t)
+	entry, eu, us := w.region("entry", 0), w.region("eu", 0), w.seatedRegion("us", 1)
+	us.mustAllocate(hereOnly, rejoinElseNew("ann"))
+	us.seed(1, inFleet("metal"))
+	eu.createFleet("metal")
+	eu.createFleet("spot")
+	us.createFleet("metal")
+	entry.use(eu, 1)
+	entry.use(us, 2)
+	entry.awaitAvailable("us", 1)
+	entry.eventually("the Fleets are described", func() bool {
+		routes := entry.federation.directory.Table(entry.namespace).Routes
+		return len(routes[0].Endpoints[0].Cluster().Fleets("").GetFleets())+len(routes[1].Endpoints[0].Cluster().Fleets("").GetFleets()) == 3
+	})
+
+	entry.mustAllocate(rejoinElseNew("ann"), selectorsFirst)
+	entry.mustAllocate(selectorsFirst, fleet("metal"), func(r *billetv1.AllocateRequest) {
+		spot := &allocation.GameServerSelector{MatchLabels: map[string]string{agonesv1.FleetLabel: "spot"}}
+		r.Allocation.GameServerSelectors = append(r.Allocation.GameServerSelectors, spot)
+	})
+	_, err := entry.allocate(fleet("spot"))
+	assert.Empty(t, w.failure(err, codes.ResourceExhausted, billetv1.Failure_NO_SERVER).GetWarnings(), "a Fleet of zero exists")
+
+	entry.eventually("the last request is reported", func() bool { _, missed := eu.unserved(); return missed["spot"] == 1 })
+	spilled, _ := eu.unserved()
+	assert.Equal(t, map[string]uint32{"metal": 1, "spot": 0}, spilled, "a rejoin is no demand, and metal elsewhere comes before spot here")
 }

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/federation/internal/advice"
 	"github.com/billet-project/billet/federation/internal/peers"
 	"github.com/billet-project/billet/federation/internal/replicas"
 	"github.com/billet-project/billet/internal/allocationlog"
@@ -149,6 +150,7 @@ func (f *Federation) explain(ctx context.Context, request *billetv1.AllocateRequ
 		return nil, refuse(ctx, reason, "%s", message)
 	}
 	reply := &billetv1.ExplainResponse{Placements: p.explain(table, plan)}
+	reply.Warnings = append(p.doubts(table, "", true), advice.SelectorOrder(request, plan)...)
 	if holders := f.finder.holders(p.key, table.Routes, nil); len(holders) > 0 {
 		reply.KeyCluster = table.Routes[holders[0].Where].Cluster
 	}

@@ -49,6 +49,9 @@ func describe(table *peers.Table) []*billetv1.PolicyStatus {
 			continue
 		}
 		message := "its weight is 0, so it gets no new matches; raise the weight to use it again"
+		if status.JoinsOnly = table.Routes[out.Index].JoinsOnly; status.GetJoinsOnly() {
+			message = "its weight is 0, so it gets no new matches, but its running ones can be joined; raise the weight to use it again"
+		}
 		if !status.GetReady() {
 			message += " (it is also " + status.GetReason() + ": " + status.GetMessage() + ")"
 		}

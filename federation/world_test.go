@@ -97,6 +97,8 @@ type region struct {
 	claims, checks atomic.Int32
 	pings          pingCounts
 	afterClaim     atomic.Pointer[func()]
+	// demand has each *peerv1.FleetDemand that peers have reported.
+	demand sync.Map
 	// writes stands between the allocator and its API server, for writes to GameServers.
 	writes atomic.Pointer[func(*http.Request, http.RoundTripper) (*http.Response, error)]
 }

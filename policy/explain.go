@@ -25,6 +25,11 @@ func (t *Table) Explain(request Request, plan Plan) []*billetv1.Placement {
 		add(step.Index, i+1, describeOutlook(step.Outlook)+ruler.describe(step.distance)+
 			"priority "+strconv.Itoa(int(step.priority))+", weight "+strconv.FormatInt(step.weight, 10))
 	}
+	for i, step := range plan.Steps {
+		if t.Policies[step.Index].JoinsOnly {
+			placements[i].Reason = "drained, so only for joins; " + placements[i].GetReason()
+		}
+	}
 	for _, out := range plan.LeftOut {
 		add(out.Index, 0, ruler.describeCause(out.Cause, &t.Policies[out.Index]))
 	}
@@ -54,10 +59,16 @@ func (r *ruler) describeCause(cause Cause, p *Policy) string {
 	case NotSelected:
 		return "its labels do not match the policy selector"
 	case Drained:
+		if p.JoinsOnly {
+			return "drained: its weight is 0, and it takes only joins"
+		}
 		return "drained: its weight is 0"
 	case Duplicate:
 		return "another policy has the same clusterName, and each cluster is asked once"
 	case OverCap:
+		if r.blind {
+			return fmt.Sprintf("a player has no measurements; the cap is %d ms", r.cap)
+		}
 		return fmt.Sprintf("%sthe cap is %d ms", r.describe(r.measure(p.Region)), r.cap)
 	case CannotConfirm:
 		return "it offers only the Agones service, which has no confirm-within"

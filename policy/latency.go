@@ -23,6 +23,8 @@ type ruler struct {
 	order     []string
 	tolerance uint32
 	cap       uint32
+	// blind means that a player has no measurements, and is not among players.
+	blind bool
 }
 
 func newRuler(request Request) ruler {
@@ -39,8 +41,13 @@ func newRuler(request Request) ruler {
 			r.cap = min(limit.GetMaxMs(), unmeasured-1)
 		}
 	}
+	if r.blind = slices.ContainsFunc(r.players, hasNoMeasurements); r.blind {
+		r.players = slices.DeleteFunc(slices.Clone(r.players), hasNoMeasurements)
+	}
 	return r
 }
+
+func hasNoMeasurements(player *billetv1.Player) bool { return len(player.GetLatencyMs()) == 0 }
 
 func (r *ruler) measure(region string) distance {
 	if len(r.players) == 0 {
@@ -81,7 +88,7 @@ func nameIn(latencies map[string]uint32, region, likely string) (name string, fo
 	return name, found
 }
 
-func (r *ruler) overCap(d distance) bool { return d.worst > r.cap }
+func (r *ruler) overCap(d distance) bool { return d.worst > r.cap || r.blind && r.cap != unmeasured }
 
 // band numbers the steps by distance. A band holds the steps within the tolerance of the nearest one
 // left, by worst latency and then by mean. Measuring from the nearest keeps small gaps from adding up.

@@ -9,6 +9,7 @@ import (
 
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/internal/joining"
 )
 
 // Observation is what is known of a policy's cluster. The zero value means nothing is.
@@ -98,6 +99,12 @@ func (t *Table) Plan(request Request, seen []Observation) Plan {
 	for i := range t.Policies {
 		p := &t.Policies[i]
 		step := Step{Index: i, priority: p.Priority, weight: p.Weight, distance: ruler.measure(p.Region)}
+		wants := wants
+		if p.JoinsOnly {
+			if joins := joining.Only(request.Allocate); len(joins) > 0 {
+				step.weight, wants = p.joinWeight, newWants(joins)
+			}
+		}
 		switch {
 		case request.Policies != nil && !request.Policies.Matches(p.labels):
 			plan.leaveOut(i, NotSelected)
@@ -131,7 +138,7 @@ func (p *Plan) leaveOut(index int, cause Cause) {
 }
 
 // keepOnePerCluster drops drained policies, and lets each cluster appear once: at its first priority
-// with any weight, weighing the mean of its policies there. A broken policy yields to a sound one.
+// with any weight, weighing the mean of its policies there. A broken policy yields to a sound one, and one for joins to one with weight.
 func (t *Table) keepOnePerCluster(plan *Plan) {
 	type pick struct {
 		step    int32 // plus 1, so that zero is none
@@ -142,27 +149,37 @@ func (t *Table) keepOnePerCluster(plan *Plan) {
 		step := &plan.Steps[i]
 		chosen := &picks[t.Policies[step.Index].group]
 		chosen.members++
-		if step.weight != 0 && (chosen.step == 0 || plan.Steps[chosen.step-1].Outlook == Broken && step.Outlook != Broken) {
+		if step.weight != 0 && (chosen.step == 0 || t.drawbacks(step) < t.drawbacks(&plan.Steps[chosen.step-1])) {
 			chosen.step = int32(i + 1)
 		}
 	}
 	for _, chosen := range picks {
-		if chosen.step != 0 && chosen.members > 1 {
+		if chosen.step != 0 && chosen.members > 1 && !t.Policies[plan.Steps[chosen.step-1].Index].JoinsOnly {
 			plan.Steps[chosen.step-1].weight = t.meanWeight(plan.Steps, plan.Steps[chosen.step-1])
 		}
 	}
 	kept := plan.Steps[:0]
 	for i, step := range plan.Steps {
 		switch {
-		case step.weight == 0:
-			plan.leaveOut(step.Index, Drained)
-		case picks[t.Policies[step.Index].group].step != int32(i+1):
-			plan.leaveOut(step.Index, Duplicate)
-		default:
+		case step.weight != 0 && picks[t.Policies[step.Index].group].step == int32(i+1):
 			kept = append(kept, step)
+		case t.Policies[step.Index].Weight == 0:
+			plan.leaveOut(step.Index, Drained)
+		default:
+			plan.leaveOut(step.Index, Duplicate)
 		}
 	}
 	plan.Steps = kept
+}
+
+func (t *Table) drawbacks(step *Step) (count int) {
+	if step.Outlook == Broken {
+		count += 2
+	}
+	if t.Policies[step.Index].JoinsOnly {
+		count++
+	}
+	return count
 }
 
 func (t *Table) meanWeight(steps []Step, of Step) int64 {

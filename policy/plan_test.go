@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"pgregory.net/rapid"
 
+	"github.com/billet-project/billet/api/allocation"
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	multiclusterv1 "github.com/billet-project/billet/api/multicluster/v1"
@@ -43,6 +44,10 @@ func at(endpoints ...string) func(*resource) {
 	return func(r *resource) { r.Spec.ConnectionInfo.AllocationEndpoints = endpoints }
 }
 
+func allowing(joins string) func(*resource) {
+	return func(r *resource) { r.Annotations = map[string]string{multiclusterv1.AllowJoinsAnnotation: joins} }
+}
+
 func order(table *Table, plan Plan) []string {
 	var names []string
 	for _, step := range plan.Steps {
@@ -64,6 +69,11 @@ func TestPlan(t *testing.T) {
 	abc := []*resource{gsap("a", 1, 1), gsap("b", 2, 1), gsap("c", 3, 1)}
 	capped := players(ms{"a": 120, "b": 70})
 	capped.LatencyCaps = []*billetv1.LatencyCap{{MaxMs: 80}, {After: durationpb.New(time.Second), MaxMs: 150}}
+	blind := players(ms{"a": 1}, nil)
+	blind.LatencyCaps = capped.GetLatencyCaps()
+	join := &billetv1.AllocateRequest{Allocation: &allocation.AllocationRequest{
+		GameServerSelectors: []*allocation.GameServerSelector{{GameServerState: allocation.GameServerSelector_ALLOCATED}, {}},
+	}}
 	exact := players(ms{"a": 21, "b": 20, "c": 22})
 	exact.LatencyToleranceMs = proto.Uint32(0)
 
@@ -119,6 +129,32 @@ func TestPlan(t *testing.T) {
 			policies: abc, request: Request{Allocate: capped}, want: []string{"b"},
 			leftOut: map[string]string{"a": "worst player 120 ms, mean 120 ms; the cap is 80 ms", "c": "not measured"},
 		},
+		"a player with no measurements is left out of the ordering": {
+			policies: abc, request: Request{Allocate: players(ms{"a": 200, "b": 90, "c": 10}, nil)}, want: []string{"c", "b", "a"},
+		},
+		"and if all have none, priority decides": {policies: abc, request: Request{Allocate: players(nil)}, want: []string{"a", "b", "c"}},
+		"but no cap admits that player": {
+			policies: abc[:1], request: Request{Allocate: blind}, leftOut: map[string]string{"a": "a player has no measurements"},
+		},
+		"a drain that allows joins keeps its place for them": {
+			policies: []*resource{gsap("a", 1, 0, allowing(" True ")), gsap("b", 2, 0), abc[2]}, request: Request{Allocate: join},
+			want: []string{"a", "c"}, leftOut: map[string]string{"b": "drained"},
+		},
+		"and for a named server": {
+			policies: []*resource{gsap("a", 1, 0, allowing("true"))}, request: Request{Allocate: &billetv1.AllocateRequest{ServerName: "x"}},
+			want: []string{"a"},
+		},
+		"and is left out of a new match": {
+			policies: []*resource{gsap("a", 1, 0, allowing("true"))}, leftOut: map[string]string{"a": "only joins"},
+		},
+		"its Ready servers are no room": {
+			policies: []*resource{gsap("a", 1, 0, allowing("true")), abc[1]}, request: Request{Allocate: join},
+			seen: []Observation{{Capacity: &peerv1.Capacity{Offers: []*peerv1.Offer{{Servers: 9}}}}, {}}, want: []string{"b", "a"},
+		},
+		"it yields to a policy with weight for the same cluster": {
+			policies: []*resource{gsap("a", 1, 0, allowing("true")), gsap("a2", 2, 1, naming("a"))}, request: Request{Allocate: join},
+			want: []string{"a2"}, leftOut: map[string]string{"a": "drained"},
+		},
 		"the cap loosens": {
 			policies: abc[:2], request: Request{Allocate: capped, Waited: time.Second}, want: []string{"b", "a"},
 		},
@@ -172,6 +208,7 @@ func TestNewTable(t *testing.T) {
 		"too many endpoints":     {policy: gsap("a", 1, 1, at(make([]string, 17)...)), invalid: "at most 16"},
 		"timeout as typed":       {policy: gsap("self", 1, 1, timeout(" 750MS\r")), timeout: 750 * time.Millisecond},
 		"timeout without a unit": {policy: gsap("self", 1, 1, timeout("5")), invalid: "billet.dev/timeout"},
+		"joins, neither way":     {policy: gsap("self", 1, 0, allowing("yes")), invalid: "billet.dev/allow-joins"},
 		"negative weight":        {policy: gsap("self", 1, -1), invalid: "spec.weight"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -31,6 +31,8 @@ type Policy struct {
 	Region   string
 	Priority int32
 	Weight   int64
+	// JoinsOnly means that the weight is 0, and that the cluster's running matches can still be joined.
+	JoinsOnly bool
 	// Namespace is where to allocate in the cluster.
 	Namespace string
 	// Endpoints are host:port addresses. None means the allocator's own cluster.
@@ -43,6 +45,8 @@ type Policy struct {
 	Invalid error
 
 	labels labels.Set
+	// joinWeight is the weight before the drain, by which joins go on being shared.
+	joinWeight int64
 	// group is shared by the policies with one clusterName.
 	group int
 	hash  uint64
@@ -88,12 +92,17 @@ func newPolicy(resource *multiclusterv1.GameServerAllocationPolicy, clusterName,
 	_, _ = hash.Write([]byte(p.Cluster))
 	p.hash = mix(hash.Sum64())
 
-	var endpointErr, timeoutErr error
+	var endpointErr, timeoutErr, joinsErr error
 	if self == "" || clusterName != self {
 		p.Endpoints, endpointErr = parseEndpoints(info.AllocationEndpoints)
 	}
 	p.Timeout, timeoutErr = parseTimeout(resource.Annotations[multiclusterv1.TimeoutAnnotation])
-	p.Invalid = cmp.Or(endpointErr, timeoutErr, checkRank(resource.Spec))
+	if p.Weight == 0 {
+		p.JoinsOnly, joinsErr = parseAllowJoins(resource.Annotations[multiclusterv1.AllowJoinsAnnotation])
+		former, _ := strconv.ParseInt(strings.TrimSpace(resource.Annotations[multiclusterv1.DrainedWeightAnnotation]), 10, 64)
+		p.joinWeight = max(former, 1)
+	}
+	p.Invalid = cmp.Or(endpointErr, timeoutErr, joinsErr, checkRank(resource.Spec))
 	return p
 }
 
@@ -105,6 +114,16 @@ func checkRank(spec multiclusterv1.PolicySpec) error {
 		return errors.New("spec.weight is negative; use 0 to drain, or more")
 	}
 	return nil
+}
+
+func parseAllowJoins(text string) (bool, error) {
+	switch strings.ToLower(strings.TrimSpace(text)) {
+	case "true":
+		return true, nil
+	case "false", "":
+		return false, nil
+	}
+	return false, fmt.Errorf("annotation %s is %.80q; give true or false", multiclusterv1.AllowJoinsAnnotation, text)
 }
 
 func parseTimeout(text string) (time.Duration, error) {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/billet-project/billet/api/allocation"
+	billetv1 "github.com/billet-project/billet/api/billet/v1"
 )
 
 // IsJoin reports whether a selector looks for a running match.
@@ -28,4 +29,18 @@ func Leading(selectors []*allocation.GameServerSelector) int {
 		return i
 	}
 	return len(selectors)
+}
+
+// Only returns the selectors of a request that can start no match. Send none of it if there are none, since that means any Ready server.
+func Only(request *billetv1.AllocateRequest) (joins []*allocation.GameServerSelector) {
+	selectors := request.GetAllocation().GetGameServerSelectors()
+	if len(selectors) == 0 && request.GetServerName() != "" {
+		return []*allocation.GameServerSelector{{GameServerState: allocation.GameServerSelector_ALLOCATED}}
+	}
+	for _, selector := range selectors {
+		if IsJoin(selector) {
+			joins = append(joins, selector)
+		}
+	}
+	return joins
 }

@@ -29,6 +29,14 @@ func Find(given string, names []string) int {
 
 // Hint is the cure for a name that Find did not know: the nearest name, or else all of them.
 func Hint(given string, names []string) string {
+	if best := Nearest(given, names); best != "" {
+		return "did you mean " + strconv.Quote(best) + "?"
+	}
+	return "use one of " + strings.Join(names, ", ")
+}
+
+// Nearest returns the name that is most like one that is surely wrong, or "" if none is much like it.
+func Nearest(given string, names []string) string {
 	given = Fold(Clip(given))
 	best, least := "", len(given)/3+2
 	for _, name := range names {
@@ -43,10 +51,7 @@ func Hint(given string, names []string) string {
 			}
 		}
 	}
-	if best == "" {
-		return "use one of " + strings.Join(names, ", ")
-	}
-	return "did you mean " + strconv.Quote(best) + "?"
+	return best
 }
 
 // Clip shortens a caller's text for a message.

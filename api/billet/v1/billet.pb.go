@@ -348,7 +348,7 @@ type AllocateRequest struct {
 	ServerName string `protobuf:"bytes,12,opt,name=server_name,json=serverName,proto3" json:"server_name,omitempty"`
 	// Choose only a server that has room for every counter and list action.
 	AllOrNothing bool `protobuf:"varint,13,opt,name=all_or_nothing,json=allOrNothing,proto3" json:"all_or_nothing,omitempty"`
-	// Try each selector in every cluster before the next selector. Unset, each cluster tries them all.
+	// Try each selector in every cluster before the next selector, of which there may be 16. Unset, each cluster tries them all.
 	SelectorsFirst bool `protobuf:"varint,14,opt,name=selectors_first,json=selectorsFirst,proto3" json:"selectors_first,omitempty"`
 	// Answer once the game has called SetAnnotation("acknowledged", …). A server that does not in this time is taken back, and another tried.
 	AcknowledgeWithin *durationpb.Duration `protobuf:"bytes,15,opt,name=acknowledge_within,json=acknowledgeWithin,proto3" json:"acknowledge_within,omitempty"`
@@ -494,6 +494,7 @@ func (x *AllocateRequest) GetAcknowledgeWithin() *durationpb.Duration {
 type Player struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Milliseconds, by region. A region that any player lacks ranks last, and no cap admits it.
+	// A player with none at all is left out of the ordering, with a warning.
 	LatencyMs     map[string]uint32 `protobuf:"bytes,1,rep,name=latency_ms,json=latencyMs,proto3" json:"latency_ms,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -597,7 +598,7 @@ type AllocateResponse struct {
 	// The key already held this server.
 	Replayed bool       `protobuf:"varint,3,opt,name=replayed,proto3" json:"replayed,omitempty"`
 	Attempts []*Attempt `protobuf:"bytes,4,rep,name=attempts,proto3" json:"attempts,omitempty"`
-	// What was asked for but skipped, such as an action on a counter that the server lacks.
+	// What was asked for but skipped, such as an action on a counter that the server lacks, and what may be wrong with the request.
 	Warnings []string `protobuf:"bytes,5,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// The clusters that would have come before this one, or that a policy names and the request could not use.
 	PassedOver    []*PassedOver `protobuf:"bytes,6,rep,name=passed_over,json=passedOver,proto3" json:"passed_over,omitempty"`
@@ -1337,7 +1338,9 @@ type PolicyStatus struct {
 	StockAgones       bool                   `protobuf:"varint,12,opt,name=stock_agones,json=stockAgones,proto3" json:"stock_agones,omitempty"`
 	CertificateExpiry *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=certificate_expiry,json=certificateExpiry,proto3" json:"certificate_expiry,omitempty"`
 	// The part of an unkeyed request's traffic that this policy would get now, from 0 to 1.
-	Share         float64 `protobuf:"fixed64,14,opt,name=share,proto3" json:"share,omitempty"`
+	Share float64 `protobuf:"fixed64,14,opt,name=share,proto3" json:"share,omitempty"`
+	// It is drained, and its running matches can be joined.
+	JoinsOnly     bool `protobuf:"varint,15,opt,name=joins_only,json=joinsOnly,proto3" json:"joins_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1468,6 +1471,13 @@ func (x *PolicyStatus) GetShare() float64 {
 		return x.Share
 	}
 	return 0
+}
+
+func (x *PolicyStatus) GetJoinsOnly() bool {
+	if x != nil {
+		return x.JoinsOnly
+	}
+	return false
 }
 
 type FleetCapacity struct {
@@ -2761,7 +2771,7 @@ const file_billet_v1_billet_proto_rawDesc = "" +
 	"\x12pending_take_backs\x18\x04 \x01(\rR\x10pendingTakeBacks\x12.\n" +
 	"\x06fleets\x18\x05 \x03(\v2\x16.billet.v1.FleetStatusR\x06fleets\x12%\n" +
 	"\x0eomitted_fleets\x18\x06 \x01(\rR\romittedFleets\x124\n" +
-	"\brollouts\x18\a \x03(\v2\x18.billet.v1.RolloutStatusR\brollouts\"\xf5\x03\n" +
+	"\brollouts\x18\a \x03(\v2\x18.billet.v1.RolloutStatusR\brollouts\"\x94\x04\n" +
 	"\fPolicyStatus\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12\x16\n" +
@@ -2778,7 +2788,9 @@ const file_billet_v1_billet_proto_rawDesc = "" +
 	"\x06fleets\x18\v \x03(\v2\x18.billet.v1.FleetCapacityR\x06fleets\x12!\n" +
 	"\fstock_agones\x18\f \x01(\bR\vstockAgones\x12I\n" +
 	"\x12certificate_expiry\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\x11certificateExpiry\x12\x14\n" +
-	"\x05share\x18\x0e \x01(\x01R\x05shareB\f\n" +
+	"\x05share\x18\x0e \x01(\x01R\x05share\x12\x1d\n" +
+	"\n" +
+	"joins_only\x18\x0f \x01(\bR\tjoinsOnlyB\f\n" +
 	"\n" +
 	"_available\"Y\n" +
 	"\rFleetCapacity\x12\x14\n" +

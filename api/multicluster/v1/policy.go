@@ -6,6 +6,10 @@ import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 const (
 	// TimeoutAnnotation bounds one attempt at the policy's cluster, as a Go duration such as "750ms".
 	TimeoutAnnotation = "billet.dev/timeout"
+	// AllowJoinsAnnotation, if "true", lets players join the running matches of a cluster whose weight is 0.
+	AllowJoinsAnnotation = "billet.dev/allow-joins"
+	// DrainedWeightAnnotation keeps a drained policy's former weight.
+	DrainedWeightAnnotation = "billet.dev/drained-weight"
 	// RegionLabel is the name that player latencies use for the cluster. Unset, it is the cluster's name.
 	RegionLabel = "topology.kubernetes.io/region"
 )

@@ -33,18 +33,21 @@ type drainResult struct {
 
 func newDrain() *cobra.Command {
 	var v drainVerb
-	var force bool
+	var force, allowJoins bool
 	cmd := &cobra.Command{
 		Use:   "drain CLUSTER",
 		Short: "Send no new matches to a cluster or region; its matches go on",
 		Long: "Send no new matches to a cluster or region; its matches go on.\n\n" +
 			"It sets the weight of that cluster's policies to 0, and keeps the former weight for undrain.\n" +
 			"Each region has its own copy of the policies, so name every context through which requests enter.",
-		Example: "  billet drain us\n  billet drain us --context eu --context us --context asia",
-		RunE:    func(cmd *cobra.Command, args []string) error { return v.run(cmd, drain.Drain(args[0], force)) },
+		Example: "  billet drain us\n  billet drain us --context eu --context us --context asia\n  billet drain us --allow-joins",
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return v.run(cmd, drain.Drain(args[0], force, allowJoins))
+		},
 	}
 	v.register(cmd)
 	cmd.Flags().BoolVar(&force, "force", false, "drain it even if no usable cluster remains")
+	cmd.Flags().BoolVar(&allowJoins, "allow-joins", false, "let players go on joining its running matches")
 	return cmd
 }
 
@@ -135,7 +138,13 @@ func describeDrain(page *display.Page, results []drainResult) {
 			change := fmt.Sprintf("weight %d -> %d", e.From, e.To)
 			if e.From == e.To {
 				change = fmt.Sprintf("weight is already %d", e.To)
-			} else if r.DryRun {
+			}
+			if e.AllowJoins {
+				change += ", joins allowed"
+			} else if e.To == 0 && e.Changes() && e.From == 0 {
+				change += ", joins no longer allowed"
+			}
+			if r.DryRun && (e.From != e.To || e.To == 0 && e.Changes()) {
 				change += " (dry run)"
 			}
 			page.Linef("context %s: policy %s/%s: %s", r.Context, e.Namespace, e.Policy, change)

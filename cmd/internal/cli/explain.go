@@ -44,6 +44,10 @@ func newExplain() *cobra.Command {
 					page.Gap()
 					page.Linef("%s holds this key, and would be asked before any other.", reply.GetKeyCluster())
 				}
+				for _, warning := range reply.GetWarnings() {
+					page.Gap()
+					page.Linef("Warning: %s", warning)
+				}
 			})
 		},
 	}

@@ -42,6 +42,14 @@ func TestDrain(t *testing.T) {
 	require.Equal(t, []int64{0, 0, 15, 0}, weights(eu))
 	sh.ok("drain east" + in).says("already 0")
 
+	t.Log("Joins are allowed only while the last drain says so")
+	sh.ok("drain east --allow-joins --dry-run" + in).says("already 0, joins allowed (dry run)")
+	require.NotContains(t, get[policy](t, eu.Cluster, namespace, "east").Annotations, multiclusterv1.AllowJoinsAnnotation)
+	sh.ok("drain america --allow-joins" + in).says("already 0, joins allowed")
+	sh.run("status" + in).says("Its running matches can still be joined")
+	sh.ok("drain west" + in).says("joins no longer allowed")
+	require.NotContains(t, get[policy](t, eu.Cluster, namespace, "west").Annotations, multiclusterv1.AllowJoinsAnnotation)
+
 	t.Log("The last usable cluster needs --force, and one context's refusal changes none")
 	sh.exits(1, "drain paris --context us,eu"+in).says("context eu: draining paris", "Nothing was changed")
 	require.Equal(t, before, weights(us))

@@ -30,7 +30,7 @@ func (c Choice) isFleet() bool { return c.fleet != nil }
 func (c Choice) canGrow() bool { return c.isFleet() && !c.fleet.GetAtMaximum() }
 
 // Choices lists a request's Fleets as policy, weight, latency and its selectors order them, whatever servers they have.
-// It leaves out clusters that are down, and ends with the second cluster that can grow.
+// It leaves out clusters that are down or drained, and ends with the second cluster that can grow.
 // With selectorsFirst, one selector's Fleets in every cluster come before the next one's.
 func Choices(table *peers.Table, request policy.Request, now time.Time) []Choice {
 	var choices []Choice
@@ -39,7 +39,7 @@ func Choices(table *peers.Table, request policy.Request, now time.Time) []Choice
 	for _, step := range table.Plan(request, nil).Steps {
 		route := &table.Routes[step.Index]
 		endpoint, fault := route.Best(now)
-		if fault != nil {
+		if fault != nil || route.JoinsOnly {
 			continue
 		}
 		first := len(choices)

@@ -35,6 +35,7 @@ var (
 	fleetsResource      = agonesv1.GroupVersion.WithResource("fleets")
 	autoscalersResource = autoscalingv1.GroupVersion.WithResource("fleetautoscalers")
 	noFleets            = &namespace{described: &peerv1.Fleets{}}
+	unreadFleets        = &namespace{described: &peerv1.Fleets{Incomplete: true}}
 )
 
 // Config says where a cluster's Fleets are read.
@@ -51,6 +52,8 @@ type Fleets struct {
 	changed chan struct{}
 	// current is nil until they have been read.
 	current atomic.Pointer[map[string]*namespace]
+	// unreadable is set while current may be out of date.
+	unreadable atomic.Bool
 	// rollouts are those whose Fleets run two versions.
 	rollouts atomic.Pointer[map[types.NamespacedName]*rolloutv1.FleetRolloutStatus]
 
@@ -74,7 +77,16 @@ func (f *Fleets) Describe(namespace string) *peerv1.Fleets {
 // In returns a namespace's Fleets by name. The map must not be changed.
 func (f *Fleets) In(namespace string) map[string]Fleet { return f.in(namespace).fleets }
 
-func (f *Fleets) in(name string) *namespace { return cmp.Or(f.all()[name], noFleets) }
+func (f *Fleets) in(name string) *namespace {
+	return cmp.Or(f.all()[name], withoutFleets(f.unreadable.Load()))
+}
+
+func withoutFleets(unreadable bool) *namespace {
+	if unreadable {
+		return unreadFleets
+	}
+	return noFleets
+}
 
 func (f *Fleets) all() map[string]*namespace {
 	if current := f.current.Load(); current != nil {
@@ -115,7 +127,7 @@ func (f *Fleets) run(ctx context.Context) {
 	}
 	signal(f.changed)
 	repeat(ctx, f.changed, describeGap, func() bool {
-		f.rebuild(fleets.items(), scalers.items())
+		f.rebuild(fleets.items(), scalers.items(), fleets.failing())
 		return f.anyLosingPatience()
 	})
 }
@@ -132,7 +144,7 @@ func (f *Fleets) anyLosingPatience() bool {
 	return false
 }
 
-func (f *Fleets) rebuild(fleets []*fleetResource, scalers []*autoscalingv1.FleetAutoscaler) {
+func (f *Fleets) rebuild(fleets []*fleetResource, scalers []*autoscalingv1.FleetAutoscaler, unreadable bool) {
 	next, rollouts := map[string]*namespace{}, ptr.Deref(f.rollouts.Load(), nil)
 	for _, fleet := range fleets {
 		if fleet.DeletionTimestamp != nil {
@@ -152,7 +164,7 @@ func (f *Fleets) rebuild(fleets []*fleetResource, scalers []*autoscalingv1.Fleet
 		}
 	}
 	for name, n := range next {
-		if n.described = describeAll(n.fleets); proto.Equal(n.described, f.in(name).described) {
+		if n.described = describeAll(n.fleets, unreadable); proto.Equal(n.described, f.in(name).described) {
 			n.described = f.in(name).described
 		}
 	}
@@ -161,21 +173,22 @@ func (f *Fleets) rebuild(fleets []*fleetResource, scalers []*autoscalingv1.Fleet
 	defer f.mu.Unlock()
 	var changed []chan struct{}
 	for subscriber, name := range f.subscribers {
-		if f.Describe(name) != cmp.Or(next[name], noFleets).described {
+		if f.Describe(name) != cmp.Or(next[name], withoutFleets(unreadable)).described {
 			changed = append(changed, subscriber)
 		}
 	}
+	f.unreadable.Store(unreadable)
 	f.current.Store(&next)
 	for _, subscriber := range changed {
 		signal(subscriber)
 	}
 }
 
-func describeAll(fleets map[string]Fleet) *peerv1.Fleets {
+func describeAll(fleets map[string]Fleet, unreadable bool) *peerv1.Fleets {
 	names := slices.SortedFunc(maps.Keys(fleets), func(a, b string) int {
 		return cmp.Or(min(len(fleets[b].Autoscalers), 1)-min(len(fleets[a].Autoscalers), 1), cmp.Compare(a, b))
 	})
-	described := &peerv1.Fleets{}
+	described := &peerv1.Fleets{Incomplete: unreadable || len(names) > maxDescribed}
 	for _, name := range names[:min(len(names), maxDescribed)] {
 		described.Fleets = append(described.Fleets, fleets[name].describe(time.Now()))
 	}
@@ -216,6 +229,13 @@ func (all mirrors[T]) items() (items []*T) {
 		items = append(items, some...)
 	}
 	return items
+}
+
+func (all mirrors[T]) failing() bool {
+	return slices.ContainsFunc(all, func(m *mirror.Mirror[T]) bool {
+		_, err := m.Items()
+		return err != nil
+	})
 }
 
 func signal(c chan<- struct{}) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
 
@@ -57,7 +58,7 @@ func TestAFleetsStatus(t *testing.T) {
 				scalers = append(scalers, scalerOf(t, "arena", fmt.Sprint("s", i), status))
 			}
 			fleets := NewTally(Config{}).Fleets
-			fleets.rebuild([]*fleetResource{parse[fleetResource](t, fleet)}, scalers)
+			fleets.rebuild([]*fleetResource{parse[fleetResource](t, fleet)}, scalers, false)
 			want := new(billetv1.FleetStatus)
 			require.NoError(t, prototext.Unmarshal([]byte(supply+tc.want), want))
 			got, _ := fleets.Status("games")
@@ -73,7 +74,7 @@ func TestStatusLeavesOutAutoscaledFleetsLast(t *testing.T) {
 		all = append(all, parse[fleetResource](t, fmt.Sprintf(`metadata: {namespace: games, name: f%03d}`, i)))
 	}
 	fleets, last := NewTally(Config{}).Fleets, all[len(all)-1].Name
-	fleets.rebuild(all, []*autoscalingv1.FleetAutoscaler{scalerOf(t, last, "scaler", "")})
+	fleets.rebuild(all, []*autoscalingv1.FleetAutoscaler{scalerOf(t, last, "scaler", "")}, false)
 	got, omitted := fleets.Status("games")
 	require.Len(t, got, maxInStatus)
 	assert.Equal(t, 7, omitted)
@@ -83,8 +84,23 @@ func TestStatusLeavesOutAutoscaledFleetsLast(t *testing.T) {
 func TestStatusSaysThatMatchesKeepCrashing(t *testing.T) {
 	fleets := NewTally(Config{}).Fleets
 	fleets.rebuild([]*fleetResource{parse[fleetResource](t, `{metadata: {namespace: games, name: arena},
-		status: {conditions: [{type: Ready, status: "True"}, {type: MatchesFailing, status: "True", message: 6 of 6 crashed}]}}`)}, nil)
+		status: {conditions: [{type: Ready, status: "True"}, {type: MatchesFailing, status: "True", message: 6 of 6 crashed}]}}`)}, nil, false)
 	got, _ := fleets.Status("games")
 	require.Len(t, got, 1)
 	assert.Equal(t, "6 of 6 crashed", got[0].GetMatchesFailing())
+}
+
+func TestADescriptionSaysWhenItMayLackFleets(t *testing.T) {
+	var fleets Fleets
+	many := make([]*fleetResource, maxDescribed+1)
+	for i := range many {
+		many[i] = &fleetResource{ObjectMeta: metav1.ObjectMeta{Namespace: "games", Name: fmt.Sprint("fleet-", i)}}
+	}
+	incomplete := func(listed []*fleetResource, unreadable bool) []bool {
+		fleets.rebuild(listed, nil, unreadable)
+		return []bool{fleets.Describe("games").GetIncomplete(), fleets.Describe("empty").GetIncomplete()}
+	}
+	assert.Equal(t, []bool{true, false}, incomplete(many, false))
+	assert.Equal(t, []bool{true, true}, incomplete(many[1:], true))
+	assert.Equal(t, []bool{false, false}, incomplete(many[1:], false))
 }

@@ -40,7 +40,7 @@ func waitingIDs(ids ...uint64) (packed []byte) {
 func TestATallyCountsEachWaiterOnceAndOnlyWhileItIsReported(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		tally := NewTally(Config{})
-		tally.Fleets.rebuild([]*fleetResource{parse[fleetResource](t, `metadata: {namespace: games, name: arena}`)}, nil)
+		tally.Fleets.rebuild([]*fleetResource{parse[fleetResource](t, `metadata: {namespace: games, name: arena}`)}, nil, false)
 		report := func(reporter uint64, fleet string, ids ...uint64) {
 			tally.Add(&peerv1.ReportDemandRequest{
 				Namespace: "games", Reporter: reporter, Fleets: []*peerv1.FleetDemand{{Fleet: fleet, Spilled: 1, Waiting: waitingIDs(ids...)}},
@@ -196,7 +196,7 @@ func TestAFleetInAReleaseMatchesByEitherVersion(t *testing.T) {
 		releaseSet: {name: arena-b, labels: {version: b, beta: x}}, lastGoodSet: {name: arena-a, labels: {version: a}}}}`)})
 	fleets.rebuild([]*fleetResource{
 		parse[fleetResource](t, `{metadata: {name: arena}, spec: {template: {metadata: {labels: {version: b, beta: x}}}}}`),
-	}, nil)
+	}, nil, false)
 	for text, want := range map[string]bool{
 		`matchLabels: {version: a}`:                        true,
 		`matchLabels: {version: b, beta: x}`:               true,

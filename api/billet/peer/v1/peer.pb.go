@@ -460,7 +460,9 @@ func (x *Rollout) GetWaves() []*Rollout_Wave {
 type Fleets struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Those with an autoscaler come first, and then by name.
-	Fleets        []*Fleet `protobuf:"bytes,1,rep,name=fleets,proto3" json:"fleets,omitempty"`
+	Fleets []*Fleet `protobuf:"bytes,1,rep,name=fleets,proto3" json:"fleets,omitempty"`
+	// There may be more: there are too many to list, or they cannot be read.
+	Incomplete    bool `protobuf:"varint,2,opt,name=incomplete,proto3" json:"incomplete,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -500,6 +502,13 @@ func (x *Fleets) GetFleets() []*Fleet {
 		return x.Fleets
 	}
 	return nil
+}
+
+func (x *Fleets) GetIncomplete() bool {
+	if x != nil {
+		return x.Incomplete
+	}
+	return false
 }
 
 type Fleet struct {
@@ -1852,9 +1861,12 @@ const file_billet_peer_v1_peer_proto_rawDesc = "" +
 	"\bprogress\x18\x02 \x01(\v2\x1a.billet.v1.RolloutProgressR\bprogress\x122\n" +
 	"\x05waves\x18\x03 \x03(\v2\x1c.billet.peer.v1.Rollout.WaveR\x05waves\x1a\"\n" +
 	"\x04Wave\x12\x1a\n" +
-	"\bclusters\x18\x01 \x03(\tR\bclusters\"7\n" +
+	"\bclusters\x18\x01 \x03(\tR\bclusters\"W\n" +
 	"\x06Fleets\x12-\n" +
-	"\x06fleets\x18\x01 \x03(\v2\x15.billet.peer.v1.FleetR\x06fleets\"\x8f\x01\n" +
+	"\x06fleets\x18\x01 \x03(\v2\x15.billet.peer.v1.FleetR\x06fleets\x12\x1e\n" +
+	"\n" +
+	"incomplete\x18\x02 \x01(\bR\n" +
+	"incomplete\"\x8f\x01\n" +
 	"\x05Fleet\x121\n" +
 	"\btemplate\x18\x01 \x01(\v2\x15.billet.peer.v1.OfferR\btemplate\x12\x1d\n" +
 	"\n" +

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,7 +20,7 @@ import (
 )
 
 // WeightAnnotation keeps a drained policy's former weight.
-const WeightAnnotation = "billet.dev/drained-weight"
+const WeightAnnotation = multiclusterv1.DrainedWeightAnnotation
 
 type resource = multiclusterv1.GameServerAllocationPolicy
 
@@ -29,6 +30,8 @@ type Edit struct {
 	Policy    string `json:"policy"`
 	From      int64  `json:"from"`
 	To        int64  `json:"to"`
+	// AllowJoins keeps the running matches of a drained cluster open to players.
+	AllowJoins bool `json:"allowJoins,omitempty"`
 
 	resource *resource
 }
@@ -37,7 +40,7 @@ type Edit struct {
 type Decider func([]*resource) ([]Edit, error)
 
 // Drain sets the named cluster's weights to 0. Unless forced, it leaves every namespace a usable cluster.
-func Drain(name string, force bool) Decider {
+func Drain(name string, force, allowJoins bool) Decider {
 	return func(policies []*resource) ([]Edit, error) {
 		named, err := find(policies, name)
 		if err != nil {
@@ -53,7 +56,9 @@ func Drain(name string, force bool) Decider {
 				return nil, fmt.Errorf("draining %s would leave namespace %s no usable cluster, so every multi-cluster request would fail; "+
 					"see `billet status`, or pass --force", name, p.Namespace)
 			}
-			edits = append(edits, edit(p, 0))
+			e := edit(p, 0)
+			e.AllowJoins = allowJoins
+			edits = append(edits, e)
 		}
 		return edits, nil
 	}
@@ -157,15 +162,29 @@ func Apply(ctx context.Context, cluster *kubeclient.Cluster, namespace string, d
 	return done, err
 }
 
+// Changes reports whether the edit has anything to write.
+func (e Edit) Changes() bool {
+	return e.From != e.To || !maps.Equal(e.edited().Annotations, e.resource.Annotations)
+}
+
+func (e Edit) edited() *resource {
+	next := e.resource.DeepCopy()
+	if next.Spec.Weight = e.To; e.To != 0 {
+		delete(next.Annotations, WeightAnnotation)
+	} else if e.From != 0 {
+		metav1.SetMetaDataAnnotation(&next.ObjectMeta, WeightAnnotation, strconv.FormatInt(e.From, 10))
+	}
+	if e.AllowJoins {
+		metav1.SetMetaDataAnnotation(&next.ObjectMeta, multiclusterv1.AllowJoinsAnnotation, "true")
+	} else {
+		delete(next.Annotations, multiclusterv1.AllowJoinsAnnotation)
+	}
+	return next
+}
+
 func (e Edit) write(ctx context.Context, cluster *kubeclient.Cluster) error {
-	if _, kept := e.resource.Annotations[WeightAnnotation]; e.From == e.To && (e.To == 0 || !kept) {
+	if !e.Changes() {
 		return nil
 	}
-	next := e.resource.DeepCopy()
-	if next.Spec.Weight = e.To; e.To == 0 {
-		metav1.SetMetaDataAnnotation(&next.ObjectMeta, WeightAnnotation, strconv.FormatInt(e.From, 10))
-	} else {
-		delete(next.Annotations, WeightAnnotation)
-	}
-	return cluster.Patch(ctx, next, client.MergeFromWithOptions(e.resource, client.MergeFromWithOptimisticLock{}))
+	return cluster.Patch(ctx, e.edited(), client.MergeFromWithOptions(e.resource, client.MergeFromWithOptimisticLock{}))
 }

@@ -14,6 +14,7 @@ import (
 	multiclusterv1 "github.com/billet-project/billet/api/multicluster/v1"
 	"github.com/billet-project/billet/cmd/internal/cli/drain"
 	"github.com/billet-project/billet/internal/certs"
+	"github.com/billet-project/billet/internal/spelling"
 	"github.com/billet-project/billet/policy"
 )
 
@@ -37,9 +38,10 @@ func (f *Files) readPolicy(o object) {
 		o.fail(o.node.Line, "", "namespace %s has more than %d policies; remove some", p.Namespace, maxPolicies)
 	}
 	f.Policies, f.places[key] = append(f.Policies, p), place
+	known := []string{multiclusterv1.TimeoutAnnotation, multiclusterv1.AllowJoinsAnnotation, drain.WeightAnnotation}
 	for _, name := range slices.Sorted(maps.Keys(p.Annotations)) {
-		if strings.HasPrefix(strings.ToLower(name), claim.Prefix) && name != multiclusterv1.TimeoutAnnotation && name != drain.WeightAnnotation {
-			f.warnf("%s: annotation %s means nothing to Billet; did you mean %s?", place, name, multiclusterv1.TimeoutAnnotation)
+		if strings.HasPrefix(strings.ToLower(name), claim.Prefix) && !slices.Contains(known, name) {
+			f.warnf("%s: annotation %s means nothing to Billet; did you mean %s?", place, name, known[max(spelling.Slip(name, known), 0)])
 		}
 	}
 }
@@ -75,9 +77,10 @@ func (o object) check(p *resource) {
 		o.failAt(connection+".serverCa", "%v", strings.TrimPrefix(err.Error(), certs.CAFile+" "))
 	}
 	if invalid := policy.NewTable([]*resource{p}, "").Policies[0].Invalid; invalid != nil {
-		path, _, _ := strings.Cut(invalid.Error(), " ") // these errors begin with their field
+		path, rest, _ := strings.Cut(invalid.Error(), " ") // these errors begin with their field
 		if path == "annotation" {
-			path = "metadata.annotations." + multiclusterv1.TimeoutAnnotation
+			name, _, _ := strings.Cut(rest, " ")
+			path = "metadata.annotations." + name
 		}
 		o.fail(o.line(path), "", "%v", invalid)
 	}

@@ -66,7 +66,7 @@ func differences(now, then policy.Policy) []string {
 		return [][2]string{
 			{"priority", fmt.Sprint(p.Priority)}, {"weight", fmt.Sprint(p.Weight)}, {"cluster", p.Cluster}, {"region", p.Region},
 			{"endpoints", strings.Join(p.Endpoints, ",")}, {"namespace", p.Namespace}, {"secret", p.SecretName},
-			{"serverCa", ca}, {"timeout", p.Timeout.String()},
+			{"serverCa", ca}, {"timeout", p.Timeout.String()}, {"allow-joins", fmt.Sprint(p.JoinsOnly)},
 		}
 	}
 	what, after := []string{}, fields(then)

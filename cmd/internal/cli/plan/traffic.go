@@ -113,6 +113,9 @@ func (p planner) rows() []Row {
 	}
 	for _, out := range plan.LeftOut {
 		rows[out.Index].Note = notes[out.Cause]
+		if out.Cause == policy.Drained && p.table.Policies[out.Index].JoinsOnly {
+			rows[out.Index].Note += ", joins allowed"
+		}
 	}
 	return rows
 }

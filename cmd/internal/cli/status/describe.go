@@ -90,6 +90,9 @@ func (r Report) advise(page *display.Page, row Row, flags string, now time.Time)
 		} else {
 			page.Linef("%s is drained, and gets no new matches.", row.name())
 		}
+		if row.JoinsOnly {
+			page.Linef("  Its running matches can still be joined.")
+		}
 		page.Linef("  To use it again:  billet undrain %s", target)
 	case row.Health == Full:
 		page.Gap()

@@ -67,6 +67,8 @@ type Row struct {
 	Health    Health `json:"health"`
 	Reason    string `json:"reason,omitempty"`
 	Message   string `json:"message,omitempty"`
+	// JoinsOnly means that it is drained, and that its running matches can be joined.
+	JoinsOnly bool `json:"joinsOnly,omitempty"`
 	// Since is when it last became Ready, or ceased to be.
 	Since time.Time `json:"since,omitzero"`
 	// Share is its part of the requests now, from 0 to 1.
@@ -147,7 +149,7 @@ func FromAllocator(endpoint, namespace string, reply *billetv1.StatusResponse) R
 	for _, p := range reply.GetPolicies() {
 		row := Row{
 			Namespace: namespace, Policy: p.GetPolicy(), Cluster: p.GetCluster(), Region: p.GetRegion(), Priority: p.GetPriority(),
-			Weight: p.GetWeight(), Reason: p.GetReason(), Message: p.GetMessage(), Share: p.GetShare(),
+			Weight: p.GetWeight(), Reason: p.GetReason(), Message: p.GetMessage(), Share: p.GetShare(), JoinsOnly: p.GetJoinsOnly(),
 		}
 		if p.Available != nil {
 			row.Available = new(int64(p.GetAvailable()))
@@ -194,7 +196,7 @@ func readStatus(p policy.Policy, resource *multiclusterv1.GameServerAllocationPo
 	status := resource.Status
 	row := Row{
 		Namespace: resource.Namespace, Policy: p.Name, Cluster: p.Cluster, Region: p.Region,
-		Priority: p.Priority, Weight: p.Weight, RoundTrip: status.RoundTrip,
+		Priority: p.Priority, Weight: p.Weight, RoundTrip: status.RoundTrip, JoinsOnly: p.JoinsOnly,
 	}
 	if status.Available != nil {
 		row.Available = new(int64(*status.Available))

@@ -12,8 +12,9 @@ export function compose(namespace) {
 
 export async function explain() {
   try {
-    const { placements, keyCluster } = await call("api/explain", { method: "POST", body: byId("request").value });
-    show("plan", keyCluster && html("p.why.info", `${keyCluster} holds this key, and would be asked first.`), html("ol", placements.map(placement)));
+    const { placements, keyCluster, warnings = [] } = await call("api/explain", { method: "POST", body: byId("request").value });
+    show("plan", warnings.map((warning) => html("p.why.warn", warning)),
+      keyCluster && html("p.why.info", `${keyCluster} holds this key, and would be asked first.`), html("ol", placements.map(placement)));
   } catch (error) {
     show("plan", html("p.why.bad", error.message));
   }

@@ -1,0 +1,87 @@
+package federation
+
+import (
+	"iter"
+	"slices"
+	"strings"
+	"time"
+
+	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/federation/internal/advice"
+	"github.com/billet-project/billet/federation/internal/peers"
+	"github.com/billet-project/billet/internal/joining"
+	"github.com/billet-project/billet/policy"
+)
+
+// doubts tells of what looks like a mistake in the request. served is the Fleet that gave it a server, if one did.
+func (p *planner) doubts(table *peers.Table, served string, explaining bool) []string {
+	return slices.Concat(
+		advice.Fleets(p.request.GetAllocation().GetGameServerSelectors(), served, p.clustersOf(table)),
+		advice.Regions(p.request, table.Table, explaining),
+		advice.Unmeasured(p.request),
+	)
+}
+
+// clustersOf yields what is known of each cluster in which the caller may claim, whether or not this request can use it.
+func (p *planner) clustersOf(table *peers.Table) iter.Seq[advice.Cluster] {
+	return func(yield func(advice.Cluster) bool) {
+		now := time.Now()
+		for i := range table.Routes {
+			route := &table.Routes[i]
+			if targets := p.planning.Targets; targets != nil && !targets.Allow(route.Namespace) {
+				continue
+			}
+			endpoint, fault := route.Best(now)
+			known := advice.Cluster{Name: route.Cluster, Stale: fault != nil}
+			if endpoint != nil {
+				known.Fleets, known.Capacity = endpoint.Cluster().Fleets(route.Namespace), endpoint.Cluster().Capacity(route.Namespace)
+			}
+			if !yield(known) {
+				return
+			}
+		}
+	}
+}
+
+// replyWarnings puts the cluster's own first, since the Agones API has room for only a few.
+func (c *call) replyWarnings(won *attempt) []string {
+	table := c.table()
+	var unsearched []string
+	if c.mayHaveMissedARejoin(won) {
+		_, plan := c.plan()
+		unsearched = advice.Unsearched(table.Table, plan)
+	}
+	served := won.answer.GetServer().GetMetadata().GetLabels()[agonesv1.FleetLabel]
+	return slices.Concat(won.answer.GetWarnings(), c.search.Unheard(), unsearched, c.doubts(table, served, false))
+}
+
+// mayHaveMissedARejoin reports whether a request with selectorsFirst was served by a selector after one that looks for a player's match.
+func (c *call) mayHaveMissedARejoin(won *attempt) bool {
+	selectors := c.request.GetAllocation().GetGameServerSelectors()
+	if !c.request.GetSelectorsFirst() || len(selectors) < 2 || won.result.HoldsKey {
+		return false
+	}
+	used := len(selectors) - 1
+	if won.try != nil {
+		used = won.try.Selector
+	}
+	return slices.ContainsFunc(selectors[:used], joining.IsRejoin)
+}
+
+// failureWarnings says what may lie behind a search that found nothing.
+func (p *planner) failureWarnings(reason billetv1.Failure_Reason, table *peers.Table, plan policy.Plan) []string {
+	switch reason {
+	case billetv1.Failure_NO_SERVER, billetv1.Failure_CLUSTERS_UNAVAILABLE, billetv1.Failure_NO_USABLE_POLICY:
+		return append(p.doubts(table, "", false), advice.Drained(p.request, table.Table, plan)...)
+	}
+	return nil
+}
+
+// withWarnings repeats them in an error's message, which is all that Agones clients see.
+func withWarnings(message string, warnings []string) string {
+	if len(warnings) == 0 {
+		return message
+	}
+	return message + " [" + strings.Join(warnings, "] [") + "]"
+}
