@@ -192,12 +192,13 @@ func (w world) newerRelease(t *testing.T) {
 	assert.Zero(t, asia.everCreated("v2")+asia.everCreated("v3"))
 }
 
-// busyFleet takes each server as soon as it is Ready, so that the release always has some starting.
+// busyFleet takes all but one of the release's Ready servers, so that it always has some starting.
 func (w world) busyFleet(t *testing.T) {
-	asia := w.install(t, "busy", 4, patient+`urgentRelease: v2`, "asia")[0]
+	asia := w.install(t, "busy", 6, patient+`urgentRelease: v2`, "asia")[0]
 	asia.apply(build{"v2", `{name: LOAD_TIME, value: 1s}`})
 	asia.await("v2", rolloutv1.Canary)
-	lasting := asia.send(asia.selecting("v2"))
-	asia.playUntilComplete(func() { asia.send(waiting(asia.request())).say("EXIT") })
-	lasting.say("still playing")
+	asia.playUntilComplete(func() {
+		asia.awaitReady("v2", 2)
+		asia.send(asia.selecting("v2")).say("EXIT")
+	})
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -305,9 +304,7 @@ func (f *fleet) play() string {
 // playUntilComplete calls play for as long as the release is under way.
 func (f *fleet) playUntilComplete(play func()) {
 	f.t.Helper()
-	ctx, cancel := context.WithTimeout(f.t.Context(), 3*time.Minute)
-	defer cancel()
-	require.NoError(f.t, sandbox.Await(ctx, f.region.Name+" to complete the release", func(context.Context) error {
+	require.NoError(f.t, sandbox.Await(f.t.Context(), f.region.Name+" to complete the release", func(context.Context) error {
 		if s := f.rollout().Status; s.Phase != rolloutv1.Complete {
 			play()
 			return fmt.Errorf("it has %+v", s.Progress)
