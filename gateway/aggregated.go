@@ -14,11 +14,15 @@ import (
 	"github.com/grpc-ecosystem/grpc-gateway/v2/runtime"
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/gateway/internal/gsa"
 	"github.com/billet-project/billet/internal/allocationlog"
 )
+
+// miscellaneousWarning is the one code of a Warning header that Kubernetes clients show.
+const miscellaneousWarning = 299
 
 // aggregatedAPI serves GameServerAllocation to the API server's front proxy. The API server has
 // already authenticated the user and applied RBAC, so the access rules play no part.
@@ -91,6 +95,11 @@ func (s session) createAllocation(w http.ResponseWriter, r *http.Request) {
 		return err
 	})
 	if billetv1.FailureOf(err).GetReason() == billetv1.Failure_NO_SERVER {
+		for _, warning := range billetv1.FailureOf(err).GetWarnings() { // this answer has no message to carry them
+			if header, unfit := utilnet.NewWarningHeader(miscellaneousWarning, "-", warning); unfit == nil {
+				w.Header().Add("Warning", header)
+			}
+		}
 		object.Status.State, err = stateUnallocated, nil
 	}
 	if err != nil {
