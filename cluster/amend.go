@@ -17,6 +17,8 @@ type amendment struct {
 	kind    writeKind
 	applies func(claim.Record) bool
 	edit    func(*apiclient.Patch, claim.Record)
+	// unlessAcknowledged spares a server whose game has acknowledged.
+	unlessAcknowledged bool
 	// reason and message say why a server is shut down.
 	reason, message string
 }
@@ -44,8 +46,7 @@ func markTold(attempt claim.ID, window time.Duration) amendment {
 				record.Entries = slices.Clone(record.Entries)
 				record.Entries[0].Sender = ""
 			}
-			patch.Meta.Annotations = map[string]string{agonesv1.LastAllocatedAnnotation: record.LastAllocated}
-			record.Write(patch.Meta.Annotations)
+			writeRecord(patch, record)
 		},
 	}
 }
@@ -100,7 +101,9 @@ func (p *Pool) amend(ctx context.Context, name apiclient.Name, change amendment)
 	if now.server == nil {
 		return amended{server: &server{name: name.Name}}, nil
 	}
-	applies := func() bool { return now.record != nil && change.applies(*now.record) }
+	applies := func() bool {
+		return now.record != nil && change.applies(*now.record) && (!change.unlessAcknowledged || !now.acknowledged)
+	}
 	// An expiry that waited could overtake a confirmation that the same overload held up. Its loop pauses, and decides afresh.
 	awaitRetry := func(err error) bool {
 		if change.kind == writeExpire || apiclient.Code(err) != http.StatusTooManyRequests {

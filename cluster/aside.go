@@ -103,6 +103,9 @@ func (n *namespace) noServer(a *attempt) *peerv1.ClaimResponse {
 				len(a.denials), last.server.name, last.cause), last.cause)
 		}
 	}
+	if a.request.GetServerName() != "" {
+		return full(n.whyNotNamed(a))
+	}
 	for name, state := range n.aside {
 		if !state.over && a.query.Matches(n.servers[name].candidate) {
 			return full(fmt.Sprintf("no game server matches the request; GameServer %s is set aside, as %v", name, state.cause))
@@ -111,6 +114,11 @@ func (n *namespace) noServer(a *attempt) *peerv1.ClaimResponse {
 	if len(n.splits()) > 0 {
 		if held, _ := n.index.Choose(a.query); held != nil {
 			return full(fmt.Sprintf("only servers of Fleet %s's new release match the request, and it has had its share of matches", held.Fleet()))
+		}
+	}
+	if a.request.GetAllOrNothing() {
+		if tooSmall, _ := n.index.Choose(index.NewQuery(a.request.GetAllocation())); tooSmall != nil {
+			return full("game servers match the selectors, but none has room for all the actions")
 		}
 	}
 	return full("no game server matches the request")

@@ -89,6 +89,10 @@ func (b *batchWrite) patch(now time.Time) *apiclient.Patch {
 	patch.Meta.Labels, patch.Meta.Annotations = b.labels, b.annotations
 	b.annotations[agonesv1.LastAllocatedAnnotation] = now.UTC().Format(time.RFC3339Nano)
 	b.record(now).Write(b.annotations)
+	if slices.ContainsFunc(b.claims, func(c *queuedClaim) bool { return c.acknowledgeWithin() > 0 }) {
+		// An earlier acknowledgement must not count, and the next must be a change, whatever its value.
+		patch.Remove = agonesv1.AcknowledgedAnnotation
+	}
 
 	before, after := b.base.candidate, b.after()
 	patch.Status.State = agonesv1.StateAllocated
@@ -144,6 +148,7 @@ func (b *batchWrite) record(now time.Time) claim.Record {
 	if within := b.base.confirmWindow(b.claims[0].request); within > 0 && !record.Sealed {
 		record.ConfirmBy = now.Add(within).UTC()
 	}
+	b.expectAcknowledgement(&record, now)
 	return record
 }
 

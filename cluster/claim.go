@@ -61,7 +61,8 @@ func (a *attempt) leaveSlot() {
 // If the key holds a server that cannot be sealed just now, the answer is NOT_DONE with Replayed
 // set: asking another cluster would give the key a second server.
 func (p *Pool) Claim(ctx context.Context, request *peerv1.ClaimRequest) *peerv1.ClaimResponse {
-	a := &attempt{request: request, query: index.NewQuery(request.GetAllocation()), users: 1, entry: claim.Entry{
+	query := newQuery(request.GetAllocation(), request.GetServerName(), request.GetAllOrNothing())
+	a := &attempt{request: request, query: query, users: 1, entry: claim.Entry{
 		Attempt: claim.IDFrom(request.GetAttempt()), Sender: request.GetSender(), SentAt: cmp.Or(request.GetSentAt(), time.Now().UnixMilli()),
 		Key: claim.IDFrom(request.GetKey()), Request: claim.IDFrom(request.GetRequest()),
 	}}
@@ -147,7 +148,7 @@ func (p *Pool) try(ctx context.Context, a *attempt) *peerv1.ClaimResponse {
 	case next.needsSlot:
 		return p.awaitSlot(a)
 	case next.replay != nil:
-		return p.replay(a, *next.replay, next.confirmWindow)
+		return p.replay(a, *next.replay, next.replayed)
 	case next.queued != nil:
 		return p.await(ctx, next.queued)
 	case next.retryAfter != nil:
@@ -164,9 +165,9 @@ func (p *Pool) try(ctx context.Context, a *attempt) *peerv1.ClaimResponse {
 // A decision is what an attempt does next. Exactly one of answer, replay, queued, needsSlot and retryAfter is set.
 type decision struct {
 	answer *peerv1.ClaimResponse
-	// replay is the hold that the request's key already has, and confirmWindow the time to confirm it in.
-	replay        *holder
-	confirmWindow time.Duration
+	// replay is the hold that the request's key already has, and replayed the server that it holds.
+	replay   *holder
+	replayed *server
 	// queued is the attempt's claim on the chosen server, which awaits its write. ownWrite means that no other claim was there.
 	queued   *queuedClaim
 	ownWrite bool
@@ -182,11 +183,14 @@ func (p *Pool) decide(a *attempt) decision {
 	if !p.running() {
 		return decision{answer: notDone(billetv1.Failure_NOT_READY, errNotRunning.Error())}
 	}
+	if n == nil && a.request.GetServerName() != "" {
+		return decision{answer: full(new(namespace).whyNotNamed(a))}
+	}
 	if n == nil {
 		return decision{answer: full(fmt.Sprintf("namespace %q has no game servers", a.namespace()))}
 	}
 	if held, ok := n.holderOf(a.entry.Key, a.request.GetAbandoned()); ok {
-		return decision{replay: &held, confirmWindow: n.servers[held.Where.server].confirmWindow(a.request)}
+		return decision{replay: &held, replayed: n.servers[held.Where.server]}
 	}
 	if a.request.GetReplayOnly() {
 		return decision{answer: full("the key holds no server here")}

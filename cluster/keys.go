@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
@@ -96,11 +95,18 @@ func (p *Pool) Holding(namespace string, key claim.ID) *peerv1.KeyHolding {
 }
 
 // replay answers with the server that a key holds, or returns nil if it turns out to hold it no longer.
-func (p *Pool) replay(a *attempt, held holder, window time.Duration) *peerv1.ClaimResponse {
+func (p *Pool) replay(a *attempt, held holder, known *server) *peerv1.ClaimResponse {
+	window := known.confirmWindow(a.request)
 	change := markTold(held.Attempt, window)
 	mismatch := held.Where.request != a.entry.Request
 	ownAttempt := hasAttempt(a.request.GetUnanswered(), held.Attempt)
-	if mismatch || ownAttempt && window == 0 {
+	loading := known.loading()
+	if loading {
+		change = disown(held.Attempt)
+	} else if uncollected(*known.record) {
+		change = collect(a.request, held.Attempt, window)
+	}
+	if mismatch || ownAttempt && (loading || window == 0 && !uncollected(*known.record)) {
 		// No seal is needed. After a mismatch the caller is told of no server, and only its sender can take an attempt back.
 		change.applies = func(claim.Record) bool { return false }
 	}
@@ -113,10 +119,15 @@ func (p *Pool) replay(a *attempt, held holder, window time.Duration) *peerv1.Cla
 		return notDone(billetv1.Failure_KEY_MISMATCH, "the key was first used with a different request; use a new key for each match")
 	case err != nil:
 		response = failed(fmt.Sprintf("the key holds a server here, but %v; retry with the same key", err), err)
+	case loading:
+		response = stillLoading(now.server, held.Attempt)
 	default:
 		response = &peerv1.ClaimResponse{Outcome: billetv1.Outcome_ALLOCATED, Server: describeAsIs(now.live)}
 		if a.request.GetConfirmWithin().AsDuration() > 0 && !now.awaitsConfirm() {
 			response.Warnings = []string{"confirm_within has no effect: the key's server is already confirmed or shared, or was claimed without it"}
+		}
+		if a.acknowledgeWithin() > 0 && !now.acknowledged {
+			response.Warnings = append(response.Warnings, "the game has not acknowledged; the key's server is kept, as players may know of it")
 		}
 	}
 	response.Replayed = held.Proto(a.entry.Key)

@@ -28,6 +28,7 @@ type server struct {
 	// confirmWithin is the annotation that gives the game a time to confirm each match in.
 	confirmWithin string
 	development   bool
+	acknowledged  bool
 	// readyContainer is the container that Agones saw become Ready, if it noted one.
 	readyContainer string
 	// dropManagedFields is for set-owned servers only: on others it would break server-side apply.
@@ -49,6 +50,7 @@ func newServer(from *apiclient.GameServer) *server {
 	}
 	s.confirmWithin = meta.Annotations[confirmWithinAnnotation]
 	_, s.development = meta.Annotations[agonesv1.DevAddressAnnotation]
+	_, s.acknowledged = meta.Annotations[agonesv1.AcknowledgedAnnotation]
 	s.readyContainer = meta.Annotations[liveness.ReadyContainerAnnotation]
 	s.dropManagedFields = len(meta.ManagedFields) > 0 && from.InSet()
 	s.annotationsFull = annotationsFull(meta.Annotations)
@@ -93,6 +95,8 @@ type namespace struct {
 
 	keys        keys.Table[heldServer]
 	unconfirmed map[string]struct{}
+	// uncollected has, by server, when to take back a claim that waits for its game.
+	uncollected map[string]time.Time
 	// toSeal has, by server, the unsealed attempts that a restore brought back.
 	toSeal map[string]claim.ID
 
@@ -108,7 +112,7 @@ func (p *Pool) namespace(name string) *namespace {
 			pool: p, name: name, servers: map[string]*server{}, livePods: map[string]livePod{}, aside: map[string]*aside{},
 			usable: map[string]*index.Server{}, summary: capacity.New(), index: index.New(p.nodeTotals),
 			keys: keys.Table[heldServer]{}, unconfirmed: map[string]struct{}{}, queues: map[string]*serverQueue{},
-			toSeal: map[string]claim.ID{},
+			toSeal: map[string]claim.ID{}, uncollected: map[string]time.Time{},
 		}
 		p.namespaces[name] = n
 	}
@@ -140,6 +144,10 @@ func (n *namespace) set(name string, s *server) {
 		n.unconfirmed[name] = struct{}{}
 	} else {
 		delete(n.unconfirmed, name)
+	}
+	n.noteUncollected(name, s)
+	for _, w := range n.pool.gameWaits[n.nameOf(name)] {
+		w.see(s)
 	}
 	n.pool.late.notice(s.entries())
 	n.offer(name)

@@ -103,6 +103,7 @@ type Pool struct {
 	subscriptions map[string][]*Subscription
 	catchUps      map[catchUpScope]*catchUp
 	late          lateWrites
+	gameWaits     map[apiclient.Name][]*gameWait
 	// splits are by namespace. They outlast a namespace that has no servers.
 	splits map[string]share.Splits
 }
@@ -122,7 +123,7 @@ func New(options Options) (*Pool, error) {
 		held: admission.NewShares(defaultLimits.claims), writeSlots: admission.NewQueues[string](writeSlots),
 		amendments: make(chan struct{}, defaultLimits.amendments), synced: make(chan struct{}),
 		namespaces: map[string]*namespace{}, readyNodes: map[string]apiclient.Version{}, nodeTotals: index.Nodes{},
-		attempts:      map[claim.ID]*attempt{},
+		attempts: map[claim.ID]*attempt{}, gameWaits: map[apiclient.Name][]*gameWait{},
 		subscriptions: map[string][]*Subscription{}, catchUps: map[catchUpScope]*catchUp{}, late: newLateWrites(),
 	}
 	if p.leavingNodes, err = leavingnode.NewRule(options.LeavingNodeTaints); err != nil {
@@ -156,6 +157,9 @@ func (p *Pool) Run(ctx context.Context) error {
 		p.markSynced()
 		p.work.Go(func() { p.repeat(ctx, "Cannot take back a claim that landed late; trying again", p.takeBackLate) })
 		p.work.Go(func() { p.repeat(ctx, "Cannot seal a claim that a restore brought back; trying again", p.sealRestored) })
+		p.work.Go(func() {
+			p.repeat(ctx, "Cannot take back a server that nobody waits for; trying again", p.takeBackUncollected)
+		})
 		p.repeat(ctx, "Cannot shut down a server that was not confirmed; trying again", (&expiry{pool: p}).shutDownOverdue)
 	}
 
@@ -235,7 +239,9 @@ func (p *Pool) Check(ctx context.Context, request *peerv1.CheckRequest) (*peerv1
 			return nil, fmt.Errorf("the cluster's API server failed a probe: %w", err)
 		}
 	}
-	query := index.NewQuery(&allocation.AllocationRequest{GameServerSelectors: request.GetSelectors()})
+	query := newQuery(&allocation.AllocationRequest{
+		GameServerSelectors: request.GetSelectors(), Counters: request.GetCounters(), Lists: request.GetLists(),
+	}, request.GetServerName(), true)
 	response := &peerv1.CheckResponse{ChecksServerName: true}
 	p.mu.Lock()
 	defer p.mu.Unlock()

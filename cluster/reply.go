@@ -86,6 +86,11 @@ func (p *Pool) conclude(claimed *queuedClaim, result result) *peerv1.ClaimRespon
 		event.Warning, event.Reason, event.Message = true, "InvalidConfirmWithin", err.Error()
 		p.events.offer(event)
 	}
+	if claimed.acknowledgeWithin() > 0 {
+		response.Server, response.Loading = nil, &peerv1.Loading{
+			ServerName: claimed.queue.name, Left: claimed.request.GetAcknowledgeWithin(), Joined: claimed.before.Allocated,
+		}
+	}
 	p.metrics.succeeded(claimed.tries)
 	return response
 }

@@ -29,6 +29,10 @@ type call struct {
 	tookOver bool
 	// checkedAll is set once every cluster has said that it does not hold the key.
 	checkedAll bool
+	// lost says what became of each server that was claimed and did not acknowledge.
+	lost []string
+	// leaveLine is set while the request stands in line. It lets those behind it pass, until back is called.
+	leaveLine func() (back func())
 }
 
 // allocate is the story of one request. Once it returns a server, the caller counts as told.
@@ -47,7 +51,7 @@ func (f *Federation) allocate(
 	f.inFlight.Add(1)
 	defer f.inFlight.Add(-1)
 	f.sending.retries.Earn()
-	ctx, cancel := within(caller, f.options.TotalTimeout+request.GetWait().AsDuration())
+	ctx, cancel := within(caller, f.options.TotalTimeout+p.timeToLoad()+request.GetWait().AsDuration())
 	defer cancel()
 	if p.keyed() {
 		unlock, err := f.keyLocks.Lock(ctx, p.key)
@@ -65,7 +69,7 @@ func (f *Federation) allocate(
 	if won == nil && err == nil && c.search.Overloaded() {
 		ctx, cancel = within(caller, queueLimit(caller))
 		defer cancel()
-		won, err = c.searchFromQueue(ctx, f.options.TotalTimeout)
+		won, err = c.searchFromQueue(ctx, f.options.TotalTimeout+p.timeToLoad())
 	}
 	if won != nil && caller.Err() != nil {
 		c.search.MayHaveAllocated = true
@@ -90,6 +94,7 @@ func (c *call) answer(won *attempt) *billetv1.AllocateResponse {
 	}
 	server := won.answer.GetServer()
 	server.Source = source(won.endpoint)
+	won.answer.Warnings = append(won.answer.Warnings, c.leftOut(won)...)
 	return &billetv1.AllocateResponse{
 		Server: server, Cluster: won.route.Cluster, Replayed: won.result.HoldsKey, PassedOver: c.passedOver(won),
 		Attempts: c.search.Attempts, Warnings: c.replyWarnings(won),
@@ -109,8 +114,10 @@ func (c *call) failure(ctx context.Context) error {
 		}
 	case reason == billetv1.Failure_NO_SERVER && c.lineFull:
 		reason, message = billetv1.Failure_OVERLOADED, "too many of this caller's requests are waiting for a server; retry after a pause"
+	case reason == billetv1.Failure_NO_SERVER && c.request.GetServerName() != "":
+		message = c.whyNotNamed()
 	}
-	return c.fail(ctx, reason, message, c.failureWarnings(reason, table, plan)...)
+	return c.fail(ctx, reason, message+c.describeLost(), c.failureWarnings(reason, table, plan)...)
 }
 
 func (c *call) fail(ctx context.Context, reason billetv1.Failure_Reason, message string, warnings ...string) error {

@@ -83,6 +83,8 @@ func (s *sender) send(ctx context.Context, route *peers.Route, endpoint *peers.E
 	a.result = search.Judge(a.answer.ClaimResponse, a.answer.Sent, a.answer.KeepsKeys && endpoint.Cluster().KeepsKeys())
 	a.result.Message, a.took = peers.Clip(a.result.Message), time.Since(began)
 	switch {
+	case a.answer.GetLoading() != nil: // it has no server yet, and is no less clear for that
+		a.result.Outcome = a.answer.GetOutcome()
 	case a.result.Full() && !replayOnly && action.Try == nil:
 		endpoint.NoteFull(peers.Want{Namespace: route.Namespace, Selectors: s.planner.selectors}, capacity, time.Now())
 	case a.result.Outcome == billetv1.Outcome_UNKNOWN:
@@ -104,6 +106,10 @@ func (s *sender) claimRequest(ctx context.Context, route *peers.Route, clockAhea
 		Attempt:    id.Bytes(), Sender: s.cluster, Client: clientNumber(p.client),
 		SentAt: time.Now().UnixMilli(), ExpiresAt: deadline.Add(clockAhead + clockSlack).UnixMilli(),
 		Key: p.key.Bytes(), Request: p.digest.Bytes(), ReplayOnly: replayOnly, ConfirmWithin: p.request.GetConfirmWithin(),
+		AcknowledgeWithin: p.request.GetAcknowledgeWithin(), CollectWithin: s.collectWithin(),
+	}
+	if !replayOnly {
+		request.ServerName, request.AllOrNothing = p.request.GetServerName(), p.request.GetAllOrNothing()
 	}
 	if p.keyed() {
 		for _, abandoned := range s.takeBacks.Abandoned(p.key) {

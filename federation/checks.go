@@ -4,9 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/billet-project/billet/api/allocation"
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
-	"github.com/billet-project/billet/api/claim"
 	"github.com/billet-project/billet/federation/internal/peers"
 	"github.com/billet-project/billet/federation/internal/search"
 	"github.com/billet-project/billet/policy"
@@ -33,7 +31,7 @@ type check struct {
 }
 
 // start checks each route that is connected.
-func (c *checks) start(ctx context.Context, routes []*peers.Route, selectors []*allocation.GameServerSelector, key claim.ID) {
+func (c *checks) start(ctx context.Context, routes []*peers.Route, question func(*peers.Route) *peerv1.CheckRequest) {
 	ctx, c.cancel = context.WithTimeout(ctx, checkTimeout)
 	c.of = map[*peers.Route]*check{}
 	for _, route := range routes {
@@ -47,7 +45,7 @@ func (c *checks) start(ctx context.Context, routes []*peers.Route, selectors []*
 		go func() {
 			defer close(asked.done)
 			began := time.Now()
-			asked.reply, asked.err = cluster.Check(ctx, &peerv1.CheckRequest{Namespace: route.Namespace, Selectors: selectors, Key: key.Bytes()})
+			asked.reply, asked.err = cluster.Check(ctx, question(route))
 			asked.took = time.Since(began)
 		}()
 	}

@@ -30,6 +30,7 @@ func (f *Federation) countDemand(c *call, won *attempt, err error) {
 	lacked := reason == billetv1.Failure_NO_SERVER || reason == billetv1.Failure_CLUSTERS_UNAVAILABLE ||
 		reason == billetv1.Failure_OVERLOADED && c.lineFull
 	switch {
+	case c.request.GetServerName() != "": // no new server could be that one
 	case won != nil && !won.result.HoldsKey && !c.wantedNoNewServer(won):
 		fleet := won.answer.GetServer().GetMetadata().GetLabels()[agonesv1.FleetLabel]
 		f.demand.Answer(c.asDemand(), demand.Server{Cluster: won.route.Cluster, Fleet: fleet})
@@ -47,4 +48,10 @@ func (c *call) wantedNoNewServer(won *attempt) bool {
 		return won.try.Selector < joins
 	}
 	return won.route.JoinsOnly && joins > 0
+}
+
+func (f *Federation) countWaiting(c *call) {
+	if c.request.GetServerName() == "" {
+		f.demand.Wait(c.asDemand())
+	}
 }

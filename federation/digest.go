@@ -1,6 +1,7 @@
 package federation
 
 import (
+	"fmt"
 	"hash/maphash"
 
 	"google.golang.org/protobuf/proto"
@@ -24,13 +25,30 @@ func requestDigest(request *billetv1.AllocateRequest) claim.ID {
 	if selectors := what.GetGameServerSelectors(); len(selectors) == 1 && proto.Size(selectors[0]) == 0 {
 		what.GameServerSelectors = nil
 	}
-	return keys.Sum(encode(what))
+	content := encode(what)
+	if request.GetCluster() != "" || request.GetAllOrNothing() { // no message goes on with a zero byte
+		content = fmt.Appendf(content, "\x00%q %q %t", request.GetCluster(), request.GetServerName(), request.GetAllOrNothing())
+	}
+	return keys.Sum(content)
 }
 
 var selectorSeed = maphash.MakeSeed()
 
 func hashSelectors(request *allocation.AllocationRequest) uint64 {
 	return maphash.Bytes(selectorSeed, encode(&allocation.AllocationRequest{GameServerSelectors: request.GetGameServerSelectors()}))
+}
+
+// hashWant is equal for requests to which the same servers would do.
+func hashWant(request *billetv1.AllocateRequest) uint64 {
+	want := request.GetAllocation()
+	hash := hashSelectors(want)
+	if name := request.GetServerName(); name != "" {
+		hash ^= maphash.String(selectorSeed, name)
+	}
+	if request.GetAllOrNothing() {
+		hash += maphash.Bytes(selectorSeed, encode(&allocation.AllocationRequest{Counters: want.GetCounters(), Lists: want.GetLists()}))
+	}
+	return hash
 }
 
 func encode(request *allocation.AllocationRequest) []byte {

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/grpc/status"
 
+	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/api/claim"
 	"github.com/billet-project/billet/federation/internal/peers"
@@ -70,7 +71,9 @@ func askForKey(ctx context.Context, key claim.ID, routes []peers.Route, strict b
 		}
 	}
 	var checks checks
-	checks.start(ctx, candidates, nil, key)
+	checks.start(ctx, candidates, func(route *peers.Route) *peerv1.CheckRequest {
+		return &peerv1.CheckRequest{Namespace: route.Namespace, Key: key.Bytes()}
+	})
 	defer checks.stop()
 	for i := range routes {
 		route := &routes[i]

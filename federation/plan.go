@@ -37,9 +37,10 @@ type planner struct {
 }
 
 func (f *Federation) newPlanner(ctx context.Context, request *billetv1.AllocateRequest) (*planner, error) {
+	request = inEitherState(request)
 	p := &planner{
 		directory: f.directory, request: request, namespace: request.GetAllocation().GetNamespace(), began: time.Now(),
-		planning: policy.Request{Allocate: request, Seed: rand.Uint64()}, selectors: hashSelectors(request.GetAllocation()),
+		planning: policy.Request{Allocate: request, Seed: rand.Uint64()}, selectors: hashWant(request),
 	}
 	p.client = clientOf(ctx, request)
 	if targets := access.TargetsOf(ctx); targets != nil {
@@ -49,12 +50,15 @@ func (f *Federation) newPlanner(ctx context.Context, request *billetv1.AllocateR
 		p.key, p.digest = keys.Digest(p.namespace, request.GetKey()), requestDigest(request)
 		p.planning.Seed = binary.BigEndian.Uint64(p.key[:])
 	}
-	if !request.GetAllocation().GetMultiClusterSetting().GetEnabled() {
+	usesPolicies, err := f.usesPolicies(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	if !usesPolicies {
 		p.local = f.directory.Local(f.name, p.namespace)
 		p.planning.Allocate = &billetv1.AllocateRequest{Allocation: request.GetAllocation()}
 		return p, nil
 	}
-	var err error
 	if p.planning.Policies, err = policySelector(request); err != nil {
 		return nil, refuse(ctx, billetv1.Failure_INVALID_REQUEST, "policySelector: %v", err)
 	}
@@ -108,7 +112,7 @@ func (p *planner) explain(table *peers.Table, plan policy.Plan) []*billetv1.Plac
 			placements[i].Reason += ": " + fault.String()
 		}
 	}
-	if p.local != nil {
+	if p.local != nil && p.request.GetCluster() == "" {
 		placements[0].Reason = onlyHere + placements[0].GetReason()
 	}
 	return placements
@@ -135,7 +139,9 @@ func (p *planner) whyNoPolicy(table *peers.Table, plan policy.Plan) (billetv1.Fa
 	}
 	var reasons []string
 	for _, placement := range p.explain(table, plan) {
-		reasons = append(reasons, placement.GetPolicy()+": "+peers.Clip(placement.GetReason()))
+		if named := p.request.GetCluster(); named == "" || named == placement.GetCluster() {
+			reasons = append(reasons, placement.GetPolicy()+": "+peers.Clip(placement.GetReason()))
+		}
 	}
 	return billetv1.Failure_NO_USABLE_POLICY,
 		fmt.Sprintf("no GameServerAllocationPolicy in namespace %q is usable (%s)", p.namespace, search.List(reasons))

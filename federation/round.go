@@ -8,6 +8,7 @@ import (
 
 	"github.com/cenkalti/backoff/v4"
 
+	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/federation/internal/peers"
 	"github.com/billet-project/billet/federation/internal/search"
@@ -70,7 +71,9 @@ func (c *call) runRound(ctx context.Context, table *peers.Table, round search.Ro
 		case search.Skip:
 			c.skip(route)
 		case search.StartChecks:
-			checks.start(ctx, liveRoutes(table, action.Rest), c.request.GetAllocation().GetGameServerSelectors(), c.key)
+			checks.start(ctx, liveRoutes(table, action.Rest), func(route *peers.Route) *peerv1.CheckRequest {
+				return c.checkRequest(route, c.request.GetAllocation().GetGameServerSelectors())
+			})
 		case search.ReadCheck, search.AwaitCheck:
 			c.readCheck(ctx, route, checks.of[route], action.Kind == search.AwaitCheck)
 		}
@@ -106,8 +109,8 @@ func (c *call) findHolders(ctx context.Context, table *peers.Table) (targets []s
 	return targets, silence
 }
 
-// ask tries one cluster, unless it is too busy. A replay takes no slot, as its server is already claimed.
-func (c *call) ask(ctx context.Context, route *peers.Route, action search.Action) *attempt {
+// askOnce tries one cluster, or returns nil if it is down or too busy. A replay takes no slot, as its server is already claimed.
+func (c *call) askOnce(ctx context.Context, route *peers.Route, action search.Action) *attempt {
 	endpoints, place := route.Usable(time.Now()), route.Place()
 	if len(endpoints) == 0 {
 		c.skip(route)
@@ -124,9 +127,6 @@ func (c *call) ask(ctx context.Context, route *peers.Route, action search.Action
 		c.search.Busy(route.Cluster, endpoints[0].Address)
 		return nil
 	}
-	if last.result.Outcome != billetv1.Outcome_ALLOCATED {
-		return nil
-	}
 	return last
 }
 
@@ -135,8 +135,10 @@ func (c *call) askEach(ctx context.Context, route *peers.Route, endpoints []*pee
 	for i, endpoint := range endpoints {
 		last := i == len(endpoints)-1
 		sent = c.sender.send(ctx, route, endpoint, action, action.HasFallback() || !last)
-		c.search.Record(route.Cluster, endpoint.Address, sent.result, sent.took)
-		c.finder.learn(c.key, sent)
+		if sent.answer.GetLoading() != nil {
+			break
+		}
+		c.record(sent)
 		if last || !sent.result.Again || ctx.Err() != nil {
 			break
 		}
@@ -148,6 +150,11 @@ func (c *call) askEach(ctx context.Context, route *peers.Route, endpoints []*pee
 		}
 	}
 	return sent
+}
+
+func (c *call) record(a *attempt) {
+	c.search.Record(a.route.Cluster, a.endpoint.Address, a.result, a.took)
+	c.finder.learn(c.key, a)
 }
 
 func (c *call) skip(route *peers.Route) {

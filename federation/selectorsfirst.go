@@ -110,7 +110,7 @@ func (c *call) startProbes(ctx context.Context, table *peers.Table, tries []sear
 		if id := (probeID{try.Selector, route.Place()}); try.Askable() && c.probes.of[id] == nil {
 			asked := &probe{done: make(chan struct{})}
 			c.probes.of[id] = asked
-			request := &peerv1.CheckRequest{Namespace: route.Namespace, Selectors: c.selectorsAt(route, &try), Key: c.key.Bytes()}
+			request := c.checkRequest(route, c.selectorsAt(route, &try))
 			go func() {
 				defer close(asked.done)
 				asked.found, asked.trouble = askProbe(ctx, route, request)

@@ -90,7 +90,8 @@ func (s service) Allocate(ctx context.Context, request *billetv1.AllocateRequest
 
 // wouldDropOptions reports whether a replica is too old for a request, which then goes to the next in line.
 func wouldDropOptions(ctx context.Context, owner *peers.Conn, request *billetv1.AllocateRequest) bool {
-	return request.GetSelectorsFirst() && owner.Settled(ctx).FirstRelease
+	isNew := request.GetSelectorsFirst() || request.GetCluster() != "" || request.GetAllOrNothing() || request.GetAcknowledgeWithin() != nil
+	return isNew && owner.Settled(ctx).FirstRelease
 }
 
 // isUnclear reports whether a failed Allocate may have claimed a server.

@@ -39,7 +39,13 @@ func (f *Federation) wait(ctx context.Context, c *call) (*attempt, error) {
 		c.lineFull = true
 		return nil, nil
 	}
-	f.demand.Wait(c.asDemand())
+	f.countWaiting(c)
+	c.leaveLine = func() func() {
+		waiter.StepAside()
+		f.demand.Forget(c.asDemand())
+		return func() { f.countWaiting(c) }
+	}
+	defer func() { c.leaveLine = nil }()
 	f.inFlight.Add(-1)
 	defer f.inFlight.Add(1)
 	defer c.search.ForgetStale() // after Leave, when the line no longer reads the search

@@ -76,7 +76,7 @@ func (c *call) passedOver(won *attempt) (passed []*billetv1.PassedOver) {
 
 // unwanted is true of a policy that the request never meant to use.
 func unwanted(cause policy.Cause) bool {
-	return cause == policy.NotSelected || cause == policy.Duplicate
+	return cause == policy.NotSelected || cause == policy.Duplicate || cause == policy.OtherCluster
 }
 
 // whyNot says what a cluster answered or, if it was not asked, how it looked.
@@ -133,7 +133,7 @@ func (c *call) logPlan(ctx context.Context, won *attempt) {
 		if p.Place > 0 && shown.Steps[i].Outlook >= policy.Down {
 			p.Reason = withFault(p.Reason, &used.table.Routes[shown.Steps[i].Index])
 		}
-		if c.local != nil {
+		if c.local != nil && c.request.GetCluster() == "" {
 			p.Policy, p.Reason = "", onlyHere+p.Reason
 		}
 		placements = append(placements, p)

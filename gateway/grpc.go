@@ -69,7 +69,7 @@ func (s session) countUnary(handle grpc.MethodHandler, most int64) grpc.MethodHa
 }
 
 func (s session) observeUnary(method string, handle grpc.MethodHandler) grpc.MethodHandler {
-	isClaim := "/"+method == peerv1.Peer_Claim_FullMethodName
+	isClaim := "/"+method == peerv1.Peer_Claim_FullMethodName || "/"+method == peerv1.Peer_ClaimStrictly_FullMethodName
 	return func(api any, ctx context.Context, decode func(any) error, interceptor grpc.UnaryServerInterceptor) (reply any, err error) {
 		stack.Reserve()
 		start := time.Now()

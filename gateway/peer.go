@@ -23,6 +23,25 @@ type peerAPI struct {
 }
 
 func (p peerAPI) Claim(ctx context.Context, r *peerv1.ClaimRequest) (*peerv1.ClaimResponse, error) {
+	return p.claim(ctx, r, p.peer.Claim)
+}
+
+func (p peerAPI) ClaimStrictly(ctx context.Context, r *peerv1.ClaimRequest) (*peerv1.ClaimResponse, error) {
+	return p.claim(ctx, r, p.peer.ClaimStrictly)
+}
+
+func (p peerAPI) AwaitGame(ctx context.Context, r *peerv1.AwaitGameRequest) (*peerv1.ClaimResponse, error) {
+	namespace := r.GetClaim().GetAllocation().GetNamespace()
+	if err := p.authorize(ctx, access.Peer, namespace, func() error { return request.AwaitGame(r) }); err != nil {
+		return nil, err
+	}
+	return p.peer.AwaitGame(ctx, r)
+}
+
+// claimMethod is the back end's Claim or ClaimStrictly.
+type claimMethod func(context.Context, *peerv1.ClaimRequest) (*peerv1.ClaimResponse, error)
+
+func (p peerAPI) claim(ctx context.Context, r *peerv1.ClaimRequest, serve claimMethod) (*peerv1.ClaimResponse, error) {
 	err := p.authorizeAndLimit(ctx, access.Peer, r.GetAllocation().GetNamespace(), func() error { return request.Claim(r) })
 	if billetv1.FailureOf(err).GetReason() == billetv1.Failure_RATE_LIMITED {
 		return notDone(err), nil
@@ -30,7 +49,7 @@ func (p peerAPI) Claim(ctx context.Context, r *peerv1.ClaimRequest) (*peerv1.Cla
 		return nil, err
 	}
 	r.Sender = p.caller.Sender(r.GetSender())
-	reply, err := p.peer.Claim(ctx, r)
+	reply, err := serve(ctx, r)
 	// After a replay that succeeded, nobody can take the attempt back.
 	if reply.GetServer() == nil && reply.GetReplayed() != nil && !p.isRegion(r.GetAllocation().GetNamespace()) {
 		hideAttempt(reply.GetReplayed())

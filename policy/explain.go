@@ -72,6 +72,10 @@ func (r *ruler) describeCause(cause Cause, p *Policy) string {
 		return fmt.Sprintf("%sthe cap is %d ms", r.describe(r.measure(p.Region)), r.cap)
 	case CannotConfirm:
 		return "it offers only the Agones service, which has no confirm-within"
+	case OtherCluster:
+		return "the request names another cluster"
+	case TooOld:
+		return "it runs Agones or an older Billet, which would ignore serverName, allOrNothing and acknowledgeWithin; upgrade it"
 	case NotAllowed:
 		return fmt.Sprintf("it leads to namespace %q, which the caller's access rule does not list in targetNamespaces", p.Namespace)
 	}

@@ -20,6 +20,8 @@ type Observation struct {
 	Capacity *peerv1.Capacity
 	// Stock means that the cluster offers only the Agones service.
 	Stock bool
+	// FirstRelease means that the cluster runs Billet's first release.
+	FirstRelease bool
 }
 
 // Outlook is how a cluster is likely to answer, best first.
@@ -85,6 +87,10 @@ const (
 	OverCap
 	CannotConfirm
 	NotAllowed
+	// OtherCluster means that the request names a cluster, and not this one.
+	OtherCluster
+	// TooOld means that the cluster would ignore one of the request's options.
+	TooOld
 )
 
 // Plan orders the clusters that the policies allow. seen has one entry for each policy, or is nil.
@@ -106,6 +112,8 @@ func (t *Table) Plan(request Request, seen []Observation) Plan {
 			}
 		}
 		switch {
+		case request.Allocate.GetCluster() != "" && request.Allocate.GetCluster() != p.Cluster:
+			plan.leaveOut(i, OtherCluster)
 		case request.Policies != nil && !request.Policies.Matches(p.labels):
 			plan.leaveOut(i, NotSelected)
 		case request.Targets != nil && !request.Targets.Allow(p.Namespace):
@@ -114,6 +122,8 @@ func (t *Table) Plan(request Request, seen []Observation) Plan {
 			plan.leaveOut(i, OverCap)
 		case seen[i].Stock && request.Allocate.GetConfirmWithin() != nil:
 			plan.leaveOut(i, CannotConfirm)
+		case (seen[i].Stock || seen[i].FirstRelease) && isStrict(request.Allocate):
+			plan.leaveOut(i, TooOld)
 		default:
 			step.Outlook = seen[i].Outlook
 			if p.Invalid != nil {
@@ -131,6 +141,11 @@ func (t *Table) Plan(request Request, seen []Observation) Plan {
 	ruler.band(plan.Steps)
 	plan.Steps = t.sorted(plan.Steps, request.Seed)
 	return plan
+}
+
+// isStrict reports whether a request has options that only the cluster itself can honour.
+func isStrict(request *billetv1.AllocateRequest) bool {
+	return request.GetServerName() != "" || request.GetAllOrNothing() || request.GetAcknowledgeWithin() != nil
 }
 
 func (p *Plan) leaveOut(index int, cause Cause) {

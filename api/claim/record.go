@@ -29,6 +29,11 @@ type Record struct {
 	Sealed bool `json:"sealed,omitempty"`
 	// ConfirmBy is when an unsealed server is shut down. Zero means never.
 	ConfirmBy time.Time `json:"confirmBy,omitzero"`
+	// AcknowledgeBy is until when replies wait for the game. On an unsealed record it also means that nobody has
+	// been told of the server: it is cleared first, and an allocator or sidecar that does not know it drops it.
+	AcknowledgeBy time.Time `json:"acknowledgeBy,omitzero"`
+	// CollectBy is when such a server is taken back. Zero means never.
+	CollectBy time.Time `json:"collectBy,omitzero"`
 	// Entries are oldest first. Only the first can have claimed the server from Ready.
 	Entries []Entry `json:"entries,omitempty"`
 }

@@ -2,6 +2,7 @@
 package spelling
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -83,4 +84,17 @@ func distance(a, b string) int {
 		}
 	}
 	return row[len(b)]
+}
+
+// QuoteFew quotes the first few values for a message, and counts the rest.
+func QuoteFew(values []string) string {
+	const most = 8
+	quoted := make([]string, min(len(values), most))
+	for i := range quoted {
+		quoted[i] = Quote(values[i])
+	}
+	if len(values) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(quoted, ", "), len(values)-most)
+	}
+	return strings.Join(quoted, ", ")
 }

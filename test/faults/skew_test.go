@@ -112,9 +112,25 @@ func (p skewedPeer) Watch(near peerv1.Peer_WatchServer) error {
 }
 
 func (p skewedPeer) Claim(ctx context.Context, request *peerv1.ClaimRequest) (*peerv1.ClaimResponse, error) {
+	return p.shiftReply(p.far.Claim(ctx, p.shiftClaim(request)))
+}
+
+func (p skewedPeer) ClaimStrictly(ctx context.Context, request *peerv1.ClaimRequest) (*peerv1.ClaimResponse, error) {
+	return p.shiftReply(p.far.ClaimStrictly(ctx, p.shiftClaim(request)))
+}
+
+func (p skewedPeer) AwaitGame(ctx context.Context, request *peerv1.AwaitGameRequest) (*peerv1.ClaimResponse, error) {
+	p.shiftClaim(request.GetClaim())
+	return p.shiftReply(p.far.AwaitGame(ctx, request))
+}
+
+func (p skewedPeer) shiftClaim(request *peerv1.ClaimRequest) *peerv1.ClaimRequest {
 	request.SentAt -= p.ahead
 	request.ExpiresAt -= p.ahead
-	reply, err := p.far.Claim(ctx, request)
+	return request
+}
+
+func (p skewedPeer) shiftReply(reply *peerv1.ClaimResponse, err error) (*peerv1.ClaimResponse, error) {
 	p.shift(reply.GetReplayed())
 	return reply, err
 }

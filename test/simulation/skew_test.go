@@ -23,6 +23,14 @@ func (s skewedPeer) Claim(ctx context.Context, r *peerv1.ClaimRequest) (*peerv1.
 	return skewed(ctx, s.PeerServer.Claim, r, s.callerAhead(ctx))
 }
 
+func (s skewedPeer) ClaimStrictly(ctx context.Context, r *peerv1.ClaimRequest) (*peerv1.ClaimResponse, error) {
+	return skewed(ctx, s.PeerServer.ClaimStrictly, r, s.callerAhead(ctx))
+}
+
+func (s skewedPeer) AwaitGame(ctx context.Context, r *peerv1.AwaitGameRequest) (*peerv1.ClaimResponse, error) {
+	return skewed(ctx, s.PeerServer.AwaitGame, r, s.callerAhead(ctx))
+}
+
 func (s skewedPeer) Check(ctx context.Context, r *peerv1.CheckRequest) (*peerv1.CheckResponse, error) {
 	return skewed(ctx, s.PeerServer.Check, r, s.callerAhead(ctx))
 }

@@ -19,6 +19,8 @@ const (
 
 	// SDKPrefix starts every label and annotation that a game sets through the SDK.
 	SDKPrefix = "agones.dev/sdk-"
+	// AcknowledgedAnnotation is what a game sets, to any value, once it can take the players of an allocation.
+	AcknowledgedAnnotation = SDKPrefix + "acknowledged"
 	// Finalizer holds a GameServer until its Pod is gone.
 	Finalizer = "agones.dev/controller"
 )

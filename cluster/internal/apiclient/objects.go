@@ -122,13 +122,7 @@ func (n *Node) Leaving(rule leavingnode.Rule) bool {
 // Patch is a JSON merge patch that applies only to one version of a GameServer.
 // Whatever it does not name survives, including fields that Billet does not know.
 type Patch struct {
-	Meta struct {
-		Version     Version           `json:"resourceVersion,string"`
-		Labels      map[string]string `json:"labels,omitempty"`
-		Annotations map[string]string `json:"annotations,omitempty"`
-		// One empty element clears managedFields, which makes this and every later write cheaper.
-		ManagedFields []struct{} `json:"managedFields,omitempty"`
-	} `json:"metadata"`
+	Meta   patchMeta `json:"metadata"`
 	Status struct {
 		State    agonesv1.State              `json:"state,omitempty"`
 		Reason   string                      `json:"reason,omitempty"`
@@ -136,6 +130,16 @@ type Patch struct {
 		Counters map[string]agonesv1.Counter `json:"counters,omitempty"`
 		Lists    map[string]agonesv1.List    `json:"lists,omitempty"`
 	} `json:"status,omitzero"`
+	// Remove, if set, is an annotation to delete.
+	Remove string `json:"-"`
+}
+
+type patchMeta struct {
+	Version     Version           `json:"resourceVersion,string"`
+	Labels      map[string]string `json:"labels,omitempty"`
+	Annotations map[string]string `json:"annotations,omitempty"`
+	// One empty element clears managedFields, which makes this and every later write cheaper.
+	ManagedFields []struct{} `json:"managedFields,omitempty"`
 }
 
 // errUnconditional keeps a server from going to two matches: the API server reads version 0 as "any version".

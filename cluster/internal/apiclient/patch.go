@@ -29,8 +29,7 @@ func (c *Client) Patch(ctx context.Context, name Name, patch *Patch) (*GameServe
 	if patch.Meta.Version == 0 {
 		return nil, errUnconditional
 	}
-	body, _ := json.Marshal(patch) // no field can fail to encode
-	request, err := http.NewRequestWithContext(ctx, http.MethodPatch, c.patchURL(name).String(), bytes.NewReader(body))
+	request, err := http.NewRequestWithContext(ctx, http.MethodPatch, c.patchURL(name).String(), bytes.NewReader(patch.encode()))
 	if err != nil {
 		return nil, err
 	}
@@ -47,6 +46,28 @@ func (c *Client) Patch(ctx context.Context, name Name, patch *Patch) (*GameServe
 		return nil, err
 	}
 	return decodeServer(reply.Bytes())
+}
+
+// encode cannot fail, as no field can.
+func (p *Patch) encode() []byte {
+	if p.Remove == "" {
+		body, _ := json.Marshal(p)
+		return body
+	}
+	annotations := map[string]any{}
+	for key, value := range p.Meta.Annotations {
+		annotations[key] = value
+	}
+	annotations[p.Remove] = nil
+	meta := struct {
+		patchMeta
+		Annotations map[string]any `json:"annotations"`
+	}{p.Meta, annotations}
+	body, _ := json.Marshal(struct {
+		*Patch
+		Meta any `json:"metadata"`
+	}{p, meta})
+	return body
 }
 
 // patchURL takes a name that the API server gave, which is a valid path segment.

@@ -22,12 +22,13 @@ func TestCounterActions(t *testing.T) {
 		skipped         bool
 	}{
 		"increment":                   {act("Increment", 2, nil), 6, 10, false},
-		"increment stops at capacity": {act("Increment", 20, nil), 10, 10, false},
-		"increment cannot overflow":   {act("Increment", math.MaxInt64, nil), 10, 10, false},
+		"increment stops at capacity": {act("Increment", 20, nil), 10, 10, true},
+		"increment cannot overflow":   {act("Increment", math.MaxInt64, nil), 10, 10, true},
+		"increment to the capacity":   {act("Increment", 6, nil), 10, 10, false},
 		"decrement":                   {act("Decrement", 1, nil), 3, 10, false},
-		"decrement stops at 0":        {act("Decrement", math.MaxInt64, nil), 0, 10, false},
-		"capacity cuts the count":     {&allocation.CounterAction{Capacity: wrapperspb.Int64(0)}, 0, 0, false},
-		"capacity comes first":        {act("Decrement", 1, wrapperspb.Int64(2)), 1, 2, false},
+		"decrement stops at 0":        {act("Decrement", math.MaxInt64, nil), 0, 10, true},
+		"capacity cuts the count":     {&allocation.CounterAction{Capacity: wrapperspb.Int64(0)}, 0, 0, true},
+		"capacity comes first":        {act("Decrement", 1, wrapperspb.Int64(2)), 1, 2, true},
 		"an unknown word is skipped":  {act("Double", 1, wrapperspb.Int64(5)), 4, 5, true},
 		"a negative amount":           {act("Increment", -1, nil), 4, 10, true},
 		"a negative capacity":         {act("Increment", 1, wrapperspb.Int64(-1)), 5, 10, true},
@@ -53,11 +54,11 @@ func TestListActions(t *testing.T) {
 		skipped  bool
 	}{
 		"duplicates are skipped": {&allocation.ListAction{AddValues: values{"a", "c", "c"}}, values{"a", "b", "c"}, 4, false},
-		"the tail is cut":        {&allocation.ListAction{AddValues: values{"c", "d", "e"}}, values{"a", "b", "c", "d"}, 4, false},
+		"the tail is cut":        {&allocation.ListAction{AddValues: values{"c", "d", "e"}}, values{"a", "b", "c", "d"}, 4, true},
 		"a delete makes no room": {
-			&allocation.ListAction{AddValues: values{"c", "d", "e"}, DeleteValues: values{"a", "z"}}, values{"b", "c", "d"}, 4, false,
+			&allocation.ListAction{AddValues: values{"c", "d", "e"}, DeleteValues: values{"a", "z"}}, values{"b", "c", "d"}, 4, true,
 		},
-		"capacity comes first": {&allocation.ListAction{Capacity: wrapperspb.Int64(1), AddValues: values{"c"}}, values{"a"}, 1, false},
+		"capacity comes first": {&allocation.ListAction{Capacity: wrapperspb.Int64(1), AddValues: values{"c"}}, values{"a"}, 1, true},
 		"too much capacity": {
 			&allocation.ListAction{Capacity: wrapperspb.Int64(1001), AddValues: values{"c"}}, values{"a", "b", "c"}, 4, true,
 		},

@@ -219,6 +219,9 @@ func (x *Index) matches(selector *Selector, eligible func(*Server) bool) iter.Se
 
 // candidates include all that match a selector.
 func (x *Index) candidates(selector *Selector) (candidates iter.Seq[*member], size int) {
+	if selector.name != "" {
+		return membersOf(x.only(selector.name)), 1
+	}
 	if candidates, size = x.postings.narrowest(selector, len(x.members)); candidates == nil {
 		candidates = maps.Values(x.members)
 	}
@@ -226,6 +229,16 @@ func (x *Index) candidates(selector *Selector) (candidates iter.Seq[*member], si
 }
 
 func (x *Index) best(selector *Selector, order order, leaving bool) *Server {
+	switch {
+	case selector.name != "":
+		return scan(membersOf(x.only(selector.name)), selector, order, leaving)
+	case selector.needs != nil:
+		return x.bestFit(selector, order, leaving)
+	}
+	return x.bestInView(selector, order, leaving)
+}
+
+func (x *Index) bestInView(selector *Selector, order order, leaving bool) *Server {
 	v := x.views[selector.id]
 	if v == nil {
 		candidates, size := x.candidates(selector)

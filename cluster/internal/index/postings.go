@@ -123,8 +123,12 @@ func (ps postings) narrowest(s *Selector, limit int) (members iter.Seq[*member],
 	if !found {
 		return nil, limit
 	}
+	return membersOf(best), limit
+}
+
+func membersOf(postings []posting) iter.Seq[*member] {
 	return func(yield func(*member) bool) {
-		for _, p := range best {
+		for _, p := range postings {
 			if p.one != nil && !yield(p.one) {
 				return
 			}
@@ -134,5 +138,5 @@ func (ps postings) narrowest(s *Selector, limit int) (members iter.Seq[*member],
 				}
 			}
 		}
-	}, limit
+	}
 }

@@ -48,6 +48,9 @@ type Selector struct {
 	labels    []labelRule
 	counters  []counterRule
 	lists     []listRule
+	// name, if set, is the only server that matches. needs is nil unless a server must have room for the actions.
+	name  string
+	needs *needs
 	// id is equal for equal conditions under an equal order.
 	id identity
 }
@@ -105,7 +108,7 @@ func newSelector(from *allocation.GameServerSelector, order order) *Selector {
 
 // Matches reports whether every condition holds. A nil server matches nothing.
 func (s *Selector) Matches(server *Server) bool {
-	if server == nil || server.Allocated != s.allocated {
+	if server == nil || server.Allocated != s.allocated || s.name != "" && s.name != server.Name {
 		return false
 	}
 	for _, rule := range s.labels {
@@ -132,7 +135,7 @@ func (s *Selector) Matches(server *Server) bool {
 			return false
 		}
 	}
-	return true
+	return s.needs == nil || s.needs.metBy(server)
 }
 
 // seeksOneMatch reports whether the selector may be after a particular running match, and not just any with room.

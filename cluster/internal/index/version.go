@@ -71,8 +71,11 @@ func (v *Version) See(server *Server) {
 	}
 }
 
-// MayMatchBoth reports whether a selector's labels allow servers of both versions. In doubt, they do.
+// MayMatchBoth reports whether a selector's labels allow servers of both versions. In doubt, they do. A server's name does not.
 func (s *Selector) MayMatchBoth(a, b *Version) bool {
+	if s.name != "" {
+		return false
+	}
 	for _, rule := range s.labels {
 		inA, aHas := a.template[rule.key]
 		inB, bHas := b.template[rule.key]

@@ -104,6 +104,21 @@ func (c *Cluster) Claim(ctx context.Context, request *peerv1.ClaimRequest) (*pee
 	})
 }
 
+// ClaimStrictly is Claim, which honours every option.
+func (c *Cluster) ClaimStrictly(ctx context.Context, request *peerv1.ClaimRequest) (*peerv1.ClaimResponse, error) {
+	return c.Claim(ctx, request)
+}
+
+// AwaitGame goes to the owner, which has seen the claim and so need not catch up.
+func (c *Cluster) AwaitGame(ctx context.Context, request *peerv1.AwaitGameRequest) (*peerv1.ClaimResponse, error) {
+	here := func() (*peerv1.ClaimResponse, error) { return c.pool.AwaitGame(ctx, request) }
+	reply, err := viaOwner(ctx, c, request.GetClaim().GetAllocation().GetNamespace(), request, peers.Cluster.AwaitGame, here)
+	if status.Code(err) == codes.Unimplemented { // the owner is older
+		return here()
+	}
+	return reply, err
+}
+
 // Check asks without claiming.
 func (c *Cluster) Check(ctx context.Context, request *peerv1.CheckRequest) (*peerv1.CheckResponse, error) {
 	return viaOwner(ctx, c, request.GetNamespace(), request, peers.Cluster.Check, func() (*peerv1.CheckResponse, error) {

@@ -19,7 +19,7 @@ const agonesInvalid codes.Code = 422
 type agonesPeer struct{ conn *channel }
 
 func (p agonesPeer) Claim(ctx context.Context, request *peerv1.ClaimRequest) (*peerv1.ClaimResponse, error) {
-	if request.GetReplayOnly() || request.GetConfirmWithin() != nil {
+	if request.GetReplayOnly() || request.GetConfirmWithin() != nil || isStrict(request) {
 		return &peerv1.ClaimResponse{
 			Outcome: billetv1.Outcome_NOT_DONE, Refusal: billetv1.Failure_NOT_ALLOWED, Message: p.unsupported().Error(),
 		}, nil
@@ -44,6 +44,10 @@ func (p agonesPeer) Check(_ context.Context, request *peerv1.CheckRequest) (*pee
 	if request.GetProbe() {
 		return &peerv1.CheckResponse{}, nil
 	}
+	return nil, p.unsupported()
+}
+
+func (p agonesPeer) AwaitGame(context.Context, *peerv1.AwaitGameRequest) (*peerv1.ClaimResponse, error) {
 	return nil, p.unsupported()
 }
 

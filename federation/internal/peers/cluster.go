@@ -20,6 +20,7 @@ import (
 type Cluster interface {
 	// Claim puts every outcome in its reply. The error is nil, or wraps ErrNotSent.
 	Claim(context.Context, *peerv1.ClaimRequest) (*peerv1.ClaimResponse, error)
+	AwaitGame(context.Context, *peerv1.AwaitGameRequest) (*peerv1.ClaimResponse, error)
 	Check(context.Context, *peerv1.CheckRequest) (*peerv1.CheckResponse, error)
 	UseKey(context.Context, *peerv1.UseKeyRequest) (*peerv1.UseKeyResponse, error)
 	TakeBack(context.Context, *peerv1.TakeBackRequest) (*peerv1.TakeBackResponse, error)
@@ -49,11 +50,28 @@ type Local interface {
 type billetPeer struct{ conn *channel }
 
 func (p billetPeer) Claim(ctx context.Context, request *peerv1.ClaimRequest) (*peerv1.ClaimResponse, error) {
-	reply, err := peerv1.NewPeerClient(p.conn).Claim(ctx, request)
-	if err != nil {
+	send, strict := peerv1.PeerClient.Claim, isStrict(request)
+	if strict {
+		send = peerv1.PeerClient.ClaimStrictly
+	}
+	reply, err := send(peerv1.NewPeerClient(p.conn), ctx, request)
+	switch {
+	case strict && status.Code(err) == codes.Unimplemented:
+		const why = "its allocator is too old for serverName, allOrNothing and acknowledgeWithin; upgrade it"
+		return &peerv1.ClaimResponse{Outcome: billetv1.Outcome_NOT_DONE, Refusal: billetv1.Failure_NOT_ALLOWED, Message: why}, ErrNotSent
+	case err != nil:
 		return outcomeOf(err)
 	}
 	return reply, nil
+}
+
+// isStrict reports whether a claim has options that Billet's first release, or Agones, would ignore.
+func isStrict(request *peerv1.ClaimRequest) bool {
+	return request.GetServerName() != "" || request.GetAllOrNothing() || request.GetAcknowledgeWithin() != nil
+}
+
+func (p billetPeer) AwaitGame(ctx context.Context, request *peerv1.AwaitGameRequest) (*peerv1.ClaimResponse, error) {
+	return peerv1.NewPeerClient(p.conn).AwaitGame(ctx, request)
 }
 
 func (p billetPeer) Check(ctx context.Context, request *peerv1.CheckRequest) (*peerv1.CheckResponse, error) {

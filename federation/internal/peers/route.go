@@ -141,6 +141,7 @@ func (t *Table) Observe(selectors uint64, now time.Time) []policy.Observation {
 		}
 		cluster := endpoint.Cluster()
 		seen[i].Stock, seen[i].Capacity = !cluster.KeepsKeys(), cluster.Capacity(route.Namespace)
+		seen[i].FirstRelease = fault == nil && endpoint.View().FirstRelease
 		if fault != nil {
 			seen[i].Outlook = policy.Down
 		} else if endpoint.SaidFull(Want{route.Namespace, selectors}, seen[i].Capacity, now) {

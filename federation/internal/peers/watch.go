@@ -72,6 +72,7 @@ func (w *watch) inherit(conn *View) {
 		view = *conn
 	default:
 		view.RoundTrip, view.ClockAhead, view.apiServerFault = conn.RoundTrip, conn.ClockAhead, conn.apiServerFault
+		view.FirstRelease = conn.FirstRelease
 	}
 	w.publish(view)
 }

@@ -43,7 +43,7 @@ func (s *Search) summarize(plan []Target) (billetv1.Failure_Reason, string) {
 		switch {
 		case !asked:
 			result = Result{Outcome: billetv1.Outcome_NOT_DONE, Message: "no time was left to ask it"}
-			s.show(target.Cluster, "", result, 0)
+			s.Show(target.Cluster, "", result, 0)
 		case result.Full():
 			full++
 		case result.Overloaded():

@@ -102,6 +102,7 @@ type Search struct {
 	rounds   int
 	// keyCluster is set while a cluster is known to hold the key, and mismatch if that is for another request.
 	keyCluster, mismatch string
+	gaveUp               bool
 
 	// left is what remains of the round. last is the action under way, or Stop if there is none.
 	left     Round
@@ -221,7 +222,7 @@ func (s *Search) afterRound() Action {
 // Record notes how an attempt at a cluster ended.
 func (s *Search) Record(cluster, endpoint string, result Result, took time.Duration) {
 	if s.last.Kind == Replay && result.Full() {
-		s.show(cluster, endpoint, Result{Outcome: result.Outcome, Message: "the key no longer holds a server there"}, took)
+		s.Show(cluster, endpoint, Result{Outcome: result.Outcome, Message: "the key no longer holds a server there"}, took)
 		delete(s.results, cluster) // that match is over, which says nothing about room
 		s.left.Holders, s.last = s.left.Holders[1:], Action{}
 		s.expectKey()
@@ -229,10 +230,10 @@ func (s *Search) Record(cluster, endpoint string, result Result, took time.Durat
 	}
 	if try := s.last.Try; try != nil && s.recordTry(*try, result) {
 		result.Message = fmt.Sprintf("it has no server for gameServerSelectors[%d]", try.Selector)
-		s.show(cluster, endpoint, result, took)
+		s.Show(cluster, endpoint, result, took)
 		return
 	}
-	s.show(cluster, endpoint, result, took)
+	s.Show(cluster, endpoint, result, took)
 	if s.results == nil {
 		s.results = map[string]Result{}
 	}
@@ -263,7 +264,8 @@ func (s *Search) Busy(cluster, endpoint string) {
 	}, 0)
 }
 
-func (s *Search) show(cluster, endpoint string, result Result, took time.Duration) {
+// Show lists an attempt in the reply, without taking it for where its cluster stands.
+func (s *Search) Show(cluster, endpoint string, result Result, took time.Duration) {
 	if len(s.Attempts) == maxAttemptsShown {
 		s.Attempts = slices.Delete(s.Attempts, 0, 1)
 	}
@@ -272,9 +274,12 @@ func (s *Search) show(cluster, endpoint string, result Result, took time.Duratio
 	})
 }
 
+// GiveUp ends the search, whatever is left to ask.
+func (s *Search) GiveUp() { s.gaveUp = true }
+
 // Refused reports whether the request must end now, with no other cluster asked.
 func (s *Search) Refused() bool {
-	return s.mismatch != "" || s.left.Silence != "" && s.keyCluster == ""
+	return s.gaveUp || s.mismatch != "" || s.left.Silence != "" && s.keyCluster == ""
 }
 
 // KeyHeld reports whether a cluster holds the request's key, so that no new server may be claimed.
@@ -297,6 +302,9 @@ func (s *Search) Overloaded() bool { return s.any(Result.Overloaded) && !s.Refus
 
 // ForgetStale drops the answers that a wait has put out of date.
 func (s *Search) ForgetStale() {
+	if s.gaveUp {
+		return
+	}
 	s.rounds = 0
 	maps.DeleteFunc(s.results, func(_ string, r Result) bool { return !r.excludes() })
 }

@@ -33,6 +33,8 @@ type Waiter struct {
 	turns   chan peers.Place
 	// at is the place of the turn in progress.
 	at *peers.Place
+	// aside means that the turn has got its server, and so needs no more of the place's room.
+	aside bool
 	// left is called once the waiter is out of the line.
 	left func()
 }
@@ -69,7 +71,7 @@ func (l *line) giveTurns() {
 	for e := l.waiters.Front(); e != nil; e = e.Next() {
 		w := e.Value.(*Waiter)
 		w.offer(seen[w], taken)
-		if w.at != nil {
+		if w.at != nil && !w.aside {
 			taken[*w.at]++
 		}
 	}
@@ -88,11 +90,19 @@ func (w *Waiter) offer(openings []Opening, taken map[peers.Place]int) {
 // Turns delivers the place to try next. Rest or Leave must follow.
 func (w *Waiter) Turns() <-chan peers.Place { return w.turns }
 
+// StepAside lets those behind have the room that is left, while a turn goes on with a server of its own.
+func (w *Waiter) StepAside() {
+	w.line.mu.Lock()
+	defer w.line.mu.Unlock()
+	w.aside = true
+	w.line.wake()
+}
+
 // Rest ends a turn that found nothing. The waiter keeps its place in line.
 func (w *Waiter) Rest() {
 	w.line.mu.Lock()
 	defer w.line.mu.Unlock()
-	w.at = nil
+	w.at, w.aside = nil, false
 	w.line.wake()
 }
 

@@ -30,7 +30,9 @@ func Allocate(r *billetv1.AllocateRequest, allocationAt field.Path, headerKeys [
 	} else { // the Agones routes have only this way to give them
 		c.expressions(allocationAt.Child("multiClusterSetting.policySelector.matchExpressions"), r.PolicyExpressions)
 	}
-	if !r.Allocation.GetMultiClusterSetting().GetEnabled() && len(r.Players)+len(r.RegionOrder)+len(r.PolicyExpressions) > 0 {
+	c.joining(r, allocationAt)
+	usesPolicies := r.Allocation.GetMultiClusterSetting().GetEnabled() || r.Cluster != ""
+	if !usesPolicies && len(r.Players)+len(r.RegionOrder)+len(r.PolicyExpressions) > 0 {
 		c.fail(allocationAt.Child("multiClusterSetting.enabled"), "must be true to choose a region by players, regionOrder or policyExpressions")
 	}
 	r.Wait = c.duration("wait", r.Wait, maxWait)

@@ -36,6 +36,9 @@ const (
 	maxWait           = 10 * time.Minute
 	maxConfirmWithin  = 24 * time.Hour
 
+	minAcknowledgeWithin = 100 * time.Millisecond
+	maxAcknowledgeWithin = 10 * time.Minute
+
 	maxAttempts = 10_000 // abandoned, or to take back, in one peer call
 	idBytes     = 16
 	maxFleets   = 1000 // in one report of demand

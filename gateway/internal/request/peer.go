@@ -1,6 +1,8 @@
 package request
 
 import (
+	"cmp"
+
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	"github.com/billet-project/billet/internal/field"
 )
@@ -18,9 +20,27 @@ func Claim(r *peerv1.ClaimRequest) error {
 		c.id("key", r.Key)
 		c.id("request", r.Request)
 	}
+	if r.ServerName != "" {
+		c.serverName(&r.ServerName)
+	}
+	r.AcknowledgeWithin = c.duration("acknowledgeWithin", r.AcknowledgeWithin, maxAcknowledgeWithin)
+	r.CollectWithin = c.duration("collectWithin", r.CollectWithin, maxConfirmWithin)
 	c.attempts("abandoned", r.Abandoned)
 	c.attempts("unanswered", r.Unanswered)
 	return c.err
+}
+
+// AwaitGame checks a peer's AwaitGame.
+func AwaitGame(r *peerv1.AwaitGameRequest) error {
+	var c checker
+	if r.Claim == nil || r.Loading == nil {
+		c.fail("", "needs both claim and loading; repeat the claim, with the loading that it was answered with")
+		return c.err
+	}
+	c.serverName(&r.Loading.ServerName)
+	// The replica that wrote the claim may have a clock that is ahead.
+	r.Loading.Left = c.duration("loading.left", r.Loading.Left, 2*maxAcknowledgeWithin)
+	return cmp.Or(c.err, Claim(r.Claim))
 }
 
 func (c *checker) attempts(at field.Path, attempts [][]byte) {
@@ -38,6 +58,11 @@ func Check(r *peerv1.CheckRequest) error {
 		c.namespace("namespace", &r.Namespace)
 	}
 	c.selectors("selectors", r.Selectors, maxSelectors)
+	if r.ServerName != "" {
+		c.serverName(&r.ServerName)
+	}
+	named(&c, "counters", r.Counters, c.counterAction)
+	named(&c, "lists", r.Lists, c.listAction)
 	if len(r.Key) > 0 {
 		c.id("key", r.Key)
 	}

@@ -73,7 +73,7 @@ func (x UseKeyRequest_Use) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use UseKeyRequest_Use.Descriptor instead.
 func (UseKeyRequest_Use) EnumDescriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{15, 0}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{17, 0}
 }
 
 type TakeBackResponse_Result int32
@@ -132,7 +132,7 @@ func (x TakeBackResponse_Result) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TakeBackResponse_Result.Descriptor instead.
 func (TakeBackResponse_Result) EnumDescriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{18, 0}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{20, 0}
 }
 
 type Ping struct {
@@ -961,7 +961,14 @@ type ClaimRequest struct {
 	// A replay of one needs no seal.
 	Unanswered [][]byte `protobuf:"bytes,11,rep,name=unanswered,proto3" json:"unanswered,omitempty"`
 	// Stands for the namespace and the caller that asked the sender. A busy cluster serves each in turn.
-	Client        uint64 `protobuf:"fixed64,12,opt,name=client,proto3" json:"client,omitempty"`
+	Client uint64 `protobuf:"fixed64,12,opt,name=client,proto3" json:"client,omitempty"`
+	// These three are as in billet.v1.
+	ServerName        string               `protobuf:"bytes,13,opt,name=server_name,json=serverName,proto3" json:"server_name,omitempty"`
+	AllOrNothing      bool                 `protobuf:"varint,14,opt,name=all_or_nothing,json=allOrNothing,proto3" json:"all_or_nothing,omitempty"`
+	AcknowledgeWithin *durationpb.Duration `protobuf:"bytes,15,opt,name=acknowledge_within,json=acknowledgeWithin,proto3" json:"acknowledge_within,omitempty"`
+	// How long after acknowledge_within the cluster takes back a server that AwaitGame has given to nobody.
+	// Unset, the server is not taken back, even if its game is silent.
+	CollectWithin *durationpb.Duration `protobuf:"bytes,16,opt,name=collect_within,json=collectWithin,proto3" json:"collect_within,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1080,6 +1087,34 @@ func (x *ClaimRequest) GetClient() uint64 {
 	return 0
 }
 
+func (x *ClaimRequest) GetServerName() string {
+	if x != nil {
+		return x.ServerName
+	}
+	return ""
+}
+
+func (x *ClaimRequest) GetAllOrNothing() bool {
+	if x != nil {
+		return x.AllOrNothing
+	}
+	return false
+}
+
+func (x *ClaimRequest) GetAcknowledgeWithin() *durationpb.Duration {
+	if x != nil {
+		return x.AcknowledgeWithin
+	}
+	return nil
+}
+
+func (x *ClaimRequest) GetCollectWithin() *durationpb.Duration {
+	if x != nil {
+		return x.CollectWithin
+	}
+	return nil
+}
+
 type ClaimResponse struct {
 	state   protoimpl.MessageState         `protogen:"open.v1"`
 	Outcome v1.Outcome                     `protobuf:"varint,1,opt,name=outcome,proto3,enum=billet.v1.Outcome" json:"outcome,omitempty"`
@@ -1092,7 +1127,10 @@ type ClaimResponse struct {
 	Message  string            `protobuf:"bytes,5,opt,name=message,proto3" json:"message,omitempty"`
 	Warnings []string          `protobuf:"bytes,6,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// With OVERLOADED: how long to pause before asking this cluster again.
-	RetryAfter    *durationpb.Duration `protobuf:"bytes,7,opt,name=retry_after,json=retryAfter,proto3" json:"retry_after,omitempty"`
+	RetryAfter *durationpb.Duration `protobuf:"bytes,7,opt,name=retry_after,json=retryAfter,proto3" json:"retry_after,omitempty"`
+	// Takes the place of server until the game has acknowledged. The outcome is ALLOCATED for a new claim.
+	// For a replay it is NOT_DONE, so that an older sender has its caller retry.
+	Loading       *Loading `protobuf:"bytes,8,opt,name=loading,proto3" json:"loading,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1176,6 +1214,130 @@ func (x *ClaimResponse) GetRetryAfter() *durationpb.Duration {
 	return nil
 }
 
+func (x *ClaimResponse) GetLoading() *Loading {
+	if x != nil {
+		return x.Loading
+	}
+	return nil
+}
+
+// A claimed server whose game has yet to acknowledge.
+type Loading struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	ServerName string                 `protobuf:"bytes,1,opt,name=server_name,json=serverName,proto3" json:"server_name,omitempty"`
+	// How much longer the game has.
+	Left *durationpb.Duration `protobuf:"bytes,2,opt,name=left,proto3" json:"left,omitempty"`
+	// The claim joined a shared server.
+	Joined        bool `protobuf:"varint,3,opt,name=joined,proto3" json:"joined,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Loading) Reset() {
+	*x = Loading{}
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Loading) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Loading) ProtoMessage() {}
+
+func (x *Loading) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Loading.ProtoReflect.Descriptor instead.
+func (*Loading) Descriptor() ([]byte, []int) {
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Loading) GetServerName() string {
+	if x != nil {
+		return x.ServerName
+	}
+	return ""
+}
+
+func (x *Loading) GetLeft() *durationpb.Duration {
+	if x != nil {
+		return x.Left
+	}
+	return nil
+}
+
+func (x *Loading) GetJoined() bool {
+	if x != nil {
+		return x.Joined
+	}
+	return false
+}
+
+type AwaitGameRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Of its allocation, only the namespace is read.
+	Claim *ClaimRequest `protobuf:"bytes,1,opt,name=claim,proto3" json:"claim,omitempty"`
+	// As the claim was answered, less the time since.
+	Loading       *Loading `protobuf:"bytes,2,opt,name=loading,proto3" json:"loading,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AwaitGameRequest) Reset() {
+	*x = AwaitGameRequest{}
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AwaitGameRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AwaitGameRequest) ProtoMessage() {}
+
+func (x *AwaitGameRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AwaitGameRequest.ProtoReflect.Descriptor instead.
+func (*AwaitGameRequest) Descriptor() ([]byte, []int) {
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *AwaitGameRequest) GetClaim() *ClaimRequest {
+	if x != nil {
+		return x.Claim
+	}
+	return nil
+}
+
+func (x *AwaitGameRequest) GetLoading() *Loading {
+	if x != nil {
+		return x.Loading
+	}
+	return nil
+}
+
 type CheckRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
@@ -1184,14 +1346,19 @@ type CheckRequest struct {
 	// Is this key held?
 	Key []byte `protobuf:"bytes,3,opt,name=key,proto3" json:"key,omitempty"`
 	// Fail unless the API server answers.
-	Probe         bool `protobuf:"varint,4,opt,name=probe,proto3" json:"probe,omitempty"`
+	Probe bool `protobuf:"varint,4,opt,name=probe,proto3" json:"probe,omitempty"`
+	// Would this server match? An older allocator ignores these three, and so may say yes too often.
+	ServerName string `protobuf:"bytes,5,opt,name=server_name,json=serverName,proto3" json:"server_name,omitempty"`
+	// Would these apply in full?
+	Counters      map[string]*allocation.CounterAction `protobuf:"bytes,6,rep,name=counters,proto3" json:"counters,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Lists         map[string]*allocation.ListAction    `protobuf:"bytes,7,rep,name=lists,proto3" json:"lists,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CheckRequest) Reset() {
 	*x = CheckRequest{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1203,7 +1370,7 @@ func (x *CheckRequest) String() string {
 func (*CheckRequest) ProtoMessage() {}
 
 func (x *CheckRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1216,7 +1383,7 @@ func (x *CheckRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckRequest.ProtoReflect.Descriptor instead.
 func (*CheckRequest) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{13}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *CheckRequest) GetNamespace() string {
@@ -1247,6 +1414,27 @@ func (x *CheckRequest) GetProbe() bool {
 	return false
 }
 
+func (x *CheckRequest) GetServerName() string {
+	if x != nil {
+		return x.ServerName
+	}
+	return ""
+}
+
+func (x *CheckRequest) GetCounters() map[string]*allocation.CounterAction {
+	if x != nil {
+		return x.Counters
+	}
+	return nil
+}
+
+func (x *CheckRequest) GetLists() map[string]*allocation.ListAction {
+	if x != nil {
+		return x.Lists
+	}
+	return nil
+}
+
 type CheckResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Matches bool                   `protobuf:"varint,1,opt,name=matches,proto3" json:"matches,omitempty"`
@@ -1259,7 +1447,7 @@ type CheckResponse struct {
 
 func (x *CheckResponse) Reset() {
 	*x = CheckResponse{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1271,7 +1459,7 @@ func (x *CheckResponse) String() string {
 func (*CheckResponse) ProtoMessage() {}
 
 func (x *CheckResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1284,7 +1472,7 @@ func (x *CheckResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckResponse.ProtoReflect.Descriptor instead.
 func (*CheckResponse) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{14}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *CheckResponse) GetMatches() bool {
@@ -1323,7 +1511,7 @@ type UseKeyRequest struct {
 
 func (x *UseKeyRequest) Reset() {
 	*x = UseKeyRequest{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1335,7 +1523,7 @@ func (x *UseKeyRequest) String() string {
 func (*UseKeyRequest) ProtoMessage() {}
 
 func (x *UseKeyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1348,7 +1536,7 @@ func (x *UseKeyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UseKeyRequest.ProtoReflect.Descriptor instead.
 func (*UseKeyRequest) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{15}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *UseKeyRequest) GetNamespace() string {
@@ -1397,7 +1585,7 @@ type UseKeyResponse struct {
 
 func (x *UseKeyResponse) Reset() {
 	*x = UseKeyResponse{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1409,7 +1597,7 @@ func (x *UseKeyResponse) String() string {
 func (*UseKeyResponse) ProtoMessage() {}
 
 func (x *UseKeyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1422,7 +1610,7 @@ func (x *UseKeyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UseKeyResponse.ProtoReflect.Descriptor instead.
 func (*UseKeyResponse) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{16}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *UseKeyResponse) GetServer() *allocation.AllocationResponse {
@@ -1451,7 +1639,7 @@ type TakeBackRequest struct {
 
 func (x *TakeBackRequest) Reset() {
 	*x = TakeBackRequest{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1463,7 +1651,7 @@ func (x *TakeBackRequest) String() string {
 func (*TakeBackRequest) ProtoMessage() {}
 
 func (x *TakeBackRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1476,7 +1664,7 @@ func (x *TakeBackRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeBackRequest.ProtoReflect.Descriptor instead.
 func (*TakeBackRequest) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{17}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *TakeBackRequest) GetNamespace() string {
@@ -1510,7 +1698,7 @@ type TakeBackResponse struct {
 
 func (x *TakeBackResponse) Reset() {
 	*x = TakeBackResponse{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[18]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1522,7 +1710,7 @@ func (x *TakeBackResponse) String() string {
 func (*TakeBackResponse) ProtoMessage() {}
 
 func (x *TakeBackResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[18]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1535,7 +1723,7 @@ func (x *TakeBackResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeBackResponse.ProtoReflect.Descriptor instead.
 func (*TakeBackResponse) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{18}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *TakeBackResponse) GetResults() []TakeBackResponse_Result {
@@ -1557,7 +1745,7 @@ type ReportDemandRequest struct {
 
 func (x *ReportDemandRequest) Reset() {
 	*x = ReportDemandRequest{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[19]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1569,7 +1757,7 @@ func (x *ReportDemandRequest) String() string {
 func (*ReportDemandRequest) ProtoMessage() {}
 
 func (x *ReportDemandRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[19]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1582,7 +1770,7 @@ func (x *ReportDemandRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportDemandRequest.ProtoReflect.Descriptor instead.
 func (*ReportDemandRequest) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{19}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ReportDemandRequest) GetNamespace() string {
@@ -1624,7 +1812,7 @@ type FleetDemand struct {
 
 func (x *FleetDemand) Reset() {
 	*x = FleetDemand{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[20]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1636,7 +1824,7 @@ func (x *FleetDemand) String() string {
 func (*FleetDemand) ProtoMessage() {}
 
 func (x *FleetDemand) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[20]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1649,7 +1837,7 @@ func (x *FleetDemand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FleetDemand.ProtoReflect.Descriptor instead.
 func (*FleetDemand) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{20}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *FleetDemand) GetFleet() string {
@@ -1702,7 +1890,7 @@ type ReportDemandResponse struct {
 
 func (x *ReportDemandResponse) Reset() {
 	*x = ReportDemandResponse{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[21]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1714,7 +1902,7 @@ func (x *ReportDemandResponse) String() string {
 func (*ReportDemandResponse) ProtoMessage() {}
 
 func (x *ReportDemandResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[21]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1727,7 +1915,7 @@ func (x *ReportDemandResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportDemandResponse.ProtoReflect.Descriptor instead.
 func (*ReportDemandResponse) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{21}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{23}
 }
 
 type Rollout_Wave struct {
@@ -1739,7 +1927,7 @@ type Rollout_Wave struct {
 
 func (x *Rollout_Wave) Reset() {
 	*x = Rollout_Wave{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[22]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1751,7 +1939,7 @@ func (x *Rollout_Wave) String() string {
 func (*Rollout_Wave) ProtoMessage() {}
 
 func (x *Rollout_Wave) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[22]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1785,7 +1973,7 @@ type TakeBackRequest_Item struct {
 
 func (x *TakeBackRequest_Item) Reset() {
 	*x = TakeBackRequest_Item{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[23]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1797,7 +1985,7 @@ func (x *TakeBackRequest_Item) String() string {
 func (*TakeBackRequest_Item) ProtoMessage() {}
 
 func (x *TakeBackRequest_Item) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[23]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1810,7 +1998,7 @@ func (x *TakeBackRequest_Item) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeBackRequest_Item.ProtoReflect.Descriptor instead.
 func (*TakeBackRequest_Item) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{17, 0}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{19, 0}
 }
 
 func (x *TakeBackRequest_Item) GetAttempt() []byte {
@@ -1900,7 +2088,7 @@ const file_billet_peer_v1_peer_proto_rawDesc = "" +
 	"KeyHolding\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\fR\aattempt\x12\x17\n" +
-	"\asent_at\x18\x03 \x01(\x03R\x06sentAt\"\x9c\x03\n" +
+	"\asent_at\x18\x03 \x01(\x03R\x06sentAt\"\xef\x04\n" +
 	"\fClaimRequest\x12=\n" +
 	"\n" +
 	"allocation\x18\x01 \x01(\v2\x1d.allocation.AllocationRequestR\n" +
@@ -1920,7 +2108,12 @@ const file_billet_peer_v1_peer_proto_rawDesc = "" +
 	"\n" +
 	"unanswered\x18\v \x03(\fR\n" +
 	"unanswered\x12\x16\n" +
-	"\x06client\x18\f \x01(\x06R\x06client\"\xd4\x02\n" +
+	"\x06client\x18\f \x01(\x06R\x06client\x12\x1f\n" +
+	"\vserver_name\x18\r \x01(\tR\n" +
+	"serverName\x12$\n" +
+	"\x0eall_or_nothing\x18\x0e \x01(\bR\fallOrNothing\x12H\n" +
+	"\x12acknowledge_within\x18\x0f \x01(\v2\x19.google.protobuf.DurationR\x11acknowledgeWithin\x12@\n" +
+	"\x0ecollect_within\x18\x10 \x01(\v2\x19.google.protobuf.DurationR\rcollectWithin\"\x87\x03\n" +
 	"\rClaimResponse\x12,\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x12.billet.v1.OutcomeR\aoutcome\x126\n" +
 	"\x06server\x18\x02 \x01(\v2\x1e.allocation.AllocationResponseR\x06server\x126\n" +
@@ -1929,12 +2122,32 @@ const file_billet_peer_v1_peer_proto_rawDesc = "" +
 	"\amessage\x18\x05 \x01(\tR\amessage\x12\x1a\n" +
 	"\bwarnings\x18\x06 \x03(\tR\bwarnings\x12:\n" +
 	"\vretry_after\x18\a \x01(\v2\x19.google.protobuf.DurationR\n" +
-	"retryAfter\"\x92\x01\n" +
+	"retryAfter\x121\n" +
+	"\aloading\x18\b \x01(\v2\x17.billet.peer.v1.LoadingR\aloading\"q\n" +
+	"\aLoading\x12\x1f\n" +
+	"\vserver_name\x18\x01 \x01(\tR\n" +
+	"serverName\x12-\n" +
+	"\x04left\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04left\x12\x16\n" +
+	"\x06joined\x18\x03 \x01(\bR\x06joined\"y\n" +
+	"\x10AwaitGameRequest\x122\n" +
+	"\x05claim\x18\x01 \x01(\v2\x1c.billet.peer.v1.ClaimRequestR\x05claim\x121\n" +
+	"\aloading\x18\x02 \x01(\v2\x17.billet.peer.v1.LoadingR\aloading\"\xe4\x03\n" +
 	"\fCheckRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12<\n" +
 	"\tselectors\x18\x02 \x03(\v2\x1e.allocation.GameServerSelectorR\tselectors\x12\x10\n" +
 	"\x03key\x18\x03 \x01(\fR\x03key\x12\x14\n" +
-	"\x05probe\x18\x04 \x01(\bR\x05probe\"\x8d\x01\n" +
+	"\x05probe\x18\x04 \x01(\bR\x05probe\x12\x1f\n" +
+	"\vserver_name\x18\x05 \x01(\tR\n" +
+	"serverName\x12F\n" +
+	"\bcounters\x18\x06 \x03(\v2*.billet.peer.v1.CheckRequest.CountersEntryR\bcounters\x12=\n" +
+	"\x05lists\x18\a \x03(\v2'.billet.peer.v1.CheckRequest.ListsEntryR\x05lists\x1aV\n" +
+	"\rCountersEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12/\n" +
+	"\x05value\x18\x02 \x01(\v2\x19.allocation.CounterActionR\x05value:\x028\x01\x1aP\n" +
+	"\n" +
+	"ListsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12,\n" +
+	"\x05value\x18\x02 \x01(\v2\x16.allocation.ListActionR\x05value:\x028\x01\"\x8d\x01\n" +
 	"\rCheckResponse\x12\x18\n" +
 	"\amatches\x18\x01 \x01(\bR\amatches\x124\n" +
 	"\aholding\x18\x02 \x01(\v2\x1a.billet.peer.v1.KeyHoldingR\aholding\x12,\n" +
@@ -1982,10 +2195,12 @@ const file_billet_peer_v1_peer_proto_rawDesc = "" +
 	"\x06missed\x18\x04 \x01(\rR\x06missed\x12#\n" +
 	"\rsecond_choice\x18\x05 \x01(\rR\fsecondChoice\x12\x18\n" +
 	"\awaiting\x18\x06 \x01(\fR\awaiting\"\x16\n" +
-	"\x14ReportDemandResponse2\xc0\x03\n" +
+	"\x14ReportDemandResponse2\xdc\x04\n" +
 	"\x04Peer\x129\n" +
 	"\x05Watch\x12\x14.billet.peer.v1.Ping\x1a\x16.billet.peer.v1.Update(\x010\x01\x12D\n" +
-	"\x05Claim\x12\x1c.billet.peer.v1.ClaimRequest\x1a\x1d.billet.peer.v1.ClaimResponse\x12D\n" +
+	"\x05Claim\x12\x1c.billet.peer.v1.ClaimRequest\x1a\x1d.billet.peer.v1.ClaimResponse\x12L\n" +
+	"\rClaimStrictly\x12\x1c.billet.peer.v1.ClaimRequest\x1a\x1d.billet.peer.v1.ClaimResponse\x12L\n" +
+	"\tAwaitGame\x12 .billet.peer.v1.AwaitGameRequest\x1a\x1d.billet.peer.v1.ClaimResponse\x12D\n" +
 	"\x05Check\x12\x1c.billet.peer.v1.CheckRequest\x1a\x1d.billet.peer.v1.CheckResponse\x12G\n" +
 	"\x06UseKey\x12\x1d.billet.peer.v1.UseKeyRequest\x1a\x1e.billet.peer.v1.UseKeyResponse\x12M\n" +
 	"\bTakeBack\x12\x1f.billet.peer.v1.TakeBackRequest\x1a .billet.peer.v1.TakeBackResponse\x12Y\n" +
@@ -2004,7 +2219,7 @@ func file_billet_peer_v1_peer_proto_rawDescGZIP() []byte {
 }
 
 var file_billet_peer_v1_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_billet_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_billet_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
 var file_billet_peer_v1_peer_proto_goTypes = []any{
 	(UseKeyRequest_Use)(0),       // 0: billet.peer.v1.UseKeyRequest.Use
 	(TakeBackResponse_Result)(0), // 1: billet.peer.v1.TakeBackResponse.Result
@@ -2021,25 +2236,31 @@ var file_billet_peer_v1_peer_proto_goTypes = []any{
 	(*KeyHolding)(nil),           // 12: billet.peer.v1.KeyHolding
 	(*ClaimRequest)(nil),         // 13: billet.peer.v1.ClaimRequest
 	(*ClaimResponse)(nil),        // 14: billet.peer.v1.ClaimResponse
-	(*CheckRequest)(nil),         // 15: billet.peer.v1.CheckRequest
-	(*CheckResponse)(nil),        // 16: billet.peer.v1.CheckResponse
-	(*UseKeyRequest)(nil),        // 17: billet.peer.v1.UseKeyRequest
-	(*UseKeyResponse)(nil),       // 18: billet.peer.v1.UseKeyResponse
-	(*TakeBackRequest)(nil),      // 19: billet.peer.v1.TakeBackRequest
-	(*TakeBackResponse)(nil),     // 20: billet.peer.v1.TakeBackResponse
-	(*ReportDemandRequest)(nil),  // 21: billet.peer.v1.ReportDemandRequest
-	(*FleetDemand)(nil),          // 22: billet.peer.v1.FleetDemand
-	(*ReportDemandResponse)(nil), // 23: billet.peer.v1.ReportDemandResponse
-	(*Rollout_Wave)(nil),         // 24: billet.peer.v1.Rollout.Wave
-	(*TakeBackRequest_Item)(nil), // 25: billet.peer.v1.TakeBackRequest.Item
-	(*v1.RolloutProgress)(nil),   // 26: billet.v1.RolloutProgress
-	(allocation.GameServerSelector_GameServerState)(0), // 27: allocation.GameServerSelector.GameServerState
-	(*allocation.AllocationRequest)(nil),               // 28: allocation.AllocationRequest
-	(*durationpb.Duration)(nil),                        // 29: google.protobuf.Duration
-	(v1.Outcome)(0),                                    // 30: billet.v1.Outcome
-	(*allocation.AllocationResponse)(nil),              // 31: allocation.AllocationResponse
-	(v1.Failure_Reason)(0),                             // 32: billet.v1.Failure.Reason
-	(*allocation.GameServerSelector)(nil),              // 33: allocation.GameServerSelector
+	(*Loading)(nil),              // 15: billet.peer.v1.Loading
+	(*AwaitGameRequest)(nil),     // 16: billet.peer.v1.AwaitGameRequest
+	(*CheckRequest)(nil),         // 17: billet.peer.v1.CheckRequest
+	(*CheckResponse)(nil),        // 18: billet.peer.v1.CheckResponse
+	(*UseKeyRequest)(nil),        // 19: billet.peer.v1.UseKeyRequest
+	(*UseKeyResponse)(nil),       // 20: billet.peer.v1.UseKeyResponse
+	(*TakeBackRequest)(nil),      // 21: billet.peer.v1.TakeBackRequest
+	(*TakeBackResponse)(nil),     // 22: billet.peer.v1.TakeBackResponse
+	(*ReportDemandRequest)(nil),  // 23: billet.peer.v1.ReportDemandRequest
+	(*FleetDemand)(nil),          // 24: billet.peer.v1.FleetDemand
+	(*ReportDemandResponse)(nil), // 25: billet.peer.v1.ReportDemandResponse
+	(*Rollout_Wave)(nil),         // 26: billet.peer.v1.Rollout.Wave
+	nil,                          // 27: billet.peer.v1.CheckRequest.CountersEntry
+	nil,                          // 28: billet.peer.v1.CheckRequest.ListsEntry
+	(*TakeBackRequest_Item)(nil), // 29: billet.peer.v1.TakeBackRequest.Item
+	(*v1.RolloutProgress)(nil),   // 30: billet.v1.RolloutProgress
+	(allocation.GameServerSelector_GameServerState)(0), // 31: allocation.GameServerSelector.GameServerState
+	(*allocation.AllocationRequest)(nil),               // 32: allocation.AllocationRequest
+	(*durationpb.Duration)(nil),                        // 33: google.protobuf.Duration
+	(v1.Outcome)(0),                                    // 34: billet.v1.Outcome
+	(*allocation.AllocationResponse)(nil),              // 35: allocation.AllocationResponse
+	(v1.Failure_Reason)(0),                             // 36: billet.v1.Failure.Reason
+	(*allocation.GameServerSelector)(nil),              // 37: allocation.GameServerSelector
+	(*allocation.CounterAction)(nil),                   // 38: allocation.CounterAction
+	(*allocation.ListAction)(nil),                      // 39: allocation.ListAction
 }
 var file_billet_peer_v1_peer_proto_depIdxs = []int32{
 	8,  // 0: billet.peer.v1.Update.capacity:type_name -> billet.peer.v1.Capacity
@@ -2047,47 +2268,61 @@ var file_billet_peer_v1_peer_proto_depIdxs = []int32{
 	6,  // 2: billet.peer.v1.Update.fleets:type_name -> billet.peer.v1.Fleets
 	4,  // 3: billet.peer.v1.Update.rollouts:type_name -> billet.peer.v1.Rollouts
 	5,  // 4: billet.peer.v1.Rollouts.rollouts:type_name -> billet.peer.v1.Rollout
-	26, // 5: billet.peer.v1.Rollout.progress:type_name -> billet.v1.RolloutProgress
-	24, // 6: billet.peer.v1.Rollout.waves:type_name -> billet.peer.v1.Rollout.Wave
+	30, // 5: billet.peer.v1.Rollout.progress:type_name -> billet.v1.RolloutProgress
+	26, // 6: billet.peer.v1.Rollout.waves:type_name -> billet.peer.v1.Rollout.Wave
 	7,  // 7: billet.peer.v1.Fleets.fleets:type_name -> billet.peer.v1.Fleet
 	9,  // 8: billet.peer.v1.Fleet.template:type_name -> billet.peer.v1.Offer
 	9,  // 9: billet.peer.v1.Capacity.offers:type_name -> billet.peer.v1.Offer
-	27, // 10: billet.peer.v1.Offer.state:type_name -> allocation.GameServerSelector.GameServerState
+	31, // 10: billet.peer.v1.Offer.state:type_name -> allocation.GameServerSelector.GameServerState
 	10, // 11: billet.peer.v1.Offer.labels:type_name -> billet.peer.v1.LabelValues
 	11, // 12: billet.peer.v1.Offer.counters:type_name -> billet.peer.v1.Room
 	11, // 13: billet.peer.v1.Offer.lists:type_name -> billet.peer.v1.Room
-	28, // 14: billet.peer.v1.ClaimRequest.allocation:type_name -> allocation.AllocationRequest
-	29, // 15: billet.peer.v1.ClaimRequest.confirm_within:type_name -> google.protobuf.Duration
-	30, // 16: billet.peer.v1.ClaimResponse.outcome:type_name -> billet.v1.Outcome
-	31, // 17: billet.peer.v1.ClaimResponse.server:type_name -> allocation.AllocationResponse
-	12, // 18: billet.peer.v1.ClaimResponse.replayed:type_name -> billet.peer.v1.KeyHolding
-	32, // 19: billet.peer.v1.ClaimResponse.refusal:type_name -> billet.v1.Failure.Reason
-	29, // 20: billet.peer.v1.ClaimResponse.retry_after:type_name -> google.protobuf.Duration
-	33, // 21: billet.peer.v1.CheckRequest.selectors:type_name -> allocation.GameServerSelector
-	12, // 22: billet.peer.v1.CheckResponse.holding:type_name -> billet.peer.v1.KeyHolding
-	0,  // 23: billet.peer.v1.UseKeyRequest.use:type_name -> billet.peer.v1.UseKeyRequest.Use
-	31, // 24: billet.peer.v1.UseKeyResponse.server:type_name -> allocation.AllocationResponse
-	32, // 25: billet.peer.v1.UseKeyResponse.refusal:type_name -> billet.v1.Failure.Reason
-	25, // 26: billet.peer.v1.TakeBackRequest.items:type_name -> billet.peer.v1.TakeBackRequest.Item
-	1,  // 27: billet.peer.v1.TakeBackResponse.results:type_name -> billet.peer.v1.TakeBackResponse.Result
-	22, // 28: billet.peer.v1.ReportDemandRequest.fleets:type_name -> billet.peer.v1.FleetDemand
-	2,  // 29: billet.peer.v1.Peer.Watch:input_type -> billet.peer.v1.Ping
-	13, // 30: billet.peer.v1.Peer.Claim:input_type -> billet.peer.v1.ClaimRequest
-	15, // 31: billet.peer.v1.Peer.Check:input_type -> billet.peer.v1.CheckRequest
-	17, // 32: billet.peer.v1.Peer.UseKey:input_type -> billet.peer.v1.UseKeyRequest
-	19, // 33: billet.peer.v1.Peer.TakeBack:input_type -> billet.peer.v1.TakeBackRequest
-	21, // 34: billet.peer.v1.Peer.ReportDemand:input_type -> billet.peer.v1.ReportDemandRequest
-	3,  // 35: billet.peer.v1.Peer.Watch:output_type -> billet.peer.v1.Update
-	14, // 36: billet.peer.v1.Peer.Claim:output_type -> billet.peer.v1.ClaimResponse
-	16, // 37: billet.peer.v1.Peer.Check:output_type -> billet.peer.v1.CheckResponse
-	18, // 38: billet.peer.v1.Peer.UseKey:output_type -> billet.peer.v1.UseKeyResponse
-	20, // 39: billet.peer.v1.Peer.TakeBack:output_type -> billet.peer.v1.TakeBackResponse
-	23, // 40: billet.peer.v1.Peer.ReportDemand:output_type -> billet.peer.v1.ReportDemandResponse
-	35, // [35:41] is the sub-list for method output_type
-	29, // [29:35] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	32, // 14: billet.peer.v1.ClaimRequest.allocation:type_name -> allocation.AllocationRequest
+	33, // 15: billet.peer.v1.ClaimRequest.confirm_within:type_name -> google.protobuf.Duration
+	33, // 16: billet.peer.v1.ClaimRequest.acknowledge_within:type_name -> google.protobuf.Duration
+	33, // 17: billet.peer.v1.ClaimRequest.collect_within:type_name -> google.protobuf.Duration
+	34, // 18: billet.peer.v1.ClaimResponse.outcome:type_name -> billet.v1.Outcome
+	35, // 19: billet.peer.v1.ClaimResponse.server:type_name -> allocation.AllocationResponse
+	12, // 20: billet.peer.v1.ClaimResponse.replayed:type_name -> billet.peer.v1.KeyHolding
+	36, // 21: billet.peer.v1.ClaimResponse.refusal:type_name -> billet.v1.Failure.Reason
+	33, // 22: billet.peer.v1.ClaimResponse.retry_after:type_name -> google.protobuf.Duration
+	15, // 23: billet.peer.v1.ClaimResponse.loading:type_name -> billet.peer.v1.Loading
+	33, // 24: billet.peer.v1.Loading.left:type_name -> google.protobuf.Duration
+	13, // 25: billet.peer.v1.AwaitGameRequest.claim:type_name -> billet.peer.v1.ClaimRequest
+	15, // 26: billet.peer.v1.AwaitGameRequest.loading:type_name -> billet.peer.v1.Loading
+	37, // 27: billet.peer.v1.CheckRequest.selectors:type_name -> allocation.GameServerSelector
+	27, // 28: billet.peer.v1.CheckRequest.counters:type_name -> billet.peer.v1.CheckRequest.CountersEntry
+	28, // 29: billet.peer.v1.CheckRequest.lists:type_name -> billet.peer.v1.CheckRequest.ListsEntry
+	12, // 30: billet.peer.v1.CheckResponse.holding:type_name -> billet.peer.v1.KeyHolding
+	0,  // 31: billet.peer.v1.UseKeyRequest.use:type_name -> billet.peer.v1.UseKeyRequest.Use
+	35, // 32: billet.peer.v1.UseKeyResponse.server:type_name -> allocation.AllocationResponse
+	36, // 33: billet.peer.v1.UseKeyResponse.refusal:type_name -> billet.v1.Failure.Reason
+	29, // 34: billet.peer.v1.TakeBackRequest.items:type_name -> billet.peer.v1.TakeBackRequest.Item
+	1,  // 35: billet.peer.v1.TakeBackResponse.results:type_name -> billet.peer.v1.TakeBackResponse.Result
+	24, // 36: billet.peer.v1.ReportDemandRequest.fleets:type_name -> billet.peer.v1.FleetDemand
+	38, // 37: billet.peer.v1.CheckRequest.CountersEntry.value:type_name -> allocation.CounterAction
+	39, // 38: billet.peer.v1.CheckRequest.ListsEntry.value:type_name -> allocation.ListAction
+	2,  // 39: billet.peer.v1.Peer.Watch:input_type -> billet.peer.v1.Ping
+	13, // 40: billet.peer.v1.Peer.Claim:input_type -> billet.peer.v1.ClaimRequest
+	13, // 41: billet.peer.v1.Peer.ClaimStrictly:input_type -> billet.peer.v1.ClaimRequest
+	16, // 42: billet.peer.v1.Peer.AwaitGame:input_type -> billet.peer.v1.AwaitGameRequest
+	17, // 43: billet.peer.v1.Peer.Check:input_type -> billet.peer.v1.CheckRequest
+	19, // 44: billet.peer.v1.Peer.UseKey:input_type -> billet.peer.v1.UseKeyRequest
+	21, // 45: billet.peer.v1.Peer.TakeBack:input_type -> billet.peer.v1.TakeBackRequest
+	23, // 46: billet.peer.v1.Peer.ReportDemand:input_type -> billet.peer.v1.ReportDemandRequest
+	3,  // 47: billet.peer.v1.Peer.Watch:output_type -> billet.peer.v1.Update
+	14, // 48: billet.peer.v1.Peer.Claim:output_type -> billet.peer.v1.ClaimResponse
+	14, // 49: billet.peer.v1.Peer.ClaimStrictly:output_type -> billet.peer.v1.ClaimResponse
+	14, // 50: billet.peer.v1.Peer.AwaitGame:output_type -> billet.peer.v1.ClaimResponse
+	18, // 51: billet.peer.v1.Peer.Check:output_type -> billet.peer.v1.CheckResponse
+	20, // 52: billet.peer.v1.Peer.UseKey:output_type -> billet.peer.v1.UseKeyResponse
+	22, // 53: billet.peer.v1.Peer.TakeBack:output_type -> billet.peer.v1.TakeBackResponse
+	25, // 54: billet.peer.v1.Peer.ReportDemand:output_type -> billet.peer.v1.ReportDemandResponse
+	47, // [47:55] is the sub-list for method output_type
+	39, // [39:47] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_billet_peer_v1_peer_proto_init() }
@@ -2101,7 +2336,7 @@ func file_billet_peer_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_billet_peer_v1_peer_proto_rawDesc), len(file_billet_peer_v1_peer_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   24,
+			NumMessages:   28,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -22,12 +22,14 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	Peer_Watch_FullMethodName        = "/billet.peer.v1.Peer/Watch"
-	Peer_Claim_FullMethodName        = "/billet.peer.v1.Peer/Claim"
-	Peer_Check_FullMethodName        = "/billet.peer.v1.Peer/Check"
-	Peer_UseKey_FullMethodName       = "/billet.peer.v1.Peer/UseKey"
-	Peer_TakeBack_FullMethodName     = "/billet.peer.v1.Peer/TakeBack"
-	Peer_ReportDemand_FullMethodName = "/billet.peer.v1.Peer/ReportDemand"
+	Peer_Watch_FullMethodName         = "/billet.peer.v1.Peer/Watch"
+	Peer_Claim_FullMethodName         = "/billet.peer.v1.Peer/Claim"
+	Peer_ClaimStrictly_FullMethodName = "/billet.peer.v1.Peer/ClaimStrictly"
+	Peer_AwaitGame_FullMethodName     = "/billet.peer.v1.Peer/AwaitGame"
+	Peer_Check_FullMethodName         = "/billet.peer.v1.Peer/Check"
+	Peer_UseKey_FullMethodName        = "/billet.peer.v1.Peer/UseKey"
+	Peer_TakeBack_FullMethodName      = "/billet.peer.v1.Peer/TakeBack"
+	Peer_ReportDemand_FullMethodName  = "/billet.peer.v1.Peer/ReportDemand"
 )
 
 // PeerClient is the client API for Peer service.
@@ -42,6 +44,12 @@ type PeerClient interface {
 	Watch(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Ping, Update], error)
 	// Claim reports every outcome it is sure of in the reply. An error status means unknown or refused.
 	Claim(ctx context.Context, in *ClaimRequest, opts ...grpc.CallOption) (*ClaimResponse, error)
+	// ClaimStrictly is Claim for a request with server_name, all_or_nothing or acknowledge_within. An older allocator
+	// would ignore those fields, but answers this Unimplemented, whichever replica the call reaches.
+	ClaimStrictly(ctx context.Context, in *ClaimRequest, opts ...grpc.CallOption) (*ClaimResponse, error)
+	// AwaitGame finishes a claim that was answered with `loading`. It is safe to repeat, at any replica. The outcome is
+	// ALLOCATED, or FULL if the claim has lost its server. An error status means that it may still hold it.
+	AwaitGame(ctx context.Context, in *AwaitGameRequest, opts ...grpc.CallOption) (*ClaimResponse, error)
 	// Check writes nothing.
 	Check(ctx context.Context, in *CheckRequest, opts ...grpc.CallOption) (*CheckResponse, error)
 	UseKey(ctx context.Context, in *UseKeyRequest, opts ...grpc.CallOption) (*UseKeyResponse, error)
@@ -75,6 +83,26 @@ func (c *peerClient) Claim(ctx context.Context, in *ClaimRequest, opts ...grpc.C
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ClaimResponse)
 	err := c.cc.Invoke(ctx, Peer_Claim_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *peerClient) ClaimStrictly(ctx context.Context, in *ClaimRequest, opts ...grpc.CallOption) (*ClaimResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ClaimResponse)
+	err := c.cc.Invoke(ctx, Peer_ClaimStrictly_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *peerClient) AwaitGame(ctx context.Context, in *AwaitGameRequest, opts ...grpc.CallOption) (*ClaimResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ClaimResponse)
+	err := c.cc.Invoke(ctx, Peer_AwaitGame_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -133,6 +161,12 @@ type PeerServer interface {
 	Watch(grpc.BidiStreamingServer[Ping, Update]) error
 	// Claim reports every outcome it is sure of in the reply. An error status means unknown or refused.
 	Claim(context.Context, *ClaimRequest) (*ClaimResponse, error)
+	// ClaimStrictly is Claim for a request with server_name, all_or_nothing or acknowledge_within. An older allocator
+	// would ignore those fields, but answers this Unimplemented, whichever replica the call reaches.
+	ClaimStrictly(context.Context, *ClaimRequest) (*ClaimResponse, error)
+	// AwaitGame finishes a claim that was answered with `loading`. It is safe to repeat, at any replica. The outcome is
+	// ALLOCATED, or FULL if the claim has lost its server. An error status means that it may still hold it.
+	AwaitGame(context.Context, *AwaitGameRequest) (*ClaimResponse, error)
 	// Check writes nothing.
 	Check(context.Context, *CheckRequest) (*CheckResponse, error)
 	UseKey(context.Context, *UseKeyRequest) (*UseKeyResponse, error)
@@ -154,6 +188,12 @@ func (UnimplementedPeerServer) Watch(grpc.BidiStreamingServer[Ping, Update]) err
 }
 func (UnimplementedPeerServer) Claim(context.Context, *ClaimRequest) (*ClaimResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Claim not implemented")
+}
+func (UnimplementedPeerServer) ClaimStrictly(context.Context, *ClaimRequest) (*ClaimResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ClaimStrictly not implemented")
+}
+func (UnimplementedPeerServer) AwaitGame(context.Context, *AwaitGameRequest) (*ClaimResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AwaitGame not implemented")
 }
 func (UnimplementedPeerServer) Check(context.Context, *CheckRequest) (*CheckResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Check not implemented")
@@ -209,6 +249,42 @@ func _Peer_Claim_Handler(srv interface{}, ctx context.Context, dec func(interfac
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(PeerServer).Claim(ctx, req.(*ClaimRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Peer_ClaimStrictly_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ClaimRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServer).ClaimStrictly(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Peer_ClaimStrictly_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServer).ClaimStrictly(ctx, req.(*ClaimRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Peer_AwaitGame_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AwaitGameRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServer).AwaitGame(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Peer_AwaitGame_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServer).AwaitGame(ctx, req.(*AwaitGameRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -295,6 +371,14 @@ var Peer_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Claim",
 			Handler:    _Peer_Claim_Handler,
+		},
+		{
+			MethodName: "ClaimStrictly",
+			Handler:    _Peer_ClaimStrictly_Handler,
+		},
+		{
+			MethodName: "AwaitGame",
+			Handler:    _Peer_AwaitGame_Handler,
 		},
 		{
 			MethodName: "Check",
