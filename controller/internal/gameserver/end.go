@@ -15,6 +15,7 @@ import (
 	"github.com/billet-project/billet/controller/internal/ctrlutil"
 	"github.com/billet-project/billet/controller/internal/reaper"
 	"github.com/billet-project/billet/controller/internal/serverindex"
+	"github.com/billet-project/billet/internal/ending"
 )
 
 const (
@@ -25,7 +26,7 @@ const (
 )
 
 // ReasonDeleteRefused is on a server that has left service, while the API server will not let it or its Pod go.
-const ReasonDeleteRefused = "DeleteRefused"
+const ReasonDeleteRefused = ending.DeleteRefused
 
 // sayIfRefused takes a step towards a server's end, and puts a refusal in its status, where its set finds it.
 // The error is returned all the same, so that the step is tried again.

@@ -11,7 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
-	"github.com/billet-project/billet/controller/internal/ctrlutil"
+	"github.com/billet-project/billet/internal/ending"
 	"github.com/billet-project/billet/internal/liveness"
 )
 
@@ -103,7 +103,7 @@ func TestHowAGameEnds(t *testing.T) {
 		"finished, the sidecar runs":      {[]edit{gameExited(0), sidecarIs(running)}, all(clean)},
 		"finished, and so has the Pod":    {[]edit{gameExited(0), sidecarIs(exited(0)), succeeded}, all(clean)},
 		"gone, the cause noted": {
-			[]edit{func(f *facts) { f.pod, f.stopping = nil, ctrlutil.Cause{Reason: "Drain"} }}, all("Unhealthy Drain"),
+			[]edit{func(f *facts) { f.pod, f.stopping = nil, ending.Cause{Reason: "Drain"} }}, all("Unhealthy Drain"),
 		},
 	} {
 		var got [3]string
@@ -154,7 +154,7 @@ func firstReleaseEnds(f facts) bool {
 	game, readyID := f.pod.Status.ContainerStatuses[0], f.server.Annotations[liveness.ReadyContainerAnnotation]
 	_, itsOwn := f.pod.Annotations[liveness.VersionAnnotation]
 	excused := !itsOwn && game.State.Running != nil && (readyID == "" || readyID == game.ContainerID)
-	return finished(f.pod) || game.State.Terminated != nil || game.LastTerminationState.Terminated != nil && !excused
+	return ending.Finished(f.pod) || game.State.Terminated != nil || game.LastTerminationState.Terminated != nil && !excused
 }
 
 func TestThePoolNeverOffersWhatAControllerWouldEnd(t *testing.T) {
@@ -180,7 +180,7 @@ func TestThePoolNeverOffersWhatAControllerWouldEnd(t *testing.T) {
 				metav1.SetMetaDataAnnotation(&f.pod.ObjectMeta, agonesv1.ContainerAnnotation, "game")
 			}
 			if !offered(t, f) {
-				back := gameOf(f.server, f.pod).condition == liveness.Restarting
+				back := gameOf(f.server, f.pod).Condition == liveness.Restarting
 				require.True(t, !named || back || judge(f, grace).status.State.Final(), "Ready for ever, and never offered")
 				continue
 			}

@@ -27,6 +27,7 @@ import (
 	"github.com/billet-project/billet/controller/internal/ctrlutil"
 	"github.com/billet-project/billet/controller/internal/podspec"
 	"github.com/billet-project/billet/controller/internal/serverindex"
+	"github.com/billet-project/billet/internal/ending"
 )
 
 // Options configure the reconciler.
@@ -64,7 +65,7 @@ type note struct {
 	// ended is when it was first found to await its count.
 	ended time.Time
 	// stopping outlives the Pod, which may go before a worker looks at it. The Pod watch writes it, under mu.
-	stopping ctrlutil.Cause
+	stopping ending.Cause
 }
 
 // Setup adds the reconciler to mgr.
@@ -98,9 +99,9 @@ func Setup(mgr manager.Manager, env ctrlutil.Env, servers *serverindex.Index, op
 // A Pod that the scheduler has dealt with also makes room for the next of its set.
 func (r *reconciler) podChanged(_ context.Context, object client.Object) []reconcile.Request {
 	pod, key := object.(*corev1.Pod), client.ObjectKeyFromObject(object)
-	cause := stopCause(pod)
+	cause := ending.StopCause(pod)
 	// A Pod removed at once may have gone with its Node, and is better called missing.
-	removedAtOnce := cause.Reason == reasonPodDeleted && ptr.Deref(pod.DeletionGracePeriodSeconds, 0) == 0
+	removedAtOnce := cause.Reason == ending.PodDeleted && ptr.Deref(pod.DeletionGracePeriodSeconds, 0) == 0
 	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && pod.DeletionTimestamp != nil && !removedAtOnce {
 		r.mu.Lock()
 		defer r.mu.Unlock()

@@ -11,17 +11,14 @@ import (
 	"github.com/billet-project/billet/controller/internal/ctrlutil"
 	"github.com/billet-project/billet/controller/internal/podspec"
 	"github.com/billet-project/billet/controller/internal/serverindex"
+	"github.com/billet-project/billet/internal/ending"
 	"github.com/billet-project/billet/internal/liveness"
 )
 
-// Reasons of ours for leaving service. A Pod's own reason, such as Evicted, is passed on as it is.
+// Reasons for leaving service, beside those that package ending reads from a Pod.
 const (
-	ReasonGameExited   = "GameExited"
-	reasonPodFailed    = "PodFailed"
-	reasonPodMissing   = "PodMissing"
-	reasonPodDeleted   = "PodDeleted"
-	reasonPodRefused   = "PodRefused"
-	reasonPodStuck     = "PodTerminating"
+	reasonPodRefused   = ending.PodRefused
+	reasonPodStuck     = ending.PodTerminating
 	reasonNodeMissing  = "NodeMissing"
 	reasonNodeNotReady = "NodeNotReady"
 	reasonNodeChanged  = "NodeChanged"
@@ -49,7 +46,7 @@ type facts struct {
 	// restored starts a Node's grace anew: it may have recovered since the backup, and its Ready servers have players.
 	restored time.Time
 	// stopping is why the Pod was last seen being deleted, if it was.
-	stopping ctrlutil.Cause
+	stopping ending.Cause
 }
 
 // nextStatus is the status that a server should have.
@@ -70,18 +67,18 @@ func judge(f facts, nodeGrace time.Duration) nextStatus {
 	}
 
 	if f.pod == nil {
-		cause := cmp.Or(f.stopping, ctrlutil.Cause{Reason: reasonPodMissing, Message: "its Pod no longer exists"})
+		cause := cmp.Or(f.stopping, ending.PodMissing)
 		return unhealthy(cause.Reason, "%s", cause.Message)
 	}
 	game := gameOf(f.server, f.pod)
-	if game.condition == liveness.Over || game.condition == liveness.Retiring && !claimed {
-		state, cause := podEnd(f.pod, game)
-		if state == agonesv1.StateShutdown && awaitsPhase(f.pod) {
+	if game.Condition == liveness.Over || game.Condition == liveness.Retiring && !claimed {
+		state, cause := ending.OfPod(f.pod, game)
+		if state == agonesv1.StateShutdown && ending.AwaitsPhase(f.pod) {
 			return nextStatus{status: status}
 		}
 		// The pool may know of a later run than the cache does.
-		mayRunAgain := !finished(f.pod) && f.pod.Spec.RestartPolicy != corev1.RestartPolicyNever
-		return nextStatus{status: withState(status, state, cause), doubtful: mayRunAgain}
+		mayRunAgain := !ending.Finished(f.pod) && f.pod.Spec.RestartPolicy != corev1.RestartPolicyNever
+		return nextStatus{status: withState(status, state, ctrlutil.Cause(cause)), doubtful: mayRunAgain}
 	}
 	nodeName := f.pod.Spec.NodeName
 	switch {
@@ -127,9 +124,9 @@ func withState(status agonesv1.GameServerStatus, state agonesv1.State, cause ctr
 }
 
 // waiting sets the reason why a server has not started or its game has not restarted, and clears it once that is over.
-func waiting(status agonesv1.GameServerStatus, pod *corev1.Pod, game game) agonesv1.GameServerStatus {
+func waiting(status agonesv1.GameServerStatus, pod *corev1.Pod, game ending.Game) agonesv1.GameServerStatus {
 	var cause ctrlutil.Cause
-	if !serverindex.InService(status.State) || game.condition == liveness.Restarting {
+	if !serverindex.InService(status.State) || game.Condition == liveness.Restarting {
 		cause = podObstacle(pod)
 	}
 	if cause.Reason == "" && status.Reason == reasonCallDropped && serverindex.Claimed(status.State) {

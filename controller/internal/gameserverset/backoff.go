@@ -6,8 +6,8 @@ import (
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/controller/internal/ctrlutil"
-	"github.com/billet-project/billet/controller/internal/gameserver"
 	"github.com/billet-project/billet/controller/internal/serverindex"
+	"github.com/billet-project/billet/internal/ending"
 )
 
 const (
@@ -91,7 +91,7 @@ func (b *backoff) observe(change serverindex.Change, now time.Time) {
 	case after.Reason == reasonScaledDown, after.Reason == reasonNodeLeaving:
 	case !serverindex.InService(before):
 		b.fail(cause, false, now)
-	case before == agonesv1.StateReady && after.Reason == gameserver.ReasonGameExited &&
+	case before == agonesv1.StateReady && after.Reason == ending.GameExited &&
 		now.Sub(change.New.CreationTimestamp.Time) < probation:
 		b.fail(cause, true, now)
 	}

@@ -8,8 +8,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
-	"github.com/billet-project/billet/controller/internal/gameserver"
 	"github.com/billet-project/billet/controller/internal/serverindex"
+	"github.com/billet-project/billet/internal/ending"
 )
 
 type step struct {
@@ -31,7 +31,7 @@ func live(b *backoff, born time.Time, age time.Duration, steps ...step) {
 
 var (
 	becomesReady = step{state: agonesv1.StateReady}
-	crashes      = step{agonesv1.StateUnhealthy, gameserver.ReasonGameExited}
+	crashes      = step{agonesv1.StateUnhealthy, ending.GameExited}
 )
 
 // pauses runs rounds of servers that all live the same life, and returns the seconds waited before each.

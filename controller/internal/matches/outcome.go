@@ -5,7 +5,7 @@ import (
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/api/claim"
-	"github.com/billet-project/billet/controller/internal/gameserver"
+	"github.com/billet-project/billet/internal/ending"
 )
 
 // Outcome is how a match or a server ended. The zero value means that it has not.
@@ -19,17 +19,14 @@ const (
 	Lost Outcome = "lost"
 )
 
-// reasonReleased is written by the allocator, when the matchmaker says that a match is over.
-const reasonReleased = "Released"
-
 // OutcomeOf says how a server left service, if it has.
 func OutcomeOf(status *agonesv1.GameServerStatus) Outcome {
 	switch reason := status.Reason; {
 	case !status.State.Final():
 		return ""
-	case gameserver.OwnFault(status):
+	case ending.OwnFault(status):
 		return Crashed
-	case status.State == agonesv1.StateShutdown && (reason == "" || reason == gameserver.ReasonGameExited || reason == reasonReleased):
+	case status.State == agonesv1.StateShutdown && (reason == "" || reason == ending.GameExited || reason == ending.Released):
 		return Finished
 	}
 	return Lost

@@ -15,6 +15,7 @@ import (
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/controller/internal/ctrlutil"
+	"github.com/billet-project/billet/internal/ending"
 	"github.com/billet-project/billet/internal/liveness"
 	"github.com/billet-project/billet/internal/version"
 )
@@ -92,16 +93,8 @@ func (s Spec) Pod(server *agonesv1.GameServer, sidecar Sidecar) *corev1.Pod {
 	return pod
 }
 
-// RestartPolicy returns a container's own policy, or else its Pod's.
-func RestartPolicy(pod *corev1.PodSpec, container *corev1.Container) corev1.RestartPolicy {
-	if container.RestartPolicy != nil {
-		return corev1.RestartPolicy(*container.RestartPolicy)
-	}
-	return pod.RestartPolicy
-}
-
 func mayRestart(pod *corev1.PodSpec, game *corev1.Container) bool {
-	return RestartPolicy(pod, game) != corev1.RestartPolicyNever || len(game.RestartPolicyRules) > 0
+	return ending.RestartPolicy(pod, game) != corev1.RestartPolicyNever || len(game.RestartPolicyRules) > 0
 }
 
 func (s Spec) sidecar(server *agonesv1.GameServer, sidecar Sidecar) corev1.Container {
