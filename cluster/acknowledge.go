@@ -12,6 +12,7 @@ import (
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/api/claim"
 	"github.com/billet-project/billet/cluster/internal/apiclient"
+	"github.com/billet-project/billet/internal/ending"
 )
 
 // A claim with acknowledge_within removes the game's last acknowledgement, and is answered with no address. The server is
@@ -128,7 +129,7 @@ func (p *Pool) takeBackUncollected(ctx context.Context) error {
 	p.mu.Unlock()
 	return inParallel(len(names), func(i int) error {
 		const message = "The request that claimed the server ended while it waited for the game to acknowledge"
-		_, err := p.shutDown(ctx, names[i], shutDown(writeTakeBack, "TakenBack", message, func(record claim.Record) bool {
+		_, err := p.shutDown(ctx, names[i], shutDown(writeTakeBack, ending.TakenBack, message, func(record claim.Record) bool {
 			return uncollected(record) && record.CollectBy.Equal(due[i])
 		}))
 		return err

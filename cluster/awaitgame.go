@@ -10,6 +10,7 @@ import (
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/api/claim"
 	"github.com/billet-project/billet/cluster/internal/apiclient"
+	"github.com/billet-project/billet/internal/ending"
 )
 
 // A gameWait is one AwaitGame call.
@@ -108,7 +109,7 @@ func (p *Pool) finishWait(ctx context.Context, w *gameWait) (*peerv1.ClaimRespon
 		return ended, nil
 	}
 	if !w.heard {
-		change := shutDown(writeTakeBack, "TakenBack", "The game did not acknowledge its match in time", func(record claim.Record) bool {
+		change := shutDown(writeTakeBack, ending.TakenBack, "The game did not acknowledge its match in time", func(record claim.Record) bool {
 			// Long after its time, a record may be one that a restore of etcd has brought back.
 			current := sentBySameCall(request, entry.Attempt) || time.Now().Before(record.CollectBy)
 			_, found := record.Find(entry.Attempt)

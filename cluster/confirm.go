@@ -10,6 +10,7 @@ import (
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	"github.com/billet-project/billet/api/claim"
 	"github.com/billet-project/billet/cluster/internal/apiclient"
+	"github.com/billet-project/billet/internal/ending"
 )
 
 const (
@@ -71,7 +72,7 @@ func (e *expiry) shutDownOverdue(ctx context.Context) error {
 
 func (e *expiry) shutDown(ctx context.Context, servers []apiclient.Name, message string) error {
 	return inParallel(len(servers), func(i int) error {
-		_, err := e.pool.shutDown(ctx, servers[i], shutDown(writeExpire, "NotConfirmed", message, overdue))
+		_, err := e.pool.shutDown(ctx, servers[i], shutDown(writeExpire, ending.NotConfirmed, message, overdue))
 		return err
 	})
 }

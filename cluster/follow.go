@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 
+	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/cluster/internal/apiclient"
 )
 
@@ -117,6 +118,7 @@ func (p *Pool) deleteServer(ref apiclient.Ref) {
 	n := p.namespace(ref.Namespace)
 	if s := n.servers[ref.Name.Name]; s != nil && s.version <= ref.Version {
 		n.set(s.name, nil)
+		n.endMatch(s.name, billetv1.MatchEnd_DELETED, wasDeleted)
 	}
 	n.forgetIfEmpty()
 }
@@ -126,6 +128,7 @@ func (p *Pool) sweepServers(listing apiclient.Listing) {
 		for name, s := range n.servers {
 			if listing.Gone(n.nameOf(name), s.version) {
 				n.set(name, nil)
+				n.endMatch(name, billetv1.MatchEnd_REASON_UNSPECIFIED, goneUnseen)
 			}
 		}
 	})
@@ -153,6 +156,7 @@ func (p *Pool) putPod(pod *apiclient.Pod) {
 	n := p.namespace(pod.Meta.Namespace)
 	n.livePods[pod.Meta.Name.Name] = livePod{version: pod.Meta.Version, game: game}
 	n.offer(pod.Meta.Name.Name)
+	n.suspectIfUnwell(pod.Meta.Name.Name)
 }
 
 func (p *Pool) deletePod(ref apiclient.Ref) {
@@ -167,6 +171,7 @@ func (p *Pool) deletePod(ref apiclient.Ref) {
 func (n *namespace) losePod(name string) {
 	delete(n.livePods, name)
 	n.offer(name)
+	n.suspectIfUnwell(name)
 }
 
 func (p *Pool) sweepPods(listing apiclient.Listing) {
@@ -175,6 +180,9 @@ func (p *Pool) sweepPods(listing apiclient.Listing) {
 			if listing.Gone(n.nameOf(name), pod.version) {
 				n.losePod(name)
 			}
+		}
+		for name := range n.servers { // a Pod that was already unwell may have gone too
+			n.suspectIfUnwell(name)
 		}
 	})
 }

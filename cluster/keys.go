@@ -10,6 +10,7 @@ import (
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/api/claim"
 	"github.com/billet-project/billet/cluster/internal/apiclient"
+	"github.com/billet-project/billet/internal/ending"
 	"github.com/billet-project/billet/internal/keys"
 )
 
@@ -157,6 +158,9 @@ func (p *Pool) UseKey(ctx context.Context, request *peerv1.UseKeyRequest) (*peer
 		if request.GetUse() == peerv1.UseKeyRequest_RELEASE {
 			return p.releaseHeld(ctx, name, held.Attempt) // never an older holder, which is another match
 		}
+		if p.isOver(name) {
+			return keyNotFound(), nil
+		}
 		// sealHeld returns neither answer nor error if the record was void. The pool has then dropped that holder.
 		if response, err := p.sealHeld(ctx, name, held.Attempt); response != nil || err != nil {
 			return response, err
@@ -210,7 +214,8 @@ func (p *Pool) sealHeld(ctx context.Context, name apiclient.Name, attempt claim.
 }
 
 func (p *Pool) releaseHeld(ctx context.Context, name apiclient.Name, attempt claim.ID) (*peerv1.UseKeyResponse, error) {
-	now, err := p.shutDown(ctx, name, shutDown(writeRelease, "Released", "The matchmaker released the server", func(record claim.Record) bool {
+	const message = "The matchmaker released the server"
+	now, err := p.shutDown(ctx, name, shutDown(writeRelease, ending.Released, message, func(record claim.Record) bool {
 		_, found := record.Find(attempt)
 		return found && !record.Shared()
 	}))

@@ -10,6 +10,7 @@ import (
 	"github.com/billet-project/billet/cluster/internal/apiclient"
 	"github.com/billet-project/billet/cluster/internal/capacity"
 	"github.com/billet-project/billet/cluster/internal/index"
+	"github.com/billet-project/billet/internal/ending"
 	"github.com/billet-project/billet/internal/keys"
 	"github.com/billet-project/billet/internal/liveness"
 )
@@ -19,6 +20,12 @@ type server struct {
 	name    string
 	uid     types.UID
 	version apiclient.Version
+	state   agonesv1.State
+	// cause is set once the server has left service.
+	cause    *ending.Cause
+	deleting bool
+	// hasRecord is true of a void record too.
+	hasRecord bool
 	// candidate is nil unless the server is Ready or Allocated, and is not being deleted.
 	candidate *index.Server
 	// record is nil unless it is valid.
@@ -38,7 +45,10 @@ type server struct {
 
 func newServer(from *apiclient.GameServer) *server {
 	meta, status := &from.Meta, &from.Status
-	s := &server{name: meta.Name.Name, uid: meta.UID, version: meta.Version}
+	s := &server{name: meta.Name.Name, uid: meta.UID, version: meta.Version, state: status.State, deleting: from.Deleting()}
+	if status.State.Final() {
+		s.cause = &ending.Cause{Reason: status.Reason, Message: status.Message}
+	}
 	if from.Deleting() || (status.State != agonesv1.StateReady && status.State != agonesv1.StateAllocated) {
 		return s
 	}
@@ -48,6 +58,7 @@ func newServer(from *apiclient.GameServer) *server {
 	if at, err := time.Parse(time.RFC3339Nano, meta.Annotations[agonesv1.LastAllocatedAnnotation]); err == nil {
 		s.lastAllocated = at.UnixNano()
 	}
+	_, s.hasRecord = meta.Annotations[claim.Annotation]
 	s.confirmWithin = meta.Annotations[confirmWithinAnnotation]
 	_, s.development = meta.Annotations[agonesv1.DevAddressAnnotation]
 	_, s.acknowledged = meta.Annotations[agonesv1.AcknowledgedAnnotation]
@@ -99,6 +110,10 @@ type namespace struct {
 	uncollected map[string]time.Time
 	// toSeal has, by server, the unsealed attempts that a restore brought back.
 	toSeal map[string]claim.ID
+	// suspects has the matches whose Pods are to be read, and when.
+	suspects map[string]time.Time
+	// rewound has the matches whose servers a restore took back in time, and until when they count as running all the same.
+	rewound map[string]time.Time
 
 	queues  map[string]*serverQueue // by server
 	waiting []*serverQueue          // those that wait for a writer, oldest first
@@ -113,6 +128,7 @@ func (p *Pool) namespace(name string) *namespace {
 			usable: map[string]*index.Server{}, summary: capacity.New(), index: index.New(p.nodeTotals),
 			keys: keys.Table[heldServer]{}, unconfirmed: map[string]struct{}{}, queues: map[string]*serverQueue{},
 			toSeal: map[string]claim.ID{}, uncollected: map[string]time.Time{},
+			suspects: map[string]time.Time{}, rewound: map[string]time.Time{},
 		}
 		p.namespaces[name] = n
 	}
@@ -139,6 +155,7 @@ func (n *namespace) set(name string, s *server) {
 		delete(n.servers, name)
 	} else {
 		n.servers[name] = s
+		n.noteMatch(s)
 	}
 	if s.awaitsConfirm() {
 		n.unconfirmed[name] = struct{}{}

@@ -1,5 +1,5 @@
 // Package cluster keeps one cluster's pool of game servers: it claims them, remembers which key
-// holds which, takes back those that nobody was told about, and summarises what is on offer.
+// holds which, takes back those that nobody was told about, summarises what is on offer, and follows their matches.
 //
 // Every write is a compare-and-swap in the cluster's own API server, so no server goes to two
 // matches, however stale the pool is and whoever else allocates.
@@ -22,6 +22,7 @@ import (
 	"github.com/billet-project/billet/api/claim"
 	"github.com/billet-project/billet/cluster/internal/apiclient"
 	"github.com/billet-project/billet/cluster/internal/index"
+	"github.com/billet-project/billet/cluster/internal/ledger"
 	"github.com/billet-project/billet/cluster/internal/share"
 	"github.com/billet-project/billet/internal/admission"
 	"github.com/billet-project/billet/internal/keys"
@@ -105,7 +106,9 @@ type Pool struct {
 	late          lateWrites
 	gameWaits     map[apiclient.Name][]*gameWait
 	// splits are by namespace. They outlast a namespace that has no servers.
-	splits map[string]share.Splits
+	splits   map[string]share.Splits
+	ledgers  map[string]*ledger.Ledger
+	syncedAt time.Time
 }
 
 // New returns a pool that is empty until it runs.
@@ -124,6 +127,7 @@ func New(options Options) (*Pool, error) {
 		amendments: make(chan struct{}, defaultLimits.amendments), synced: make(chan struct{}),
 		namespaces: map[string]*namespace{}, readyNodes: map[string]apiclient.Version{}, nodeTotals: index.Nodes{},
 		attempts: map[claim.ID]*attempt{}, gameWaits: map[apiclient.Name][]*gameWait{},
+		ledgers:       map[string]*ledger.Ledger{},
 		subscriptions: map[string][]*Subscription{}, catchUps: map[catchUpScope]*catchUp{}, late: newLateWrites(),
 	}
 	if p.leavingNodes, err = leavingnode.NewRule(options.LeavingNodeTaints); err != nil {
@@ -160,6 +164,7 @@ func (p *Pool) Run(ctx context.Context) error {
 		p.work.Go(func() {
 			p.repeat(ctx, "Cannot take back a server that nobody waits for; trying again", p.takeBackUncollected)
 		})
+		p.work.Go(func() { p.repeat(ctx, "Cannot tell whether a match has ended; trying again", p.settleMatches) })
 		p.repeat(ctx, "Cannot shut down a server that was not confirmed; trying again", (&expiry{pool: p}).shutDownOverdue)
 	}
 
@@ -194,6 +199,7 @@ func (p *Pool) repeat(ctx context.Context, warning string, job func(context.Cont
 func (p *Pool) markSynced() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	p.syncedAt = time.Now()
 	close(p.synced)
 	for name := range p.subscriptions {
 		p.notify(name)

@@ -3,12 +3,10 @@ package cluster
 import (
 	"maps"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
-	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/billet-project/billet/api/allocation"
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
@@ -111,20 +109,7 @@ func describe(server *apiclient.GameServer, rooms *index.Server) *allocation.All
 		reply.Addresses = append(reply.Addresses,
 			&allocation.AllocationResponse_GameServerStatusAddress{Type: address.Type, Address: address.Address})
 	}
-	if len(rooms.Counters) > 0 {
-		reply.Counters = map[string]*allocation.AllocationResponse_CounterStatus{}
-	}
-	for _, c := range rooms.Counters {
-		reply.Counters[c.Key] = &allocation.AllocationResponse_CounterStatus{
-			Count: wrapperspb.Int64(c.Count), Capacity: wrapperspb.Int64(c.Capacity),
-		}
-	}
-	if len(rooms.Lists) > 0 {
-		reply.Lists = map[string]*allocation.AllocationResponse_ListStatus{}
-	}
-	for _, l := range rooms.Lists {
-		reply.Lists[l.Key] = &allocation.AllocationResponse_ListStatus{Values: slices.Clone(l.Values), Capacity: wrapperspb.Int64(l.Capacity)}
-	}
+	reply.Counters, reply.Lists = rooms.CounterStatuses(), rooms.ListStatuses()
 	return reply
 }
 

@@ -28,15 +28,19 @@ func (n *namespace) learnSince(before, s *server) {
 // overrule replaces what is known of a server, whatever the versions say, and deals with a server that has gone back in time.
 func (n *namespace) overrule(s *server) {
 	known := n.servers[s.name]
-	n.set(s.name, s)
 	if known == nil {
+		n.set(s.name, s)
 		return
 	}
 	unsealed := len(s.entries()) > 0 && !s.record.Sealed
 	// A write after the restore can give the server a higher version than it had.
 	sealLost := unsealed && known.holds(s.entries()[0].Attempt) && known.record.Sealed
 	claimLost := s.uid == known.uid && s.candidate != nil && s.lastAllocated < known.lastAllocated
-	if s.version >= known.version && !sealLost && !claimLost {
+	rolledBack := s.version < known.version || sealLost || claimLost
+	if rolledBack && known.allocated() && s.uid == known.uid {
+		n.rewound[s.name] = time.Now().Add(timeToRegain)
+	}
+	if n.set(s.name, s); !rolledBack {
 		return
 	}
 	n.pool.metrics.rolledBack.Add(context.Background(), 1)

@@ -12,6 +12,7 @@ import (
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	"github.com/billet-project/billet/api/claim"
 	"github.com/billet-project/billet/cluster/internal/apiclient"
+	"github.com/billet-project/billet/internal/ending"
 )
 
 type takeBackResult = peerv1.TakeBackResponse_Result
@@ -118,7 +119,7 @@ func (p *Pool) takeBackFrom(ctx context.Context, request *peerv1.TakeBackRequest
 	if mayEnd(*s.record) {
 		message := fmt.Sprintf("Cluster %q claimed the server, and its answer reached nobody", request.GetSender())
 		name := apiclient.Name{Namespace: request.GetNamespace(), Name: s.name}
-		now, err := p.shutDown(ctx, name, shutDown(writeTakeBack, "TakenBack", message, mayEnd))
+		now, err := p.shutDown(ctx, name, shutDown(writeTakeBack, ending.TakenBack, message, mayEnd))
 		switch {
 		case now.changed:
 			return peerv1.TakeBackResponse_SHUT_DOWN, nil

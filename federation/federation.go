@@ -30,6 +30,7 @@ import (
 	"github.com/billet-project/billet/cluster"
 	"github.com/billet-project/billet/federation/internal/demand"
 	"github.com/billet-project/billet/federation/internal/local"
+	"github.com/billet-project/billet/federation/internal/matches"
 	"github.com/billet-project/billet/federation/internal/peers"
 	"github.com/billet-project/billet/federation/internal/replicas"
 	"github.com/billet-project/billet/federation/internal/rollouts"
@@ -101,6 +102,9 @@ type Federation struct {
 	keyLocks  keys.Locks[claim.ID]
 	finder    keyFinder
 	sending   senderConfig
+	matches   *matches.Hub
+	// lists has a place for each page that is being put together.
+	lists chan struct{}
 
 	inFlight atomic.Int64
 	ready    chan struct{}
@@ -126,7 +130,7 @@ func New(options Options) (*Federation, error) {
 		options: options, name: cmp.Or(options.ClusterName, "local"), waiters: waiting.New(waitersPerSlot * options.MaxInFlight),
 		held:  admission.NewShares(heldPerSlot * options.MaxInFlight),
 		slots: admission.NewQueues[peers.Place](admission.Fixed(options.MaxInFlight)),
-		ready: make(chan struct{}), draining: make(chan struct{}),
+		ready: make(chan struct{}), draining: make(chan struct{}), lists: make(chan struct{}, maxLists),
 	}
 	if err := f.assemble(); err != nil {
 		return nil, err
@@ -182,6 +186,7 @@ func (f *Federation) assemble() error {
 		Client: f.client, Namespaces: o.Namespaces, ClusterName: o.ClusterName, Identity: o.Identity, Network: o.Network,
 		Local: f.local, OnChange: f.waiters.Wake, Logger: o.Logger,
 	})
+	f.matches = matches.NewHub(matches.Atlas{Directory: f.directory, Self: f.name})
 	f.takeBacks = takeback.New(takeback.Config{
 		ConfigMaps: typed.CoreV1().ConfigMaps(o.Namespace),
 		Watch:      f.client.Resource(corev1.SchemeGroupVersion.WithResource("configmaps")).Namespace(o.Namespace),
@@ -267,7 +272,7 @@ func (f *Federation) Allocator() billetv1.AllocatorServer { return service{Feder
 // Peer serves other regions, from this cluster alone.
 func (f *Federation) Peer() peerv1.PeerServer { return f.local }
 
-// Drain hands this replica's work to the others, and returns at once. It goes on serving until Run ends.
+// Drain hands this replica's work to the others, ends its watches of matches, and returns at once. It goes on serving until Run ends.
 func (f *Federation) Drain() { f.drain() }
 
 // leads reports whether this replica does the chores that one must do for all.

@@ -81,6 +81,7 @@ func (f *Federation) reportGauges(ctx context.Context) error {
 		queued   = gauge("billet_requests_queued", "Requests in flight that are queued for a busy cluster.")
 		pending  = gauge("billet_take_backs_pending", "Attempts that their cluster has yet to take back.")
 		keys     = gauge("billet_keys", "Keys remembered: those that peers hold, and those answered here in the last minutes.")
+		streams  = gauge("billet_match_streams", "Streams of matches that this replica keeps open for its watchers, one for each cluster.")
 		replicas = gauge("billet_replicas", "Allocator replicas that this one can see, itself included.")
 	)
 	if err := errors.Join(problems...); err != nil {
@@ -90,6 +91,7 @@ func (f *Federation) reportGauges(ctx context.Context) error {
 		o.ObserveFloat64(inFlight, float64(f.inFlight.Load()))
 		o.ObserveFloat64(waiting, float64(f.waiters.Len()))
 		o.ObserveFloat64(queued, float64(f.slots.Waiting()))
+		o.ObserveFloat64(streams, float64(f.matches.Streams()))
 		o.ObserveFloat64(replicas, float64(len(f.group.Names())))
 		o.ObserveFloat64(keys, float64(f.directory.PeerKeys()), metric.WithAttributes(attribute.String("table", "peers")))
 		o.ObserveFloat64(keys, float64(f.keyLocks.Len()+f.finder.recent.Len()), metric.WithAttributes(attribute.String("table", "recent")))

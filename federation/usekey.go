@@ -2,7 +2,7 @@ package federation
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"slices"
 	"time"
 
@@ -14,6 +14,8 @@ import (
 )
 
 type keyUse = peerv1.UseKeyRequest_Use
+
+var errNotHeld = errors.New("the cluster does not hold the key")
 
 func (s service) Lookup(ctx context.Context, request *billetv1.KeyRequest) (*billetv1.KeyResponse, error) {
 	return s.useKey(ctx, request, peerv1.UseKeyRequest_LOOKUP)
@@ -46,10 +48,13 @@ func (s service) useKey(ctx context.Context, request *billetv1.KeyRequest, use k
 			return nil, err
 		}
 		reply, err := useKeyAt(ctx, route, request, use)
-		switch reason := billetv1.FailureOf(err).GetReason(); {
-		case reason == billetv1.Failure_KEY_NOT_FOUND && request.GetServerName() != "":
+		switch notHeld := errors.Is(err, errNotHeld); {
+		case notHeld && request.GetServerName() != "":
 			continue // the key may hold another server there, so it is not forgotten
-		case reason == billetv1.Failure_KEY_NOT_FOUND, err == nil && use == peerv1.UseKeyRequest_RELEASE:
+		case notHeld:
+			s.finder.recent.Forget(key, route.Place())
+			return nil, keyNotFound(ctx, request, candidates)
+		case err == nil && use == peerv1.UseKeyRequest_RELEASE:
 			s.finder.recent.Forget(key, route.Place())
 		}
 		return reply, err
@@ -57,7 +62,7 @@ func (s service) useKey(ctx context.Context, request *billetv1.KeyRequest, use k
 	if silence != "" {
 		return nil, keyUnreachable(ctx, silence)
 	}
-	return nil, keyNotFound(ctx, request)
+	return nil, keyNotFound(ctx, request, candidates)
 }
 
 // keyRoutes lists the places where a request's key may be, each once.
@@ -128,7 +133,7 @@ func useKeyAt(ctx context.Context, route *peers.Route, request *billetv1.KeyRequ
 		return nil, refuse(ctx, reply.GetRefusal(),
 			"key: its server in cluster %q is shared with other matches, so it stays; let the game end it", route.Cluster)
 	case reply.GetServer() == nil:
-		return nil, keyNotFound(ctx, request)
+		return nil, errNotHeld
 	}
 	reply.Server.Source = source(endpoint)
 	return &billetv1.KeyResponse{Server: reply.GetServer(), Cluster: route.Cluster}, nil
@@ -157,18 +162,6 @@ func useNamedServer(ctx context.Context, cluster peers.Cluster, order *peerv1.Us
 		return nil, err
 	}
 	return reply, nil
-}
-
-func keyNotFound(ctx context.Context, request *billetv1.KeyRequest) error {
-	what := "holds no server"
-	if request.GetServerName() != "" {
-		what = fmt.Sprintf("does not hold the server %q", request.GetServerName())
-	}
-	if request.GetCluster() != "" {
-		what += fmt.Sprintf(" in cluster %q", request.GetCluster())
-	}
-	return refuse(ctx, billetv1.Failure_KEY_NOT_FOUND,
-		"key: it %s; check each name against Allocate's request and reply; if they agree, its match has ended or was taken back", what)
 }
 
 func keyUnreachable(ctx context.Context, silence string) error {

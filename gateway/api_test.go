@@ -226,6 +226,8 @@ func TestEveryRouteInTheOpenAPIFileReachesItsMethod(t *testing.T) {
 		"/v1/confirm":           {keyed, `"cluster":"confirm"`},
 		"/v1/release":           {keyed, `"cluster":"release"`},
 		"/v1/status":            {"", `"cluster":"status"`},
+		"/v1/matches":           {keyed, `"nextPageToken":"list"`},
+		"/v1/watch":             {keyed, `{"result":{"events":[{"type":"SYNCED"`},
 	}
 	require.Len(t, api.Paths, len(calls))
 	c := open(t, http2).matchmaker()

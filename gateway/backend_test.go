@@ -16,6 +16,8 @@ type backEnd struct {
 	billetv1.UnimplementedAllocatorServer
 	peerv1.UnimplementedPeerServer
 	onAllocate func(context.Context, *billetv1.AllocateRequest) (*billetv1.AllocateResponse, error)
+	// onWatch runs after a watch has sent its first message. Unset, the watch then ends.
+	onWatch func(context.Context) error
 
 	calls atomic.Int64
 	last  atomic.Pointer[proto.Message]
@@ -72,6 +74,20 @@ func (b *backEnd) Explain(_ context.Context, r *billetv1.AllocateRequest) (*bill
 func (b *backEnd) Status(_ context.Context, r *billetv1.StatusRequest) (*billetv1.StatusResponse, error) {
 	b.saw(r)
 	return &billetv1.StatusResponse{Cluster: "status"}, nil
+}
+
+func (b *backEnd) ListMatches(_ context.Context, r *billetv1.ListMatchesRequest) (*billetv1.ListMatchesResponse, error) {
+	b.saw(r)
+	return &billetv1.ListMatchesResponse{NextPageToken: "list"}, nil
+}
+
+func (b *backEnd) WatchMatches(r *billetv1.WatchMatchesRequest, stream billetv1.Allocator_WatchMatchesServer) error {
+	b.saw(r)
+	err := stream.Send(&billetv1.WatchMatchesResponse{Events: []*billetv1.MatchEvent{{Type: billetv1.MatchEvent_SYNCED}}})
+	if err != nil || b.onWatch == nil {
+		return err
+	}
+	return b.onWatch(stream.Context())
 }
 
 func (b *backEnd) Claim(_ context.Context, r *peerv1.ClaimRequest) (*peerv1.ClaimResponse, error) {

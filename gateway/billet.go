@@ -15,7 +15,7 @@ import (
 
 // billetAPI is billet.v1.Allocator.
 type billetAPI struct {
-	billetv1.UnimplementedAllocatorServer
+	billetv1.UnsafeAllocatorServer
 	session
 }
 

@@ -90,6 +90,9 @@ type Gateway struct {
 	budget      *inflight.Budget
 	traffic     console.Traffic
 	draining    atomic.Bool
+	watches     map[access.Verb]*watchQuota
+	// stopping is closed when Run's context ends.
+	stopping <-chan struct{}
 }
 
 // New checks the options and reads the access rules. Nothing is served until Run.
@@ -100,6 +103,7 @@ func New(allocator billetv1.AllocatorServer, peer peerv1.PeerServer, options Opt
 	g := &Gateway{allocator: allocator, peer: peer, options: options, log: cmp.Or(options.Logger, slog.Default()), health: health.NewServer()}
 	g.options.uploadTimeout = cmp.Or(options.uploadTimeout, defaultUploadTimeout)
 	g.budget = inflight.NewBudget(g.options.uploadTimeout)
+	g.watches = newWatchQuotas()
 	var known bool
 	if g.unallocated, known = unallocatedCodes[cmp.Or(options.UnallocatedStatus, http.StatusTooManyRequests)]; !known {
 		g.unallocated = codes.ResourceExhausted
@@ -134,10 +138,11 @@ func (o Options) check() error {
 
 func (o Options) mutual() bool { return !o.DisableTLS && !o.DisableMTLS }
 
-// Run serves until ctx ends. It then stops accepting, and returns when every call in flight has been answered.
+// Run serves until ctx ends. It then stops accepting, ends the watches, and returns when every call in flight has been answered.
 func (g *Gateway) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	defer context.AfterFunc(ctx, g.Drain)()
+	g.stopping = ctx.Done()
 	for _, p := range g.ports() {
 		g.log.Info("serving", "address", p.Listener.Addr().String(),
 			"grpc", p.GRPC != nil, "http", p.HTTP != nil, "tls", p.Identity != nil, "mtls", p.ClientCAs != nil)

@@ -53,6 +53,9 @@ func (c countingServer) RegisterService(service *grpc.ServiceDesc, api any) {
 	}
 	for i, stream := range service.Streams {
 		counted.Streams[i].Handler = c.session.countStream(stream, most)
+		if stream.StreamName == "WatchMatches" || stream.StreamName == "StreamMatches" {
+			counted.Streams[i].Handler = c.session.countWatch(service.ServiceName+"/"+stream.StreamName, stream.Handler, most)
+		}
 	}
 	c.Server.RegisterService(&counted, api)
 }
@@ -97,6 +100,22 @@ func (s session) countStream(method grpc.StreamDesc, most int64) grpc.StreamHand
 			counted.receive = messages.receiveNext
 		}
 		return withRetryInfo(method.Handler(api, counted))
+	}
+}
+
+// countWatch counts a watch against the budget only until its request has been read.
+func (s session) countWatch(method string, handle grpc.StreamHandler, most int64) grpc.StreamHandler {
+	return func(api any, stream grpc.ServerStream) error {
+		messages, err := s.beginGRPC(stream.Context(), most)
+		if err == nil {
+			defer messages.call.End()
+			err = handle(api, countedStream{ServerStream: stream, receive: func(into any) error {
+				defer messages.call.End()
+				return messages.receiveOnly(into)
+			}})
+		}
+		s.metrics.recordCall(stream.Context(), overGRPC, method, err)
+		return withRetryInfo(err)
 	}
 }
 

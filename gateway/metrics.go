@@ -32,13 +32,14 @@ type metrics struct {
 	rpcMilliseconds   metric.Float64Histogram
 	calls             metric.Int64Counter
 	connections       metric.Int64UpDownCounter
+	watches           metric.Int64UpDownCounter
 	refusedHandshakes metric.Int64Counter
 }
 
 func newMetrics() (*metrics, error) {
 	meter := otel.Meter(instrumentation)
 	var m metrics
-	var errs [6]error
+	var errs [7]error
 	m.allocationSeconds, errs[0] = meter.Float64Histogram("agones_gameserver_allocations_duration_seconds",
 		metric.WithDescription("How long allocation requests took."),
 		metric.WithExplicitBucketBoundaries(0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2, 3))
@@ -53,6 +54,8 @@ func newMetrics() (*metrics, error) {
 		metric.WithDescription("Open client connections."))
 	m.refusedHandshakes, errs[5] = meter.Int64Counter("billet_gateway_refused_handshakes_total",
 		metric.WithDescription("Connections refused during the TLS handshake."))
+	m.watches, errs[6] = meter.Int64UpDownCounter("billet_gateway_watches",
+		metric.WithDescription("Open watches of matches, by kind: a caller's or a region's."))
 	m.refusedHandshakes.Add(context.Background(), 0) // so that the first refusal shows as an increase
 	return &m, errors.Join(errs[:]...)
 }

@@ -27,7 +27,8 @@ import (
 type route struct {
 	httpMethod string
 	grpcMethod string
-	call       func(ctx context.Context, s session, body []byte) (proto.Message, error)
+	// call is nil for the one method that streams.
+	call func(ctx context.Context, s session, body []byte) (proto.Message, error)
 }
 
 var routes = map[string]route{
@@ -38,6 +39,8 @@ var routes = map[string]route{
 	"/v1/confirm":           {http.MethodPost, billetv1.Allocator_Confirm_FullMethodName, decoding(billetAPI.Confirm)},
 	"/v1/release":           {http.MethodPost, billetv1.Allocator_Release_FullMethodName, decoding(billetAPI.Release)},
 	"/v1/status":            {http.MethodGet, billetv1.Allocator_Status_FullMethodName, decoding(billetAPI.Status)},
+	"/v1/matches":           {http.MethodPost, billetv1.Allocator_ListMatches_FullMethodName, decoding(billetAPI.ListMatches)},
+	"/v1/watch":             {http.MethodPost, billetv1.Allocator_WatchMatches_FullMethodName, nil},
 }
 
 func allocateAsAgones(ctx context.Context, s session, body []byte) (proto.Message, error) {
@@ -73,8 +76,17 @@ func (a restAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		writeError(w, err)
 		return
 	}
+	method := strings.TrimPrefix(route.grpcMethod, "/")
+	if route.call == nil {
+		lines := &lineStream{w: w}
+		lines.finish(a.serveCall(w, r, overREST, method, func(ctx context.Context, body []byte) error {
+			lines.ctx = ctx
+			return watchOverREST(a.session, body, lines)
+		}))
+		return
+	}
 	var reply proto.Message
-	err = a.serveCall(w, r, overREST, strings.TrimPrefix(route.grpcMethod, "/"), func(ctx context.Context, body []byte) (err error) {
+	err = a.serveCall(w, r, overREST, method, func(ctx context.Context, body []byte) (err error) {
 		if route.httpMethod == http.MethodGet {
 			body, err = queryAsJSON(r)
 		} else if r.URL.RawQuery != "" && misplacesKey(r) {
@@ -150,14 +162,19 @@ func writeReply(w http.ResponseWriter, reply proto.Message, failed error) {
 		reply = outcome.Proto()
 		setRetryAfter(w, retryAfterSeconds(billetv1.FailureOf(failed)))
 	}
-	encoded, err := protojson.MarshalOptions{EmitUnpopulated: true}.Marshal(reply)
-	var compact bytes.Buffer // protojson varies its spacing on purpose
-	if err == nil {
-		err = json.Compact(&compact, encoded)
-	}
+	encoded, err := encodeJSON(reply)
 	if err != nil {
 		writeReply(w, nil, status.Errorf(codes.Internal, "encoding the reply: %q", err))
 		return
 	}
-	writeJSON(w, runtime.HTTPStatusFromCode(outcome.Code()), compact.Bytes())
+	writeJSON(w, runtime.HTTPStatusFromCode(outcome.Code()), encoded)
+}
+
+func encodeJSON(message proto.Message) ([]byte, error) {
+	encoded, err := protojson.MarshalOptions{EmitUnpopulated: true}.Marshal(message)
+	var compact bytes.Buffer // protojson varies its spacing on purpose
+	if err == nil {
+		err = json.Compact(&compact, encoded)
+	}
+	return compact.Bytes(), err
 }

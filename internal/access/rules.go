@@ -27,10 +27,12 @@ const (
 	Release  Verb = "release"
 	Explain  Verb = "explain"
 	Status   Verb = "status"
+	List     Verb = "list"
+	Watch    Verb = "watch"
 	Peer     Verb = "peer"
 )
 
-var verbs = []Verb{Allocate, Lookup, Confirm, Release, Explain, Status, Peer}
+var verbs = []Verb{Allocate, Lookup, Confirm, Release, Explain, Status, List, Watch, Peer}
 
 // ErrRateLimited marks a call that is allowed, but not this often.
 var ErrRateLimited = errors.New("rate limited")

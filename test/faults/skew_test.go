@@ -163,3 +163,27 @@ func (p skewedPeer) shift(holdings ...*peerv1.KeyHolding) {
 func (p skewedPeer) ReportDemand(ctx context.Context, request *peerv1.ReportDemandRequest) (*peerv1.ReportDemandResponse, error) {
 	return p.far.ReportDemand(ctx, request)
 }
+
+func (p skewedPeer) PageMatches(ctx context.Context, request *peerv1.PageMatchesRequest) (*peerv1.PageMatchesResponse, error) {
+	return p.far.PageMatches(ctx, request)
+}
+
+func (p skewedPeer) FindEnd(ctx context.Context, request *peerv1.FindEndRequest) (*peerv1.FindEndResponse, error) {
+	reply, err := p.far.FindEnd(ctx, request)
+	if reply.GetEnded() != nil {
+		reply.SentAt += p.ahead
+	}
+	return reply, err
+}
+
+// StreamMatches shifts nothing: the far side's clock is only ever handed back to it.
+func (p skewedPeer) StreamMatches(request *peerv1.StreamMatchesRequest, near peerv1.Peer_StreamMatchesServer) error {
+	far, err := p.far.StreamMatches(near.Context(), request)
+	for err == nil {
+		var update *peerv1.MatchUpdate
+		if update, err = far.Recv(); err == nil {
+			err = near.Send(update)
+		}
+	}
+	return err
+}

@@ -59,6 +59,8 @@ type GameServer struct {
 	Header
 	Status struct {
 		State     agonesv1.State              `json:"state"`
+		Reason    string                      `json:"reason"`
+		Message   string                      `json:"message"`
 		Ports     []agonesv1.StatusPort       `json:"ports"`
 		Address   string                      `json:"address"`
 		Addresses []agonesv1.Address          `json:"addresses"`

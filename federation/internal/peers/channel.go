@@ -65,6 +65,8 @@ type transport struct {
 	handshakes handshakes
 	// replied is set by each answer to a call, and cleared at each beat.
 	replied atomic.Bool
+	// bulk is set by each part of a long list of matches, and cleared at each beat.
+	bulk atomic.Bool
 }
 
 // channel is one use of a connection: as a whole, or for one namespace. It has its own view, and makes calls only while that is Up.

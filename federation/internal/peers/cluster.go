@@ -18,6 +18,7 @@ import (
 
 // Cluster is what can be asked of a cluster. It has three forms: this cluster, a Billet peer and a stock Agones peer.
 type Cluster interface {
+	MatchSource
 	// Claim puts every outcome in its reply. The error is nil, or wraps ErrNotSent.
 	Claim(context.Context, *peerv1.ClaimRequest) (*peerv1.ClaimResponse, error)
 	AwaitGame(context.Context, *peerv1.AwaitGameRequest) (*peerv1.ClaimResponse, error)

@@ -124,6 +124,9 @@ func (s *supervisor) tick() bool {
 	if s.owner.replied.Swap(false) && s.owner.View().agonesOnly {
 		s.missed = 0
 	}
+	if s.owner.bulk.Swap(false) { // as with keys in bulk, answers may be waiting behind it
+		s.missed, s.sinceBulk = 0, 0
+	}
 	s.missed++
 	if s.missed >= dialBeats || s.missed >= silentBeats && s.answered {
 		s.owner.fail(errSilent)

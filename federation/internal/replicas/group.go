@@ -124,6 +124,18 @@ func (g *Group) PreferredOwners(subject string) []*peers.Conn {
 	return ahead
 }
 
+// Reachable returns the other replicas that are not known to be down.
+func (g *Group) Reachable() (conns []*peers.Conn) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, other := range g.others {
+		if other.conn.View().Phase != peers.Down {
+			conns = append(conns, other.conn)
+		}
+	}
+	return conns
+}
+
 // settle waits until each replica's connection has succeeded or failed, so that Subject knows which release they run.
 func (g *Group) settle(ctx context.Context) {
 	g.mu.Lock()

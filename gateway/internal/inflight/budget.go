@@ -88,10 +88,13 @@ func (b *Budget) Begin(caller string, headerBytes int) (*Call, error) {
 	return c, nil
 }
 
-// End gives back all that the call holds.
+// End gives back all that the call holds. It may be repeated.
 func (c *Call) End() {
 	c.budget.mu.Lock()
 	defer c.budget.mu.Unlock()
+	if c.ended {
+		return
+	}
 	c.ended = true
 	c.budget.calls.add(c.caller, -1)
 	if c.pool != nil {

@@ -1918,6 +1918,508 @@ func (*ReportDemandResponse) Descriptor() ([]byte, []int) {
 	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{23}
 }
 
+type PageMatchesRequest struct {
+	state     protoimpl.MessageState           `protogen:"open.v1"`
+	Namespace string                           `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Selectors []*allocation.GameServerSelector `protobuf:"bytes,2,rep,name=selectors,proto3" json:"selectors,omitempty"`
+	// Leave out the servers whose names sort before this.
+	From          string `protobuf:"bytes,3,opt,name=from,proto3" json:"from,omitempty"`
+	Limit         uint32 `protobuf:"varint,4,opt,name=limit,proto3" json:"limit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PageMatchesRequest) Reset() {
+	*x = PageMatchesRequest{}
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PageMatchesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PageMatchesRequest) ProtoMessage() {}
+
+func (x *PageMatchesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PageMatchesRequest.ProtoReflect.Descriptor instead.
+func (*PageMatchesRequest) Descriptor() ([]byte, []int) {
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *PageMatchesRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *PageMatchesRequest) GetSelectors() []*allocation.GameServerSelector {
+	if x != nil {
+		return x.Selectors
+	}
+	return nil
+}
+
+func (x *PageMatchesRequest) GetFrom() string {
+	if x != nil {
+		return x.From
+	}
+	return ""
+}
+
+func (x *PageMatchesRequest) GetLimit() uint32 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+type PageMatchesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// They name no cluster. There are fewer than the limit if they are large.
+	Matches       []*v1.Match `protobuf:"bytes,1,rep,name=matches,proto3" json:"matches,omitempty"`
+	More          bool        `protobuf:"varint,2,opt,name=more,proto3" json:"more,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PageMatchesResponse) Reset() {
+	*x = PageMatchesResponse{}
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PageMatchesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PageMatchesResponse) ProtoMessage() {}
+
+func (x *PageMatchesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PageMatchesResponse.ProtoReflect.Descriptor instead.
+func (*PageMatchesResponse) Descriptor() ([]byte, []int) {
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *PageMatchesResponse) GetMatches() []*v1.Match {
+	if x != nil {
+		return x.Matches
+	}
+	return nil
+}
+
+func (x *PageMatchesResponse) GetMore() bool {
+	if x != nil {
+		return x.More
+	}
+	return false
+}
+
+type StreamMatchesRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// The latest `now` of an earlier stream. The receiver first catches up with its API server: that stream may have been ahead of it.
+	ResumeFrom    int64 `protobuf:"varint,2,opt,name=resume_from,json=resumeFrom,proto3" json:"resume_from,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StreamMatchesRequest) Reset() {
+	*x = StreamMatchesRequest{}
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StreamMatchesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StreamMatchesRequest) ProtoMessage() {}
+
+func (x *StreamMatchesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StreamMatchesRequest.ProtoReflect.Descriptor instead.
+func (*StreamMatchesRequest) Descriptor() ([]byte, []int) {
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *StreamMatchesRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *StreamMatchesRequest) GetResumeFrom() int64 {
+	if x != nil {
+		return x.ResumeFrom
+	}
+	return 0
+}
+
+type MatchUpdate struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Matches []*MatchState          `protobuf:"bytes,1,rep,name=matches,proto3" json:"matches,omitempty"`
+	// Unset in the updates that open a stream, except their last. These have the latest ends, oldest first, and then the running matches.
+	Complete bool `protobuf:"varint,2,opt,name=complete,proto3" json:"complete,omitempty"`
+	// Set about once a second: all that happened before this time, on the sender's clock, has been sent.
+	Now           int64 `protobuf:"varint,3,opt,name=now,proto3" json:"now,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MatchUpdate) Reset() {
+	*x = MatchUpdate{}
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MatchUpdate) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MatchUpdate) ProtoMessage() {}
+
+func (x *MatchUpdate) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MatchUpdate.ProtoReflect.Descriptor instead.
+func (*MatchUpdate) Descriptor() ([]byte, []int) {
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *MatchUpdate) GetMatches() []*MatchState {
+	if x != nil {
+		return x.Matches
+	}
+	return nil
+}
+
+func (x *MatchUpdate) GetComplete() bool {
+	if x != nil {
+		return x.Complete
+	}
+	return false
+}
+
+func (x *MatchUpdate) GetNow() int64 {
+	if x != nil {
+		return x.Now
+	}
+	return 0
+}
+
+// A match as it is now, or as it was when it ended.
+type MatchState struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Match         *v1.Match              `protobuf:"bytes,1,opt,name=match,proto3" json:"match,omitempty"`
+	Lineage       *Lineage               `protobuf:"bytes,2,opt,name=lineage,proto3" json:"lineage,omitempty"`
+	End           *v1.MatchEnd           `protobuf:"bytes,3,opt,name=end,proto3" json:"end,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MatchState) Reset() {
+	*x = MatchState{}
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MatchState) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MatchState) ProtoMessage() {}
+
+func (x *MatchState) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MatchState.ProtoReflect.Descriptor instead.
+func (*MatchState) Descriptor() ([]byte, []int) {
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *MatchState) GetMatch() *v1.Match {
+	if x != nil {
+		return x.Match
+	}
+	return nil
+}
+
+func (x *MatchState) GetLineage() *Lineage {
+	if x != nil {
+		return x.Lineage
+	}
+	return nil
+}
+
+func (x *MatchState) GetEnd() *v1.MatchEnd {
+	if x != nil {
+		return x.End
+	}
+	return nil
+}
+
+// What a GameServer stores that tells one of its matches from the next. Every replica reads the same.
+type Lineage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Uid   string                 `protobuf:"bytes,1,opt,name=uid,proto3" json:"uid,omitempty"`
+	// A hash of the attempt that claimed the server from Ready, or 0 if no valid record has one.
+	Claim uint64 `protobuf:"fixed64,2,opt,name=claim,proto3" json:"claim,omitempty"`
+	// Its last-allocated annotation in Unix nanoseconds, or 0.
+	AllocatedAt int64 `protobuf:"varint,3,opt,name=allocated_at,json=allocatedAt,proto3" json:"allocated_at,omitempty"`
+	// It has a claim record, and that record is valid.
+	HasRecord     bool `protobuf:"varint,4,opt,name=has_record,json=hasRecord,proto3" json:"has_record,omitempty"`
+	ValidRecord   bool `protobuf:"varint,5,opt,name=valid_record,json=validRecord,proto3" json:"valid_record,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Lineage) Reset() {
+	*x = Lineage{}
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Lineage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Lineage) ProtoMessage() {}
+
+func (x *Lineage) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Lineage.ProtoReflect.Descriptor instead.
+func (*Lineage) Descriptor() ([]byte, []int) {
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *Lineage) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
+}
+
+func (x *Lineage) GetClaim() uint64 {
+	if x != nil {
+		return x.Claim
+	}
+	return 0
+}
+
+func (x *Lineage) GetAllocatedAt() int64 {
+	if x != nil {
+		return x.AllocatedAt
+	}
+	return 0
+}
+
+func (x *Lineage) GetHasRecord() bool {
+	if x != nil {
+		return x.HasRecord
+	}
+	return false
+}
+
+func (x *Lineage) GetValidRecord() bool {
+	if x != nil {
+		return x.ValidRecord
+	}
+	return false
+}
+
+type FindEndRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Key       []byte                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	// Only a match on this server.
+	ServerName    string `protobuf:"bytes,3,opt,name=server_name,json=serverName,proto3" json:"server_name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FindEndRequest) Reset() {
+	*x = FindEndRequest{}
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FindEndRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FindEndRequest) ProtoMessage() {}
+
+func (x *FindEndRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FindEndRequest.ProtoReflect.Descriptor instead.
+func (*FindEndRequest) Descriptor() ([]byte, []int) {
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *FindEndRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *FindEndRequest) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *FindEndRequest) GetServerName() string {
+	if x != nil {
+		return x.ServerName
+	}
+	return ""
+}
+
+type FindEndResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It names no cluster. Of several, it is the one that the key asked for last.
+	Ended *v1.EndedMatch `protobuf:"bytes,1,opt,name=ended,proto3" json:"ended,omitempty"`
+	// When the key asked for it, on the sender's clock.
+	SentAt int64 `protobuf:"varint,2,opt,name=sent_at,json=sentAt,proto3" json:"sent_at,omitempty"`
+	// How far back no end has been forgotten.
+	Remembered    *durationpb.Duration `protobuf:"bytes,3,opt,name=remembered,proto3" json:"remembered,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FindEndResponse) Reset() {
+	*x = FindEndResponse{}
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FindEndResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FindEndResponse) ProtoMessage() {}
+
+func (x *FindEndResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FindEndResponse.ProtoReflect.Descriptor instead.
+func (*FindEndResponse) Descriptor() ([]byte, []int) {
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *FindEndResponse) GetEnded() *v1.EndedMatch {
+	if x != nil {
+		return x.Ended
+	}
+	return nil
+}
+
+func (x *FindEndResponse) GetSentAt() int64 {
+	if x != nil {
+		return x.SentAt
+	}
+	return 0
+}
+
+func (x *FindEndResponse) GetRemembered() *durationpb.Duration {
+	if x != nil {
+		return x.Remembered
+	}
+	return nil
+}
+
 type Rollout_Wave struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Clusters      []string               `protobuf:"bytes,1,rep,name=clusters,proto3" json:"clusters,omitempty"`
@@ -1927,7 +2429,7 @@ type Rollout_Wave struct {
 
 func (x *Rollout_Wave) Reset() {
 	*x = Rollout_Wave{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[24]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1939,7 +2441,7 @@ func (x *Rollout_Wave) String() string {
 func (*Rollout_Wave) ProtoMessage() {}
 
 func (x *Rollout_Wave) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[24]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1973,7 +2475,7 @@ type TakeBackRequest_Item struct {
 
 func (x *TakeBackRequest_Item) Reset() {
 	*x = TakeBackRequest_Item{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[27]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1985,7 +2487,7 @@ func (x *TakeBackRequest_Item) String() string {
 func (*TakeBackRequest_Item) ProtoMessage() {}
 
 func (x *TakeBackRequest_Item) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[27]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2195,7 +2697,46 @@ const file_billet_peer_v1_peer_proto_rawDesc = "" +
 	"\x06missed\x18\x04 \x01(\rR\x06missed\x12#\n" +
 	"\rsecond_choice\x18\x05 \x01(\rR\fsecondChoice\x12\x18\n" +
 	"\awaiting\x18\x06 \x01(\fR\awaiting\"\x16\n" +
-	"\x14ReportDemandResponse2\xdc\x04\n" +
+	"\x14ReportDemandResponse\"\x9a\x01\n" +
+	"\x12PageMatchesRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12<\n" +
+	"\tselectors\x18\x02 \x03(\v2\x1e.allocation.GameServerSelectorR\tselectors\x12\x12\n" +
+	"\x04from\x18\x03 \x01(\tR\x04from\x12\x14\n" +
+	"\x05limit\x18\x04 \x01(\rR\x05limit\"U\n" +
+	"\x13PageMatchesResponse\x12*\n" +
+	"\amatches\x18\x01 \x03(\v2\x10.billet.v1.MatchR\amatches\x12\x12\n" +
+	"\x04more\x18\x02 \x01(\bR\x04more\"U\n" +
+	"\x14StreamMatchesRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x1f\n" +
+	"\vresume_from\x18\x02 \x01(\x03R\n" +
+	"resumeFrom\"q\n" +
+	"\vMatchUpdate\x124\n" +
+	"\amatches\x18\x01 \x03(\v2\x1a.billet.peer.v1.MatchStateR\amatches\x12\x1a\n" +
+	"\bcomplete\x18\x02 \x01(\bR\bcomplete\x12\x10\n" +
+	"\x03now\x18\x03 \x01(\x03R\x03now\"\x8e\x01\n" +
+	"\n" +
+	"MatchState\x12&\n" +
+	"\x05match\x18\x01 \x01(\v2\x10.billet.v1.MatchR\x05match\x121\n" +
+	"\alineage\x18\x02 \x01(\v2\x17.billet.peer.v1.LineageR\alineage\x12%\n" +
+	"\x03end\x18\x03 \x01(\v2\x13.billet.v1.MatchEndR\x03end\"\x96\x01\n" +
+	"\aLineage\x12\x10\n" +
+	"\x03uid\x18\x01 \x01(\tR\x03uid\x12\x14\n" +
+	"\x05claim\x18\x02 \x01(\x06R\x05claim\x12!\n" +
+	"\fallocated_at\x18\x03 \x01(\x03R\vallocatedAt\x12\x1d\n" +
+	"\n" +
+	"has_record\x18\x04 \x01(\bR\thasRecord\x12!\n" +
+	"\fvalid_record\x18\x05 \x01(\bR\vvalidRecord\"a\n" +
+	"\x0eFindEndRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x10\n" +
+	"\x03key\x18\x02 \x01(\fR\x03key\x12\x1f\n" +
+	"\vserver_name\x18\x03 \x01(\tR\n" +
+	"serverName\"\x92\x01\n" +
+	"\x0fFindEndResponse\x12+\n" +
+	"\x05ended\x18\x01 \x01(\v2\x15.billet.v1.EndedMatchR\x05ended\x12\x17\n" +
+	"\asent_at\x18\x02 \x01(\x03R\x06sentAt\x129\n" +
+	"\n" +
+	"remembered\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"remembered2\xd6\x06\n" +
 	"\x04Peer\x129\n" +
 	"\x05Watch\x12\x14.billet.peer.v1.Ping\x1a\x16.billet.peer.v1.Update(\x010\x01\x12D\n" +
 	"\x05Claim\x12\x1c.billet.peer.v1.ClaimRequest\x1a\x1d.billet.peer.v1.ClaimResponse\x12L\n" +
@@ -2204,7 +2745,10 @@ const file_billet_peer_v1_peer_proto_rawDesc = "" +
 	"\x05Check\x12\x1c.billet.peer.v1.CheckRequest\x1a\x1d.billet.peer.v1.CheckResponse\x12G\n" +
 	"\x06UseKey\x12\x1d.billet.peer.v1.UseKeyRequest\x1a\x1e.billet.peer.v1.UseKeyResponse\x12M\n" +
 	"\bTakeBack\x12\x1f.billet.peer.v1.TakeBackRequest\x1a .billet.peer.v1.TakeBackResponse\x12Y\n" +
-	"\fReportDemand\x12#.billet.peer.v1.ReportDemandRequest\x1a$.billet.peer.v1.ReportDemandResponseB<Z:github.com/billet-project/billet/api/billet/peer/v1;peerv1b\x06proto3"
+	"\fReportDemand\x12#.billet.peer.v1.ReportDemandRequest\x1a$.billet.peer.v1.ReportDemandResponse\x12V\n" +
+	"\vPageMatches\x12\".billet.peer.v1.PageMatchesRequest\x1a#.billet.peer.v1.PageMatchesResponse\x12T\n" +
+	"\rStreamMatches\x12$.billet.peer.v1.StreamMatchesRequest\x1a\x1b.billet.peer.v1.MatchUpdate0\x01\x12J\n" +
+	"\aFindEnd\x12\x1e.billet.peer.v1.FindEndRequest\x1a\x1f.billet.peer.v1.FindEndResponseB<Z:github.com/billet-project/billet/api/billet/peer/v1;peerv1b\x06proto3"
 
 var (
 	file_billet_peer_v1_peer_proto_rawDescOnce sync.Once
@@ -2219,7 +2763,7 @@ func file_billet_peer_v1_peer_proto_rawDescGZIP() []byte {
 }
 
 var file_billet_peer_v1_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_billet_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 28)
+var file_billet_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
 var file_billet_peer_v1_peer_proto_goTypes = []any{
 	(UseKeyRequest_Use)(0),       // 0: billet.peer.v1.UseKeyRequest.Use
 	(TakeBackResponse_Result)(0), // 1: billet.peer.v1.TakeBackResponse.Result
@@ -2247,20 +2791,31 @@ var file_billet_peer_v1_peer_proto_goTypes = []any{
 	(*ReportDemandRequest)(nil),  // 23: billet.peer.v1.ReportDemandRequest
 	(*FleetDemand)(nil),          // 24: billet.peer.v1.FleetDemand
 	(*ReportDemandResponse)(nil), // 25: billet.peer.v1.ReportDemandResponse
-	(*Rollout_Wave)(nil),         // 26: billet.peer.v1.Rollout.Wave
-	nil,                          // 27: billet.peer.v1.CheckRequest.CountersEntry
-	nil,                          // 28: billet.peer.v1.CheckRequest.ListsEntry
-	(*TakeBackRequest_Item)(nil), // 29: billet.peer.v1.TakeBackRequest.Item
-	(*v1.RolloutProgress)(nil),   // 30: billet.v1.RolloutProgress
-	(allocation.GameServerSelector_GameServerState)(0), // 31: allocation.GameServerSelector.GameServerState
-	(*allocation.AllocationRequest)(nil),               // 32: allocation.AllocationRequest
-	(*durationpb.Duration)(nil),                        // 33: google.protobuf.Duration
-	(v1.Outcome)(0),                                    // 34: billet.v1.Outcome
-	(*allocation.AllocationResponse)(nil),              // 35: allocation.AllocationResponse
-	(v1.Failure_Reason)(0),                             // 36: billet.v1.Failure.Reason
-	(*allocation.GameServerSelector)(nil),              // 37: allocation.GameServerSelector
-	(*allocation.CounterAction)(nil),                   // 38: allocation.CounterAction
-	(*allocation.ListAction)(nil),                      // 39: allocation.ListAction
+	(*PageMatchesRequest)(nil),   // 26: billet.peer.v1.PageMatchesRequest
+	(*PageMatchesResponse)(nil),  // 27: billet.peer.v1.PageMatchesResponse
+	(*StreamMatchesRequest)(nil), // 28: billet.peer.v1.StreamMatchesRequest
+	(*MatchUpdate)(nil),          // 29: billet.peer.v1.MatchUpdate
+	(*MatchState)(nil),           // 30: billet.peer.v1.MatchState
+	(*Lineage)(nil),              // 31: billet.peer.v1.Lineage
+	(*FindEndRequest)(nil),       // 32: billet.peer.v1.FindEndRequest
+	(*FindEndResponse)(nil),      // 33: billet.peer.v1.FindEndResponse
+	(*Rollout_Wave)(nil),         // 34: billet.peer.v1.Rollout.Wave
+	nil,                          // 35: billet.peer.v1.CheckRequest.CountersEntry
+	nil,                          // 36: billet.peer.v1.CheckRequest.ListsEntry
+	(*TakeBackRequest_Item)(nil), // 37: billet.peer.v1.TakeBackRequest.Item
+	(*v1.RolloutProgress)(nil),   // 38: billet.v1.RolloutProgress
+	(allocation.GameServerSelector_GameServerState)(0), // 39: allocation.GameServerSelector.GameServerState
+	(*allocation.AllocationRequest)(nil),               // 40: allocation.AllocationRequest
+	(*durationpb.Duration)(nil),                        // 41: google.protobuf.Duration
+	(v1.Outcome)(0),                                    // 42: billet.v1.Outcome
+	(*allocation.AllocationResponse)(nil),              // 43: allocation.AllocationResponse
+	(v1.Failure_Reason)(0),                             // 44: billet.v1.Failure.Reason
+	(*allocation.GameServerSelector)(nil),              // 45: allocation.GameServerSelector
+	(*v1.Match)(nil),                                   // 46: billet.v1.Match
+	(*v1.MatchEnd)(nil),                                // 47: billet.v1.MatchEnd
+	(*v1.EndedMatch)(nil),                              // 48: billet.v1.EndedMatch
+	(*allocation.CounterAction)(nil),                   // 49: allocation.CounterAction
+	(*allocation.ListAction)(nil),                      // 50: allocation.ListAction
 }
 var file_billet_peer_v1_peer_proto_depIdxs = []int32{
 	8,  // 0: billet.peer.v1.Update.capacity:type_name -> billet.peer.v1.Capacity
@@ -2268,61 +2823,75 @@ var file_billet_peer_v1_peer_proto_depIdxs = []int32{
 	6,  // 2: billet.peer.v1.Update.fleets:type_name -> billet.peer.v1.Fleets
 	4,  // 3: billet.peer.v1.Update.rollouts:type_name -> billet.peer.v1.Rollouts
 	5,  // 4: billet.peer.v1.Rollouts.rollouts:type_name -> billet.peer.v1.Rollout
-	30, // 5: billet.peer.v1.Rollout.progress:type_name -> billet.v1.RolloutProgress
-	26, // 6: billet.peer.v1.Rollout.waves:type_name -> billet.peer.v1.Rollout.Wave
+	38, // 5: billet.peer.v1.Rollout.progress:type_name -> billet.v1.RolloutProgress
+	34, // 6: billet.peer.v1.Rollout.waves:type_name -> billet.peer.v1.Rollout.Wave
 	7,  // 7: billet.peer.v1.Fleets.fleets:type_name -> billet.peer.v1.Fleet
 	9,  // 8: billet.peer.v1.Fleet.template:type_name -> billet.peer.v1.Offer
 	9,  // 9: billet.peer.v1.Capacity.offers:type_name -> billet.peer.v1.Offer
-	31, // 10: billet.peer.v1.Offer.state:type_name -> allocation.GameServerSelector.GameServerState
+	39, // 10: billet.peer.v1.Offer.state:type_name -> allocation.GameServerSelector.GameServerState
 	10, // 11: billet.peer.v1.Offer.labels:type_name -> billet.peer.v1.LabelValues
 	11, // 12: billet.peer.v1.Offer.counters:type_name -> billet.peer.v1.Room
 	11, // 13: billet.peer.v1.Offer.lists:type_name -> billet.peer.v1.Room
-	32, // 14: billet.peer.v1.ClaimRequest.allocation:type_name -> allocation.AllocationRequest
-	33, // 15: billet.peer.v1.ClaimRequest.confirm_within:type_name -> google.protobuf.Duration
-	33, // 16: billet.peer.v1.ClaimRequest.acknowledge_within:type_name -> google.protobuf.Duration
-	33, // 17: billet.peer.v1.ClaimRequest.collect_within:type_name -> google.protobuf.Duration
-	34, // 18: billet.peer.v1.ClaimResponse.outcome:type_name -> billet.v1.Outcome
-	35, // 19: billet.peer.v1.ClaimResponse.server:type_name -> allocation.AllocationResponse
+	40, // 14: billet.peer.v1.ClaimRequest.allocation:type_name -> allocation.AllocationRequest
+	41, // 15: billet.peer.v1.ClaimRequest.confirm_within:type_name -> google.protobuf.Duration
+	41, // 16: billet.peer.v1.ClaimRequest.acknowledge_within:type_name -> google.protobuf.Duration
+	41, // 17: billet.peer.v1.ClaimRequest.collect_within:type_name -> google.protobuf.Duration
+	42, // 18: billet.peer.v1.ClaimResponse.outcome:type_name -> billet.v1.Outcome
+	43, // 19: billet.peer.v1.ClaimResponse.server:type_name -> allocation.AllocationResponse
 	12, // 20: billet.peer.v1.ClaimResponse.replayed:type_name -> billet.peer.v1.KeyHolding
-	36, // 21: billet.peer.v1.ClaimResponse.refusal:type_name -> billet.v1.Failure.Reason
-	33, // 22: billet.peer.v1.ClaimResponse.retry_after:type_name -> google.protobuf.Duration
+	44, // 21: billet.peer.v1.ClaimResponse.refusal:type_name -> billet.v1.Failure.Reason
+	41, // 22: billet.peer.v1.ClaimResponse.retry_after:type_name -> google.protobuf.Duration
 	15, // 23: billet.peer.v1.ClaimResponse.loading:type_name -> billet.peer.v1.Loading
-	33, // 24: billet.peer.v1.Loading.left:type_name -> google.protobuf.Duration
+	41, // 24: billet.peer.v1.Loading.left:type_name -> google.protobuf.Duration
 	13, // 25: billet.peer.v1.AwaitGameRequest.claim:type_name -> billet.peer.v1.ClaimRequest
 	15, // 26: billet.peer.v1.AwaitGameRequest.loading:type_name -> billet.peer.v1.Loading
-	37, // 27: billet.peer.v1.CheckRequest.selectors:type_name -> allocation.GameServerSelector
-	27, // 28: billet.peer.v1.CheckRequest.counters:type_name -> billet.peer.v1.CheckRequest.CountersEntry
-	28, // 29: billet.peer.v1.CheckRequest.lists:type_name -> billet.peer.v1.CheckRequest.ListsEntry
+	45, // 27: billet.peer.v1.CheckRequest.selectors:type_name -> allocation.GameServerSelector
+	35, // 28: billet.peer.v1.CheckRequest.counters:type_name -> billet.peer.v1.CheckRequest.CountersEntry
+	36, // 29: billet.peer.v1.CheckRequest.lists:type_name -> billet.peer.v1.CheckRequest.ListsEntry
 	12, // 30: billet.peer.v1.CheckResponse.holding:type_name -> billet.peer.v1.KeyHolding
 	0,  // 31: billet.peer.v1.UseKeyRequest.use:type_name -> billet.peer.v1.UseKeyRequest.Use
-	35, // 32: billet.peer.v1.UseKeyResponse.server:type_name -> allocation.AllocationResponse
-	36, // 33: billet.peer.v1.UseKeyResponse.refusal:type_name -> billet.v1.Failure.Reason
-	29, // 34: billet.peer.v1.TakeBackRequest.items:type_name -> billet.peer.v1.TakeBackRequest.Item
+	43, // 32: billet.peer.v1.UseKeyResponse.server:type_name -> allocation.AllocationResponse
+	44, // 33: billet.peer.v1.UseKeyResponse.refusal:type_name -> billet.v1.Failure.Reason
+	37, // 34: billet.peer.v1.TakeBackRequest.items:type_name -> billet.peer.v1.TakeBackRequest.Item
 	1,  // 35: billet.peer.v1.TakeBackResponse.results:type_name -> billet.peer.v1.TakeBackResponse.Result
 	24, // 36: billet.peer.v1.ReportDemandRequest.fleets:type_name -> billet.peer.v1.FleetDemand
-	38, // 37: billet.peer.v1.CheckRequest.CountersEntry.value:type_name -> allocation.CounterAction
-	39, // 38: billet.peer.v1.CheckRequest.ListsEntry.value:type_name -> allocation.ListAction
-	2,  // 39: billet.peer.v1.Peer.Watch:input_type -> billet.peer.v1.Ping
-	13, // 40: billet.peer.v1.Peer.Claim:input_type -> billet.peer.v1.ClaimRequest
-	13, // 41: billet.peer.v1.Peer.ClaimStrictly:input_type -> billet.peer.v1.ClaimRequest
-	16, // 42: billet.peer.v1.Peer.AwaitGame:input_type -> billet.peer.v1.AwaitGameRequest
-	17, // 43: billet.peer.v1.Peer.Check:input_type -> billet.peer.v1.CheckRequest
-	19, // 44: billet.peer.v1.Peer.UseKey:input_type -> billet.peer.v1.UseKeyRequest
-	21, // 45: billet.peer.v1.Peer.TakeBack:input_type -> billet.peer.v1.TakeBackRequest
-	23, // 46: billet.peer.v1.Peer.ReportDemand:input_type -> billet.peer.v1.ReportDemandRequest
-	3,  // 47: billet.peer.v1.Peer.Watch:output_type -> billet.peer.v1.Update
-	14, // 48: billet.peer.v1.Peer.Claim:output_type -> billet.peer.v1.ClaimResponse
-	14, // 49: billet.peer.v1.Peer.ClaimStrictly:output_type -> billet.peer.v1.ClaimResponse
-	14, // 50: billet.peer.v1.Peer.AwaitGame:output_type -> billet.peer.v1.ClaimResponse
-	18, // 51: billet.peer.v1.Peer.Check:output_type -> billet.peer.v1.CheckResponse
-	20, // 52: billet.peer.v1.Peer.UseKey:output_type -> billet.peer.v1.UseKeyResponse
-	22, // 53: billet.peer.v1.Peer.TakeBack:output_type -> billet.peer.v1.TakeBackResponse
-	25, // 54: billet.peer.v1.Peer.ReportDemand:output_type -> billet.peer.v1.ReportDemandResponse
-	47, // [47:55] is the sub-list for method output_type
-	39, // [39:47] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	45, // 37: billet.peer.v1.PageMatchesRequest.selectors:type_name -> allocation.GameServerSelector
+	46, // 38: billet.peer.v1.PageMatchesResponse.matches:type_name -> billet.v1.Match
+	30, // 39: billet.peer.v1.MatchUpdate.matches:type_name -> billet.peer.v1.MatchState
+	46, // 40: billet.peer.v1.MatchState.match:type_name -> billet.v1.Match
+	31, // 41: billet.peer.v1.MatchState.lineage:type_name -> billet.peer.v1.Lineage
+	47, // 42: billet.peer.v1.MatchState.end:type_name -> billet.v1.MatchEnd
+	48, // 43: billet.peer.v1.FindEndResponse.ended:type_name -> billet.v1.EndedMatch
+	41, // 44: billet.peer.v1.FindEndResponse.remembered:type_name -> google.protobuf.Duration
+	49, // 45: billet.peer.v1.CheckRequest.CountersEntry.value:type_name -> allocation.CounterAction
+	50, // 46: billet.peer.v1.CheckRequest.ListsEntry.value:type_name -> allocation.ListAction
+	2,  // 47: billet.peer.v1.Peer.Watch:input_type -> billet.peer.v1.Ping
+	13, // 48: billet.peer.v1.Peer.Claim:input_type -> billet.peer.v1.ClaimRequest
+	13, // 49: billet.peer.v1.Peer.ClaimStrictly:input_type -> billet.peer.v1.ClaimRequest
+	16, // 50: billet.peer.v1.Peer.AwaitGame:input_type -> billet.peer.v1.AwaitGameRequest
+	17, // 51: billet.peer.v1.Peer.Check:input_type -> billet.peer.v1.CheckRequest
+	19, // 52: billet.peer.v1.Peer.UseKey:input_type -> billet.peer.v1.UseKeyRequest
+	21, // 53: billet.peer.v1.Peer.TakeBack:input_type -> billet.peer.v1.TakeBackRequest
+	23, // 54: billet.peer.v1.Peer.ReportDemand:input_type -> billet.peer.v1.ReportDemandRequest
+	26, // 55: billet.peer.v1.Peer.PageMatches:input_type -> billet.peer.v1.PageMatchesRequest
+	28, // 56: billet.peer.v1.Peer.StreamMatches:input_type -> billet.peer.v1.StreamMatchesRequest
+	32, // 57: billet.peer.v1.Peer.FindEnd:input_type -> billet.peer.v1.FindEndRequest
+	3,  // 58: billet.peer.v1.Peer.Watch:output_type -> billet.peer.v1.Update
+	14, // 59: billet.peer.v1.Peer.Claim:output_type -> billet.peer.v1.ClaimResponse
+	14, // 60: billet.peer.v1.Peer.ClaimStrictly:output_type -> billet.peer.v1.ClaimResponse
+	14, // 61: billet.peer.v1.Peer.AwaitGame:output_type -> billet.peer.v1.ClaimResponse
+	18, // 62: billet.peer.v1.Peer.Check:output_type -> billet.peer.v1.CheckResponse
+	20, // 63: billet.peer.v1.Peer.UseKey:output_type -> billet.peer.v1.UseKeyResponse
+	22, // 64: billet.peer.v1.Peer.TakeBack:output_type -> billet.peer.v1.TakeBackResponse
+	25, // 65: billet.peer.v1.Peer.ReportDemand:output_type -> billet.peer.v1.ReportDemandResponse
+	27, // 66: billet.peer.v1.Peer.PageMatches:output_type -> billet.peer.v1.PageMatchesResponse
+	29, // 67: billet.peer.v1.Peer.StreamMatches:output_type -> billet.peer.v1.MatchUpdate
+	33, // 68: billet.peer.v1.Peer.FindEnd:output_type -> billet.peer.v1.FindEndResponse
+	58, // [58:69] is the sub-list for method output_type
+	47, // [47:58] is the sub-list for method input_type
+	47, // [47:47] is the sub-list for extension type_name
+	47, // [47:47] is the sub-list for extension extendee
+	0,  // [0:47] is the sub-list for field type_name
 }
 
 func init() { file_billet_peer_v1_peer_proto_init() }
@@ -2336,7 +2905,7 @@ func file_billet_peer_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_billet_peer_v1_peer_proto_rawDesc), len(file_billet_peer_v1_peer_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   28,
+			NumMessages:   36,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -30,6 +30,9 @@ const (
 	Peer_UseKey_FullMethodName        = "/billet.peer.v1.Peer/UseKey"
 	Peer_TakeBack_FullMethodName      = "/billet.peer.v1.Peer/TakeBack"
 	Peer_ReportDemand_FullMethodName  = "/billet.peer.v1.Peer/ReportDemand"
+	Peer_PageMatches_FullMethodName   = "/billet.peer.v1.Peer/PageMatches"
+	Peer_StreamMatches_FullMethodName = "/billet.peer.v1.Peer/StreamMatches"
+	Peer_FindEnd_FullMethodName       = "/billet.peer.v1.Peer/FindEnd"
 )
 
 // PeerClient is the client API for Peer service.
@@ -56,6 +59,12 @@ type PeerClient interface {
 	TakeBack(ctx context.Context, in *TakeBackRequest, opts ...grpc.CallOption) (*TakeBackResponse, error)
 	// ReportDemand tells the cluster of the requests that wanted its Fleets. It is sent at most once, and only of Fleets that Watch described.
 	ReportDemand(ctx context.Context, in *ReportDemandRequest, opts ...grpc.CallOption) (*ReportDemandResponse, error)
+	// PageMatches returns a namespace's running matches in order of server name, from memory.
+	PageMatches(ctx context.Context, in *PageMatchesRequest, opts ...grpc.CallOption) (*PageMatchesResponse, error)
+	// StreamMatches sends all of a namespace's matches, and then each change. It says something every second.
+	StreamMatches(ctx context.Context, in *StreamMatchesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[MatchUpdate], error)
+	// FindEnd says how a key's match ended, if any replica remembers.
+	FindEnd(ctx context.Context, in *FindEndRequest, opts ...grpc.CallOption) (*FindEndResponse, error)
 }
 
 type peerClient struct {
@@ -149,6 +158,45 @@ func (c *peerClient) ReportDemand(ctx context.Context, in *ReportDemandRequest, 
 	return out, nil
 }
 
+func (c *peerClient) PageMatches(ctx context.Context, in *PageMatchesRequest, opts ...grpc.CallOption) (*PageMatchesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PageMatchesResponse)
+	err := c.cc.Invoke(ctx, Peer_PageMatches_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *peerClient) StreamMatches(ctx context.Context, in *StreamMatchesRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[MatchUpdate], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &Peer_ServiceDesc.Streams[1], Peer_StreamMatches_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[StreamMatchesRequest, MatchUpdate]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Peer_StreamMatchesClient = grpc.ServerStreamingClient[MatchUpdate]
+
+func (c *peerClient) FindEnd(ctx context.Context, in *FindEndRequest, opts ...grpc.CallOption) (*FindEndResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(FindEndResponse)
+	err := c.cc.Invoke(ctx, Peer_FindEnd_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // PeerServer is the server API for Peer service.
 // All implementations must embed UnimplementedPeerServer
 // for forward compatibility.
@@ -173,6 +221,12 @@ type PeerServer interface {
 	TakeBack(context.Context, *TakeBackRequest) (*TakeBackResponse, error)
 	// ReportDemand tells the cluster of the requests that wanted its Fleets. It is sent at most once, and only of Fleets that Watch described.
 	ReportDemand(context.Context, *ReportDemandRequest) (*ReportDemandResponse, error)
+	// PageMatches returns a namespace's running matches in order of server name, from memory.
+	PageMatches(context.Context, *PageMatchesRequest) (*PageMatchesResponse, error)
+	// StreamMatches sends all of a namespace's matches, and then each change. It says something every second.
+	StreamMatches(*StreamMatchesRequest, grpc.ServerStreamingServer[MatchUpdate]) error
+	// FindEnd says how a key's match ended, if any replica remembers.
+	FindEnd(context.Context, *FindEndRequest) (*FindEndResponse, error)
 	mustEmbedUnimplementedPeerServer()
 }
 
@@ -206,6 +260,15 @@ func (UnimplementedPeerServer) TakeBack(context.Context, *TakeBackRequest) (*Tak
 }
 func (UnimplementedPeerServer) ReportDemand(context.Context, *ReportDemandRequest) (*ReportDemandResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ReportDemand not implemented")
+}
+func (UnimplementedPeerServer) PageMatches(context.Context, *PageMatchesRequest) (*PageMatchesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method PageMatches not implemented")
+}
+func (UnimplementedPeerServer) StreamMatches(*StreamMatchesRequest, grpc.ServerStreamingServer[MatchUpdate]) error {
+	return status.Error(codes.Unimplemented, "method StreamMatches not implemented")
+}
+func (UnimplementedPeerServer) FindEnd(context.Context, *FindEndRequest) (*FindEndResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method FindEnd not implemented")
 }
 func (UnimplementedPeerServer) mustEmbedUnimplementedPeerServer() {}
 func (UnimplementedPeerServer) testEmbeddedByValue()              {}
@@ -361,6 +424,53 @@ func _Peer_ReportDemand_Handler(srv interface{}, ctx context.Context, dec func(i
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Peer_PageMatches_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PageMatchesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServer).PageMatches(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Peer_PageMatches_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServer).PageMatches(ctx, req.(*PageMatchesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _Peer_StreamMatches_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(StreamMatchesRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(PeerServer).StreamMatches(m, &grpc.GenericServerStream[StreamMatchesRequest, MatchUpdate]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type Peer_StreamMatchesServer = grpc.ServerStreamingServer[MatchUpdate]
+
+func _Peer_FindEnd_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(FindEndRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServer).FindEnd(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Peer_FindEnd_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServer).FindEnd(ctx, req.(*FindEndRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Peer_ServiceDesc is the grpc.ServiceDesc for Peer service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -396,6 +506,14 @@ var Peer_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "ReportDemand",
 			Handler:    _Peer_ReportDemand_Handler,
 		},
+		{
+			MethodName: "PageMatches",
+			Handler:    _Peer_PageMatches_Handler,
+		},
+		{
+			MethodName: "FindEnd",
+			Handler:    _Peer_FindEnd_Handler,
+		},
 	},
 	Streams: []grpc.StreamDesc{
 		{
@@ -403,6 +521,11 @@ var Peer_ServiceDesc = grpc.ServiceDesc{
 			Handler:       _Peer_Watch_Handler,
 			ServerStreams: true,
 			ClientStreams: true,
+		},
+		{
+			StreamName:    "StreamMatches",
+			Handler:       _Peer_StreamMatches_Handler,
+			ServerStreams: true,
 		},
 	},
 	Metadata: "billet/peer/v1/peer.proto",
