@@ -111,6 +111,8 @@ func (n *namespace) noteUncollected(name string, s *server) {
 		delete(n.uncollected, name)
 	} else if time.Now().Before(s.record.CollectBy) {
 		n.uncollected[name] = s.record.CollectBy
+	} else if !n.uncollected[name].Equal(s.record.CollectBy) {
+		delete(n.uncollected, name)
 	}
 }
 

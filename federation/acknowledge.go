@@ -25,6 +25,8 @@ const (
 	loadsAllowed = 3
 	// awaitTries ride out a replica's restart, in about four seconds.
 	awaitTries = 8
+	// headStart is time for another region's claim, and for news of it.
+	headStart = time.Second
 	// leastToCollect keeps a short retry grace from taking a server whose answer is on its way.
 	leastToCollect = 2 * time.Second
 )
@@ -49,13 +51,19 @@ func (c *call) ask(ctx context.Context, route *peers.Route, action search.Action
 		if a == nil {
 			return nil
 		}
-		if loading := a.answer.GetLoading(); loading != nil {
+		if loading, replay := a.answer.GetLoading(), a.result.HoldsKey; loading != nil {
 			c.awaitGame(ctx, a)
-			if a.result.Full() && c.noteLost(a, action, loading) && visit < lostPerVisit && c.hasTimeToStay(ctx, action) {
+			switch {
+			case !a.result.Full():
+				c.record(a)
+			case replay:
+				c.loseReplay(ctx, a)
+			case c.loseClaim(a, loading.GetJoined()) && visit < lostPerVisit && c.hasTimeToStay(ctx, action):
 				c.search.Show(route.Cluster, a.endpoint.Address, a.result, a.took)
 				continue
+			default:
+				c.record(a)
 			}
-			c.record(a)
 		}
 		if a.result.Outcome != billetv1.Outcome_ALLOCATED {
 			return nil
@@ -64,18 +72,34 @@ func (c *call) ask(ctx context.Context, route *peers.Route, action search.Action
 	}
 }
 
-// noteLost deals with a server that was claimed and not handed over. It reports whether the same claim may find another.
-func (c *call) noteLost(a *attempt, action search.Action, loading *peerv1.Loading) (another bool) {
-	c.lost = append(c.lost, a.route.Cluster+": "+a.result.Message)
-	named, replay := c.request.GetServerName() != "", action.Kind == search.Replay
-	if len(c.lost) >= maxLost || named && !replay {
+// loseClaim deals with a server that was claimed and not handed over. It reports whether the same claim may find another.
+func (c *call) loseClaim(a *attempt, joined bool) (another bool) {
+	c.noteLost(a)
+	if c.request.GetServerName() != "" {
 		c.search.GiveUp()
+		return false
 	}
-	if named || replay || loading.GetJoined() && action.Try != nil {
+	if joined && a.try != nil { // that match is over, so the next selector may have its turn
 		return false
 	}
 	a.result.Outcome, a.result.Refusal, a.result.Again = billetv1.Outcome_NOT_DONE, billetv1.Failure_NO_SERVER, true
 	return !c.search.Refused()
+}
+
+// loseReplay has the round begin again, after a pause. The call that made the claim may still
+// be running in another region, and is about to claim anew: this one must hear of that, and not race it.
+func (c *call) loseReplay(ctx context.Context, a *attempt) {
+	c.noteLost(a)
+	c.search.Show(a.route.Cluster, a.endpoint.Address, a.result, a.took)
+	c.finder.recent.Forget(c.key, a.route.Place())
+	sleep(ctx, headStart)
+	c.keyLost, c.checkedAll = true, false
+}
+
+func (c *call) noteLost(a *attempt) {
+	if c.lost = append(c.lost, a.route.Cluster+": "+a.result.Message); len(c.lost) >= maxLost {
+		c.search.GiveUp()
+	}
 }
 
 // hasTimeToStay reports whether another silent game here would leave the next cluster's game its whole time.

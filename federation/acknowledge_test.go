@@ -2,6 +2,7 @@ package federation
 
 import (
 	"context"
+	"errors"
 	"testing"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	"github.com/billet-project/billet/api/claim"
 )
 
 const patience = time.Minute
@@ -22,12 +24,16 @@ func acknowledgeWithin(d time.Duration) func(*billetv1.AllocateRequest) {
 	return func(request *billetv1.AllocateRequest) { request.AcknowledgeWithin = durationpb.New(d) }
 }
 
-// acknowledge does as the games of all Allocated servers would.
-func (r *region) acknowledge() {
+func (r *region) servers() []agonesv1.GameServer {
 	var servers agonesv1.GameServerList
 	require.NoError(r, r.cluster.Client.List(r.Context(), &servers, client.InNamespace(r.namespace)))
+	return servers.Items
+}
+
+// acknowledge does as the games of all Allocated servers would.
+func (r *region) acknowledge() {
 	word := client.RawPatch(types.MergePatchType, []byte(`{"metadata": {"annotations": {"agones.dev/sdk-acknowledged": "true"}}}`))
-	for _, server := range servers.Items {
+	for _, server := range r.servers() {
 		if server.Status.State == agonesv1.StateAllocated {
 			require.NoError(r, r.cluster.Client.Patch(r.Context(), &server, word))
 		}
@@ -129,4 +135,28 @@ func TestAnEntryPointThatTakesNothingBackAnswersWithAWarning(t *testing.T) {
 	entry, us := w.region("entry", 0, func(r *region) { r.options.KeepUnclaimed = true }), w.region("us", 1)
 	entry.use(us, 1)
 	assert.Contains(t, entry.mustAllocate(acknowledgeWithin(100 * time.Millisecond)).GetWarnings()[0], "taking back is off")
+}
+
+func TestTwoEntryPointsThatWaitForOneKeyMoveOnTogether(t *testing.T) {
+	w := newWorld(t)
+	eu, us := w.region("eu", 1), w.region("us", 2)
+	eu.use(eu, 1)
+	eu.use(us, 2)
+	// Keys are scoped by namespace, and here each region has its own. So the second entry point is another allocator of eu.
+	second := eu.start(w.address())
+	first := eu.send(t.Context(), acknowledgeWithin(patience), key("k"))
+	eu.awaitCount(agonesv1.StateAllocated, 1)
+	eu.replica = second
+	retry := eu.send(t.Context(), acknowledgeWithin(patience), key("k"))
+	w.eventually("the retry waits", func() bool {
+		record, _ := claim.Read(agonesv1.StateAllocated, eu.servers()[0].Annotations)
+		return record.Entries[0].Sender == ""
+	})
+	require.NoError(t, w.cluster.Client.Delete(t.Context(), &eu.servers()[0]))
+	us.awaitCount(agonesv1.StateAllocated, 1)
+	us.acknowledge()
+	a, b := <-first, <-retry
+	require.NoError(t, errors.Join(a.err, b.err))
+	assert.Equal(t, nameOf(a.reply), nameOf(b.reply))
+	assert.Equal(t, 1, us.count(agonesv1.StateReady))
 }

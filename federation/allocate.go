@@ -31,6 +31,8 @@ type call struct {
 	checkedAll bool
 	// lost says what became of each server that was claimed and did not acknowledge.
 	lost []string
+	// keyLost means that the key has just lost the server that the request was waiting for.
+	keyLost bool
 	// leaveLine is set while the request stands in line. It lets those behind it pass, until back is called.
 	leaveLine func() (back func())
 }

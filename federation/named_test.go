@@ -75,6 +75,14 @@ func TestANamedServerOrNothing(t *testing.T) {
 	_, err = entry.allocate(named("us", "b"))
 	w.failure(err, codes.FailedPrecondition, billetv1.Failure_NO_USABLE_POLICY)
 	assert.ErrorContains(t, err, "drained")
+
+	us.seedSeated("ready", 4)
+	entry.editPolicy("us", allowJoins)
+	entry.eventually("joins are allowed", func() bool { return entry.statusOf("us").GetJoinsOnly() })
+	assert.Equal(t, "b", nameOf(entry.mustAllocate(named("us", "b"))))
+	_, err = entry.allocate(named("us", "ready"))
+	w.failure(err, codes.ResourceExhausted, billetv1.Failure_NO_SERVER)
+	assert.ErrorContains(t, err, "drained")
 }
 
 func TestAPartyGoesWhereItFits(t *testing.T) {

@@ -54,6 +54,10 @@ func (c *call) runRound(ctx context.Context, table *peers.Table, round search.Ro
 	var checks checks
 	defer checks.stop()
 	for won == nil && ctx.Err() == nil {
+		if c.keyLost {
+			c.keyLost = false
+			return c.runRound(ctx, table, round)
+		}
 		action := c.search.Next()
 		if action.Kind == search.Stop || action.Kind == search.Retry || action.Kind == search.AwaitConnection {
 			return nil, action.Kind, nil

@@ -111,6 +111,12 @@ func TestBadExtensions(t *testing.T) {
 	for given, want := range map[string]string{
 		`"key":" "`:                                            `key: is blank`,
 		`"key":"a\nb"`:                                         `control character`,
+		`"serverName":"a"`:                                     `serverName: needs cluster`,
+		`"cluster":" "`:                                        `cluster: is blank`,
+		`"cluster":"eu","serverName":" "`:                      `cannot be a server's name`,
+		`"acknowledgeWithin":"0.01s"`:                          `acknowledgeWithin: is 10ms; use 100ms to 10m0s`,
+		`"acknowledgeWithin":"-1s"`:                            `acknowledgeWithin: is -1s`,
+		`"acknowledgeWithin":"601s"`:                           `acknowledgeWithin: is 10m1s`,
 		`"wait":"-1s"`:                                         `wait: is -1s`,
 		`"wait":"601s"`:                                        `wait: is 10m1s; use 0s to 10m0s`,
 		`"confirmWithin":"5s"`:                                 `confirmWithin: needs a key`,
@@ -128,6 +134,9 @@ func TestBadExtensions(t *testing.T) {
 		assert.ErrorContains(t, Allocate(build(t, anywhere, given), "allocation", nil), want)
 	}
 	assert.ErrorContains(t, Allocate(build(t, "", players), "allocation", nil), "allocation.multiClusterSetting.enabled: must be true")
+	answered := build(t, `"metadata":{"annotations":{"agones.dev/sdk-acknowledged":"1"}}`, `"acknowledgeWithin":"1s"`)
+	assert.ErrorContains(t, Allocate(answered, "allocation", nil), "leave it for the game to set")
+	assert.ErrorContains(t, AwaitGame(&peerv1.AwaitGameRequest{}), "needs both claim and loading")
 	assert.ErrorContains(t, Allocate(&billetv1.AllocateRequest{}, "allocation", nil), "allocation: is required")
 	assert.ErrorContains(t, Key(&billetv1.KeyRequest{Namespace: "games"}, nil), "key: is required")
 	assert.ErrorContains(t, Key(&billetv1.KeyRequest{Namespace: "games"}, []string{"a", "b"}), "send one key")
