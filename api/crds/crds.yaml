@@ -7201,6 +7201,12 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              earlierTemplates:
+                description: EarlierTemplates completed before LastGoodTemplate, oldest
+                  first. Going back to one skips the waves and the steps.
+                items:
+                  type: string
+                type: array
               evidence:
                 description: Evidence is set while a release is being judged.
                 properties:
@@ -7384,10 +7390,6 @@ spec:
                 type: boolean
               phase:
                 description: Phase is empty if the FleetRollout governs no Fleet.
-                type: string
-              previousTemplate:
-                description: PreviousTemplate is the last good one before LastGoodTemplate.
-                  Going back to it skips the waves and the steps.
                 type: string
               reason:
                 description: Reason is one word for what the release waits for, or

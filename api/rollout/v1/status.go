@@ -16,8 +16,8 @@ type FleetRolloutStatus struct {
 	// ReleaseSet and LastGoodSet run the two versions. They are set while the versions differ, and the allocator then keeps to Share.
 	ReleaseSet  *Set `json:"releaseSet,omitempty"`
 	LastGoodSet *Set `json:"lastGoodSet,omitempty"`
-	// PreviousTemplate is the last good one before LastGoodTemplate. Going back to it skips the waves and the steps.
-	PreviousTemplate string `json:"previousTemplate,omitempty"`
+	// EarlierTemplates completed before LastGoodTemplate, oldest first. Going back to one skips the waves and the steps.
+	EarlierTemplates []string `json:"earlierTemplates,omitempty"`
 	// RolledBack lists the latest releases that failed, which are not tried again unasked.
 	RolledBack []Failure `json:"rolledBack,omitempty"`
 	// Evidence is set while a release is being judged.

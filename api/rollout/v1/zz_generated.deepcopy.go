@@ -217,6 +217,11 @@ func (in *FleetRolloutStatus) DeepCopyInto(out *FleetRolloutStatus) {
 		*out = new(Set)
 		(*in).DeepCopyInto(*out)
 	}
+	if in.EarlierTemplates != nil {
+		in, out := &in.EarlierTemplates, &out.EarlierTemplates
+		*out = make([]string, len(*in))
+		copy(*out, *in)
+	}
 	if in.RolledBack != nil {
 		in, out := &in.RolledBack, &out.RolledBack
 		*out = make([]Failure, len(*in))

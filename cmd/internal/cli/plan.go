@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
 
+	multiclusterv1 "github.com/billet-project/billet/api/multicluster/v1"
 	"github.com/billet-project/billet/cmd/internal/cli/display"
 	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
 	"github.com/billet-project/billet/cmd/internal/cli/plan"
@@ -66,6 +67,12 @@ func (v *planVerb) run(cmd *cobra.Command, more []string) error {
 		components, _ := cluster.Components(cmd.Context(), v.kube.system) // it needs more permissions than comparing does
 		for _, allocator := range components.Running(kubeclient.Allocator) {
 			v.input.ClusterName = strings.TrimSpace(allocator.Flag("cluster-name"))
+		}
+	}
+	if cluster != nil {
+		v.input.Live = func(namespace string) []*multiclusterv1.GameServerAllocationPolicy {
+			policies, _ := cluster.Policies(cmd.Context(), namespace) // with none, the plan warns that the waves were not checked
+			return policies
 		}
 	}
 	files, err := plan.Read(v.input)

@@ -30,8 +30,8 @@ const (
 	reasonNeverReady    = "NeverReady"
 	reasonAborted       = "Aborted"
 
-	// keptFailures is how many rolled-back releases are remembered.
-	keptFailures = 10
+	// remembered is how many rolled-back releases are, and how many good ones before the last.
+	remembered = 10
 )
 
 // Facts are what the cluster shows of a Fleet.
@@ -42,6 +42,8 @@ type Facts struct {
 	LastGood *Version
 	// Invalid says why the template cannot run.
 	Invalid error
+	// Crashing is the message of the Fleet's MatchesFailing condition, if it has that.
+	Crashing string
 	// Replicas is the Fleet's size, and OldReplicas what its other sets are still asked for.
 	Replicas, OldReplicas int32
 	// TriedFor is how long the release has had a fair chance to start a server.
@@ -157,26 +159,31 @@ func (d *decision) proceed() {
 	}
 	if cause := d.verdict(rules, open); cause.Reason != "" {
 		failure := rolloutv1.Failure{Template: d.Template, Reason: cause.Reason, Message: ctrlutil.Brief(cause.Message)}
-		d.RolledBack = append(d.RolledBack[max(len(d.RolledBack)-keptFailures+1, 0):], failure)
+		d.RolledBack = append(d.RolledBack[max(len(d.RolledBack)-remembered+1, 0):], failure)
 		d.stayRolledBack(failure)
 		return
 	}
 
 	d.Step = min(d.Step, d.Steps+1)
-	urgent := d.spec.UrgentRelease == d.Release && d.Release != d.LastGood || d.PreviousTemplate == d.Template
 	promoted := d.action == rolloutv1.Promote || d.action == rolloutv1.PromoteFully
 	d.Paused = d.Paused && d.action != rolloutv1.PromoteFully
+	urgent := d.spec.UrgentRelease == d.Release && d.Release != d.LastGood
 	switch done := d.awaited(rules) == (ctrlutil.Cause{}); {
-	case d.Step > d.Steps && (done && !d.Paused || promoted && d.facts.Replicas == 0):
+	case d.Step > d.Steps && (done && !d.held() || promoted && d.facts.Replicas == 0):
 		d.complete()
 		return
-	case d.action == rolloutv1.PromoteFully, urgent && !d.Paused:
+	case d.action == rolloutv1.PromoteFully, urgent && !d.Paused, d.goesBack():
 		d.goTo(d.Steps+1, rules)
 	case d.action == rolloutv1.Promote, done && !d.Paused:
 		d.goTo(min(d.Step+1, d.Steps+1), rules)
 	}
 	d.report(rules)
 }
+
+func (d *decision) goesBack() bool { return slices.Contains(d.EarlierTemplates, d.Template) }
+
+// held lets a revert through, as people pause a bad build and then go back.
+func (d *decision) held() bool { return d.Paused && !d.goesBack() }
 
 func (d *decision) goTo(step int32, rules rules) {
 	if d.Evidence == nil {
@@ -194,11 +201,18 @@ func (d *decision) report(rules rules) {
 		share, d.Needed = strings.ReplaceAll(d.spec.Steps[d.Step-1].Share, " ", ""), d.needed()
 	}
 	cause := cmp.Or(d.awaited(rules), ctrlutil.Causef(reasonReplacing, "release %s gets every new match", d.Release))
-	if d.Paused {
+	if named := d.spec.UrgentRelease; d.Step <= d.Steps && named != d.Release && resembles(named, d.Release) {
+		cause.Message += fmt.Sprintf(". spec.urgentRelease names %s, and not this release", named)
+	}
+	if d.held() {
 		phase = rolloutv1.Paused
 		cause = ctrlutil.Causef(string(phase), "release %s is paused at %s of new matches; go on with: %s", d.Release, share, d.command("resume"))
 	}
 	d.say(phase, share, cause)
+}
+
+func resembles(a, b string) bool {
+	return strings.EqualFold(strings.TrimLeft(a, "vV"), strings.TrimLeft(b, "vV"))
 }
 
 func (d *decision) stayRolledBack(failure rolloutv1.Failure) {
@@ -209,15 +223,18 @@ func (d *decision) stayRolledBack(failure rolloutv1.Failure) {
 }
 
 func (d *decision) complete() {
-	switch {
-	case d.PreviousTemplate == d.Template: // what it replaces was gone back from, and has earned no short cut
-		d.PreviousTemplate = ""
-	case d.LastGoodTemplate != d.Template:
-		d.PreviousTemplate = d.LastGoodTemplate
+	if i := slices.Index(d.EarlierTemplates, d.Template); i >= 0 {
+		d.EarlierTemplates = d.EarlierTemplates[:i] // the later ones were gone back from, and have earned no short cut
+	} else if d.LastGoodTemplate != d.Template && d.LastGoodTemplate != "" {
+		d.EarlierTemplates = append(d.EarlierTemplates[max(len(d.EarlierTemplates)-remembered+1, 0):], d.LastGoodTemplate)
 	}
 	d.LastGood, d.LastGoodTemplate, d.Step = d.Release, d.Template, d.Steps
 	d.ReleaseSet, d.LastGoodSet, d.Evidence = nil, nil, nil
 	cause := ctrlutil.Causef(string(rolloutv1.Complete), "release %s takes every new match", d.Release)
+	if d.facts.Crashing != "" {
+		cause.Reason = ctrlutil.MatchesFailingCondition
+		cause.Message += ", and " + d.facts.Crashing + ". Apply a fix, or an earlier template"
+	}
 	if d.Paused {
 		cause.Message += "; the next will not begin until: " + d.command("resume")
 	}
@@ -228,6 +245,11 @@ func (d *decision) say(phase rolloutv1.Phase, share string, cause ctrlutil.Cause
 	d.Phase, d.Share, d.Reason, d.Message = phase, share, cause.Reason, cause.Message
 }
 
+// command names this cluster as the context, since it is read from other regions too, and would act on those.
 func (d *decision) command(verb string) string {
-	return fmt.Sprintf("billet rollout %s %s -n %s", verb, d.spec.FleetName, d.namespace)
+	command := fmt.Sprintf("billet rollout %s %s -n %s", verb, d.spec.FleetName, d.namespace)
+	if d.Federation != nil && d.Federation.Cluster != "" {
+		command += " --context " + d.Federation.Cluster
+	}
+	return command
 }

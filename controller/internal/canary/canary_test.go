@@ -211,6 +211,9 @@ func TestCommands(t *testing.T) {
 	r.Status.Command = &rolloutv1.Command{Action: rolloutv1.PromoteFully, Template: r.Status.Template}
 	r.Release = version("v3")
 	assert.Equal(t, "Waiting 0% EarlierWave", r.next(), "a command for the release before")
+	r.Spec.UrgentRelease = "3"
+	r.next()
+	assert.Contains(t, r.Status.Message, "spec.urgentRelease names 3")
 	r.Spec.UrgentRelease = "v3"
 	assert.Equal(t, "Canary 100% Replacing", r.next())
 }
@@ -240,8 +243,12 @@ func TestGoingBack(t *testing.T) {
 	r.Release = version("v2")
 	assert.Equal(t, "Complete 100% Complete", r.next())
 
-	r.Release = version("v1")
-	assert.Equal(t, "Canary 100% Replacing", r.next(), "the one before the last good one")
+	r.Release = version("v3")
+	r.finish(t)
+	r.Crashing = "its matches crash"
+	assert.Equal(t, "Complete 100% MatchesFailing", r.do(rolloutv1.Pause))
+	r.Release, r.Crashing = version("v1"), ""
+	assert.Equal(t, "Canary 100% Replacing", r.next(), "two releases back, and in spite of the pause")
 	r.finish(t)
 	r.Release = version("v2")
 	assert.Equal(t, "Waiting 0% EarlierWave", r.next(), "what was gone back from")

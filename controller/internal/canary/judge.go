@@ -77,7 +77,7 @@ func (d *decision) awaited(rules rules) ctrlutil.Cause {
 		cause := ctrlutil.Causef(reasonMatches, "waiting for %d more of its matches to end cleanly or run for %s%s",
 			d.needed()-d.Passed, rules.healthyAfter, d.obstacle())
 		if fresh.of == 0 {
-			cause.Message += ". If none will come, skip the step with: " + d.command("promote")
+			cause.Message += ". If none will come, as to a drained region, skip the step with: " + d.command("promote")
 		}
 		return cause
 	case !acceptable(fresh, old, rules.maxFailureRate):

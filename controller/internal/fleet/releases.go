@@ -123,6 +123,9 @@ func (r *releaser) facts(f *family) canary.Facts {
 			facts.Release.Obstacle = ctrlutil.Cause{Reason: reasonSetRefused, Message: refusal}
 		}
 	}
+	if failing := meta.FindStatusCondition(f.fleet.Status.Conditions, ctrlutil.MatchesFailingCondition); failing != nil {
+		facts.Crashing = failing.Message
+	}
 	if f.lastGood != nil {
 		facts.LastGood = new(r.describe(f.lastGood))
 	}

@@ -111,6 +111,12 @@ func (e *exam) checkRollout(c *Check, r, governs *rolloutv1.FleetRollout) {
 			"FleetRollout %s has rolled back release %s (%s): %s", name, status.Release, status.Reason, status.Message)
 	case status.Phase == rolloutv1.Waiting:
 		e.checkWait(c, r)
+	case status.Federation != nil:
+		for _, other := range status.Federation.Clusters {
+			if other.Silence == rolloutv1.NoPolicy {
+				c.find(Warning, silenceCures[other.Silence], "FleetRollout %s has %s in a wave, and no policy names that cluster", name, other.Name)
+			}
+		}
 	}
 }
 

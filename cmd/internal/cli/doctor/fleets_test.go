@@ -77,6 +77,7 @@ func TestRollouts(t *testing.T) {
 		"a manifest under way": {rolloutv1.Waiting, "", silent("asia", rolloutv1.NoRollout), time.Minute, ""},
 		"one that never came":  {rolloutv1.Waiting, "", silent("asia", rolloutv1.NoRollout), time.Hour, "problem|asia|apply the Fleet"},
 		"no policy":            {rolloutv1.Waiting, "", silent("asia", rolloutv1.NoPolicy), 0, "problem|asia|rollout promote fleet/arena"},
+		"a misspelt last wave": {rolloutv1.Complete, "", silent("us", rolloutv1.NoPolicy), 0, "warning|no policy names|correct its name"},
 		"no allocator":         {rolloutv1.Waiting, "", nil, time.Hour, "problem|no allocator|clusterName"},
 		"rolled back":          {rolloutv1.RolledBack, "MatchesFailed", nil, 0, "problem|MatchesFailed|rollout retry fleet/arena"},
 		"aborted":              {rolloutv1.RolledBack, "Aborted", nil, 0, "warning|Aborted|retry"},

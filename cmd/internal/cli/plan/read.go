@@ -40,6 +40,8 @@ type Input struct {
 	Strict    bool
 	// ClusterName is that of the cluster that the files are for, which a wave may name though no policy does.
 	ClusterName string
+	// Live, if set, returns a cluster's policies, against which waves are checked if the files have none.
+	Live func(namespace string) []*resource
 }
 
 // Files is what was read.

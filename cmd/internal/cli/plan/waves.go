@@ -28,14 +28,22 @@ type Rollout struct {
 // clusters are those that one namespace's allocator would know.
 type clusters struct {
 	names []string
+	// drained have weight 0.
+	drained []string
 	// unnamedSelf is a policy for the allocator's own cluster that has no clusterName. The files then do not tell that cluster's name.
 	unnamedSelf string
 }
 
 func (f *Files) clusters(namespace string) (known clusters, hasPolicies bool) {
 	policies := slices.DeleteFunc(slices.Clone(f.Policies), func(p *resource) bool { return p.Namespace != namespace })
+	if len(policies) == 0 && f.input.Live != nil {
+		policies = f.input.Live(namespace)
+	}
 	self := f.input.ClusterName
 	for _, p := range policy.NewTable(policies, self).Policies {
+		if p.Weight == 0 {
+			known.drained = append(known.drained, p.Cluster)
+		}
 		switch unnamed := strings.TrimSpace(named(policies, p.Name).Spec.ConnectionInfo.ClusterName) == ""; {
 		case len(p.Endpoints) > 0 || !unnamed:
 			known.names = append(known.names, p.Cluster)
@@ -73,6 +81,9 @@ func (f *Files) checkWavesOf(r *rolloutFile, known clusters) {
 	for i, wave := range r.Spec.Waves {
 		for j, name := range wave {
 			switch path := fmt.Sprintf("spec.waves[%d][%d]", i, j); {
+			case slices.Contains(known.drained, name):
+				f.warnf("%s:%d: cluster %s has weight 0; unless it gets matches from elsewhere, a release will wait there until it is promoted",
+					r.at.file, r.at.line(path), spelling.Quote(name))
 			case slices.Contains(known.names, name):
 			case slices.Contains(r.last, known.unnamedSelf):
 				r.last = slices.DeleteFunc(r.last, func(name string) bool { return name == known.unnamedSelf })

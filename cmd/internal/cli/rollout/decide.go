@@ -75,7 +75,8 @@ func decide(command rolloutv1.Command, status rolloutv1.FleetRolloutStatus) (nee
 		}
 	case rolloutv1.Abort:
 		if status.Phase == rolloutv1.Complete {
-			return "", fmt.Errorf("release %s is complete, so it cannot be aborted; revert the Fleet's template, which takes effect at once", name)
+			return "", fmt.Errorf("release %s is complete, so it cannot be aborted; revert the Fleet's template, which takes effect at once. "+
+				"To abort it in the other contexts meanwhile, leave this one out", name)
 		}
 		if status.Phase != rolloutv1.RolledBack && status.LastGoodTemplate == "" {
 			return "", fmt.Errorf("release %s is the Fleet's first here, so there is none to go back to; change the Fleet's template", name)

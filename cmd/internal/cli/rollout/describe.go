@@ -36,7 +36,7 @@ func (r Report) Describe(page *display.Page) {
 		switch {
 		case !c.takesPart():
 			page.Linef("%s is not waited for: %s", c.title(), cmp.Or(c.Message, string(c.Silence)))
-		case c.Phase != rolloutv1.Complete && c.Message != "" && !strings.HasSuffix(r.Message, c.Message):
+		case c.Reason != string(rolloutv1.Complete) && c.Message != "" && !strings.HasSuffix(r.Message, c.Message):
 			page.Linef("%s: %s", c.title(), c.Message)
 		}
 	}

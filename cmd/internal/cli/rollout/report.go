@@ -96,7 +96,7 @@ func (s stored) report(source string, federated bool) Report {
 		report.lag = "its controller has yet to act on a retry"
 	}
 	report.unheard = status.Federation == nil && (federated || len(spec.Waves) > 0)
-	report.templates = append(report.templates, status.PreviousTemplate)
+	report.templates = append(report.templates, status.EarlierTemplates...)
 	for _, failure := range status.RolledBack {
 		report.templates = append(report.templates, failure.Template)
 	}
