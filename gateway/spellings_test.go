@@ -103,3 +103,11 @@ func TestAggregatedRouteInvitesARetryOnlyIfNothingWasClaimed(t *testing.T) {
 		assert.Equal(t, !mayHaveAllocated, strings.Contains(reply.body, `"retryAfterSeconds":2`))
 	}
 }
+
+func TestAggregatedRouteSendsTheWarningsOfAnUnallocatedAnswer(t *testing.T) {
+	t.Parallel()
+	full := &billetv1.Failure{Reason: billetv1.Failure_NO_SERVER, Warnings: []string{`no such Fleet "arnea"`}}
+	reply := open(t, http1, aggregated, failing(codes.ResourceExhausted, full)).matchmaker().create("json", "{}")
+	assert.Contains(t, reply.body, "UnAllocated")
+	assert.Equal(t, `299 - "no such Fleet \"arnea\""`, reply.header.Get("Warning"))
+}

@@ -44,6 +44,7 @@ func TestFederation(t *testing.T) {
 		sh := matchmaker.in(t)
 		sh.ok("explain --fleet game --player eu=120,us=20ms --max-latency 80ms").
 			says("1 us us worst player 20 ms", "- eu eu worst player 120 ms, mean 120 ms; the cap is 80 ms")
+		sh.ok("explain --fleet gmae --player e_u=20,us=90").says(`Warning: gameServerSelectors[0]:`, `mean "game"?`, `mean "eu"?`)
 		sh.ok("explain --policy-selector topology.kubernetes.io/region!=us -o yaml").says("reason: its labels do not match")
 		operator.in(t).ok("allocated --longer-than 0s").says("Of 10 servers, none")
 	})
@@ -96,7 +97,7 @@ func TestFederation(t *testing.T) {
 
 	t.Run("exit statuses", func(t *testing.T) {
 		sh := matchmaker.in(t)
-		sh.exits(3, "allocate --fleet none").says("nothing was allocated", "eu: full", "us: full")
+		sh.exits(3, "allocate --fleet none").says("nothing was allocated", "eu: full", "us: full", `no such Fleet "none"`)
 		sh.exits(1, "status --endpoint", freeAddr(t)).says("connection refused")
 		sh.ok("status --endpoint " + freeAddr(t) + ",https://" + eu.Endpoint.Addr() + "/").says("Seen from cluster eu")
 		sh.exits(1, "explain --server-name other.example.com").says("not other.example.com")

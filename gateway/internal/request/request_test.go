@@ -174,6 +174,14 @@ func TestLimitsAreExact(t *testing.T) {
 	}
 }
 
+func TestSelectorsFirstTakesFewerSelectors(t *testing.T) {
+	check := func(n int) error {
+		return Allocate(build(t, `"gameServerSelectors":[`+repeat(n, `{}`)+`]`, `"selectorsFirst":true`), "", nil)
+	}
+	require.NoError(t, check(16))
+	require.ErrorContains(t, check(17), "selectorsFirst: takes at most 16 selectors")
+}
+
 func TestUnknownConditionOnTheWireIsNotIgnored(t *testing.T) {
 	check := func(wire ...byte) (*allocation.GameServerSelector, error) {
 		selector := &allocation.GameServerSelector{}
