@@ -49,7 +49,13 @@ func TestADrainedClusterTakesOnlyJoins(t *testing.T) {
 		require.Len(t, failure.GetWarnings(), 1)
 		assert.Regexp(t, `^drained, .*"us"$`, failure.GetWarnings()[0])
 	}
-	assert.Equal(t, 1, us.count(agonesv1.StateReady))
+	assert.Equal(t, match, nameOf(eu.mustAllocate(named("us", match))))
+	us.seedSeated("idle", 4)
+	eu.awaitAvailable("us", 2)
+	_, err = eu.allocate(named("us", "idle"))
+	w.failure(err, codes.ResourceExhausted, billetv1.Failure_NO_SERVER)
+	require.ErrorContains(t, err, "drained")
+	assert.Equal(t, 2, us.count(agonesv1.StateReady))
 }
 
 func TestADrainedStockPeerIsSentOnlyJoins(t *testing.T) {

@@ -140,10 +140,6 @@ func TestPlan(t *testing.T) {
 			policies: []*resource{gsap("a", 1, 0, allowing(" True ")), gsap("b", 2, 0), abc[2]}, request: Request{Allocate: join},
 			want: []string{"a", "c"}, leftOut: map[string]string{"b": "drained"},
 		},
-		"and for a named server": {
-			policies: []*resource{gsap("a", 1, 0, allowing("true"))}, request: Request{Allocate: &billetv1.AllocateRequest{ServerName: "x"}},
-			want: []string{"a"},
-		},
 		"and is left out of a new match": {
 			policies: []*resource{gsap("a", 1, 0, allowing("true"))}, leftOut: map[string]string{"a": "only joins"},
 		},

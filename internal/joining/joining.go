@@ -31,13 +31,9 @@ func Leading(selectors []*allocation.GameServerSelector) int {
 	return len(selectors)
 }
 
-// Only returns the selectors of a request that can start no match. Send none of it if there are none, since that means any Ready server.
+// Only returns the selectors of a request that can start no match. If there are none, send no claim: no selectors means any Ready server.
 func Only(request *billetv1.AllocateRequest) (joins []*allocation.GameServerSelector) {
-	selectors := request.GetAllocation().GetGameServerSelectors()
-	if len(selectors) == 0 && request.GetServerName() != "" {
-		return []*allocation.GameServerSelector{{GameServerState: allocation.GameServerSelector_ALLOCATED}}
-	}
-	for _, selector := range selectors {
+	for _, selector := range request.GetAllocation().GetGameServerSelectors() {
 		if IsJoin(selector) {
 			joins = append(joins, selector)
 		}
