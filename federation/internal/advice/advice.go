@@ -38,7 +38,8 @@ func SelectorOrder(request *billetv1.AllocateRequest, plan policy.Plan) []string
 func Drained(request *billetv1.AllocateRequest, table *policy.Table, plan policy.Plan) (warnings []string) {
 	joins := len(joining.Only(request))
 	if closed := leftOut(table, plan, policy.Drained); len(closed) > 0 && joins > 0 {
-		warnings = append(warnings, "drained, so not asked: "+list(closed)+"; to let players join the matches there, use `billet drain --allow-joins`")
+		warnings = append(warnings,
+			"drained, so not asked: "+list(closed)+"; to let players join the matches there, use `billet drain --allow-joins`")
 	} else if len(closed) > 0 {
 		warnings = append(warnings, "drained, so not asked: "+list(closed))
 	}

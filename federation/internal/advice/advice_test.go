@@ -42,13 +42,14 @@ func parse(t *testing.T, fields string) *billetv1.AllocateRequest {
 func TestRegions(t *testing.T) {
 	table := tableOf("paris=eu us-east")
 	const slip, regions = `no policy has the region "us_east"; did you mean "us-east"?`, `; the regions are "eu", "us-east"`
+	const mars, paris = `no policy has the region "mars\n"` + regions, `no policy has the region "paris"; did you mean "eu"?`
 	for fields, want := range map[string]string{
 		`"players": [{"latencyMs": {"EU": 1, "us-east": 1, "us_east": 1}}]`:         "",
 		`"players": [{"latencyMs": {"eu": 1, "us-west": 1, "asia": 1}}, {}]`:        "",
 		`"players": [{"latencyMs": {"us_east": 1}}, {"latencyMs": {"us_east": 2}}]`: "players[0].latencyMs: " + slip,
-		`"players": [{"latencyMs": {"eu": 1}}, {"latencyMs": {"mars\n": 1}}]`:       `players[1].latencyMs: no policy has the region "mars\n"` + regions,
+		`"players": [{"latencyMs": {"eu": 1}}, {"latencyMs": {"mars\n": 1}}]`:       "players[1].latencyMs: " + mars,
 		`"regionOrder": ["eu", "us_east"]`:                                          "regionOrder: " + slip,
-		`"regionOrder": ["paris", "us-east"]`:                                       `regionOrder: no policy has the region "paris"; did you mean "eu"?`,
+		`"regionOrder": ["paris", "us-east"]`:                                       "regionOrder: " + paris,
 		`"regionOrder": ["mars", "eu"]`:                                             "",
 	} {
 		assert.Equal(t, want, strings.Join(Regions(parse(t, fields), table, false), "\n"), fields)

@@ -101,7 +101,8 @@ func misspelt(field string, names []string, table *policy.Table, all bool) (warn
 		}
 	}
 	if len(strange) > 0 && (all || len(warnings) == 0 && !slices.Contains(known, true)) {
-		warnings = append(warnings, fmt.Sprintf("%s: no policy has the region %s; the regions are %s", field, list(strange), list(regions(table))))
+		warnings = append(warnings,
+			fmt.Sprintf("%s: no policy has the region %s; the regions are %s", field, list(strange), list(regions(table))))
 	}
 	return warnings
 }

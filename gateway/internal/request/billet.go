@@ -44,7 +44,8 @@ func Allocate(r *billetv1.AllocateRequest, allocationAt field.Path, headerKeys [
 		c.fail("checkAllClusters", "needs a key, which is what the clusters are asked for")
 	}
 	if count := len(r.Allocation.GetGameServerSelectors()); r.SelectorsFirst && count > maxSelectorsFirst {
-		c.fail("selectorsFirst", "takes at most %d selectors, as every cluster is asked about each, and the request has %d", maxSelectorsFirst, count)
+		c.fail("selectorsFirst", "takes at most %d selectors, as every cluster is asked about each, and the request has %d",
+			maxSelectorsFirst, count)
 	}
 	return c.err
 }
