@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -45,6 +46,12 @@ spec:
 // FleetManifest is a Fleet whose servers have one container and one dynamic UDP port.
 func FleetManifest(namespace, name, image string, replicas int32) []byte {
 	return fmt.Appendf(nil, fleetManifest, namespace, name, replicas, image)
+}
+
+// AcknowledgingFleet is a Fleet of one example game, which acknowledges each allocation after a while.
+func AcknowledgingFleet(name string, after time.Duration) []byte {
+	manifest := bytes.TrimSuffix(FleetManifest(Namespace, name, GameImage, 1), []byte("}]\n"))
+	return fmt.Appendf(manifest, ", env: [{name: ACKNOWLEDGE_AFTER, value: %q}]}]\n", after)
 }
 
 // Request asks for one of Fleet's servers, from whichever region the policies choose.
