@@ -24,7 +24,7 @@ func (p *planner) leftOut(won *attempt) (warnings []string) {
 		word, count := action.GetAction().GetValue(), counter.GetCount().GetValue()
 		atLimit := word == "Increment" && count == counter.GetCapacity().GetValue() || word == "Decrement" && count == 0
 		if counter != nil && action.GetAmount().GetValue() > 0 && atLimit {
-			warnings = append(warnings, fmt.Sprintf("counter %q: it is at its limit of %d, so some of the amount may have been left out", key, count))
+			warnings = append(warnings, fmt.Sprintf("counter %q: it is at its limit of %d, so part of the amount may be left out", key, count))
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(request.GetLists())) {
