@@ -64,13 +64,15 @@ func (p *Pool) StreamMatches(ctx context.Context, request *peerv1.StreamMatchesR
 		return err
 	}
 	now := time.Now()
-	since := now
+	since := now.Add(-resumeMargin)
 	if from := request.GetResumeFrom(); from != 0 {
-		since = time.UnixMilli(from)
+		since = time.UnixMilli(from).Add(-resumeMargin)
+	} else if within := request.GetEndedWithinMs(); within > 0 {
+		since = time.UnixMilli(now.UnixMilli() - within)
 	}
 	p.mu.Lock()
 	matches := p.ledgerOf(request.GetNamespace())
-	journal, opening := matches.Open(since.Add(-resumeMargin))
+	journal, opening := matches.Open(since)
 	p.mu.Unlock()
 	defer func() {
 		p.mu.Lock()

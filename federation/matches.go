@@ -51,7 +51,8 @@ func (s service) ListMatches(ctx context.Context, request *billetv1.ListMatchesR
 // WatchMatches sends the running matches, and then what becomes of them.
 func (s service) WatchMatches(request *billetv1.WatchMatchesRequest, stream billetv1.Allocator_WatchMatchesServer) error {
 	ctx, scope := stream.Context(), matches.Scope{Namespace: request.GetNamespace(), Cluster: request.GetCluster()}
-	if _, _, err := s.sources(ctx, scope); err != nil {
+	sources, _, err := s.sources(ctx, scope)
+	if err != nil {
 		return err
 	}
 	watching, stop := context.WithCancel(ctx)
@@ -60,9 +61,14 @@ func (s service) WatchMatches(request *billetv1.WatchMatchesRequest, stream bill
 		await(watching, s.draining)
 		stop()
 	}()
-	err := s.matches.Watch(watching, matches.Watch{
+	watch := matches.Watch{
 		Scope: scope, Allows: access.TargetsOf(ctx).Allow, Admits: cluster.MatchFilter(request.GetSelectors()), Send: stream.Send,
-	})
+	}
+	if within := request.GetRecap().AsDuration(); within > 0 {
+		err = s.matches.Recap(watching, sources, watch, within)
+	} else {
+		err = s.matches.Watch(watching, watch)
+	}
 	switch {
 	case errors.Is(err, matches.ErrTooSlow):
 		return refuse(ctx, billetv1.Failure_OVERLOADED, "%v", err)

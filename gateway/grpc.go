@@ -153,7 +153,11 @@ func (g *Gateway) refreshHealth() {
 	if g.Ready() != nil {
 		state = healthv1.HealthCheckResponse_NOT_SERVING
 	}
-	for _, service := range []string{"", allocation.AllocationService_ServiceDesc.ServiceName, billetv1.Allocator_ServiceDesc.ServiceName} {
+	// By the last name, the Go client tells this release from the first, which ignores the newer options of Allocate.
+	for _, service := range []string{
+		"", allocation.AllocationService_ServiceDesc.ServiceName, billetv1.Allocator_ServiceDesc.ServiceName,
+		billetv1.Allocator_ListMatches_FullMethodName,
+	} {
 		g.health.SetServingStatus(service, state)
 	}
 }

@@ -2113,10 +2113,12 @@ type Match struct {
 	// Empty for a server of no Fleet.
 	Fleet string `protobuf:"bytes,3,opt,name=fleet,proto3" json:"fleet,omitempty"`
 	// It tells one match of a reused server from the next.
-	StartedAt     *timestamppb.Timestamp                                  `protobuf:"bytes,4,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
-	Labels        map[string]string                                       `protobuf:"bytes,5,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Counters      map[string]*allocation.AllocationResponse_CounterStatus `protobuf:"bytes,6,rep,name=counters,proto3" json:"counters,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Lists         map[string]*allocation.AllocationResponse_ListStatus    `protobuf:"bytes,7,rep,name=lists,proto3" json:"lists,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	StartedAt *timestamppb.Timestamp                                  `protobuf:"bytes,4,opt,name=started_at,json=startedAt,proto3" json:"started_at,omitempty"`
+	Labels    map[string]string                                       `protobuf:"bytes,5,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Counters  map[string]*allocation.AllocationResponse_CounterStatus `protobuf:"bytes,6,rep,name=counters,proto3" json:"counters,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Lists     map[string]*allocation.AllocationResponse_ListStatus    `protobuf:"bytes,7,rep,name=lists,proto3" json:"lists,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The same from every allocator, for as long as the match runs. Empty unless Billet's allocator began the match, and its record stands.
+	Id            string `protobuf:"bytes,8,opt,name=id,proto3" json:"id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2198,6 +2200,13 @@ func (x *Match) GetLists() map[string]*allocation.AllocationResponse_ListStatus 
 		return x.Lists
 	}
 	return nil
+}
+
+func (x *Match) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
 }
 
 type MatchEnd struct {
@@ -2474,10 +2483,13 @@ func (x *ListMatchesResponse) GetWarnings() []string {
 
 // As in ListMatchesRequest.
 type WatchMatchesRequest struct {
-	state         protoimpl.MessageState           `protogen:"open.v1"`
-	Namespace     string                           `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	Selectors     []*allocation.GameServerSelector `protobuf:"bytes,2,rep,name=selectors,proto3" json:"selectors,omitempty"`
-	Cluster       string                           `protobuf:"bytes,3,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	state     protoimpl.MessageState           `protogen:"open.v1"`
+	Namespace string                           `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Selectors []*allocation.GameServerSelector `protobuf:"bytes,2,rep,name=selectors,proto3" json:"selectors,omitempty"`
+	Cluster   string                           `protobuf:"bytes,3,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// For a watcher that has reconnected: send what ended this lately and what runs now, as each API server has it, and then stop.
+	// A cluster's events end with CLUSTER_FOUND or CLUSTER_LOST. A match that does not meet the selectors is DESELECTED, with its end if it has one.
+	Recap         *durationpb.Duration `protobuf:"bytes,4,opt,name=recap,proto3" json:"recap,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2531,6 +2543,13 @@ func (x *WatchMatchesRequest) GetCluster() string {
 		return x.Cluster
 	}
 	return ""
+}
+
+func (x *WatchMatchesRequest) GetRecap() *durationpb.Duration {
+	if x != nil {
+		return x.Recap
+	}
+	return nil
 }
 
 type WatchMatchesResponse struct {
@@ -2847,7 +2866,7 @@ const file_billet_v1_billet_proto_rawDesc = "" +
 	" \x01(\x03R\x06failed\x12\x16\n" +
 	"\x06needed\x18\v \x01(\x03R\x06needed\x12\x16\n" +
 	"\x06reason\x18\f \x01(\tR\x06reason\x12\x18\n" +
-	"\amessage\x18\r \x01(\tR\amessage\"\xc3\x04\n" +
+	"\amessage\x18\r \x01(\tR\amessage\"\xd3\x04\n" +
 	"\x05Match\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x1f\n" +
 	"\vserver_name\x18\x02 \x01(\tR\n" +
@@ -2857,7 +2876,8 @@ const file_billet_v1_billet_proto_rawDesc = "" +
 	"started_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\tstartedAt\x124\n" +
 	"\x06labels\x18\x05 \x03(\v2\x1c.billet.v1.Match.LabelsEntryR\x06labels\x12:\n" +
 	"\bcounters\x18\x06 \x03(\v2\x1e.billet.v1.Match.CountersEntryR\bcounters\x121\n" +
-	"\x05lists\x18\a \x03(\v2\x1b.billet.v1.Match.ListsEntryR\x05lists\x1a9\n" +
+	"\x05lists\x18\a \x03(\v2\x1b.billet.v1.Match.ListsEntryR\x05lists\x12\x0e\n" +
+	"\x02id\x18\b \x01(\tR\x02id\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1ai\n" +
@@ -2900,11 +2920,12 @@ const file_billet_v1_billet_proto_rawDesc = "" +
 	"\amatches\x18\x01 \x03(\v2\x10.billet.v1.MatchR\amatches\x12 \n" +
 	"\vunreachable\x18\x02 \x03(\tR\vunreachable\x12&\n" +
 	"\x0fnext_page_token\x18\x03 \x01(\tR\rnextPageToken\x12\x1a\n" +
-	"\bwarnings\x18\x04 \x03(\tR\bwarnings\"\x8b\x01\n" +
+	"\bwarnings\x18\x04 \x03(\tR\bwarnings\"\xbc\x01\n" +
 	"\x13WatchMatchesRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12<\n" +
 	"\tselectors\x18\x02 \x03(\v2\x1e.allocation.GameServerSelectorR\tselectors\x12\x18\n" +
-	"\acluster\x18\x03 \x01(\tR\acluster\"E\n" +
+	"\acluster\x18\x03 \x01(\tR\acluster\x12/\n" +
+	"\x05recap\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\x05recap\"E\n" +
 	"\x14WatchMatchesResponse\x12-\n" +
 	"\x06events\x18\x01 \x03(\v2\x15.billet.v1.MatchEventR\x06events\"\xd1\x02\n" +
 	"\n" +
@@ -3045,33 +3066,34 @@ var file_billet_v1_billet_proto_depIdxs = []int32{
 	42, // 38: billet.v1.ListMatchesRequest.selectors:type_name -> allocation.GameServerSelector
 	25, // 39: billet.v1.ListMatchesResponse.matches:type_name -> billet.v1.Match
 	42, // 40: billet.v1.WatchMatchesRequest.selectors:type_name -> allocation.GameServerSelector
-	32, // 41: billet.v1.WatchMatchesResponse.events:type_name -> billet.v1.MatchEvent
-	3,  // 42: billet.v1.MatchEvent.type:type_name -> billet.v1.MatchEvent.Type
-	25, // 43: billet.v1.MatchEvent.match:type_name -> billet.v1.Match
-	26, // 44: billet.v1.MatchEvent.end:type_name -> billet.v1.MatchEnd
-	43, // 45: billet.v1.Match.CountersEntry.value:type_name -> allocation.AllocationResponse.CounterStatus
-	44, // 46: billet.v1.Match.ListsEntry.value:type_name -> allocation.AllocationResponse.ListStatus
-	4,  // 47: billet.v1.Allocator.Allocate:input_type -> billet.v1.AllocateRequest
-	11, // 48: billet.v1.Allocator.Lookup:input_type -> billet.v1.KeyRequest
-	11, // 49: billet.v1.Allocator.Confirm:input_type -> billet.v1.KeyRequest
-	11, // 50: billet.v1.Allocator.Release:input_type -> billet.v1.KeyRequest
-	4,  // 51: billet.v1.Allocator.Explain:input_type -> billet.v1.AllocateRequest
-	15, // 52: billet.v1.Allocator.Status:input_type -> billet.v1.StatusRequest
-	28, // 53: billet.v1.Allocator.ListMatches:input_type -> billet.v1.ListMatchesRequest
-	30, // 54: billet.v1.Allocator.WatchMatches:input_type -> billet.v1.WatchMatchesRequest
-	7,  // 55: billet.v1.Allocator.Allocate:output_type -> billet.v1.AllocateResponse
-	12, // 56: billet.v1.Allocator.Lookup:output_type -> billet.v1.KeyResponse
-	12, // 57: billet.v1.Allocator.Confirm:output_type -> billet.v1.KeyResponse
-	12, // 58: billet.v1.Allocator.Release:output_type -> billet.v1.KeyResponse
-	13, // 59: billet.v1.Allocator.Explain:output_type -> billet.v1.ExplainResponse
-	16, // 60: billet.v1.Allocator.Status:output_type -> billet.v1.StatusResponse
-	29, // 61: billet.v1.Allocator.ListMatches:output_type -> billet.v1.ListMatchesResponse
-	31, // 62: billet.v1.Allocator.WatchMatches:output_type -> billet.v1.WatchMatchesResponse
-	55, // [55:63] is the sub-list for method output_type
-	47, // [47:55] is the sub-list for method input_type
-	47, // [47:47] is the sub-list for extension type_name
-	47, // [47:47] is the sub-list for extension extendee
-	0,  // [0:47] is the sub-list for field type_name
+	38, // 41: billet.v1.WatchMatchesRequest.recap:type_name -> google.protobuf.Duration
+	32, // 42: billet.v1.WatchMatchesResponse.events:type_name -> billet.v1.MatchEvent
+	3,  // 43: billet.v1.MatchEvent.type:type_name -> billet.v1.MatchEvent.Type
+	25, // 44: billet.v1.MatchEvent.match:type_name -> billet.v1.Match
+	26, // 45: billet.v1.MatchEvent.end:type_name -> billet.v1.MatchEnd
+	43, // 46: billet.v1.Match.CountersEntry.value:type_name -> allocation.AllocationResponse.CounterStatus
+	44, // 47: billet.v1.Match.ListsEntry.value:type_name -> allocation.AllocationResponse.ListStatus
+	4,  // 48: billet.v1.Allocator.Allocate:input_type -> billet.v1.AllocateRequest
+	11, // 49: billet.v1.Allocator.Lookup:input_type -> billet.v1.KeyRequest
+	11, // 50: billet.v1.Allocator.Confirm:input_type -> billet.v1.KeyRequest
+	11, // 51: billet.v1.Allocator.Release:input_type -> billet.v1.KeyRequest
+	4,  // 52: billet.v1.Allocator.Explain:input_type -> billet.v1.AllocateRequest
+	15, // 53: billet.v1.Allocator.Status:input_type -> billet.v1.StatusRequest
+	28, // 54: billet.v1.Allocator.ListMatches:input_type -> billet.v1.ListMatchesRequest
+	30, // 55: billet.v1.Allocator.WatchMatches:input_type -> billet.v1.WatchMatchesRequest
+	7,  // 56: billet.v1.Allocator.Allocate:output_type -> billet.v1.AllocateResponse
+	12, // 57: billet.v1.Allocator.Lookup:output_type -> billet.v1.KeyResponse
+	12, // 58: billet.v1.Allocator.Confirm:output_type -> billet.v1.KeyResponse
+	12, // 59: billet.v1.Allocator.Release:output_type -> billet.v1.KeyResponse
+	13, // 60: billet.v1.Allocator.Explain:output_type -> billet.v1.ExplainResponse
+	16, // 61: billet.v1.Allocator.Status:output_type -> billet.v1.StatusResponse
+	29, // 62: billet.v1.Allocator.ListMatches:output_type -> billet.v1.ListMatchesResponse
+	31, // 63: billet.v1.Allocator.WatchMatches:output_type -> billet.v1.WatchMatchesResponse
+	56, // [56:64] is the sub-list for method output_type
+	48, // [48:56] is the sub-list for method input_type
+	48, // [48:48] is the sub-list for extension type_name
+	48, // [48:48] is the sub-list for extension extendee
+	0,  // [0:48] is the sub-list for field type_name
 }
 
 func init() { file_billet_v1_billet_proto_init() }

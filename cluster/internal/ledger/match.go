@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -63,6 +64,9 @@ func (m *Match) public() *billetv1.Match {
 	shown := &billetv1.Match{
 		ServerName: m.Server.Name, Fleet: m.Server.Fleet(), StartedAt: timestamppb.New(m.Started),
 		Labels: make(map[string]string, len(m.Server.Labels)), Counters: m.Server.CounterStatuses(), Lists: m.Server.ListStatuses(),
+	}
+	if claimed := m.Lineage.GetClaim(); claimed != 0 {
+		shown.Id = strconv.FormatUint(claimed, 36)
 	}
 	for _, label := range m.Server.Labels {
 		if !strings.HasPrefix(label.Key(), claim.Prefix) {

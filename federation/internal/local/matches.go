@@ -48,7 +48,7 @@ func (c *Cluster) FollowMatches(ctx context.Context, request *peerv1.StreamMatch
 		return err
 	}
 	// The watcher will take any match that it knows of, and that the opening lacks, to have ended.
-	if request.GetResumeFrom() != 0 {
+	if request.GetResumeFrom() != 0 || request.GetEndedWithinMs() != 0 {
 		if err := c.pool.CatchUp(ctx, request.GetNamespace()); err != nil {
 			return catchUpError{err}
 		}

@@ -11,6 +11,7 @@ import (
 type Hub struct {
 	Atlas
 	limits limits
+	recaps chan struct{}
 
 	mu    sync.Mutex
 	feeds map[feedKey]*feed
@@ -18,7 +19,7 @@ type Hub struct {
 
 // NewHub returns a Hub that does nothing until it is watched.
 func NewHub(atlas Atlas) *Hub {
-	return &Hub{Atlas: atlas, limits: defaultLimits, feeds: map[feedKey]*feed{}}
+	return &Hub{Atlas: atlas, limits: defaultLimits, feeds: map[feedKey]*feed{}, recaps: make(chan struct{}, maxRecaps)}
 }
 
 // Streams counts the clusters' namespaces that are being followed.

@@ -108,7 +108,7 @@ func (k *known) put(state *peerv1.MatchState) {
 	}
 	before := k.running[match.GetServerName()].GetMatch()
 	if before != nil {
-		match.StartedAt = before.GetStartedAt() // a replica that came later may know only of the latest join
+		match.Id, match.StartedAt = before.GetId(), before.GetStartedAt() // a replica that came later may know only of the latest join
 	} else if end := k.endOf(state); end != nil && end.GetReason() != billetv1.MatchEnd_BACK_TO_READY {
 		return // this replica has yet to find that its game is over
 	}

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -32,9 +33,13 @@ func ListMatches(r *billetv1.ListMatchesRequest) error {
 	return c.err
 }
 
+// maxRecap is longer than a cluster remembers an end.
+const maxRecap = 24 * time.Hour
+
 // WatchMatches checks a WatchMatches request.
 func WatchMatches(r *billetv1.WatchMatchesRequest) error {
 	var c checker
+	r.Recap = c.duration("recap", r.Recap, maxRecap)
 	c.scope(&r.Namespace, &r.Cluster, r.Selectors)
 	return c.err
 }
@@ -54,6 +59,7 @@ func StreamMatches(r *peerv1.StreamMatchesRequest) error {
 	var c checker
 	c.namespace("namespace", &r.Namespace)
 	c.notNegative("resumeFrom", r.ResumeFrom)
+	c.notNegative("endedWithinMs", r.EndedWithinMs)
 	return c.err
 }
 

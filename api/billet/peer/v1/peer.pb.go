@@ -2044,7 +2044,9 @@ type StreamMatchesRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// The latest `now` of an earlier stream. The receiver first catches up with its API server: that stream may have been ahead of it.
-	ResumeFrom    int64 `protobuf:"varint,2,opt,name=resume_from,json=resumeFrom,proto3" json:"resume_from,omitempty"`
+	ResumeFrom int64 `protobuf:"varint,2,opt,name=resume_from,json=resumeFrom,proto3" json:"resume_from,omitempty"`
+	// Takes its place for a sender that had no earlier stream.
+	EndedWithinMs int64 `protobuf:"varint,3,opt,name=ended_within_ms,json=endedWithinMs,proto3" json:"ended_within_ms,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2089,6 +2091,13 @@ func (x *StreamMatchesRequest) GetNamespace() string {
 func (x *StreamMatchesRequest) GetResumeFrom() int64 {
 	if x != nil {
 		return x.ResumeFrom
+	}
+	return 0
+}
+
+func (x *StreamMatchesRequest) GetEndedWithinMs() int64 {
+	if x != nil {
+		return x.EndedWithinMs
 	}
 	return 0
 }
@@ -2705,11 +2714,12 @@ const file_billet_peer_v1_peer_proto_rawDesc = "" +
 	"\x05limit\x18\x04 \x01(\rR\x05limit\"U\n" +
 	"\x13PageMatchesResponse\x12*\n" +
 	"\amatches\x18\x01 \x03(\v2\x10.billet.v1.MatchR\amatches\x12\x12\n" +
-	"\x04more\x18\x02 \x01(\bR\x04more\"U\n" +
+	"\x04more\x18\x02 \x01(\bR\x04more\"}\n" +
 	"\x14StreamMatchesRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x1f\n" +
 	"\vresume_from\x18\x02 \x01(\x03R\n" +
-	"resumeFrom\"q\n" +
+	"resumeFrom\x12&\n" +
+	"\x0fended_within_ms\x18\x03 \x01(\x03R\rendedWithinMs\"q\n" +
 	"\vMatchUpdate\x124\n" +
 	"\amatches\x18\x01 \x03(\v2\x1a.billet.peer.v1.MatchStateR\amatches\x12\x1a\n" +
 	"\bcomplete\x18\x02 \x01(\bR\bcomplete\x12\x10\n" +
