@@ -144,7 +144,7 @@ func (c *Client) Allocate(ctx context.Context, request *billetv1.AllocateRequest
 func (c *Client) allocate(ctx context.Context, request *billetv1.AllocateRequest, unclear func()) (*Allocation, error) {
 	allocation := &Allocation{Key: request.GetKey()}
 	err := c.do(ctx, call{
-		verb: verbAllocate, key: request.GetKey(), wait: waitOf(request), unclear: unclear,
+		verb: verbAllocate, key: request.GetKey(), wait: waitOf(request), recent: usesRecentOptions(request), unclear: unclear,
 		send: func(ctx context.Context, api billetv1.AllocatorClient, option grpc.CallOption) (err error) {
 			allocation.AllocateResponse, err = api.Allocate(ctx, request, option)
 			return err
@@ -156,6 +156,8 @@ func (c *Client) allocate(ctx context.Context, request *billetv1.AllocateRequest
 	return allocation, nil
 }
 
+// waitOf is how long a request asks to be held: for a server, then for one game that stays silent, and for the next.
 func waitOf(request *billetv1.AllocateRequest) time.Duration {
-	return max(request.GetWait().AsDuration(), 0)
+	const longest = 24 * time.Hour // far beyond what the allocator accepts, and short of an overflow
+	return min(max(request.GetWait().AsDuration(), 0), longest) + 2*min(max(request.GetAcknowledgeWithin().AsDuration(), 0), longest)
 }

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unicode"
 
@@ -49,6 +50,8 @@ type link struct {
 	conn     *grpc.ClientConn
 	material *certs.Material
 	calls    sync.WaitGroup
+	// recent is set once the replica at the far end has shown that it is newer than the first release.
+	recent atomic.Bool
 }
 
 func newEntry(endpoint string, options Options, identity *certs.Source, log *slog.Logger) (*entry, error) {
@@ -81,6 +84,11 @@ func parseEndpoint(endpoint string) (string, error) {
 func (e *entry) dial() (*link, error) {
 	material := e.identity.Current()
 	config := &tls.Config{ServerName: e.serverName, MinVersion: tls.VersionTLS12, NextProtos: []string{"h2", certs.OnlyGRPC}}
+	made := &link{material: material}
+	config.VerifyConnection = func(tls.ConnectionState) error {
+		made.recent.Store(false) // each handshake may be with another replica
+		return nil
+	}
 	if material.Certificate != nil {
 		// Always present it, so that a region that distrusts it says so.
 		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return material.Certificate, nil }
@@ -106,27 +114,29 @@ func (e *entry) dial() (*link, error) {
 	if err != nil {
 		return nil, fmt.Errorf("endpoint %q: %w", e.endpoint, err)
 	}
+	made.conn = conn
 	conn.Connect()
-	return &link{conn: conn, material: material}, nil
+	return made, nil
 }
 
-// connection returns a connection made with the current certificates. An older one closes after its last call.
-func (e *entry) connection() (conn *grpc.ClientConn, release func(), err error) {
+// connection returns a link made with the current certificates, and the caller then owes it a calls.Done.
+// An older one closes after its last call.
+func (e *entry) connection() (*link, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.link == nil {
-		return nil, nil, errClosed
+		return nil, errClosed
 	}
 	if old := e.link; old.material != e.identity.Current() {
 		fresh, err := e.dial()
 		if err != nil {
-			return nil, nil, err
+			return nil, err
 		}
 		e.link = fresh
 		go old.close()
 	}
 	e.link.calls.Add(1)
-	return e.link.conn, e.link.calls.Done, nil
+	return e.link, nil
 }
 
 func (l *link) close() {
@@ -196,14 +206,14 @@ func (e *entry) tend(ctx context.Context, patience time.Duration) {
 			return
 		case <-e.failed:
 		case <-rested:
-			conn, release, err := e.connection()
+			link, err := e.connection()
 			if err != nil {
 				continue
 			}
-			if code := probe(ctx, conn, patience); code == codes.OK || code == codes.Unimplemented {
+			if code := probe(ctx, link.conn, patience); code == codes.OK || code == codes.Unimplemented {
 				e.restore()
 			}
-			release()
+			link.calls.Done()
 		}
 	}
 }

@@ -38,14 +38,21 @@ type Error struct {
 	Attempts []*billetv1.Attempt
 	// RetryAfter is the pause that the same region asked for, if it was overloaded or the call was over a rate limit.
 	RetryAfter time.Duration
+	// Ended comes with ErrKeyNotFound if the key's match ended lately, and says how and when.
+	Ended *billetv1.EndedMatch
+	// Warnings say what may be wrong with the request, such as a region or a Fleet that does not exist.
+	Warnings []string
 
 	verb string
 	// unknown is set by any try with no clear end, and no later refusal clears it.
 	unknown bool
+	// final means that more time would have brought no other answer.
+	final bool
 	// endpoint and cause are those of the most telling try.
 	endpoint string
 	cause    *status.Status
-	ended    error
+	// stopped is what ended the call from outside: its context, or Close.
+	stopped error
 }
 
 func (e *Error) Error() string {
@@ -60,9 +67,9 @@ func (e *Error) Error() string {
 	}
 	switch {
 	case e.cause == nil:
-		return text + e.ended.Error()
-	case e.ended != nil:
-		text += e.ended.Error() + ": "
+		return text + e.stopped.Error()
+	case e.stopped != nil:
+		text += e.stopped.Error() + ": "
 	}
 	return text + e.endpoint + ": " + e.cause.Message()
 }
@@ -82,12 +89,12 @@ func (e *Error) Is(target error) bool {
 	return false
 }
 
-func (e *Error) Unwrap() error { return e.ended }
+func (e *Error) Unwrap() error { return e.stopped }
 
 // GRPCStatus gives status.Code the code of the most telling try.
 func (e *Error) GRPCStatus() *status.Status {
 	if e.cause == nil {
-		return status.FromContextError(e.ended)
+		return status.FromContextError(e.stopped)
 	}
 	return e.cause
 }
@@ -98,10 +105,15 @@ type failedTry struct {
 	failure *billetv1.Failure
 	// unknown: it may have taken effect. retry: another try may do better. unfit: the entry region is at fault.
 	unknown, retry, unfit bool
+	// older means that the entry region is well, but of a release that cannot serve this call.
+	older bool
 }
 
 // judge reads a try's error. sent is whether the request was put on a connection.
 func judge(err error, sent bool) failedTry {
+	if errors.Is(err, errOlder) {
+		return failedTry{cause: status.Convert(err), retry: true, older: true}
+	}
 	v := failedTry{cause: status.Convert(err), failure: billetv1.FailureOf(err)}
 	v.unknown = v.failure.GetMayHaveAllocated()
 	switch v.failure.GetReason() {
@@ -132,5 +144,6 @@ func (e *Error) note(endpoint string, v failedTry, cutShort bool) {
 		e.endpoint, e.cause = endpoint, v.cause
 		e.Reason, e.Attempts = v.failure.GetReason(), v.failure.GetAttempts()
 		e.RetryAfter = v.failure.GetRetryAfter().AsDuration()
+		e.Ended, e.Warnings = v.failure.GetEnded(), v.failure.GetWarnings()
 	}
 }

@@ -67,7 +67,7 @@ func (c *Client) allocateExactly(ctx context.Context, request *billetv1.Allocate
 	state := c.exactKeys.get(request.GetAllocation().GetNamespace(), request.GetKey())
 	unlock, err := c.exactKeys.locks.Lock(ctx, state)
 	if err != nil {
-		return nil, &Error{Key: request.GetKey(), verb: verbAllocate, unknown: true, ended: err}
+		return nil, &Error{Key: request.GetKey(), verb: verbAllocate, unknown: true, stopped: err}
 	}
 	defer unlock()
 	if request.GetConfirmWithin().AsDuration() == 0 {
@@ -141,6 +141,10 @@ func (c *Client) checkSameRequest(ctx context.Context, request *billetv1.Allocat
 var requestSeed = maphash.MakeSeed()
 
 func hashOf(request *billetv1.AllocateRequest) uint64 {
-	content, _ := proto.MarshalOptions{Deterministic: true}.Marshal(request.GetAllocation()) // what cannot be encoded cannot be sent
+	asked := &billetv1.AllocateRequest{
+		Allocation: request.GetAllocation(), Cluster: request.GetCluster(), ServerName: request.GetServerName(),
+		AllOrNothing: request.GetAllOrNothing(), SelectorsFirst: request.GetSelectorsFirst(),
+	}
+	content, _ := proto.MarshalOptions{Deterministic: true}.Marshal(asked) // what cannot be encoded cannot be sent
 	return maphash.Bytes(requestSeed, content)
 }

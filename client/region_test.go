@@ -72,6 +72,7 @@ type region struct {
 	net.Listener
 	name   string
 	server *grpc.Server
+	health *health.Server
 	answer func(ctx context.Context, try int) error
 	// thawed is nil, or closed when the link carries bytes again.
 	thawed atomic.Pointer[chan struct{}]
@@ -81,7 +82,14 @@ type region struct {
 }
 
 func (f *federation) region(name string, answer func(ctx context.Context, try int) error) *region {
-	return f.regionWith(issue(f.t, f.ca, name, certs.Region), name, answer)
+	r := f.regionWith(issue(f.t, f.ca, name, certs.Region), name, answer)
+	r.health.SetServingStatus(billetv1.Allocator_ListMatches_FullMethodName, grpc_health_v1.HealthCheckResponse_SERVING)
+	return r
+}
+
+// olderRegion answers health checks as the first release does.
+func (f *federation) olderRegion(name string) *region {
+	return f.regionWith(issue(f.t, f.ca, name, certs.Region), name, nil)
 }
 
 func (f *federation) regionWith(bundle certs.Bundle, name string, answer func(ctx context.Context, try int) error) *region {
@@ -93,7 +101,8 @@ func (f *federation) regionWith(bundle certs.Bundle, name string, answer func(ct
 		Certificates: []tls.Certificate{*material.Certificate}, ClientCAs: material.Pool(), ClientAuth: tls.RequireAndVerifyClientCert,
 	})))}
 	billetv1.RegisterAllocatorServer(r.server, r)
-	grpc_health_v1.RegisterHealthServer(r.server, health.NewServer())
+	r.health = health.NewServer()
+	grpc_health_v1.RegisterHealthServer(r.server, r.health)
 	go func() { _ = r.server.Serve(r) }()
 	f.t.Cleanup(func() {
 		r.thaw()

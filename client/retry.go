@@ -27,11 +27,17 @@ type call struct {
 	verb, key string
 	// wait is how long the request itself asks to be held.
 	wait time.Duration
+	// reads means that the call changes nothing, so its outcome is never unknown.
+	reads bool
+	// recent means that the first release would refuse the call, or ignore a part of it.
+	recent bool
 	// once ends the call after a try that may have taken effect.
 	once bool
 	// unclear, if set, is called after each such try.
 	unclear func()
-	send    func(context.Context, billetv1.AllocatorClient, grpc.CallOption) error
+	// linked, if set, hears where each try goes.
+	linked func(*entry, *grpc.ClientConn)
+	send   func(context.Context, billetv1.AllocatorClient, grpc.CallOption) error
 }
 
 // do goes round the entry regions, with a growing pause between rounds. Tries never
@@ -39,7 +45,7 @@ type call struct {
 func (c *Client) do(ctx context.Context, call call) error {
 	failure := &Error{Key: call.key, verb: call.verb}
 	if c.life.Err() != nil {
-		failure.ended = errClosed
+		failure.stopped = errClosed
 		return failure
 	}
 	ctx, cancel := withDefaultDeadline(ctx, call.wait)
@@ -51,7 +57,7 @@ func (c *Client) do(ctx context.Context, call call) error {
 		backoff.WithMultiplier(2), backoff.WithMaxInterval(time.Second), backoff.WithMaxElapsedTime(0))
 	stalled := map[*entry]bool{}
 	// paused has the regions that asked for a pause, with its end.
-	paused := map[*entry]time.Time{}
+	paused, older := map[*entry]time.Time{}, 0
 	for ctx.Err() == nil {
 		for _, e := range c.order(stalled) {
 			if time.Now().Before(paused[e]) {
@@ -65,7 +71,7 @@ func (c *Client) do(ctx context.Context, call call) error {
 				e.answered()
 				return nil
 			}
-			v := judge(err, sent)
+			v := judge(err, sent && !call.reads)
 			// The server's copy of the deadline can fire before ours.
 			cutShort := ctx.Err() != nil || !time.Now().Before(deadline)
 			failure.note(e.endpoint, v, cutShort)
@@ -74,17 +80,22 @@ func (c *Client) do(ctx context.Context, call call) error {
 			}
 			if !v.retry {
 				e.answered()
+				failure.final = true
 				return failure
 			}
 			if pause := v.failure.GetRetryAfter().AsDuration(); pause > 0 {
 				paused[e] = time.Now().Add(pause + rand.N(pause/2+1)) // callers that were refused together must not return together
+			}
+			if v.older {
+				paused[e] = deadline.Add(time.Hour) // for the rest of this call
+				older++
 			}
 			if v.unfit && !cutShort {
 				stalled[e] = v.cause.Code() == codes.DeadlineExceeded
 				e.setAside(v.cause.Message())
 			}
 			if v.unknown && call.once {
-				failure.ended = ctx.Err()
+				failure.stopped = ctx.Err()
 				return failure
 			}
 			if cutShort {
@@ -93,6 +104,7 @@ func (c *Client) do(ctx context.Context, call call) error {
 		}
 		resume := c.firstToResume(paused)
 		if resume.After(deadline) {
+			failure.final = older == len(c.entries)
 			return failure
 		}
 		select {
@@ -100,7 +112,7 @@ func (c *Client) do(ctx context.Context, call call) error {
 		case <-time.After(max(pauses.NextBackOff(), time.Until(resume))):
 		}
 	}
-	failure.ended = ctx.Err()
+	failure.stopped = ctx.Err()
 	return failure
 }
 
@@ -139,11 +151,11 @@ func (c *Client) order(stalled map[*entry]bool) []*entry {
 // try sends the call once. With a fallback, it leaves that time: it ends
 // when the region falls silent, and at two thirds of the time in any case.
 func (c *Client) try(ctx context.Context, e *entry, call call, fallback bool) (sent bool, err error) {
-	conn, release, err := e.connection()
+	link, err := e.connection()
 	if err != nil {
 		return false, err
 	}
-	defer release()
+	defer link.calls.Done()
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	ctx, abandon := context.WithCancelCause(ctx)
@@ -155,14 +167,22 @@ func (c *Client) try(ctx context.Context, e *entry, call call, fallback bool) (s
 		ctx, cancel = context.WithDeadline(ctx, deadline.Add(-max(left-call.wait, 0)/3))
 		defer cancel()
 		watching.Go(func() {
-			if fallsSilent(ctx, conn, min(c.patience, left/2)) {
+			if fallsSilent(ctx, link.conn, min(c.patience, left/2)) {
 				abandon(errSilent)
 			}
 		})
 	}
 
+	if call.linked != nil {
+		call.linked(e, link.conn)
+	}
+	if call.recent {
+		err = link.requireRecent(ctx)
+	}
 	var reached peer.Peer // gRPC fills it in only once the request has a stream
-	err = call.send(withTrace(ctx), billetv1.NewAllocatorClient(conn), grpc.Peer(&reached))
+	if err == nil {
+		err = call.send(withTrace(ctx), billetv1.NewAllocatorClient(link.conn), grpc.Peer(&reached))
+	}
 	if status.Code(err) == codes.Canceled && errors.Is(context.Cause(ctx), errSilent) {
 		err = status.Error(codes.DeadlineExceeded, errSilent.Error())
 	}
