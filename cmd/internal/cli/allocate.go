@@ -24,8 +24,9 @@ import (
 type requestFlags struct {
 	callFlags
 	request.Flags
-	file, key           string
-	wait, confirmWithin time.Duration
+	file, key, cluster, server             string
+	wait, confirmWithin, acknowledgeWithin time.Duration
+	allOrNothing, selectorsFirst           bool
 }
 
 func (f *requestFlags) register(cmd *cobra.Command) {
@@ -35,6 +36,11 @@ func (f *requestFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.key, "key", "", "the same key returns the same server (default: a random one, which is printed)")
 	flags.DurationVar(&f.wait, "wait", 0, "wait this long for a server")
 	flags.DurationVar(&f.confirmWithin, "confirm-within", 0, "shut the server down unless billet confirm follows within this time")
+	flags.DurationVar(&f.acknowledgeWithin, "acknowledge-within", 0, "wait this long for the game's word, and then try another server")
+	flags.StringVar(&f.cluster, "cluster", "", "use only this cluster")
+	flags.StringVar(&f.server, "server", "", "take or join this game server of --cluster, or none (--server-name is for TLS)")
+	flags.BoolVar(&f.allOrNothing, "all-or-nothing", false, "choose only a server with room for every counter and list action of -f")
+	flags.BoolVar(&f.selectorsFirst, "selectors-first", false, "try each selector of -f in every cluster before the next selector")
 
 	flags.StringVar(&f.Fleet, "fleet", "", "take a server of this Fleet")
 	flags.StringVarP(&f.Selector, "selector", "l", "", "take a server with these labels, such as mode=duel,map!=ice")
@@ -57,10 +63,8 @@ func (f *requestFlags) build(cmd *cobra.Command) (*billetv1.AllocateRequest, err
 		return nil, err
 	}
 	// An unset shell variable must not widen the request to any server, or make a retry a new match.
-	for _, name := range []string{"fleet", "selector", "key", "filename"} {
-		if flag := cmd.Flag(name); flag.Changed && tidyName(flag.Value.String()) == "" {
-			return nil, usagef("--%s is empty; give it a value, or leave it out", name)
-		}
+	if err := refuseEmpty(cmd, "fleet", "selector", "key", "filename", "cluster", "server"); err != nil {
+		return nil, err
 	}
 	r, err := f.read(cmd)
 	if err != nil {
@@ -71,14 +75,40 @@ func (f *requestFlags) build(cmd *cobra.Command) (*billetv1.AllocateRequest, err
 	} else if f.kube.Namespace != "" && tidyName(inFile) != namespace {
 		return nil, usagef("%s names namespace %q and --namespace names %q; keep one", f.file, inFile, namespace)
 	}
-	r.Key = cmp.Or(f.key, r.GetKey())
+	f.override(cmd, r)
+	if r.GetServerName() != "" && r.GetCluster() == "" && f.server != "" {
+		return nil, usagef("--server needs --cluster; `billet matches` shows both")
+	}
+	return r, nil
+}
+
+func refuseEmpty(cmd *cobra.Command, names ...string) error {
+	for _, name := range names {
+		if flag := cmd.Flag(name); flag.Changed && tidyName(flag.Value.String()) == "" {
+			return usagef("--%s is empty; give it a value, or leave it out", name)
+		}
+	}
+	return nil
+}
+
+// override applies the flags that go with a file too, and outrank it.
+func (f *requestFlags) override(cmd *cobra.Command, r *billetv1.AllocateRequest) {
+	r.Key, r.Cluster, r.ServerName = cmp.Or(f.key, r.GetKey()), cmp.Or(f.cluster, r.GetCluster()), cmp.Or(f.server, r.GetServerName())
+	if cmd.Flag("all-or-nothing").Changed {
+		r.AllOrNothing = f.allOrNothing
+	}
+	if cmd.Flag("selectors-first").Changed {
+		r.SelectorsFirst = f.selectorsFirst
+	}
+	if f.acknowledgeWithin != 0 {
+		r.AcknowledgeWithin = durationpb.New(f.acknowledgeWithin)
+	}
 	if f.wait != 0 {
 		r.Wait = durationpb.New(f.wait)
 	}
 	if f.confirmWithin != 0 {
 		r.ConfirmWithin = durationpb.New(f.confirmWithin)
 	}
-	return r, nil
 }
 
 func (f *requestFlags) read(cmd *cobra.Command) (*billetv1.AllocateRequest, error) {
@@ -108,6 +138,8 @@ func newAllocate() *cobra.Command {
 		Example: `  export BILLET_ENDPOINT=eu.example.com BILLET_TLS_DIR=billet-trust/matchmakers/lobby
   billet allocate --fleet udp-game --key match-8f3a
   billet allocate --fleet udp-game --player eu=20,us=110 --player eu=35,us=95 --wait 10s
+  billet allocate --fleet udp-game --acknowledge-within 20s
+  billet allocate -f party.json --cluster eu --server udp-game-x7k2p --all-or-nothing
   billet allocate -f request.json -o json`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -116,7 +148,8 @@ func newAllocate() *cobra.Command {
 				return err
 			}
 			var got *client.Allocation
-			err = f.withClient(cmd.Context(), max(r.GetWait().AsDuration(), 0), func(ctx context.Context, c *client.Client) (err error) {
+			held := max(r.GetWait().AsDuration(), 0) + 2*max(r.GetAcknowledgeWithin().AsDuration(), 0) // one silent game, and the next
+			err = f.withClient(cmd.Context(), held, func(ctx context.Context, c *client.Client) (err error) {
 				got, err = c.Allocate(ctx, r)
 				return err
 			})

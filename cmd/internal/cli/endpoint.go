@@ -82,9 +82,9 @@ func (f *callFlags) check() (namespace string, err error) {
 
 // withClient makes a keyed call, which the client retries safely until the time is up.
 func (f *callFlags) withClient(ctx context.Context, wait time.Duration, call func(context.Context, *client.Client) error) error {
-	c, err := client.New(client.Options{Endpoints: f.endpoints, TLSDir: f.tlsDir, ServerName: f.serverName})
+	c, err := f.newClient()
 	if err != nil {
-		return fmt.Errorf("--tls-dir: %w", err)
+		return err
 	}
 	defer c.Close()
 	ctx, cancel := context.WithTimeout(ctx, f.timeout+wait)
@@ -96,6 +96,14 @@ func (f *callFlags) withClient(ctx context.Context, wait time.Duration, call fun
 		}
 	}
 	return err
+}
+
+func (f *callFlags) newClient() (*client.Client, error) {
+	c, err := client.New(client.Options{Endpoints: f.endpoints, TLSDir: f.tlsDir, ServerName: f.serverName})
+	if err != nil {
+		return nil, fmt.Errorf("--tls-dir: %w", err)
+	}
+	return c, nil
 }
 
 func describeAttempt(a *billetv1.Attempt) string {

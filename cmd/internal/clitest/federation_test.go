@@ -86,6 +86,53 @@ func TestFederation(t *testing.T) {
 		require.Contains(t, serverIn(t, got).Annotations["billet.dev/claim"], `"sealed":true`)
 	})
 
+	t.Run("matches", func(t *testing.T) {
+		sh := matchmaker.in(t)
+		require.NoError(t, us.Seed(t.Context(), sandbox.Namespace, 2, func(_ int, server *agonesv1.GameServer) {
+			server.Labels[agonesv1.FleetLabel] = "lobby"
+			server.Spec.Lists = map[string]agonesv1.List{"players": {Capacity: 2}}
+			server.Status.Lists = server.Spec.Lists
+		}))
+		watch := sh.start("matches.log", "matches --watch --fleet lobby")
+		watched := func(phrases ...string) {
+			sandboxtest.Eventually(t, "the watch", func() error { return missing(sh.read("matches.log"), phrases...) })
+		}
+		watched("synced")
+		sh.ok("matches --fleet lobby").says("No match")
+
+		party := func(state, players string) string {
+			sh.write("party.yaml", "allocation: {multiClusterSetting: {enabled: true}, lists: {players: {addValues: ["+players+"]}},\n"+
+				"  gameServerSelectors: [{gameServerState: "+state+", matchLabels: {agones.dev/fleet: lobby}}]}")
+			return "allocate -f party.yaml --all-or-nothing --selectors-first -o json"
+		}
+		server := decode[allocated](sh.until(0, party("Ready", "ann"))).Server.GameServerName
+		sh.until(0, "matches --contains players=ann", "CLUSTER SERVER FLEET", "us "+server+" lobby", "players=1/2")
+		sh.ok("matches --contains players=bob").omits(server)
+		sh.ok("matches --cluster eu").omits(server)
+		sh.ok("matches -l agones.dev/fleet=lobby --show-labels").says("agones.dev/fleet=lobby").omits("127.0.0.1")
+		require.Len(t, decode[struct{ Matches []any }](sh.ok("matches --fleet lobby -o json")).Matches, 1)
+
+		named := " --cluster us --server " + server
+		sh.exits(3, party("Allocated", "bob, cat")+named)
+		require.Equal(t, server, decode[allocated](sh.ok(party("Allocated", "bob")+named)).Server.GameServerName)
+		watched("started us/"+server+" players=1/2", "changed us/"+server+" players=2/2")
+		require.NoError(t, us.Client.Delete(t.Context(), get[agonesv1.GameServer](t, us.Cluster, sandbox.Namespace, server)))
+		watched("ended us/" + server + " deleted")
+
+		// No game runs, so none acknowledges.
+		require.NotZero(t, sh.run("allocate --fleet lobby --acknowledge-within 1s").says("acknowledge").code)
+		watched("taken back")
+		require.Zero(t, watch.Stop(time.Minute))
+
+		sh.ok("explain --cluster us").says("1 us us")
+		sh.exits(2, "allocate --server "+server).says("--cluster")
+		sh.exits(2, "allocate --cluster us --server", "").says("--server is empty")
+		sh.exits(2, "matches --contains ann").says("NAME=VALUE")
+		sh.exits(2, "matches --contains players=").says("has no value")
+		sh.exits(1, "matches --cluster mars").says("mars")
+		sh.exits(1, "matches --watch --timeout 300ms --endpoint", freeAddr(t)).says("watch matches")
+	})
+
 	t.Run("a request from a file", func(t *testing.T) {
 		sh := matchmaker.in(t)
 		sh.stdin = "\ufeffallocation:\r\n  multiClusterSetting: {enabled: true}\r\nregionOrder: [us]\r\nkey: from-file\r\n"
@@ -117,6 +164,7 @@ func TestFederation(t *testing.T) {
 			"us is unwell since", "check that its allocator runs")
 		watched("us Unwell Unreachable")
 		matchmaker.in(t).exits(3, "status").says("us is unwell (Unreachable)")
+		matchmaker.in(t).exits(3, "matches").says("eu seed-", "No answer from us")
 		matchmaker.in(t).exits(4, "lookup from-file --timeout 1s").says(`repeat the call with key "from-file"`)
 		sh.exits(1, "drain eu").says("no usable cluster", "--force")
 

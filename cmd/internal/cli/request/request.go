@@ -28,20 +28,17 @@ type Flags struct {
 
 // Build returns the request, with no namespace.
 func (f Flags) Build() (*billetv1.AllocateRequest, error) {
-	servers, selectorErr := expressions("--selector", f.Selector)
+	servers, selectorErr := Selector(f.Fleet, f.Selector, nil)
 	policies, policyErr := expressions("--policy-selector", f.PolicySelector)
 	setLabels, labelErr := pairs("--label", f.Labels)
 	setAnnotations, annotationErr := pairs("--annotation", f.Annotations)
 	if err := errors.Join(selectorErr, policyErr, labelErr, annotationErr); err != nil {
 		return nil, err
 	}
-	if fleet := strings.ToLower(strings.TrimSpace(f.Fleet)); fleet != "" {
-		servers = append(servers, &allocation.LabelMatchExpressions{Key: agonesv1.FleetLabel, Values: []string{fleet}})
-	}
 	request := &billetv1.AllocateRequest{
 		Allocation: &allocation.AllocationRequest{
 			MultiClusterSetting: &allocation.MultiClusterSetting{Enabled: !f.Local},
-			GameServerSelectors: []*allocation.GameServerSelector{selector(servers)},
+			GameServerSelectors: []*allocation.GameServerSelector{servers},
 			Metadata:            &allocation.MetaPatch{Labels: setLabels, Annotations: setAnnotations},
 		},
 		RegionOrder: f.RegionOrder, PolicyExpressions: policies,
@@ -61,6 +58,29 @@ func (f Flags) Build() (*billetv1.AllocateRequest, error) {
 		request.LatencyCaps = []*billetv1.LatencyCap{{MaxMs: uint32(roundedUp)}}
 	}
 	return request, nil
+}
+
+// Selector reads the flags that pick servers. Each of contains is like "players=ann".
+func Selector(fleet, labelSelector string, contains []string) (*allocation.GameServerSelector, error) {
+	conditions, selectorErr := expressions("--selector", labelSelector)
+	values, containsErr := pairs("--contains", contains)
+	if err := errors.Join(selectorErr, containsErr); err != nil {
+		return nil, err
+	}
+	if fleet = strings.ToLower(strings.TrimSpace(fleet)); fleet != "" {
+		conditions = append(conditions, &allocation.LabelMatchExpressions{Key: agonesv1.FleetLabel, Values: []string{fleet}})
+	}
+	s := selector(conditions)
+	for list, value := range values {
+		if value = strings.TrimSpace(value); value == "" { // the API would take it for no condition
+			return nil, fmt.Errorf("--contains: %q has no value; write it like players=ann", list)
+		}
+		if s.Lists == nil {
+			s.Lists = map[string]*allocation.ListSelector{}
+		}
+		s.Lists[list] = &allocation.ListSelector{ContainsValue: value}
+	}
+	return s, nil
 }
 
 var operators = map[selection.Operator]allocation.LabelMatchExpressions_Operator{
