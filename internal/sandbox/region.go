@@ -33,6 +33,8 @@ type RegionOptions struct {
 	Allocators int
 	// Servers is the size of the Fleet, which is all Ready when the region has started.
 	Servers int32
+	// Seats, if set, suits the Fleet to the example matchmaker: each server has a list "players" of this capacity, and acknowledges.
+	Seats int
 	// Simulated gives the Fleet Pods without processes.
 	Simulated bool
 	// NoController leaves out the controller, the Nodes and the Fleet, for a region that will be seeded.
@@ -184,7 +186,11 @@ func (f *Federation) startGames(ctx context.Context, r *Region) error {
 	if r.options.Simulated {
 		image = node.SimulatedGame
 	}
-	if err := r.Apply(ctx, FleetManifest(Namespace, Fleet, image, r.options.Servers)); err != nil {
+	manifest := FleetManifest(Namespace, Fleet, image, r.options.Servers)
+	if r.options.Seats > 0 {
+		manifest = fmt.Appendf(nil, seatedManifest, Namespace, Fleet, r.options.Servers, r.options.Seats, image)
+	}
+	if err := r.Apply(ctx, manifest); err != nil {
 		return err
 	}
 	return r.AwaitReady(ctx, int(r.options.Servers))

@@ -43,6 +43,21 @@ spec:
           containers: [{name: game, image: %q}]
 `
 
+const seatedManifest = `
+apiVersion: agones.dev/v1
+kind: Fleet
+metadata: {namespace: %q, name: %q}
+spec:
+  replicas: %d
+  template:
+    spec:
+      ports: [{name: default, containerPort: 7654}]
+      lists: {players: {capacity: %d}}
+      template:
+        spec:
+          containers: [{name: game, image: %q, env: [{name: ACKNOWLEDGE_AFTER, value: 200ms}]}]
+`
+
 // FleetManifest is a Fleet whose servers have one container and one dynamic UDP port.
 func FleetManifest(namespace, name, image string, replicas int32) []byte {
 	return fmt.Appendf(nil, fleetManifest, namespace, name, replicas, image)

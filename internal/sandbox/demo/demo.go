@@ -21,13 +21,14 @@ const (
 	overflow = "us-east"
 
 	serversPerRegion = 3
+	seats            = 4
 )
 
 // Regions are the demo's. Its matchmaker calls the first.
 var Regions = []sandbox.RegionOptions{
-	{Name: entry, Priority: 1, Weight: 25, Servers: serversPerRegion},
-	{Name: favorite, Priority: 1, Weight: 75, Servers: serversPerRegion},
-	{Name: overflow, Priority: 2, Weight: 100, Servers: serversPerRegion},
+	{Name: entry, Priority: 1, Weight: 25, Servers: serversPerRegion, Seats: seats},
+	{Name: favorite, Priority: 1, Weight: 75, Servers: serversPerRegion, Seats: seats},
+	{Name: overflow, Priority: 2, Weight: 100, Servers: serversPerRegion, Seats: seats},
 }
 
 // Options configure Run.
@@ -99,6 +100,11 @@ See what a region holds, and what it knows of the others:
 	if _, err := exec.LookPath("kubectl"); err != nil {
 		fmt.Fprintln(out, "  (kubectl is not on your PATH; install it first)")
 	}
+	fmt.Fprintf(out, `
+Run the example matchmaker from the checkout, and watch its matches in another terminal:
+  go run ./examples/matchmaker --endpoints %[1]s --tls-dir %[2]s
+  bin/billet matches --watch -n %[3]s --endpoint %[1]s --tls-dir %[2]s
+`, region.Endpoint.Addr(), quote(federation.MatchmakerDir), sandbox.Namespace)
 	fmt.Fprintln(out, "\nPress Ctrl-C to stop.")
 }
 
