@@ -66,11 +66,11 @@ test-compat:
 # A longer fault run than the one in `make test`. For example: make test-faults ARGS="-seed 7 -faults 30 -allocations 0"
 .PHONY: test-faults
 test-faults:
-	go test -vet=off -count=1 -timeout 60m -v -run TestPromises ./test/faults -faults 150 -allocations 4000 -callers 8 $(ARGS)
+	go test -vet=off -count=1 -timeout 60m -v -run TestPromises ./test/faults -faults 150 -allocations 4000 -callers 8 -end-time 5s $(ARGS)
 
 # 1,000,000 allocations through faults, in memory. To look into one episode: make test-simulation ARGS="-seed 7 -episodes 1 -logs"
 # Most callers are unkeyed, as those cost the least CPU.
-SIMULATED_CALLERS ?= unkeyed=13,joining=2,keyed,confirming,releasing,exact,game-confirmed
+SIMULATED_CALLERS ?= unkeyed=13,joining=2,keyed,confirming,releasing,exact,game-confirmed,acknowledging
 .PHONY: test-simulation
 test-simulation:
 	go test -vet=off -count=1 -timeout 3h -v -run TestPromises ./test/simulation -episodes 100 -allocations 10000 -callers 160 \

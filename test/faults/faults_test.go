@@ -18,6 +18,8 @@ var (
 	faults      = flag.Int("faults", len(promises.Troubles()), "run until this many faults have been inflicted")
 	allocations = flag.Int("allocations", 200, "and this many requests have been answered with a server")
 	callers     = flag.Int("callers", 8, "each asks for a little over one server a second")
+	// The default leaves room for a machine that runs other tests too.
+	endTime = flag.Duration("end-time", 30*time.Second, "how long an end may take to reach a watcher, with no fault in its way")
 )
 
 func TestMain(m *testing.M) { sandboxtest.Main(m) }
@@ -30,6 +32,7 @@ func TestPromisesHoldThroughFaults(t *testing.T) {
 		Seed: *seed, Namespace: sandbox.Namespace, TakeBackGrace: takeBackGrace, ClockAhead: clockAhead,
 		Allocations: *allocations, Faults: *faults, Troubles: promises.Troubles(),
 		Callers: *callers, Pause: 1500 * time.Millisecond, NewsTime: 2 * time.Second, Logf: t.Logf,
+		Watchers: 3, EndTime: *endTime,
 	})
 	took := time.Since(began).Round(time.Second)
 	t.Logf("Seed %d, on real API servers, in %v, with clocks ahead by %v:\n%v", *seed, took, clockAhead, report)

@@ -30,6 +30,7 @@ var (
 	episodes    = flag.Int("episodes", 1, "how many worlds to run")
 	allocations = flag.Int("allocations", 1000, "run each until it has had every fault, and this many requests were given a server")
 	callers     = flag.Int("callers", 16, "how many matchmakers ask at once, each about twice a second")
+	watchers    = flag.Int("watchers", 2, "how many follow the matches")
 	showLogs    = flag.Bool("logs", false, "show the allocators' logs, and each round of faults")
 	kinds       []promises.Kind
 )
@@ -48,6 +49,7 @@ func TestMain(m *testing.M) {
 func parseKinds(list string) error {
 	known := []promises.Kind{
 		promises.Unkeyed, promises.Keyed, promises.Confirming, promises.Joining, promises.Releasing, promises.Exact, promises.GameConfirmed,
+		promises.Acknowledging,
 	}
 	for name := range strings.SplitSeq(list, ",") {
 		word, weight, _ := strings.Cut(strings.TrimSpace(name), "=")
@@ -85,7 +87,7 @@ func TestPromisesHoldThroughFaults(t *testing.T) {
 			t.Parallel()
 			layout := drawLayout(seed, *callers)
 			options := promises.Options{
-				Seed: seed, Callers: *callers, Kinds: kinds, Allocations: *allocations,
+				Seed: seed, Callers: *callers, Kinds: kinds, Allocations: *allocations, Watchers: *watchers,
 				Troubles: layout.troubles(), Faults: len(layout.troubles()),
 			}
 			runEpisode(t, layout, options, func(t *testing.T, report promises.Report, took time.Duration) {

@@ -15,10 +15,11 @@ import (
 )
 
 const (
-	callDeadline  = 3 * time.Second
-	confirmWithin = 2 * time.Second
-	maxTries      = 6
-	retryPause    = 100 * time.Millisecond
+	callDeadline      = 3 * time.Second
+	confirmWithin     = 2 * time.Second
+	acknowledgeWithin = time.Second
+	maxTries          = 6
+	retryPause        = 100 * time.Millisecond
 	// Once healing has taken this long, no match begins, or a starved machine would never catch up.
 	slowHealing = 10 * time.Second
 	// templateGrace is how long after TemplateWindow an unconfirmed server is shut down.
@@ -44,21 +45,21 @@ type run struct {
 }
 
 // startCallers keeps the callers busy until stop is called, which returns when their matches are over.
-func (r *run) startCallers(ctx context.Context) (stop func() error, err error) {
+func (r *run) startCallers(ctx context.Context) (stop func(), err error) {
 	asking, stopAsking := context.WithCancel(ctx)
-	stop = func() error {
+	stop = func() {
 		stopAsking()
 		r.playing.Wait()
 		for _, c := range slices.Concat(r.plain, r.exact) {
 			c.Close()
 		}
-		return errors.Join(r.stuck...)
 	}
 	if len(r.Kinds) == 0 {
-		r.Kinds = []Kind{Unkeyed, Unkeyed, Keyed, Keyed, Keyed, Confirming, Joining, Releasing, Exact, Exact, GameConfirmed}
+		r.Kinds = []Kind{Unkeyed, Unkeyed, Keyed, Keyed, Keyed, Confirming, Joining, Releasing, Exact, Exact, GameConfirmed, Acknowledging, Acknowledging}
 	}
 	if err := r.connectClients(); err != nil {
-		return nil, errors.Join(err, stop())
+		stop()
+		return nil, err
 	}
 	for number := range r.Callers {
 		r.playing.Go(func() {
@@ -111,7 +112,7 @@ type caller struct {
 func (r *run) newCaller(id string, kind Kind, seeds *rand.Rand) *caller {
 	c := &caller{run: r, match: &match{id: id, kind: kind}, draws: rand.New(rand.NewPCG(seeds.Uint64(), 0))}
 	switch kind {
-	case Keyed, Confirming:
+	case Keyed, Confirming, Acknowledging:
 		c.key = id
 	case Releasing:
 		c.key, c.client = id, pick(c.draws, r.plain)
@@ -130,10 +131,14 @@ func (c *caller) leave() {
 // insist repeats a step that must succeed once the faults are healed.
 func (c *caller) insist(ctx context.Context, what string, step func(context.Context) error) {
 	if err := await(ctx, retryPause, step); err != nil && ctx.Err() == nil {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.stuck = append(c.stuck, fmt.Errorf("%s could not %s in %v: %w", c.id, what, patience, err))
+		c.giveUp(fmt.Errorf("%s could not %s in %v: %w", c.id, what, patience, err))
 	}
+}
+
+func (r *run) giveUp(err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.stuck = append(r.stuck, err)
 }
 
 // find reports whether the caller got a server.
@@ -200,9 +205,10 @@ func (c *caller) askAgain(ctx context.Context) {
 	switch {
 	case c.kind == Exact:
 		c.allocateExactly(ctx)
-	case c.kind == Keyed && c.oneIn(3):
+	case c.kind != Keyed && c.kind != Acknowledging:
+	case c.oneIn(3):
 		c.useKey(ctx, lookup, c.namedOrNot())
-	case c.kind == Keyed:
+	default:
 		c.allocate(ctx)
 	}
 }

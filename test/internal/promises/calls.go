@@ -27,7 +27,8 @@ func (c *caller) request() *billetv1.AllocateRequest {
 		Namespace: c.Namespace, MultiClusterSetting: &allocation.MultiClusterSetting{Enabled: !c.Local},
 		GameServerSelectors: []*allocation.GameServerSelector{selector},
 		Metadata: &allocation.MetaPatch{
-			Labels: map[string]string{joinableLabel: strconv.FormatBool(c.kind != Exact)}, Annotations: map[string]string{matchAnnotation: c.id},
+			Labels:      map[string]string{joinableLabel: strconv.FormatBool(c.kind != Exact), matchLabel: c.id},
+			Annotations: map[string]string{matchAnnotation: c.id, kindAnnotation: string(c.kind)},
 		},
 	}}
 	if c.oneIn(5) {
@@ -36,6 +37,8 @@ func (c *caller) request() *billetv1.AllocateRequest {
 	switch c.kind {
 	case Confirming, Exact:
 		request.ConfirmWithin = durationpb.New(confirmWithin)
+	case Acknowledging:
+		request.AcknowledgeWithin = durationpb.New(acknowledgeWithin)
 	case GameConfirmed:
 		selector.MatchLabels[agonesv1.FleetLabel] = ConfirmFleet
 	case Joining:

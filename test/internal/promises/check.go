@@ -13,6 +13,7 @@ import (
 const (
 	reasonReleased     = "Released"
 	reasonNotConfirmed = "NotConfirmed"
+	reasonTakenBack    = "TakenBack"
 )
 
 // checker judges a history that nothing is changing.
@@ -55,6 +56,8 @@ func (h *History) check(options Options) Report {
 	k.checkEndings()
 	k.checkKeys()
 	k.checkStranded()
+	k.checkWatchers()
+	k.checkWords()
 	return k.Report
 }
 
@@ -166,6 +169,22 @@ func (k *checker) judgeEnding(t *tenancy) (allowed bool, how string) {
 		return false, "somebody was told of it, or may have been"
 	}
 	return true, fmt.Sprintf("servers that became %s as %s", t.end, t.reason)
+}
+
+// checkWords looks for an answer that came before the game had begun to acknowledge. An earlier match's word does not count.
+func (k *checker) checkWords() {
+	for _, m := range k.matches {
+		for _, told := range m.grants {
+			t, c := k.byWrite[told.write], m.calls[told.call]
+			switch {
+			case m.kind != Acknowledging || c.verb != allocate || t == nil:
+			case t.spoke.IsZero() || c.to.Before(t.spoke):
+				k.find(NotBeforeTheWord, "%s was told of %v%s", m.id, t, k.describe(m))
+			default:
+				k.count("answers that followed the game's word")
+			}
+		}
+	}
 }
 
 // released reports whether the match's own caller had asked for this server's end.

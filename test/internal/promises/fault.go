@@ -84,6 +84,8 @@ func (t Trouble) hitsPod() bool               { return t.in(DeletePod, EvictPod,
 func (t Trouble) hitsNode() bool              { return t.in(DeleteNode, SilenceNode) }
 func (t Trouble) needsAPIServer() bool        { return t.hitsPod() || t.hitsNode() || t == RollOut }
 
+func (t Trouble) delaysWatchers() bool { return !t.needsAPIServer() && !t.hitsController() }
+
 // Fault is one trouble in one place. Region is always set, and the others where the trouble concerns them.
 type Fault struct {
 	Trouble Trouble

@@ -2,12 +2,56 @@ package promises
 
 import (
 	"context"
-	"slices"
+	"math/rand/v2"
+	"sync"
 	"time"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/api/claim"
 )
+
+// wordAnnotation is what the SDK's SetAnnotation("acknowledged", …) writes. It stays when the server returns to Ready.
+const wordAnnotation = "agones.dev/sdk-acknowledged"
+
+// startGames has the games of Acknowledging callers load their maps, until stop is called.
+func (r *run) startGames(ctx context.Context) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var loading sync.WaitGroup
+	draws := rand.New(rand.NewPCG(r.Seed, 1<<31))
+	r.history.locked(func() {
+		r.history.loadMap = func(t *tenancy) {
+			loadTime := between(draws, 0, acknowledgeWithin/2)
+			switch draws.IntN(8) {
+			case 0: // it hangs
+				return
+			case 1: // to race with the window's end
+				loadTime = acknowledgeWithin + between(draws, -100*time.Millisecond, 100*time.Millisecond)
+			}
+			loading.Go(func() { r.acknowledgeAfter(ctx, t, loadTime) })
+		}
+	})
+	return func() {
+		r.history.locked(func() { r.history.loadMap = nil })
+		cancel()
+		loading.Wait()
+	}
+}
+
+func (r *run) acknowledgeAfter(ctx context.Context, t *tenancy, loadTime time.Duration) {
+	if !sleep(ctx, loadTime) {
+		return
+	}
+	game := &caller{run: r, match: &match{id: t.match}}
+	game.update(ctx, t.serverID, func(server *agonesv1.GameServer) bool {
+		r.history.locked(func() {
+			if t.spoke.IsZero() {
+				t.spoke = time.Now()
+			}
+		})
+		server.Annotations[wordAnnotation] = "true"
+		return true
+	})
+}
 
 // update writes as the match's sidecar would, if its game still runs.
 func (c *caller) update(ctx context.Context, id serverID, edit func(*agonesv1.GameServer) bool) {
@@ -44,7 +88,7 @@ func (c *caller) firstPlayerArrives(ctx context.Context) {
 // finishGames has each game that was sent players call Ready.
 func (c *caller) finishGames(ctx context.Context) {
 	for _, told := range c.grants {
-		if told.unconfirmed || slices.ContainsFunc(c.finishes, func(f finish) bool { return f.serverID == told.serverID }) {
+		if told.unconfirmed || c.finishOn(told.serverID) != nil {
 			continue
 		}
 		began := time.Now()

@@ -22,6 +22,10 @@ import (
 const (
 	// matchAnnotation names the match that claimed a server from Ready.
 	matchAnnotation = "promises.test/match"
+	// matchLabel says the same to watchers, who see no annotations.
+	matchLabel = matchAnnotation
+	// kindAnnotation has that match's Kind.
+	kindAnnotation = "promises.test/kind"
 	// deleted stands for a state.
 	deleted agonesv1.State = "deleted"
 )
@@ -49,13 +53,15 @@ type write struct {
 // tenancy is one spell of a server in Allocated, as its API server saw it.
 type tenancy struct {
 	serverID
-	match, node string
+	match, node, fleet string
 	// claimed is when the claiming write began, and seen is when it had certainly landed.
 	claimed, seen time.Time
 	// attempt is as that write recorded it. The rest is as the latest record has it.
 	attempt        claim.Entry
 	sealed, shared bool
 	confirmBy      time.Time
+	// spoke is when its game began to acknowledge, if it did.
+	spoke time.Time
 	// end is the state that followed. It is empty while the spell lasts.
 	end    agonesv1.State
 	reason string
@@ -68,6 +74,9 @@ func (t *tenancy) String() string {
 		clock(t.claimed), clock(t.seen), t.sealed, t.shared)
 	if !t.confirmBy.IsZero() {
 		text += ", to be confirmed by " + clock(t.confirmBy)
+	}
+	if !t.spoke.IsZero() {
+		text += ", acknowledged at " + clock(t.spoke)
 	}
 	if t.end != "" {
 		text += fmt.Sprintf(", became %s (%s) at %s", t.end, t.reason, clock(t.ended))
@@ -94,6 +103,7 @@ type sending struct {
 type History struct {
 	mu        sync.Mutex
 	matches   []*match
+	watchers  []*watcher
 	outages   []outage
 	tenancies []*tenancy
 	open      map[serverID]*tenancy
@@ -110,6 +120,8 @@ type History struct {
 	stored map[claim.ID]bool
 	// deadServers and deadNodes hold when a fault ended the games there.
 	deadServers, deadNodes map[serverID]time.Time
+	// loadMap, if set, hears of each server claimed for an Acknowledging caller. It must not block.
+	loadMap func(*tenancy)
 }
 
 func newHistory() *History {
@@ -143,11 +155,15 @@ func (h *History) ServerChanged(region string, server *agonesv1.GameServer, gone
 	stamp := server.Annotations[agonesv1.LastAllocatedAnnotation]
 	if current == nil {
 		current = &tenancy{serverID: id, match: server.Annotations[matchAnnotation], node: server.Status.NodeName, seen: time.Now()}
+		current.fleet = server.Labels[agonesv1.FleetLabel]
 		current.claimed, _ = time.Parse(time.RFC3339Nano, stamp)
 		if len(record.Entries) > 0 {
 			current.attempt = record.Entries[0]
 		}
 		h.open[id], h.tenancies = current, append(h.tenancies, current)
+		if h.loadMap != nil && Kind(server.Annotations[kindAnnotation]) == Acknowledging {
+			h.loadMap(current)
+		}
 	}
 	current.sealed, current.shared, current.confirmBy = record.Sealed, record.Shared(), record.ConfirmBy
 	h.byWrite[write{id, stamp}] = current

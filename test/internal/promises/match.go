@@ -2,6 +2,7 @@ package promises
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"go.opentelemetry.io/otel/trace"
@@ -31,6 +32,8 @@ const (
 	Exact Kind = "exact"
 	// GameConfirmed callers are Unkeyed ones that use ConfirmFleet. Now and then no player arrives.
 	GameConfirmed Kind = "game-confirmed"
+	// Acknowledging callers are Keyed ones that wait for the game's word. Now and then a game gives it late, or never.
+	Acknowledging Kind = "acknowledging"
 )
 
 type verb string
@@ -70,6 +73,13 @@ type grant struct {
 type finish struct {
 	serverID
 	span
+}
+
+func (m *match) finishOn(id serverID) *finish {
+	if i := slices.IndexFunc(m.finishes, func(f finish) bool { return f.serverID == id }); i >= 0 {
+		return &m.finishes[i]
+	}
+	return nil
 }
 
 // call is one RPC, or one call of the Go client, which has no entry.

@@ -12,10 +12,12 @@ type Promise string
 
 // The promises of docs/guarantees.md.
 const (
-	OneMatchEach    Promise = "no Ready server goes to two matches"
-	NoMatchEnded    Promise = "no server that a caller was told of is shut down"
-	OneServerPerKey Promise = "a key gives one server"
-	NothingStranded Promise = "no server stays Allocated with nobody told"
+	OneMatchEach     Promise = "no Ready server goes to two matches"
+	NoMatchEnded     Promise = "no server that a caller was told of is shut down"
+	OneServerPerKey  Promise = "a key gives one server"
+	NothingStranded  Promise = "no server stays Allocated with nobody told"
+	EndsAreSeen      Promise = "a watcher sees each match end as it did, or its region lost"
+	NotBeforeTheWord Promise = "no acknowledging caller is answered before its game's word"
 )
 
 // Finding is a broken promise, with the history that shows it.
@@ -73,7 +75,7 @@ func (r Report) Broken(promise Promise) []Finding {
 
 // String gives every figure, and leaves out the findings' evidence.
 func (r Report) String() string {
-	broken := map[Promise]int{OneMatchEach: 0, NoMatchEnded: 0, OneServerPerKey: 0, NothingStranded: 0}
+	broken := map[Promise]int{OneMatchEach: 0, NoMatchEnded: 0, OneServerPerKey: 0, NothingStranded: 0, EndsAreSeen: 0, NotBeforeTheWord: 0}
 	for _, finding := range r.Findings {
 		broken[finding.Promise]++
 	}

@@ -27,6 +27,8 @@ type Options struct {
 	TakeBackGrace time.Duration
 	// NewsTime is how long news of a claim may take to reach another region while nothing is in its way. Unset, it is a second.
 	NewsTime time.Duration
+	// EndTime is how long news of a match's end may take to reach a watcher while nothing is in its way. Unset, it is a second.
+	EndTime time.Duration
 	// ClockAhead is how far ahead some regions' clocks are made to look, by shifting the times that cross their links.
 	ClockAhead map[string]time.Duration
 
@@ -41,21 +43,30 @@ type Options struct {
 	Pause time.Duration
 	// Kinds are drawn from evenly. Unset, all are.
 	Kinds []Kind
+	// Watchers follow the matches through the Go client.
+	Watchers int
 
 	// Logf hears of each round of faults, if it is set.
 	Logf func(format string, args ...any)
 }
 
 // Run drives callers through faults, heals the world, waits for it to settle, and judges what happened.
-// An error means that the world failed or did not recover. The Report then says nothing of stranded servers.
+// An error means that the world failed or did not recover. The Report then says nothing of stranded servers or watchers.
 func Run(ctx context.Context, world World, options Options) (Report, error) {
-	options.NewsTime = cmp.Or(options.NewsTime, time.Second)
+	options.NewsTime, options.EndTime = cmp.Or(options.NewsTime, time.Second), cmp.Or(options.EndTime, time.Second)
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	r := &run{Options: options, world: world, history: newHistory(), replicas: world.Replicas()}
 	if err := world.Observe(ctx, r.history); err != nil {
 		return Report{}, fmt.Errorf("observing the servers: %w", err)
 	}
+	stopWatchers, err := r.startWatchers(ctx)
+	if err != nil {
+		return Report{}, err
+	}
+	defer stopWatchers()
+	stopGames := r.startGames(ctx)
+	defer stopGames()
 	stopCallers, err := r.startCallers(ctx)
 	if err != nil {
 		return Report{}, err
@@ -63,13 +74,16 @@ func Run(ctx context.Context, world World, options Options) (Report, error) {
 	if err = r.inflictFaults(ctx); err != nil {
 		cancel()
 	}
-	if err = errors.Join(err, stopCallers()); err == nil {
+	if stopCallers(); err == nil {
 		err = r.settle(ctx)
 	}
+	stopGames()
+	stopWatchers()
+	err = errors.Join(err, errors.Join(r.stuck...))
 	report := r.history.check(options)
 	if err != nil { // matches were cut short, and nothing had time to be taken back
 		report.Stranded = nil
-		report.Findings = slices.DeleteFunc(report.Findings, func(f Finding) bool { return f.Promise == NothingStranded })
+		report.Findings = slices.DeleteFunc(report.Findings, func(f Finding) bool { return f.Promise == NothingStranded || f.Promise == EndsAreSeen })
 	}
 	return report, err
 }
@@ -161,6 +175,9 @@ func (r *run) settle(ctx context.Context) error {
 			if err := r.caughtUp(ctx, region); err != nil {
 				return err
 			}
+		}
+		if time.Now().Before(giveUp) && r.history.watchersBehind() {
+			return errors.New("some watchers have yet to catch up")
 		}
 		return nil
 	})

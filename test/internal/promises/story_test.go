@@ -32,7 +32,7 @@ func tell(kind Kind, write func(story)) Report {
 			s.open[t.serverID] = t
 		}
 	}
-	return s.check(Options{NewsTime: time.Second})
+	return s.check(Options{NewsTime: time.Second, EndTime: time.Second})
 }
 
 // claim is a server in one region that an attempt from another claimed.

@@ -45,7 +45,7 @@ func (k *checker) strandedLimit(m *match, t *tenancy) Limit {
 		return limitConfirmLost
 	case t.sealed && m.kind != Confirming && (m.wentUnheard(lookup, t) || k.replayWentUnheard(m, t)):
 		return limitSealedByRetry
-	case t.sealed, m.kind == Confirming, m.kind == GameConfirmed, k.stored[t.attempt.Attempt]:
+	case t.sealed, m.kind == Confirming, m.kind == GameConfirmed, k.stored[t.attempt.Attempt], m.kind == Acknowledging && t.spoke.IsZero():
 		return ""
 	}
 	for _, c := range k.mayHaveSent(m, t) {
