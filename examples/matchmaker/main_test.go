@@ -64,7 +64,8 @@ func (term *terminal) types(command, pattern string) (found string) {
 // This is also where the client meets real allocators.
 func TestAnEveningInTwoRegions(t *testing.T) {
 	federation := sandboxtest.Federation(t,
-		sandbox.RegionOptions{Name: "eu", Priority: 1, Servers: 2, Seats: 3}, sandbox.RegionOptions{Name: "us", Priority: 2, Servers: 1, Seats: 3})
+		sandbox.RegionOptions{Name: "eu", Priority: 1, Servers: 2, Seats: 3},
+		sandbox.RegionOptions{Name: "us", Priority: 2, Servers: 1, Seats: 3})
 	billet, err := client.New(client.Options{Endpoints: []string{federation.Region("eu").Endpoint.Addr()}, TLSDir: federation.MatchmakerDir})
 	require.NoError(t, err)
 	t.Cleanup(billet.Close)

@@ -27,6 +27,9 @@ func TestTheSimulationCanFail(t *testing.T) {
 		},
 		"without sealing":     {`\\"sealed\\":true,`, ``, promises.Confirming, nil, promises.NoMatchEnded},
 		"without stored keys": {`\\"key\\":\\"[^\\]*\\",`, ``, promises.Keyed, nil, promises.OneServerPerKey},
+		"without removing the last match's word": {
+			`"agones.dev/sdk-acknowledged":null`, `"promises.test/none":null`, promises.Acknowledging, nil, promises.NotBeforeTheWord,
+		},
 		"without the sender's name": {
 			`\\"sender\\":\\"`, `${0}not-`, promises.Unkeyed, []promises.Trouble{promises.LosePeerReplies}, promises.NothingStranded,
 		},

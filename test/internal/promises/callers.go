@@ -55,7 +55,9 @@ func (r *run) startCallers(ctx context.Context) (stop func(), err error) {
 		}
 	}
 	if len(r.Kinds) == 0 {
-		r.Kinds = []Kind{Unkeyed, Unkeyed, Keyed, Keyed, Keyed, Confirming, Joining, Releasing, Exact, Exact, GameConfirmed, Acknowledging, Acknowledging}
+		r.Kinds = []Kind{
+			Unkeyed, Unkeyed, Keyed, Keyed, Keyed, Confirming, Joining, Releasing, Exact, Exact, GameConfirmed, Acknowledging, Acknowledging,
+		}
 	}
 	if err := r.connectClients(); err != nil {
 		stop()

@@ -83,7 +83,8 @@ func Run(ctx context.Context, world World, options Options) (Report, error) {
 	report := r.history.check(options)
 	if err != nil { // matches were cut short, and nothing had time to be taken back
 		report.Stranded = nil
-		report.Findings = slices.DeleteFunc(report.Findings, func(f Finding) bool { return f.Promise == NothingStranded || f.Promise == EndsAreSeen })
+		unsettled := func(f Finding) bool { return f.Promise == NothingStranded || f.Promise == EndsAreSeen }
+		report.Findings = slices.DeleteFunc(report.Findings, unsettled)
 	}
 	return report, err
 }
