@@ -112,6 +112,13 @@ func (d *diverged) requireRecovery() {
 	require.Len(f, added, 1)
 	require.Equal(f, digest("ended"), added[0].GetKey())
 
+	// Only the match whose GameServer is gone has ended.
+	for key, ended := range map[string]bool{"s0": false, "told": false, "new": true} {
+		found, err := d.FindEnd(&peerv1.FindEndRequest{Namespace: f.namespace, Key: digest(key)})
+		require.NoError(f, err)
+		require.Equal(f, ended, found.GetEnded() != nil, key)
+	}
+
 	// A backup can hold an order to take back a server whose match has begun since.
 	taken, err := d.TakeBack(f.Context(), &peerv1.TakeBackRequest{
 		Namespace: f.namespace, Sender: "eu", Items: []*peerv1.TakeBackRequest_Item{{Attempt: d.told.GetAttempt()}},
