@@ -261,7 +261,8 @@ func TestWatchMakesUpForALostRegion(t *testing.T) {
 	eu.stop()
 	watch.expect("CLUSTER_LOST eu")
 	eu.patchServer("reused", asReady)
-	const asAgonesAllocates = `{"metadata":{"annotations":{"agones.dev/last-allocated":"2100-01-01T00:00:00Z"}},"status":{"state":"Allocated"}}`
+	const asAgonesAllocates = `{"metadata":{"annotations":{"agones.dev/last-allocated":"2100-01-01T00:00:00Z"}},
+		"status":{"state":"Allocated"}}`
 	eu.patchServer("reused", asAgonesAllocates)
 	eu.patchServer("lasts", asAgonesAllocates) // a join
 	eu.restart()

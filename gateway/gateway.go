@@ -115,6 +115,9 @@ func New(allocator billetv1.AllocatorServer, peer peerv1.PeerServer, options Opt
 	if err := errors.Join(rulesErr, metricsErr); err != nil {
 		return nil, err
 	}
+	for _, quota := range g.watches { // so that the series exist before the first watch
+		g.metrics.watches.Add(context.Background(), 0, quota.labels())
+	}
 	return g, nil
 }
 

@@ -34,6 +34,10 @@ func newWatchQuotas() map[access.Verb]*watchQuota {
 	}
 }
 
+func (q *watchQuota) labels() metric.AddOption {
+	return metric.WithAttributes(attribute.String("kind", q.kind))
+}
+
 func (q *watchQuota) take(caller string) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -64,9 +68,8 @@ func (s session) keepWatch(ctx context.Context, verb access.Verb, namespace stri
 		return retryLater(billetv1.Failure_OVERLOADED, err, inflight.RetryAfter)
 	}
 	defer quota.giveBack(s.caller.Name)
-	kind := metric.WithAttributes(attribute.String("kind", quota.kind))
-	s.metrics.watches.Add(ctx, 1, kind)
-	defer s.metrics.watches.Add(ctx, -1, kind)
+	s.metrics.watches.Add(ctx, 1, quota.labels())
+	defer s.metrics.watches.Add(ctx, -1, quota.labels())
 
 	ctx, end := context.WithCancelCause(s.confine(ctx, verb, namespace))
 	defer end(nil)

@@ -107,7 +107,7 @@ const (
 	Failure_SERVER_SHARED Failure_Reason = 10
 	Failure_NOT_ALLOWED   Failure_Reason = 11
 	Failure_RATE_LIMITED  Failure_Reason = 12
-	// The allocator is starting.
+	// The allocator is starting, or has ended a watch that should be opened again.
 	Failure_NOT_READY Failure_Reason = 13
 )
 
