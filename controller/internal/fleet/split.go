@@ -22,7 +22,8 @@ func trialSizes(fleet int32, strategy agonesv1.Strategy, current version, old []
 	return min(max(tried+givenUp, 1), fleet), desired
 }
 
-// canarySizes gives the current set the spare servers that a share of new matches needs. The last good set keeps as many as maxSurge allows.
+// canarySizes gives the current set the spare servers that a share of new matches needs.
+// The last good set keeps as many as maxSurge allows.
 func canarySizes(fleet int32, strategy agonesv1.Strategy, part float64, current version, old []version, good int) (int32, []int32) {
 	spare := max(fleet-claimedBy(current, old), 0)
 	room := spare + surgeOf(strategy, fleet)
@@ -69,7 +70,8 @@ func keepReady(old []version, good int, lacking int32) (desired []int32, kept in
 	return desired, kept
 }
 
-// withinSurge holds back growth until the servers that it replaces have gone. Old sets grow first, and only the current one waits for leaving.
+// withinSurge holds back growth until the servers that it replaces have gone.
+// Old sets grow first, and only the current one waits for leaving.
 func withinSurge(p plan, fleet int32, strategy agonesv1.Strategy, current version, old []version, leaving int32) plan {
 	free := max(fleet, claimedBy(current, old)) + surgeOf(strategy, fleet) - current.occupied
 	for _, v := range old {
