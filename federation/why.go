@@ -121,7 +121,7 @@ func (c *call) logPlan(ctx context.Context, won *attempt) {
 			shown.Steps, laterPlaces = append(shown.Steps, used.Steps[i]), append(laterPlaces, i+1)
 		}
 	}
-	placements := make([]allocationlog.Placement, 0, firstStepsLogged+1+2*othersLogged)
+	placements := make([]allocationlog.Placement, 0, len(shown.Steps)+len(shown.LeftOut))
 	for i, words := range used.table.Explain(used.planning, shown) {
 		p := allocationlog.Placement{
 			Place: int(words.GetPlace()), Reason: words.GetReason(),
