@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"strconv"
+	"strings"
 
 	"github.com/billet-project/billet/internal/allocationlog"
 )
@@ -79,11 +81,42 @@ func unquoteJSON(text []byte) []byte {
 
 // decode asks only for the fields that every line has and no store takes away. Some rename "msg", or add fields of their own.
 func decode(text []byte) (line allocationlog.Line, ok bool) {
-	err := json.NewDecoder(bytes.NewReader(text)).Decode(&line)
+	var fields map[string]any
+	if json.NewDecoder(bytes.NewReader(text)).Decode(&fields) != nil || fields["started"] == nil {
+		return line, false
+	}
+	restored, err := json.Marshal(restore("", fields))
+	if err == nil {
+		err = json.Unmarshal(restored, &line)
+	}
 	if _, otherType := errors.AsType[*json.UnmarshalTypeError](err); err != nil && !otherType {
 		return line, false
 	}
 	return line, !line.Started.IsZero() && line.API != "" && line.Result != ""
+}
+
+// restore undoes what stores do to the fields that they parse: numbers come back as text or as 1.0, and times with a space.
+func restore(name string, value any) any {
+	switch v := value.(type) {
+	case map[string]any:
+		for name, field := range v {
+			v[name] = restore(name, field)
+		}
+	case []any:
+		for i, item := range v {
+			v[i] = restore(name, item)
+		}
+	case string:
+		isNumber := name == "place" || strings.HasSuffix(name, "_ms") || strings.HasSuffix(name, "_omitted")
+		if number, err := strconv.ParseFloat(v, 64); err == nil && isNumber {
+			return number
+		} else if truth, err := strconv.ParseBool(v); err == nil && (name == "replayed" || name == "may_have_allocated") {
+			return truth
+		} else if name == "started" {
+			return strings.Replace(strings.Replace(v, " UTC", "Z", 1), " ", "T", 1)
+		}
+	}
+	return value
 }
 
 // eachValue calls found for each field with this name, however it is quoted, whose value is a name or an id.

@@ -94,6 +94,8 @@ func TestEveryExportIsRead(t *testing.T) {
 		"CSV":            row,
 		"CSV of Docker":  func(l string) string { return row(docker(l)) },
 		"CSV of objects": func(l string) string { return row(parsed(l)) },
+		"retyped fields": strings.NewReplacer(
+			`"place":1`, `"place":1.0`, `"place":2`, `"place":"2"`, `12.500`, `"12.5"`, `true`, `"true"`, `01T12`, `01 12`, `Z"`, ` UTC"`).Replace,
 		"quoted objects": func(l string) string { return quoted(parsed(l)) },
 	} {
 		t.Run(name, func(t *testing.T) {
