@@ -121,13 +121,13 @@ func (c *call) logPlan(ctx context.Context, won *attempt) {
 			shown.Steps, laterPlaces = append(shown.Steps, used.Steps[i]), append(laterPlaces, i+1)
 		}
 	}
-	placements := make([]allocationlog.Placement, 0, len(shown.Steps)+len(shown.LeftOut))
-	for i, words := range used.table.Explain(used.planning, shown) {
-		p := allocationlog.Placement{
-			Place: int(words.GetPlace()), Reason: words.GetReason(),
-			Cluster: words.GetCluster(), Policy: words.GetPolicy(), Region: words.GetRegion(),
-		}
-		if p.Place > first {
+	var placements [firstStepsLogged + 1 + 2*othersLogged]allocationlog.Placement // an array stays on the stack
+	i := 0
+	used.table.EachReason(used.planning, shown, func(from *policy.Policy, reason string) {
+		p := allocationlog.Placement{Cluster: from.Cluster, Policy: from.Name, Region: from.Region, Reason: reason}
+		if i < first {
+			p.Place = i + 1
+		} else if i < len(shown.Steps) {
 			p.Place = laterPlaces[i-first]
 		}
 		if p.Place > 0 && shown.Steps[i].Outlook >= policy.Down {
@@ -136,9 +136,10 @@ func (c *call) logPlan(ctx context.Context, won *attempt) {
 		if c.local != nil && c.request.GetCluster() == "" {
 			p.Policy, p.Reason = "", onlyHere+p.Reason
 		}
-		placements = append(placements, p)
-	}
-	logged.Set(placements, len(used.Steps)+len(used.LeftOut)-len(placements))
+		placements[i] = p
+		i++
+	})
+	logged.Set(placements[:i], len(used.Steps)+len(used.LeftOut)-i)
 }
 
 // mostTellingLeftOut prefers the policies that the request would have liked to use.

@@ -73,8 +73,9 @@ func TestTheOwnersPlanReachesTheEntryReplica(t *testing.T) {
 			request.Key = keyOf(replicas[0], eu.namespace)
 		}
 		line := logged(t, func(ctx context.Context) {
-			_, err := entry.api().Allocate(ctx, request)
+			reply, err := entry.api().Allocate(ctx, request)
 			require.Equal(t, served, err == nil, err)
+			require.Empty(t, reply.ProtoReflect().GetUnknown(), "the caller is not sent the plan")
 		})
 		require.Len(t, line.Plan, 1)
 		require.Contains(t, line.Plan[0].Reason, onlyHere)

@@ -9,31 +9,44 @@ import (
 
 // Explain puts a plan into words: every policy, with its place or why it is left out.
 func (t *Table) Explain(request Request, plan Plan) []*billetv1.Placement {
+	placements := make([]*billetv1.Placement, 0, len(plan.Steps)+len(plan.LeftOut))
+	t.EachReason(request, plan, func(p *Policy, reason string) {
+		placement := &billetv1.Placement{
+			Policy: p.Name, Cluster: p.Cluster, Region: p.Region, Priority: p.Priority, Weight: p.Weight, Reason: reason,
+		}
+		if len(placements) < len(plan.Steps) {
+			placement.Place = uint32(len(placements) + 1)
+		}
+		placements = append(placements, placement)
+	})
+	return placements
+}
+
+// EachReason gives Explain's words alone: for each step, and then for each policy left out.
+// It runs for every request, and unlike an iterator it leaves its caller's variables on the stack.
+func (t *Table) EachReason(request Request, plan Plan, use func(p *Policy, reason string)) {
 	ruler := newRuler(request)
-	// Every allocation's log line comes this way, so memory is taken in one piece and fmt is avoided.
-	all := make([]billetv1.Placement, len(plan.Steps)+len(plan.LeftOut))
-	placements := make([]*billetv1.Placement, 0, len(all))
-	add := func(index, place int, reason string) {
-		p := &t.Policies[index]
-		all[len(placements)] = billetv1.Placement{
-			Policy: p.Name, Cluster: p.Cluster, Region: p.Region,
-			Priority: p.Priority, Weight: p.Weight, Place: uint32(place), Reason: reason,
-		}
-		placements = append(placements, &all[len(placements)])
-	}
-	for i, step := range plan.Steps {
-		add(step.Index, i+1, describeOutlook(step.Outlook)+ruler.describe(step.distance)+
-			"priority "+strconv.Itoa(int(step.priority))+", weight "+strconv.FormatInt(step.weight, 10))
-	}
-	for i, step := range plan.Steps {
-		if t.Policies[step.Index].JoinsOnly {
-			placements[i].Reason = "drained, so only for joins; " + placements[i].GetReason()
-		}
+	for _, step := range plan.Steps {
+		use(&t.Policies[step.Index], ruler.describeStep(step, &t.Policies[step.Index]))
 	}
 	for _, out := range plan.LeftOut {
-		add(out.Index, 0, ruler.describeCause(out.Cause, &t.Policies[out.Index]))
+		use(&t.Policies[out.Index], ruler.describeCause(out.Cause, &t.Policies[out.Index]))
 	}
-	return placements
+}
+
+func (r *ruler) describeStep(step Step, p *Policy) string {
+	joins, rank := "", p.rankWords
+	if p.JoinsOnly {
+		joins = "drained, so only for joins; "
+	}
+	if rank == "" || step.priority != p.Priority || step.weight != p.Weight {
+		rank = describeRank(step.priority, step.weight)
+	}
+	return joins + describeOutlook(step.Outlook) + r.describe(step.distance) + rank
+}
+
+func describeRank(priority int32, weight int64) string {
+	return fmt.Sprintf("priority %d, weight %d", priority, weight)
 }
 
 func describeOutlook(outlook Outlook) string {
@@ -49,7 +62,7 @@ func (r *ruler) describe(d distance) string {
 	case len(r.order) > 0 && d.worst == unmeasured:
 		return "not in the caller's order; "
 	case len(r.order) > 0:
-		return fmt.Sprintf("the caller's choice %d; ", d.worst+1)
+		return "the caller's choice " + strconv.Itoa(int(d.worst+1)) + "; "
 	}
 	return ""
 }

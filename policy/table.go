@@ -50,6 +50,8 @@ type Policy struct {
 	// group is shared by the policies with one clusterName.
 	group int
 	hash  uint64
+	// rankWords are made once, since every allocation's log line has them.
+	rankWords string
 }
 
 // Table holds one namespace's policies, in order of priority and then name.
@@ -88,6 +90,7 @@ func newPolicy(resource *multiclusterv1.GameServerAllocationPolicy, clusterName,
 		labels:     resource.Labels,
 	}
 	p.Region = cmp.Or(resource.Labels[multiclusterv1.RegionLabel], p.Cluster)
+	p.rankWords = describeRank(p.Priority, p.Weight)
 	hash := fnv.New64a()
 	_, _ = hash.Write([]byte(p.Cluster))
 	p.hash = mix(hash.Sum64())

@@ -5,13 +5,18 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
-// The replica that a request entered through writes its line, so there is one even if the owner dies.
-// It asks the owner for the plan in a header, and gets it in a trailer. A released replica ignores both.
+// The replica that a request entered through writes its line, so there is one even if the owner dies. It asks the owner
+// for the plan in a header, which a released replica ignores. A failure brings the plan in a trailer. A reply brings it in
+// a field that is no part of the API and is taken off again, because compressing a trailer costs more than the whole line.
 const (
 	askHeader   = "billet-send-plan"
 	planTrailer = "billet-plan"
+	planField   = protowire.MaxValidNumber
 )
 
 // Plan carries the plan that a request used from the back end that made it to the line. The zero Plan is none.
@@ -34,6 +39,9 @@ func PlanOf(ctx context.Context) *Plan {
 }
 
 // Set replaces the plan. omitted counts the policies that placements leaves out.
+// Inlined into another package, it would move its caller's placements to the heap.
+//
+//go:noinline
 func (p *Plan) Set(placements []Placement, omitted int) {
 	p.fields = appendList(p.fields[:0], "plan", placements, omitted, planRoom, appendPlacement)
 }
@@ -42,17 +50,37 @@ func (p *Plan) Set(placements []Placement, omitted int) {
 func (p *Plan) Reset() { p.fields = p.fields[:0] }
 
 // FetchPlan makes a call to another replica, and takes the plan from its answer.
-func FetchPlan[Reply any](ctx context.Context, call func(context.Context, ...grpc.CallOption) (Reply, error)) (Reply, error) {
+func FetchPlan[Reply proto.Message](ctx context.Context, call func(context.Context, ...grpc.CallOption) (Reply, error)) (Reply, error) {
 	plan := PlanOf(ctx)
 	if plan == nil {
 		return call(ctx)
 	}
 	var trailer metadata.MD
 	reply, err := call(metadata.AppendToOutgoingContext(ctx, askHeader, "1"), grpc.Trailer(&trailer))
-	if sent := trailer[planTrailer]; len(sent) > 0 {
+	if err == nil {
+		plan.takeFrom(reply.ProtoReflect())
+	} else if sent := trailer[planTrailer]; len(sent) > 0 {
 		plan.fields = append(plan.fields[:0], sent[0]...)
 	}
 	return reply, err
+}
+
+// takeFrom expects the plan last, after any fields that only a newer replica knows.
+func (p *Plan) takeFrom(reply protoreflect.Message) {
+	unknown := reply.GetUnknown()
+	for at := 0; at < len(unknown); {
+		number, _, size := protowire.ConsumeField(unknown[at:])
+		if size < 0 {
+			return
+		}
+		if number == planField {
+			fields, _ := protowire.ConsumeBytes(unknown[at+protowire.SizeTag(planField):])
+			p.fields = append(p.fields[:0], fields...)
+			reply.SetUnknown(unknown[:at])
+			return
+		}
+		at += size
+	}
 }
 
 // SendPlan serves a call from another replica, and answers its FetchPlan.
@@ -62,7 +90,10 @@ func SendPlan(ctx context.Context, request any, handle grpc.UnaryHandler) (any, 
 	}
 	plan := Plan{fields: make([]byte, 0, 1024)}
 	reply, err := handle(WithPlan(ctx, &plan), request)
-	if len(plan.fields) > 0 {
+	if message, ok := reply.(proto.Message); ok && err == nil {
+		unknown := protowire.AppendTag(message.ProtoReflect().GetUnknown(), planField, protowire.BytesType)
+		message.ProtoReflect().SetUnknown(protowire.AppendBytes(unknown, plan.fields))
+	} else if len(plan.fields) > 0 {
 		_ = grpc.SetTrailer(ctx, metadata.MD{planTrailer: {string(plan.fields)}}) // fails only when the call has already ended
 	}
 	return reply, err

@@ -104,7 +104,7 @@ func (q *Queue) Flush(limit time.Duration) {
 }
 
 func (q *Queue) run() {
-	const keptSize = 256 << 10
+	const keptSize = 1 << 20
 	var batch []byte
 	var reported int64
 	direct := slog.New(slog.NewJSONHandler(q.out, nil))

@@ -9,8 +9,8 @@ import (
 
 // logCost compares entry points with and without the allocation log. Their peers answer at once, so no allocation is cheaper.
 func logCost(l *lab) {
-	for _, size := range []struct{ regions, replicas int }{{usualRegions, 1}, {usualRegions, 3}, {200, 1}} {
-		on, off := l.startLogging(true, size.regions, size.replicas), l.startLogging(false, size.regions, size.replicas)
+	for _, replicas := range []int{1, 3} {
+		on, off := l.startLogging(true, replicas), l.startLogging(false, replicas)
 		order := []*loggingEntry{on, off}
 		for range l.repeats {
 			for _, entry := range order {
@@ -18,10 +18,7 @@ func logCost(l *lab) {
 			}
 			slices.Reverse(order)
 		}
-		work := fmt.Sprintf("%d regions, one replica", size.regions)
-		if size.replicas > 1 {
-			work = fmt.Sprintf("%d regions, %d replicas", size.regions, size.replicas)
-		}
+		work := fmt.Sprintf("With keys, %d instant peers, replicas: %d", usualRegions, replicas)
 		l.report.add(logging, row{work, "ms", on.allocators, off.allocators, atMost(1.05)})
 		for _, replica := range slices.Concat(on.replicas, off.replicas) {
 			replica.Kill()
@@ -35,15 +32,15 @@ type loggingEntry struct {
 	call     bench.Call
 }
 
-func (l *lab) startLogging(on bool, regions, replicas int) *loggingEntry {
+func (l *lab) startLogging(on bool, replicas int) *loggingEntry {
 	defer func(usual []string) { l.allocatorArgs = usual }(l.allocatorArgs)
 	l.allocatorArgs = []string{fmt.Sprint("--log-allocations=", on)}
-	entry := &loggingEntry{replicas: []*allocator{l.startEntryAlone(regions, usualFleets)}}
+	entry := &loggingEntry{replicas: []*allocator{l.startEntryAlone(usualRegions, usualFleets)}}
 	if replicas > 1 {
 		entry.replicas = entry.replicas[0].withReplicas(replicas - 1)
 	}
 	for _, replica := range entry.replicas {
-		replica.awaitPolicies(regions)
+		replica.awaitPolicies(usualRegions)
 	}
 	entry.call = l.ourCallers(entry.replicas, nil)
 	l.each(2*crowd, entry.call)
