@@ -38,6 +38,9 @@ func readServer(path string, log *slog.Logger) (*agonesv1.GameServer, error) {
 	if len(server.Spec.Counters) > len(server.Status.Counters) || len(server.Spec.Lists) > len(server.Status.Lists) {
 		log.Warn("local mode reads counters and lists under status, not spec", "file", path)
 	}
+	if server.Spec.Players != nil && server.Status.Players == nil {
+		log.Warn("local mode reads the player capacity from status.players.capacity, not spec", "file", path)
+	}
 	return &server, nil
 }
 

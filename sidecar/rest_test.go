@@ -112,8 +112,6 @@ func TestREST(t *testing.T) {
 		{"POST /health", `ping`, 400, `such as {}`},
 		{"GET /nowhere", "", 404, `"code":5`},
 		{"GET /ready", "", 501, `"code":12`},
-		{"POST /alpha/player/connect", `{"playerID":"ann"}`, 500, `PlayerTracking is not enabled`},
-		{"GET /alpha/player/connected/ann", "", 500, `use the beta list calls","details":[]}`},
 
 		{"GET" + rooms, "", 200, `{"name":"rooms","count":"1","capacity":"10"}`},
 		{"PATCH" + rooms, `{"name":"other","count_diff":2}`, 200, `{"name":"rooms","count":"3",`},

@@ -56,7 +56,7 @@ func TestBadServersAreRefusedWhereverTheyAreWritten(t *testing.T) {
 		"scheduling":          {`spec: {scheduling: Spread}`, "spec.scheduling"},
 		"log level":           {`spec: {sdkServer: {logLevel: Loud}}`, "spec.sdkServer.logLevel"},
 		"SDK port":            {`spec: {sdkServer: {grpcPort: 70000}}`, "spec.sdkServer.grpcPort"},
-		"player tracking":     {`spec: {players: {initialCapacity: 8}}`, "spec.players"},
+		"player capacity":     {`spec: {players: {initialCapacity: -1}}`, "spec.players.initialCapacity"},
 		"negative count":      {`spec: {counters: {rooms: {count: -1}}}`, "spec.counters.rooms.count"},
 		"list capacity":       {`spec: {lists: {players: {capacity: 1001}}}`, "spec.lists.players.capacity"},
 		"repeated list value": {`spec: {lists: {players: {values: [a, a]}}}`, "spec.lists[players].values[1]"},

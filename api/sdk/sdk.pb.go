@@ -376,7 +376,7 @@ type GameServer_Status struct {
 	State   string                    `protobuf:"bytes,1,opt,name=state,proto3" json:"state,omitempty"`
 	Address string                    `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
 	Ports   []*GameServer_Status_Port `protobuf:"bytes,3,rep,name=ports,proto3" json:"ports,omitempty"`
-	// Never set: Billet has no player tracking.
+	// Unset until the server tracks players.
 	Players       *GameServer_Status_PlayerStatus             `protobuf:"bytes,4,opt,name=players,proto3" json:"players,omitempty"`
 	Counters      map[string]*GameServer_Status_CounterStatus `protobuf:"bytes,5,rep,name=counters,proto3" json:"counters,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	Lists         map[string]*GameServer_Status_ListStatus    `protobuf:"bytes,6,rep,name=lists,proto3" json:"lists,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`

@@ -93,9 +93,6 @@ func (s *settings) options() (sidecar.Options, error) {
 	if err != nil {
 		return sidecar.Options{}, err
 	}
-	if gates["playertracking"] {
-		log.Warn("Billet has no PlayerTracking, so alpha calls will fail; use a list instead")
-	}
 	options := sidecar.Options{
 		GRPCAddr: hostPort(s.address, s.grpcPort), HTTPAddr: hostPort(s.address, s.httpPort),
 		File: s.file, WriteInterval: s.writeInterval, Logger: log,

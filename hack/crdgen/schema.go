@@ -29,10 +29,6 @@ func finish(roots map[string]*schema) {
 
 	// Agones's Go client sends these, and a strict client is refused any field that the schema lacks.
 	for _, kind := range []string{"GameServerSet", "Fleet"} {
-		set(roots[kind], "status.players", schema{
-			Type: "object", XPreserveUnknownFields: new(true),
-			Description: "Players is Agones's alpha player tracking, which Billet never fills.",
-		})
 		walk(roots[kind], completeMetadata)
 	}
 

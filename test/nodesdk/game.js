@@ -29,7 +29,6 @@ async function main() {
   await sdk.setLabel("map", "dust");
   await sdk.setAnnotation("motd", "good luck");
   await assert.rejects(sdk.setLabel("map", "not a label"), { code: 3 });
-  await assert.rejects(sdk.alpha.getPlayerCount(), /PlayerTracking is not enabled/);
 
   await sdk.reserve(1);
   await state("Reserved");
@@ -56,6 +55,18 @@ async function main() {
   assert.equal(await beta.getListCapacity("players"), 5);
   assert.equal(await beta.listContains("players", "cy"), true);
   assert.deepEqual(await beta.getListValues("players"), ["bo", "cy"]);
+
+  const { alpha } = sdk;
+  await alpha.setPlayerCapacity(2);
+  assert.equal(await alpha.playerConnect("ann"), true);
+  assert.equal(await alpha.playerConnect("ann"), false);
+  assert.equal(await alpha.playerConnect("bo"), true);
+  await assert.rejects(alpha.playerConnect("cy"), /already at capacity/);
+  assert.equal(await alpha.playerDisconnect("ann"), true);
+  assert.equal(await alpha.isPlayerConnected("bo"), true);
+  assert.equal(await alpha.getPlayerCount(), 1);
+  assert.equal(await alpha.getPlayerCapacity(), 2);
+  assert.deepEqual(await alpha.getConnectedPlayers(), ["bo"]);
 
   await sdk.ready();
   await state("Ready");

@@ -61,6 +61,7 @@ func TestAGameServersLife(t *testing.T) {
 	assert.Equal(t, "good luck", server.Annotations["agones.dev/sdk-motd"])
 	assert.Equal(t, agonesv1.Counter{Count: 15, Capacity: 20}, server.Status.Counters["rooms"])
 	assert.Equal(t, agonesv1.List{Capacity: 5, Values: []string{"bo", "cy"}}, server.Status.Lists["players"])
+	assert.Equal(t, &agonesv1.PlayersStatus{Count: 1, Capacity: 2, IDs: []string{"bo"}}, server.Status.Players)
 }
 
 func portOf(t *testing.T, addr string) string {

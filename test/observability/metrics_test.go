@@ -34,6 +34,7 @@ spec:
     spec:
       ports: [{name: default, containerPort: 7654}]
       counters: {rooms: {capacity: 4}}
+      players: {initialCapacity: 6}
       lists: {players: {capacity: 10}}
       template:
         spec:
@@ -94,7 +95,7 @@ var (
 	}
 )
 
-// These are all of Agones's metrics, without their prefix, but for player tracking's two.
+// These are all of Agones's metrics, without their prefix.
 var (
 	agonesController = map[string]shape{
 		"gameservers_count":                          {gauge, ofServers, nil},
@@ -111,6 +112,8 @@ var (
 		"fleet_autoscalers_limited":                  {gauge, ofAutoscalers, nil},
 		"fleet_autoscalers_buffer_limits":            {gauge, ofAutoscalers + " type", nil},
 		"fleet_autoscalers_buffer_size":              {gauge, ofAutoscalers + " type", nil},
+		"gameserver_player_connected_total":          {gauge, "fleet_name name namespace", nil},
+		"gameserver_player_capacity_total":           {gauge, "fleet_name name namespace", nil},
 		"nodes_count":                                {gauge, "empty", nil},
 		"gameservers_node_count":                     {histogram, "", perNode},
 		"k8s_client_workqueue_depth":                 {gauge, "queue_name", nil},
@@ -195,6 +198,13 @@ func (w *world) agonesMetricsAreServed(t *testing.T) {
 	}
 	awaitScrape(t, serves(agonesController), w.entry.Controller)
 	awaitScrape(t, serves(agonesAllocator), w.remote.Allocators...)
+	awaitScrape(t, func(s scrape) error {
+		free := s["agones_gameserver_player_capacity_total"].GetMetric()
+		if len(free) == 0 || free[0].GetGauge().GetValue() != 6 {
+			return fmt.Errorf("the free player slots are %v", free)
+		}
+		return nil
+	}, w.entry.Controller)
 
 	awaitScrape(t, func(s scrape) error {
 		var successes, claims float64

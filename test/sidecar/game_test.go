@@ -24,6 +24,7 @@ import (
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/api/sdk"
+	"github.com/billet-project/billet/api/sdk/alpha"
 	"github.com/billet-project/billet/api/sdk/beta"
 	"github.com/billet-project/billet/internal/sandbox/sandboxtest"
 	"github.com/billet-project/billet/sidecar"
@@ -38,6 +39,7 @@ type game struct {
 	t       testing.TB
 	sdk     sdk.SDKClient
 	beta    beta.SDKClient
+	alpha   alpha.SDKClient
 	link    *link
 	sidecar *sidecar.Sidecar
 }
@@ -67,7 +69,7 @@ func connect(t testing.TB, r *rig.Rig, addr string) *game {
 	conn, err := grpc.NewClient(addr, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
-	return &game{Rig: r, t: t, sdk: sdk.NewSDKClient(conn), beta: beta.NewSDKClient(conn)}
+	return &game{Rig: r, t: t, sdk: sdk.NewSDKClient(conn), beta: beta.NewSDKClient(conn), alpha: alpha.NewSDKClient(conn)}
 }
 
 func (g *game) ok(_ any, err error) {

@@ -72,6 +72,16 @@ type Totals struct {
 	AllocatedReplicas int32                `json:"allocatedReplicas"`
 	Counters          map[string]Aggregate `json:"counters,omitempty"`
 	Lists             map[string]Aggregate `json:"lists,omitempty"`
+	// Players is set when the template or a server tracks players.
+	Players *PlayerTotals `json:"players,omitempty"`
+}
+
+// PlayerTotals sums the players of Ready, Reserved and Allocated servers.
+//
+// +kubebuilder:pruning:PreserveUnknownFields
+type PlayerTotals struct {
+	Count    int64 `json:"count"`
+	Capacity int64 `json:"capacity"`
 }
 
 // Aggregate sums one counter or list over a group of servers. A list's count is its length.

@@ -49,7 +49,7 @@ type GameServerSpec struct {
 	// Template is the Pod template. It is decoded only to build the Pod, so a malformed one fails alone.
 	// +required
 	Template runtime.RawExtension `json:"template"`
-	// Players is Agones's alpha player tracking, which Billet does not implement.
+	// Players turns on player tracking, through the alpha SDK.
 	Players *PlayersSpec `json:"players,omitempty"`
 	// +kubebuilder:validation:MaxProperties=1000
 	Counters map[string]Counter `json:"counters,omitempty"`
@@ -239,13 +239,14 @@ type Address struct {
 	Address string `json:"address"`
 }
 
-// PlayersSpec is kept so that servers run by Agones survive an update unchanged.
+// PlayersSpec sets up player tracking.
 type PlayersSpec struct {
+	// InitialCapacity is how many players may connect, until the game sets another number.
 	// +kubebuilder:validation:Minimum=0
 	InitialCapacity int64 `json:"initialCapacity,omitempty"`
 }
 
-// PlayersStatus is kept so that servers run by Agones survive an update unchanged.
+// PlayersStatus is the players that the game has reported as connected.
 type PlayersStatus struct {
 	Count    int64    `json:"count"`
 	Capacity int64    `json:"capacity"`

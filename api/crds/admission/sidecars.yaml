@@ -19,7 +19,7 @@ spec:
     - name: versions
       expression: "[dyn(oldObject), dyn(object)]"
     # The parts of each version that a sidecar must leave alone, by path. Sidecars that Agones started
-    # also write status.players and the ready-container-id annotation.
+    # also write the ready-container-id annotation.
     - name: fixed
       expression: >-
         variables.versions.map(v, {

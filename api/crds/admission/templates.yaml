@@ -115,9 +115,6 @@ spec:
           m.?annotations.orValue({}).transformList(key, value, size(bytes(key)) + size(bytes(value))).sum() > 262144,
           path + '.annotations: must total at most 256 KiB\n').join()
   validations:
-    - expression: "!has(variables.server.spec.players)"
-      messageExpression: >-
-        variables.at + 'spec.players: Billet does not implement player tracking; use a list, such as lists: {players: {capacity: 10}}'
     - expression: "!variables.devAddress.hasValue() || isIP(variables.devAddress.value())"
       messageExpression: >-
         variables.at + 'metadata.annotations["agones.dev/dev-address"]: must be an IP address'

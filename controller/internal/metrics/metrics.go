@@ -31,6 +31,7 @@ type reporter struct {
 	index *serverindex.Index
 
 	servers, replicas, rollout, counters, lists, nodes metric.Int64ObservableGauge
+	players, playerRoom                                metric.Int64ObservableGauge
 	changes                                            metric.Int64Counter
 	stateSeconds, perNode                              metric.Float64Histogram
 
@@ -47,7 +48,7 @@ func Setup(mgr manager.Manager, servers *serverindex.Index) error {
 	}
 	servers.Observe(r.observe)
 	return mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
-		scrapes, err := meter.RegisterCallback(r.collect, r.servers, r.replicas, r.rollout, r.counters, r.lists, r.nodes)
+		scrapes, err := meter.RegisterCallback(r.collect, r.servers, r.replicas, r.rollout, r.counters, r.lists, r.nodes, r.players, r.playerRoom)
 		if err != nil {
 			return err
 		}
@@ -79,6 +80,8 @@ func (r *reporter) define(meter metric.Meter) error {
 	r.rollout = gauge("agones_fleet_rollout_percent", "Servers in a Fleet's current set, and the number the Fleet wants.")
 	r.counters = gauge("agones_fleet_counters", "A Fleet's counters, summed.")
 	r.lists = gauge("agones_fleet_lists", "A Fleet's lists, summed.")
+	r.players = gauge("agones_gameserver_player_connected_total", "Players connected to a server that tracks them.")
+	r.playerRoom = gauge("agones_gameserver_player_capacity_total", "Free player slots of a server that tracks players.")
 	r.nodes = gauge("agones_nodes_count", "Nodes with and without servers.")
 
 	var seconds, perNode []float64
@@ -148,7 +151,10 @@ func (r *reporter) collect(ctx context.Context, observer metric.Observer) error 
 			groups[serverGroup{state, fleets.Items[i].Name, fleets.Items[i].Namespace}] = 0
 		}
 	}
-	r.index.Each(func(server *agonesv1.GameServer) { groups[groupOf(server)]++ })
+	r.index.Each(func(server *agonesv1.GameServer) {
+		groups[groupOf(server)]++
+		r.collectPlayers(observer, server)
+	})
 	for group, count := range groups {
 		if group.state != "" {
 			observer.ObserveInt64(r.servers, count, group.labels())
@@ -179,6 +185,17 @@ var states = []agonesv1.State{
 	agonesv1.StatePortAllocation, agonesv1.StateCreating, agonesv1.StateStarting, agonesv1.StateScheduled,
 	agonesv1.StateRequestReady, agonesv1.StateReady, agonesv1.StateReserved, agonesv1.StateAllocated,
 	agonesv1.StateShutdown, agonesv1.StateError, agonesv1.StateUnhealthy,
+}
+
+func (r *reporter) collectPlayers(observer metric.Observer, server *agonesv1.GameServer) {
+	players := server.Status.Players
+	if players == nil || serverindex.Leaving(server) {
+		return
+	}
+	labels := metric.WithAttributes(attribute.String("name", server.Name), attribute.String("fleet_name", groupOf(server).fleet),
+		attribute.String("namespace", server.Namespace))
+	observer.ObserveInt64(r.players, players.Count, labels)
+	observer.ObserveInt64(r.playerRoom, max(players.Capacity-players.Count, 0), labels)
 }
 
 func (r *reporter) collectFleet(observer metric.Observer, fleet *agonesv1.Fleet, inCurrentSet int32) {

@@ -99,8 +99,6 @@ func applyDefaults(spec *agonesv1.GameServerSpec, pod *corev1.PodTemplateSpec) {
 func (s Spec) check() error {
 	pod := &s.pod.Spec
 	switch {
-	case s.spec.Players != nil:
-		return errors.New("players: player tracking is not supported; use a list instead")
 	case len(pod.Containers) == 0:
 		return errors.New("template.spec.containers: at least one container is required")
 	case !slices.ContainsFunc(pod.Containers, named(s.spec.Container)):
@@ -147,6 +145,9 @@ func (s Spec) Prepare(server *agonesv1.GameServer) {
 	}
 	if server.Status.Lists == nil {
 		server.Status.Lists = initial.Lists
+	}
+	if server.Status.Players == nil && initial.Players != nil {
+		server.Status.Players = &agonesv1.PlayersStatus{Capacity: initial.Players.InitialCapacity, IDs: []string{}}
 	}
 	server.Status.Eviction = &agonesv1.Eviction{Safe: s.eviction()}
 	server.Status.ImmutableReplicas = 1

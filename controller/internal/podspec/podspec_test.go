@@ -49,7 +49,6 @@ func TestRefusalsNameTheField(t *testing.T) {
 		container(`Image: game`):                                                     `template: unknown field "spec.containers[0].Image"`,
 		`template: {spec: {containers: [{name: a}, {name: b}]}}`:                     `container: "" is not one of`,
 		`template: {spec: {containers: [{name: agones-gameserver-sidecar}]}}`:        "template.spec: the container name",
-		`players: {initialCapacity: 4}, ` + oneContainer:                             "players: player tracking is not supported",
 		`ports: [{containerPort: 1, container: other}], ` + oneContainer:             "ports[0].container:",
 		`ports: [{name: a}], ` + oneContainer:                                        "ports[0].containerPort: required",
 		`ports: [{containerPort: 1}, {containerPort: 2, range: x}], ` + oneContainer: "ports[1].range:",

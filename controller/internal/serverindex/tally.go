@@ -1,6 +1,7 @@
 package serverindex
 
 import (
+	"cmp"
 	"math"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
@@ -24,7 +25,7 @@ func Serving(totals agonesv1.Totals) int32 {
 	return totals.ReadyReplicas + totals.ReservedReplicas + totals.AllocatedReplicas
 }
 
-// Tally counts the servers that are not leaving. The template's counters and lists appear even with no servers.
+// Tally counts the servers that are not leaving. The template's counters, lists and players appear even with no servers.
 func Tally(template *agonesv1.GameServerSpec, servers []*agonesv1.GameServer) agonesv1.Totals {
 	totals := agonesv1.Totals{Counters: map[string]agonesv1.Aggregate{}, Lists: map[string]agonesv1.Aggregate{}}
 	for key := range template.Counters {
@@ -32,6 +33,9 @@ func Tally(template *agonesv1.GameServerSpec, servers []*agonesv1.GameServer) ag
 	}
 	for key := range template.Lists {
 		totals.Lists[key] = agonesv1.Aggregate{}
+	}
+	if template.Players != nil {
+		totals.Players = &agonesv1.PlayerTotals{}
 	}
 	for _, server := range servers {
 		if Leaving(server) {
@@ -52,6 +56,11 @@ func Tally(template *agonesv1.GameServerSpec, servers []*agonesv1.GameServer) ag
 		}
 		for key, list := range server.Status.Lists {
 			totals.Lists[key] = plus(totals.Lists[key], int64(len(list.Values)), list.Capacity, state)
+		}
+		if players := server.Status.Players; players != nil && InService(state) {
+			sum := cmp.Or(totals.Players, &agonesv1.PlayerTotals{})
+			sum.Count, sum.Capacity = saturating(sum.Count, max(players.Count, 0)), saturating(sum.Capacity, max(players.Capacity, 0))
+			totals.Players = sum
 		}
 	}
 	return totals

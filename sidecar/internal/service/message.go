@@ -55,6 +55,9 @@ func statusMessage(status agonesv1.GameServerStatus) *sdk.GameServer_Status {
 	for _, address := range status.Addresses {
 		message.Addresses = append(message.Addresses, &sdk.GameServer_Status_Address{Type: address.Type, Address: address.Address})
 	}
+	if players := status.Players; players != nil {
+		message.Players = &sdk.GameServer_Status_PlayerStatus{Count: players.Count, Capacity: players.Capacity, Ids: players.IDs}
+	}
 	for name, counter := range status.Counters {
 		message.Counters[name] = &sdk.GameServer_Status_CounterStatus{Count: counter.Count, Capacity: counter.Capacity}
 	}

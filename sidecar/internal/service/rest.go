@@ -43,9 +43,13 @@ func (s *Service) REST() (http.Handler, error) {
 		"POST /v1beta1/lists/{name}:addValue":    unary(s.AddListValue),
 		"POST /v1beta1/lists/{name}:removeValue": unary(s.RemoveListValue),
 
-		"GET /alpha/player/{call=**}":  refusePlayers,
-		"PUT /alpha/player/{call=**}":  refusePlayers,
-		"POST /alpha/player/{call=**}": refusePlayers,
+		"POST /alpha/player/connect":             unary(s.PlayerConnect),
+		"POST /alpha/player/disconnect":          unary(s.PlayerDisconnect),
+		"PUT /alpha/player/capacity":             unary(s.SetPlayerCapacity),
+		"GET /alpha/player/capacity":             unary(s.GetPlayerCapacity),
+		"GET /alpha/player/count":                unary(s.GetPlayerCount),
+		"GET /alpha/player/connected":            unary(s.GetConnectedPlayers),
+		"GET /alpha/player/connected/{playerID}": unary(s.IsPlayerConnected),
 	} {
 		method, pattern, _ := strings.Cut(route, " ")
 		problems = append(problems, mux.HandlePath(method, pattern, handler))
@@ -53,7 +57,7 @@ func (s *Service) REST() (http.Handler, error) {
 	return mux, errors.Join(problems...)
 }
 
-// unary serves a call whose request is the body, with the path's name in place of the body's.
+// unary serves a call whose request is the body, with the path's fields in place of the body's.
 func unary[Request any, Pointer interface {
 	*Request
 	proto.Message
@@ -77,8 +81,10 @@ func readRequest(r *http.Request, path map[string]string, request proto.Message)
 	if err := fields.fill(request); err != nil {
 		return nil, err
 	}
-	if name, found := path["name"]; found {
-		return fields, runtime.PopulateFieldFromPath(request, "name", name)
+	for field, value := range path {
+		if err := runtime.PopulateFieldFromPath(request, field, value); err != nil {
+			return nil, err
+		}
 	}
 	return fields, nil
 }
@@ -168,8 +174,4 @@ func discardMessages(ctx context.Context, socket *websocket.Conn) {
 			return
 		}
 	}
-}
-
-func refusePlayers(w http.ResponseWriter, _ *http.Request, _ map[string]string) {
-	respond(w, nil, errNoPlayerTracking)
 }

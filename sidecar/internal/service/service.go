@@ -25,13 +25,14 @@ const (
 	maxReservation = 100 * 365 * 24 * time.Hour
 )
 
-// Service implements the stable and beta SDK.
+// Service implements the stable, beta and alpha SDK.
 type Service struct {
 	stable
 	counts
+	players
 }
 
-// stable and counts are apart because their generated interfaces cannot share a type.
+// stable, counts and players are apart because their generated interfaces cannot share a type.
 type stable struct {
 	sdk.UnimplementedSDKServer
 	store  *store.Store
@@ -41,7 +42,9 @@ type stable struct {
 
 // New returns a Service that reports each health ping to ping, and each call's conformance name to called.
 func New(state *store.Store, ping func(), called func(name string)) *Service {
-	return &Service{stable{store: state, ping: ping, called: called}, counts{store: state, called: called}}
+	return &Service{
+		stable{store: state, ping: ping, called: called}, counts{store: state, called: called}, players{store: state, called: called},
+	}
 }
 
 // GRPC returns a server for all three SDK services.
@@ -53,7 +56,7 @@ func (s *Service) GRPC() *grpc.Server {
 	)
 	sdk.RegisterSDKServer(server, &s.stable)
 	beta.RegisterSDKServer(server, &s.counts)
-	alpha.RegisterSDKServer(server, players{})
+	alpha.RegisterSDKServer(server, &s.players)
 	return server
 }
 

@@ -13,10 +13,12 @@ type changes struct {
 	labels, annotations map[string]string
 	counters            map[string]CounterChange
 	lists               map[string]listChange
+	// players is a result, not an edit, since only the game changes them. It is replaced, never changed.
+	players *agonesv1.PlayersStatus
 }
 
 func (c *changes) empty() bool {
-	return len(c.labels)+len(c.annotations) == 0 && c.repeatable()
+	return len(c.labels)+len(c.annotations) == 0 && c.players == nil && c.repeatable()
 }
 
 // repeatable reports whether applying the changes twice is the same as once.
@@ -38,6 +40,9 @@ func (c *changes) applyTo(server *agonesv1.GameServer) {
 		if list, found := server.Status.Lists[name]; found {
 			server.Status.Lists[name] = change.apply(list)
 		}
+	}
+	if c.players != nil {
+		server.Status.Players = c.players.DeepCopy()
 	}
 }
 

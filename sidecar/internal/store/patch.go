@@ -23,6 +23,7 @@ type patch struct {
 		Message       *string                      `json:"message"`
 		Counters      map[string]*agonesv1.Counter `json:"counters,omitempty"`
 		Lists         map[string]*agonesv1.List    `json:"lists,omitempty"`
+		Players       *agonesv1.PlayersStatus      `json:"players,omitempty"`
 	} `json:"status"`
 }
 
@@ -38,6 +39,9 @@ func mergePatch(base, next *agonesv1.GameServer) []byte {
 	p.Status.Message = nullIfEmpty(next.Status.Message)
 	p.Status.Counters = changed(base.Status.Counters, next.Status.Counters)
 	p.Status.Lists = changed(base.Status.Lists, next.Status.Lists)
+	if !reflect.DeepEqual(base.Status.Players, next.Status.Players) {
+		p.Status.Players = next.Status.Players
+	}
 	text, _ := json.Marshal(p) // no field can fail to encode
 	return text
 }

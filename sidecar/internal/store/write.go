@@ -145,7 +145,7 @@ func (s *Store) settle(w *write, server *agonesv1.GameServer, err error) {
 	case isRefusal(err):
 		// Data that can never be stored must not hold up the state, or later data.
 		if len(s.sent) > 0 {
-			s.log.Error("the API server refused the game's labels, annotations, counters or lists; dropping those changes", "error", err)
+			s.log.Error("the API server refused the game's labels, annotations, counters, lists or players; dropping those changes", "error", err)
 			s.sent = nil
 		}
 	case !apierrors.IsConflict(err):
