@@ -26,8 +26,10 @@ func TestBadAutoscalerPoliciesAreRefusedAtAnyDepth(t *testing.T) {
 		`type: Counter`: "counter",
 		`type: List`:    "list",
 		`type: Webhook`: "webhook",
-		`type: Wasm, wasm: {function: scale, from: {url: {url: "https://example.com"}}}`: "type",
+		`type: Wasm`:    "wasm",
 
+		`type: Wasm, wasm: {function: scale}`:                                      "wasm",
+		`type: Wasm, wasm: {hash: abc, from: {url: {url: "http://127.0.0.1"}}}`:    "wasm.hash",
 		`type: Buffer, buffer: {bufferSize: 1}`:                                    "buffer.maxReplicas",
 		`type: Buffer, buffer: {bufferSize: 0, maxReplicas: 5}`:                    "buffer.bufferSize",
 		`type: Buffer, buffer: {bufferSize: 6, maxReplicas: 5}`:                    "buffer.bufferSize",

@@ -37,10 +37,10 @@ func TestObjectsStoredUnderOtherRulesStayWritable(t *testing.T) {
 	cluster := sandboxtest.OwnCluster(t, sandbox.ClusterOptions{Manifest: before.Bytes()})
 	api := api{cluster.Dynamic, sandboxtest.Namespace(t, cluster)}
 	stored := map[*unstructured.Unstructured]string{
-		api.create(t, gameServer, `{spec: {players: {}, lists: {a: {capacity: 5000}}}, status: {state: Ready}}`):   `status: {state: Allocated}`,
-		api.create(t, fleet, `spec: {priorities: [{key: a}], template: {spec: {players: {initialCapacity: 8}}}}`):  `spec: {replicas: 3}`,
-		api.create(t, autoscaler, withPolicy(`{type: Wasm, wasm: {from: {url: {url: "https://example.com/a"}}}}`)): `metadata: {labels: {a: b}}`,
-		api.create(t, policy, `metadata: {annotations: {billet.dev/timeout: soon}}`):                               `spec: {weight: 0}`,
+		api.create(t, gameServer, `{spec: {lists: {a: {capacity: 5000}}}, status: {state: Ready}}`):    `status: {state: Allocated}`,
+		api.create(t, fleet, `spec: {priorities: [{key: a}], template: {spec: {container: missing}}}`): `spec: {replicas: 3}`,
+		api.create(t, autoscaler, withPolicy(`{type: Wasm, wasm: {function: scale, hash: abc}}`)):      `metadata: {labels: {a: b}}`,
+		api.create(t, policy, `metadata: {annotations: {billet.dev/timeout: soon}}`):                   `spec: {weight: 0}`,
 	}
 
 	unusable := `spec: {template: ` + confirmWithin("soon") + `}`

@@ -112,10 +112,12 @@ func TestDecide(t *testing.T) {
 	}
 
 	for policy, want := range map[string]NoResult{
-		later:                 {ReasonScheduleInactive, "spec.policy.schedule: not active"},
-		chain(later, failing): {ReasonNoEntryApplies, "spec.policy.chain[0].schedule: not active now; down"},
-		`type: Wasm`:          {ReasonInvalidPolicy, "does not run Wasm"},
-		`type: Buffer`:        {ReasonInvalidPolicy, "spec.policy.buffer:"},
+		later:                  {ReasonScheduleInactive, "spec.policy.schedule: not active"},
+		chain(later, failing):  {ReasonNoEntryApplies, "spec.policy.chain[0].schedule: not active now; down"},
+		`type: Wasm`:           {ReasonInvalidPolicy, "spec.policy.wasm:"},
+		`type: Wasm, wasm: {}`: {ReasonInvalidPolicy, "spec.policy.wasm.from.url:"},
+		`type: Wasm, wasm: {from: {url: {url: a}}, hash: abc}`: {ReasonInvalidPolicy, "spec.policy.wasm.hash:"},
+		`type: Buffer`: {ReasonInvalidPolicy, "spec.policy.buffer:"},
 		`type: Buffer, buffer: {bufferSize: 100%}`:                           {ReasonInvalidPolicy, "spec.policy.buffer.bufferSize:"},
 		`type: Counter, counter: {key: players}`:                             {ReasonInvalidPolicy, noCounter},
 		`type: Counter, counter: {key: full, bufferSize: 1, maxCapacity: 9}`: {ReasonInvalidPolicy, "start full"},

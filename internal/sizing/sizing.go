@@ -30,8 +30,8 @@ func newSizer(path string, policy *autoscalingv1.BasicPolicy, template *agonesv1
 		return newWebhookSizer(path, policy.Webhook)
 	case kind == autoscalingv1.PolicyDemand && policy.Demand != nil:
 		return newDemandSizer(path, policy.Demand)
-	case kind == autoscalingv1.PolicyWasm:
-		return nil, invalid("%s.type: Billet does not run Wasm autoscalers; serve the same logic from a Webhook", path)
+	case kind == autoscalingv1.PolicyWasm && policy.Wasm != nil:
+		return newWasmSizer(path, policy.Wasm)
 	default:
 		return nil, invalid("%s.%s: type %q needs this block, and cannot be nested in its like", path, strings.ToLower(string(kind)), kind)
 	}
@@ -52,6 +52,8 @@ type Inputs struct {
 	ScaleDownOrder func([]*agonesv1.GameServer) ([]*agonesv1.GameServer, error)
 	// Answer returns the latest answer of the webhook at a path in the spec, and when to ask again.
 	Answer func(path string, webhook *autoscalingv1.Webhook) (Answer, time.Time, error)
+	// ModuleAnswer does the same for a Wasm module.
+	ModuleAnswer func(path string, wasm *autoscalingv1.Wasm) (Answer, time.Time, error)
 }
 
 // Target is a policy's result.
@@ -78,6 +80,7 @@ const (
 	ReasonScheduleEnded    = "ScheduleEnded"
 	ReasonInvalidPolicy    = "InvalidPolicy"
 	ReasonWebhookFailed    = "WebhookFailed"
+	ReasonWasmFailed       = "WasmFailed"
 	ReasonNoEntryApplies   = "NoEntryApplies"
 )
 

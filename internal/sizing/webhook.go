@@ -7,16 +7,25 @@ import (
 	"errors"
 	"time"
 
+	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
 )
 
-// Answer is what a webhook replies. Replicas is set if Scale is.
+// Answer is what a webhook or a Wasm module replies. Replicas is set if Scale is.
 type Answer struct {
 	Scale    bool   `json:"scale"`
 	Replicas *int32 `json:"replicas"`
 }
 
-// webhookSizer is the Webhook policy. It keeps the Fleet as it is unless the webhook said to scale.
+// target keeps the Fleet as it is unless the answer says to scale.
+func (a Answer) target(fleet *agonesv1.Fleet) Target {
+	if a.Scale {
+		return Target{Replicas: *a.Replicas}
+	}
+	return Target{Replicas: *cmp.Or(fleet.Spec.Replicas, &fleet.Status.Replicas), Unchanged: true}
+}
+
+// webhookSizer is the Webhook policy.
 type webhookSizer struct {
 	path    string
 	webhook *autoscalingv1.Webhook
@@ -31,10 +40,7 @@ func newWebhookSizer(path string, webhook *autoscalingv1.Webhook) (sizer, error)
 
 func (w webhookSizer) size(in Inputs) (Target, time.Time, error) {
 	answer, again, err := in.Answer(w.path, w.webhook)
-	if answer.Scale {
-		return Target{Replicas: *answer.Replicas}, again, err
-	}
-	return Target{Replicas: *cmp.Or(in.Fleet.Spec.Replicas, &in.Fleet.Status.Replicas), Unchanged: true}, again, err
+	return answer.target(in.Fleet), again, err
 }
 
 // TrustedRoots returns the CAs of a webhook, or nil for the system's.

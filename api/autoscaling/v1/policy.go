@@ -10,7 +10,7 @@ import (
 // +kubebuilder:validation:Enum=Buffer;Counter;List;Webhook;Schedule;Chain;Wasm;Demand
 type PolicyType string
 
-// The policy types. Wasm is known only so that it can be refused by name.
+// The policy types.
 const (
 	PolicyBuffer   PolicyType = "Buffer"
 	PolicyCounter  PolicyType = "Counter"
@@ -61,7 +61,8 @@ type TimedPolicy struct {
 // +kubebuilder:validation:XValidation:rule="self.type != 'List' || has(self.list)",fieldPath=".list",reason=FieldValueRequired,message="type List needs this block"
 // +kubebuilder:validation:XValidation:rule="self.type != 'Webhook' || has(self.webhook)",fieldPath=".webhook",reason=FieldValueRequired,message="type Webhook needs this block"
 // +kubebuilder:validation:XValidation:rule="self.type != 'Demand' || has(self.demand)",fieldPath=".demand",reason=FieldValueRequired,message="type Demand needs this block, with maxReplicas"
-// +kubebuilder:validation:XValidation:rule="self.type != 'Wasm'",fieldPath=".type",message="Billet does not run Wasm autoscalers; serve the same logic from a Webhook, which exchanges the same JSON"
+// +kubebuilder:validation:XValidation:rule="self.type != 'Wasm' || has(self.wasm) && has(self.wasm.from) && has(self.wasm.from.url)",fieldPath=".wasm",reason=FieldValueRequired,message="type Wasm needs this block, with from.url"
+// +kubebuilder:validation:XValidation:rule="self.type != 'Wasm' || !has(self.wasm) || !has(self.wasm.hash) || size(self.wasm.hash) in [0, 64]",fieldPath=".wasm.hash",message="must be the module's SHA-256, as 64 hexadecimal digits"
 type BasicPolicy struct {
 	// +required
 	Type    PolicyType      `json:"type"`
@@ -70,8 +71,7 @@ type BasicPolicy struct {
 	List    *CapacityBuffer `json:"list,omitempty"`
 	Webhook *Webhook        `json:"webhook,omitempty"`
 	Demand  *Demand         `json:"demand,omitempty"`
-	// Wasm is Agones's alpha policy, which Billet does not implement.
-	Wasm *Wasm `json:"wasm,omitempty"`
+	Wasm    *Wasm           `json:"wasm,omitempty"`
 }
 
 // Buffer keeps spare servers beyond the Allocated ones.
@@ -128,15 +128,18 @@ type Webhook struct {
 	CABundle []byte `json:"caBundle,omitempty"`
 }
 
-// Wasm is kept so that an autoscaler stored by Agones can still be read and updated.
+// Wasm asks a WebAssembly module, an Extism plug-in, what Webhook asks a service.
 type Wasm struct {
-	From     WasmSource        `json:"from,omitzero"`
-	Function string            `json:"function,omitempty"`
-	Config   map[string]string `json:"config,omitempty"`
-	Hash     string            `json:"hash,omitempty"`
+	From WasmSource `json:"from,omitzero"`
+	// Function is the export to call. Empty means "scale".
+	Function string `json:"function,omitempty"`
+	// Config is the plug-in's configuration.
+	Config map[string]string `json:"config,omitempty"`
+	// Hash is the SHA-256 that the module must have, in hexadecimal. Empty accepts any module.
+	Hash string `json:"hash,omitempty"`
 }
 
-// WasmSource is where Agones fetches a module.
+// WasmSource is where a module is fetched from, by GET.
 type WasmSource struct {
 	URL *Webhook `json:"url,omitempty"`
 }

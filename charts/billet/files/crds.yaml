@@ -153,10 +153,11 @@ spec:
                 maxProperties: 1000
                 type: object
               players:
-                description: Players is Agones's alpha player tracking, which Billet
-                  does not implement.
+                description: Players turns on player tracking, through the alpha SDK.
                 properties:
                   initialCapacity:
+                    description: InitialCapacity is how many players may connect,
+                      until the game sets another number.
                     format: int64
                     minimum: 0
                     type: integer
@@ -326,8 +327,8 @@ spec:
               nodeName:
                 type: string
               players:
-                description: PlayersStatus is kept so that servers run by Agones survive
-                  an update unchanged.
+                description: PlayersStatus is the players that the game has reported
+                  as connected.
                 properties:
                   capacity:
                     format: int64
@@ -621,10 +622,12 @@ spec:
                         maxProperties: 1000
                         type: object
                       players:
-                        description: Players is Agones's alpha player tracking, which
-                          Billet does not implement.
+                        description: Players turns on player tracking, through the
+                          alpha SDK.
                         properties:
                           initialCapacity:
+                            description: InitialCapacity is how many players may connect,
+                              until the game sets another number.
                             format: int64
                             minimum: 0
                             type: integer
@@ -832,8 +835,14 @@ spec:
                 format: int64
                 type: integer
               players:
-                description: Players is Agones's alpha player tracking, which Billet
-                  never fills.
+                description: Players is set when the template or a server tracks players.
+                properties:
+                  capacity:
+                    format: int64
+                    type: integer
+                  count:
+                    format: int64
+                    type: integer
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               readyReplicas:
@@ -1167,10 +1176,12 @@ spec:
                         maxProperties: 1000
                         type: object
                       players:
-                        description: Players is Agones's alpha player tracking, which
-                          Billet does not implement.
+                        description: Players turns on player tracking, through the
+                          alpha SDK.
                         properties:
                           initialCapacity:
+                            description: InitialCapacity is how many players may connect,
+                              until the game sets another number.
                             format: int64
                             minimum: 0
                             type: integer
@@ -4853,8 +4864,14 @@ spec:
                 format: int64
                 type: integer
               players:
-                description: Players is Agones's alpha player tracking, which Billet
-                  never fills.
+                description: Players is set when the template or a server tracks players.
+                properties:
+                  capacity:
+                    format: int64
+                    type: integer
+                  count:
+                    format: int64
+                    type: integer
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               readyReplicas:
@@ -5499,16 +5516,17 @@ spec:
                                   - Demand
                                   type: string
                                 wasm:
-                                  description: Wasm is Agones's alpha policy, which
-                                    Billet does not implement.
+                                  description: Wasm asks a WebAssembly module, an
+                                    Extism plug-in, what Webhook asks a service.
                                   properties:
                                     config:
                                       additionalProperties:
                                         type: string
+                                      description: Config is the plug-in's configuration.
                                       type: object
                                     from:
-                                      description: WasmSource is where Agones fetches
-                                        a module.
+                                      description: WasmSource is where a module is
+                                        fetched from, by GET.
                                       properties:
                                         url:
                                           description: Webhook asks an HTTP service
@@ -5559,8 +5577,13 @@ spec:
                                             rule: has(self.url) != has(self.service)
                                       type: object
                                     function:
+                                      description: Function is the export to call.
+                                        Empty means "scale".
                                       type: string
                                     hash:
+                                      description: Hash is the SHA-256 that the module
+                                        must have, in hexadecimal. Empty accepts any
+                                        module.
                                       type: string
                                   type: object
                                 webhook:
@@ -5636,11 +5659,16 @@ spec:
                                 message: type Demand needs this block, with maxReplicas
                                 reason: FieldValueRequired
                                 rule: self.type != 'Demand' || has(self.demand)
-                              - fieldPath: .type
-                                message: Billet does not run Wasm autoscalers; serve
-                                  the same logic from a Webhook, which exchanges the
-                                  same JSON
-                                rule: self.type != 'Wasm'
+                              - fieldPath: .wasm
+                                message: type Wasm needs this block, with from.url
+                                reason: FieldValueRequired
+                                rule: self.type != 'Wasm' || has(self.wasm) && has(self.wasm.from)
+                                  && has(self.wasm.from.url)
+                              - fieldPath: .wasm.hash
+                                message: must be the module's SHA-256, as 64 hexadecimal
+                                  digits
+                                rule: self.type != 'Wasm' || !has(self.wasm) || !has(self.wasm.hash)
+                                  || size(self.wasm.hash) in [0, 64]
                           required:
                           - policy
                           type: object
@@ -5658,15 +5686,17 @@ spec:
                           - Demand
                           type: string
                         wasm:
-                          description: Wasm is Agones's alpha policy, which Billet
-                            does not implement.
+                          description: Wasm asks a WebAssembly module, an Extism plug-in,
+                            what Webhook asks a service.
                           properties:
                             config:
                               additionalProperties:
                                 type: string
+                              description: Config is the plug-in's configuration.
                               type: object
                             from:
-                              description: WasmSource is where Agones fetches a module.
+                              description: WasmSource is where a module is fetched
+                                from, by GET.
                               properties:
                                 url:
                                   description: Webhook asks an HTTP service how many
@@ -5715,8 +5745,12 @@ spec:
                                     rule: has(self.url) != has(self.service)
                               type: object
                             function:
+                              description: Function is the export to call. Empty means
+                                "scale".
                               type: string
                             hash:
+                              description: Hash is the SHA-256 that the module must
+                                have, in hexadecimal. Empty accepts any module.
                               type: string
                           type: object
                         webhook:
@@ -5795,10 +5829,15 @@ spec:
                         message: type Demand needs this block, with maxReplicas
                         reason: FieldValueRequired
                         rule: self.type != 'Demand' || has(self.demand)
-                      - fieldPath: .type
-                        message: Billet does not run Wasm autoscalers; serve the same
-                          logic from a Webhook, which exchanges the same JSON
-                        rule: self.type != 'Wasm'
+                      - fieldPath: .wasm
+                        message: type Wasm needs this block, with from.url
+                        reason: FieldValueRequired
+                        rule: self.type != 'Wasm' || has(self.wasm) && has(self.wasm.from)
+                          && has(self.wasm.from.url)
+                      - fieldPath: .wasm.hash
+                        message: must be the module's SHA-256, as 64 hexadecimal digits
+                        rule: self.type != 'Wasm' || !has(self.wasm) || !has(self.wasm.hash)
+                          || size(self.wasm.hash) in [0, 64]
                     maxItems: 256
                     type: array
                     x-kubernetes-validations:
@@ -6220,16 +6259,17 @@ spec:
                             - Demand
                             type: string
                           wasm:
-                            description: Wasm is Agones's alpha policy, which Billet
-                              does not implement.
+                            description: Wasm asks a WebAssembly module, an Extism
+                              plug-in, what Webhook asks a service.
                             properties:
                               config:
                                 additionalProperties:
                                   type: string
+                                description: Config is the plug-in's configuration.
                                 type: object
                               from:
-                                description: WasmSource is where Agones fetches a
-                                  module.
+                                description: WasmSource is where a module is fetched
+                                  from, by GET.
                                 properties:
                                   url:
                                     description: Webhook asks an HTTP service how
@@ -6279,8 +6319,12 @@ spec:
                                       rule: has(self.url) != has(self.service)
                                 type: object
                               function:
+                                description: Function is the export to call. Empty
+                                  means "scale".
                                 type: string
                               hash:
+                                description: Hash is the SHA-256 that the module must
+                                  have, in hexadecimal. Empty accepts any module.
                                 type: string
                             type: object
                           webhook:
@@ -6355,10 +6399,16 @@ spec:
                           message: type Demand needs this block, with maxReplicas
                           reason: FieldValueRequired
                           rule: self.type != 'Demand' || has(self.demand)
-                        - fieldPath: .type
-                          message: Billet does not run Wasm autoscalers; serve the
-                            same logic from a Webhook, which exchanges the same JSON
-                          rule: self.type != 'Wasm'
+                        - fieldPath: .wasm
+                          message: type Wasm needs this block, with from.url
+                          reason: FieldValueRequired
+                          rule: self.type != 'Wasm' || has(self.wasm) && has(self.wasm.from)
+                            && has(self.wasm.from.url)
+                        - fieldPath: .wasm.hash
+                          message: must be the module's SHA-256, as 64 hexadecimal
+                            digits
+                          rule: self.type != 'Wasm' || !has(self.wasm) || !has(self.wasm.hash)
+                            || size(self.wasm.hash) in [0, 64]
                     required:
                     - policy
                     type: object
@@ -6375,15 +6425,17 @@ spec:
                     - Demand
                     type: string
                   wasm:
-                    description: Wasm is Agones's alpha policy, which Billet does
-                      not implement.
+                    description: Wasm asks a WebAssembly module, an Extism plug-in,
+                      what Webhook asks a service.
                     properties:
                       config:
                         additionalProperties:
                           type: string
+                        description: Config is the plug-in's configuration.
                         type: object
                       from:
-                        description: WasmSource is where Agones fetches a module.
+                        description: WasmSource is where a module is fetched from,
+                          by GET.
                         properties:
                           url:
                             description: Webhook asks an HTTP service how many replicas
@@ -6431,8 +6483,11 @@ spec:
                               rule: has(self.url) != has(self.service)
                         type: object
                       function:
+                        description: Function is the export to call. Empty means "scale".
                         type: string
                       hash:
+                        description: Hash is the SHA-256 that the module must have,
+                          in hexadecimal. Empty accepts any module.
                         type: string
                     type: object
                   webhook:
@@ -6511,10 +6566,15 @@ spec:
                   message: type Demand needs this block, with maxReplicas
                   reason: FieldValueRequired
                   rule: self.type != 'Demand' || has(self.demand)
-                - fieldPath: .type
-                  message: Billet does not run Wasm autoscalers; serve the same logic
-                    from a Webhook, which exchanges the same JSON
-                  rule: self.type != 'Wasm'
+                - fieldPath: .wasm
+                  message: type Wasm needs this block, with from.url
+                  reason: FieldValueRequired
+                  rule: self.type != 'Wasm' || has(self.wasm) && has(self.wasm.from)
+                    && has(self.wasm.from.url)
+                - fieldPath: .wasm.hash
+                  message: must be the module's SHA-256, as 64 hexadecimal digits
+                  rule: self.type != 'Wasm' || !has(self.wasm) || !has(self.wasm.hash)
+                    || size(self.wasm.hash) in [0, 64]
               sync:
                 default:
                   fixedInterval:
@@ -7568,9 +7628,6 @@ spec:
           m.?annotations.orValue({}).transformList(key, value, size(bytes(key)) + size(bytes(value))).sum() > 262144,
           path + '.annotations: must total at most 256 KiB\n').join()
   validations:
-    - expression: "!has(variables.server.spec.players)"
-      messageExpression: >-
-        variables.at + 'spec.players: Billet does not implement player tracking; use a list, such as lists: {players: {capacity: 10}}'
     - expression: "!variables.devAddress.hasValue() || isIP(variables.devAddress.value())"
       messageExpression: >-
         variables.at + 'metadata.annotations["agones.dev/dev-address"]: must be an IP address'
@@ -7809,7 +7866,7 @@ spec:
     - name: versions
       expression: "[dyn(oldObject), dyn(object)]"
     # The parts of each version that a sidecar must leave alone, by path. Sidecars that Agones started
-    # also write status.players and the ready-container-id annotation.
+    # also write the ready-container-id annotation.
     - name: fixed
       expression: >-
         variables.versions.map(v, {

@@ -18,15 +18,25 @@ import (
 // webhookRest is the least time between a webhook's answer and the next call that a change in usage causes.
 const webhookRest = 750 * time.Millisecond
 
-var errAwaitingAnswer = errors.New("the webhook has not answered yet")
+var errAwaitingAnswer = errors.New("the webhook or module has not answered yet")
 
-// calls asks webhooks in the background, so that a slow one holds up no reconcile, and remembers their answers.
+// answerer is a webhook or a Wasm module. It gets one call at a time, each with the same context.
+type answerer interface {
+	call(context.Context, *agonesv1.Fleet) (sizing.Answer, error)
+}
+
+// calls asks webhooks and modules in the background, so that a slow one holds up no reconcile, and remembers their answers.
 type calls struct {
 	// answered queues an autoscaler whose webhook has replied or failed.
 	answered func(types.NamespacedName)
+	modules  moduleSlots
 
 	mu      sync.Mutex
 	callers map[types.NamespacedName]*caller
+}
+
+func newCalls() *calls {
+	return &calls{modules: newModuleSlots(), callers: map[types.NamespacedName]*caller{}}
 }
 
 // caller holds the calls of one version of one autoscaler.
@@ -34,17 +44,19 @@ type caller struct {
 	uid        types.UID
 	generation int64
 	byPath     map[string]*callState
+	// life bounds its calls, connections and modules.
+	life context.Context
+	end  context.CancelFunc
 }
 
-// callState is the last call to one webhook.
+// callState is the last call to one webhook or module.
 type callState struct {
-	endpoint endpoint
-	// cancel is set while a call is under way.
-	cancel context.CancelFunc
-	usage  usage
-	ended  time.Time
-	answer sizing.Answer
-	err    error
+	answerer answerer
+	calling  bool
+	usage    usage
+	ended    time.Time
+	answer   sizing.Answer
+	err      error
 }
 
 // usage is the part of a Fleet's status that players change. The rest follows from scaling, and
@@ -53,10 +65,14 @@ type usage struct {
 	fleet               types.UID
 	allocated, reserved int32
 	counters, lists     map[string]int64
+	players             int64
 }
 
 func usageOf(fleet *agonesv1.Fleet) usage {
-	u := usage{fleet.UID, fleet.Status.AllocatedReplicas, fleet.Status.ReservedReplicas, map[string]int64{}, map[string]int64{}}
+	u := usage{fleet.UID, fleet.Status.AllocatedReplicas, fleet.Status.ReservedReplicas, map[string]int64{}, map[string]int64{}, 0}
+	if fleet.Status.Players != nil {
+		u.players = fleet.Status.Players.Count
+	}
 	for key, counter := range fleet.Status.Counters {
 		u.counters[key] = counter.AllocatedCount
 	}
@@ -67,7 +83,7 @@ func usageOf(fleet *agonesv1.Fleet) usage {
 }
 
 func (u usage) equal(other usage) bool {
-	return u.fleet == other.fleet && u.allocated == other.allocated && u.reserved == other.reserved &&
+	return u.fleet == other.fleet && u.allocated == other.allocated && u.reserved == other.reserved && u.players == other.players &&
 		maps.Equal(u.counters, other.counters) && maps.Equal(u.lists, other.lists)
 }
 
@@ -79,32 +95,65 @@ func (c *callState) due(now usage, interval time.Duration) time.Time {
 	return c.ended.Add(interval)
 }
 
-// ask returns the latest answer and when to ask again, and starts a call if one is due. ctx bounds that call.
-func (c *calls) ask(
+// askWebhook returns the latest answer and when to ask again, and starts a call if one is due. ctx bounds all calls.
+func (c *calls) askWebhook(
 	ctx context.Context, scaler *autoscalingv1.FleetAutoscaler, fleet *agonesv1.Fleet, path string, webhook *autoscalingv1.Webhook,
+) (sizing.Answer, time.Time, error) {
+	return c.ask(ctx, scaler, fleet, path+".webhook", sizing.ReasonWebhookFailed, func(life context.Context) (answerer, error) {
+		endpoint, err := newEndpoint(webhook)
+		context.AfterFunc(life, endpoint.client.CloseIdleConnections)
+		return endpoint, err
+	})
+}
+
+// askModule is askWebhook for a Wasm policy.
+func (c *calls) askModule(
+	ctx context.Context, scaler *autoscalingv1.FleetAutoscaler, fleet *agonesv1.Fleet, path string, policy *autoscalingv1.Wasm,
+) (sizing.Answer, time.Time, error) {
+	return c.ask(ctx, scaler, fleet, path+".wasm", sizing.ReasonWasmFailed, func(context.Context) (answerer, error) {
+		source, err := newEndpoint(policy.From.URL)
+		return &plugin{policy: policy.DeepCopy(), source: source, slots: c.modules}, err
+	})
+}
+
+// ask opens the answerer at a path if this version of the autoscaler has none, and gives its failures the reason.
+func (c *calls) ask(
+	ctx context.Context, scaler *autoscalingv1.FleetAutoscaler, fleet *agonesv1.Fleet, path, reason string,
+	open func(life context.Context) (answerer, error),
 ) (sizing.Answer, time.Time, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	state, err := c.stateOf(scaler, path, webhook)
-	if err != nil {
-		return sizing.Answer{}, time.Time{}, err
+	key := client.ObjectKeyFromObject(scaler)
+	current := c.callers[key]
+	if current == nil {
+		current = &caller{uid: scaler.UID, generation: scaler.Generation, byPath: map[string]*callState{}}
+		current.life, current.end = context.WithCancel(ctx)
+		c.callers[key] = current
+	}
+	state := current.byPath[path]
+	if state == nil {
+		opened, err := open(current.life)
+		if err != nil {
+			return sizing.Answer{}, time.Time{}, err
+		}
+		state = &callState{answerer: opened}
+		current.byPath[path] = state
 	}
 
 	now, interval, usage := time.Now(), interval(scaler), usageOf(fleet)
 	var again time.Time
-	if state.cancel == nil {
+	if !state.calling {
 		if due := state.due(usage, interval); now.Before(due) {
 			again = due
 		} else {
-			state.usage = usage
-			ctx, state.cancel = context.WithCancel(ctx)
-			go c.call(ctx, client.ObjectKeyFromObject(scaler), state, fleet.DeepCopy())
+			state.usage, state.calling = usage, true
+			go c.call(current.life, key, state, fleet.DeepCopy())
 		}
 	}
 	switch {
 	case state.err != nil:
 		// A failure stands until a call succeeds, so that a chain's fallback keeps working meanwhile.
-		return sizing.Answer{}, again, sizing.NoResult{Reason: sizing.ReasonWebhookFailed, Message: path + ".webhook: " + state.err.Error()}
+		return sizing.Answer{}, again, sizing.NoResult{Reason: reason, Message: path + ": " + state.err.Error()}
 	case now.After(state.ended.Add(interval + webhookTimeout)):
 		return sizing.Answer{}, again, errAwaitingAnswer
 	}
@@ -112,33 +161,24 @@ func (c *calls) ask(
 }
 
 func (c *calls) call(ctx context.Context, scaler types.NamespacedName, state *callState, fleet *agonesv1.Fleet) {
-	reply, err := state.endpoint.call(ctx, fleet)
+	reply, err := state.answerer.call(ctx, fleet)
 	c.mu.Lock()
-	state.cancel()
-	state.cancel, state.ended, state.answer, state.err = nil, time.Now(), reply, err
+	state.calling, state.ended, state.answer, state.err = false, time.Now(), reply, err
 	c.mu.Unlock()
 	c.answered(scaler)
 }
 
-func (c *calls) stateOf(scaler *autoscalingv1.FleetAutoscaler, path string, webhook *autoscalingv1.Webhook) (*callState, error) {
+// forgetOutdated ends the calls and modules of an autoscaler's earlier versions. It comes before any ask for this one.
+func (c *calls) forgetOutdated(scaler *autoscalingv1.FleetAutoscaler) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	key := client.ObjectKeyFromObject(scaler)
-	current := c.callers[key]
-	if current == nil || current.uid != scaler.UID || current.generation != scaler.Generation {
+	if old := c.callers[key]; old != nil && (old.uid != scaler.UID || old.generation != scaler.Generation) {
 		c.drop(key)
-		current = &caller{scaler.UID, scaler.Generation, map[string]*callState{}}
-		c.callers[key] = current
 	}
-	if current.byPath[path] == nil {
-		endpoint, err := newEndpoint(webhook)
-		if err != nil {
-			return nil, err
-		}
-		current.byPath[path] = &callState{endpoint: endpoint}
-	}
-	return current.byPath[path], nil
 }
 
-// forget ends a deleted autoscaler's calls.
+// forget ends a deleted autoscaler's calls and modules.
 func (c *calls) forget(scaler types.NamespacedName) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -147,12 +187,7 @@ func (c *calls) forget(scaler types.NamespacedName) {
 
 func (c *calls) drop(scaler types.NamespacedName) {
 	if old := c.callers[scaler]; old != nil {
-		for _, state := range old.byPath {
-			if state.cancel != nil {
-				state.cancel()
-			}
-			state.endpoint.client.CloseIdleConnections()
-		}
+		old.end()
 	}
 	delete(c.callers, scaler)
 }

@@ -27,7 +27,7 @@ const (
 
 type reconciler struct {
 	client     client.Client
-	calls      calls
+	calls      *calls
 	activities activities
 	histories  histories
 	// running ends when the controller does. Webhook calls outlive a reconcile, but not that.
@@ -46,6 +46,8 @@ func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 		r.histories.forget(request.NamespacedName)
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
+
+	r.calls.forgetOutdated(scaler)
 
 	now := time.Now()
 	o, err := r.scale(ctx, scaler, now)
@@ -105,7 +107,10 @@ func (r *reconciler) scale(ctx context.Context, scaler *autoscalingv1.FleetAutos
 			return r.inScaleDownOrder(ctx, fleet, servers)
 		},
 		Answer: func(path string, webhook *autoscalingv1.Webhook) (sizing.Answer, time.Time, error) {
-			return r.calls.ask(r.running, scaler, fleet, path, webhook)
+			return r.calls.askWebhook(r.running, scaler, fleet, path, webhook)
+		},
+		ModuleAnswer: func(path string, policy *autoscalingv1.Wasm) (sizing.Answer, time.Time, error) {
+			return r.calls.askModule(r.running, scaler, fleet, path, policy)
 		},
 	})
 	if o.Demand != nil {

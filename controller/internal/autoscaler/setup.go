@@ -36,7 +36,7 @@ type queue = workqueue.TypedRateLimitingInterface[ctrl.Request]
 // Setup adds the FleetAutoscaler reconciler and its metrics to the manager.
 func Setup(mgr ctrl.Manager) error {
 	r := &reconciler{
-		client: mgr.GetClient(), calls: calls{callers: map[types.NamespacedName]*caller{}},
+		client: mgr.GetClient(), calls: newCalls(),
 		activities: activities{byFleet: map[types.NamespacedName]activity{}, starting: map[types.UID]startup{}},
 		histories:  histories{byScaler: map[types.NamespacedName]*history{}},
 	}

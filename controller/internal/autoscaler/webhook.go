@@ -28,7 +28,7 @@ const (
 	maxReplyBytes = 4 << 20
 )
 
-// question is what a webhook is told.
+// question is what a webhook or a module is told.
 type question struct {
 	UID         types.UID         `json:"uid"`
 	Name        string            `json:"name"`
@@ -57,7 +57,7 @@ func webhookURL(webhook *autoscalingv1.Webhook) string {
 		cmp.Or(service.Port, defaultWebhookPort), strings.TrimPrefix(service.Path, "/"))
 }
 
-// endpoint is one webhook and its warm connection.
+// endpoint is one webhook, or the source of a module, and its warm connection.
 type endpoint struct {
 	url    string
 	client *http.Client
@@ -73,14 +73,18 @@ func newEndpoint(webhook *autoscalingv1.Webhook) (endpoint, error) {
 	return endpoint{webhookURL(webhook), &http.Client{Transport: transport, Timeout: webhookTimeout}}, err
 }
 
-func (e endpoint) call(ctx context.Context, fleet *agonesv1.Fleet) (sizing.Answer, error) {
-	body, err := json.Marshal(struct {
+func newQuestion(fleet *agonesv1.Fleet) ([]byte, error) {
+	return json.Marshal(struct {
 		Request  question       `json:"request"`
 		Response *sizing.Answer `json:"response"`
 	}{Request: question{
 		UID: uuid.NewUUID(), Name: fleet.Name, Namespace: fleet.Namespace, Labels: fleet.Labels, Annotations: fleet.Annotations,
 		Status: fleetStatus{fleet.Status.Totals, fleet.Status.Allocations},
 	}})
+}
+
+func (e endpoint) call(ctx context.Context, fleet *agonesv1.Fleet) (sizing.Answer, error) {
+	body, err := newQuestion(fleet)
 	if err != nil {
 		return sizing.Answer{}, err
 	}
@@ -91,15 +95,25 @@ func (e endpoint) call(ctx context.Context, fleet *agonesv1.Fleet) (sizing.Answe
 	request.Header.Set("Content-Type", "application/json")
 	// Never sent. It lets net/http repeat the call when the server has just closed the idle connection.
 	request.Header["Idempotency-Key"] = nil
-	response, err := e.client.Do(request)
+	reply, err := e.send(request)
 	if err != nil {
 		return sizing.Answer{}, err
 	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return sizing.Answer{}, fmt.Errorf("the reply has status %d, not 200", response.StatusCode)
+	defer reply.Close()
+	return readAnswer(reply)
+}
+
+// send returns the body of a reply with status 200.
+func (e endpoint) send(request *http.Request) (io.ReadCloser, error) {
+	response, err := e.client.Do(request)
+	if err != nil {
+		return nil, err
 	}
-	return readAnswer(response.Body)
+	if response.StatusCode != http.StatusOK {
+		_ = response.Body.Close()
+		return nil, fmt.Errorf("the reply has status %d, not 200", response.StatusCode)
+	}
+	return response.Body, nil
 }
 
 func readAnswer(body io.Reader) (sizing.Answer, error) {

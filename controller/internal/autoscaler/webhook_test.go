@@ -55,6 +55,7 @@ func TestOnlyDemandBringsACallForward(t *testing.T) {
 	require.Equal(t, time.Minute, wait(`replicas: 9, readyReplicas: 9, lists: {players: {capacity: 90}}`))
 	require.Equal(t, webhookRest, wait(`allocatedReplicas: 1, lists: {players: {}}`))
 	require.Equal(t, webhookRest, wait(`lists: {players: {allocatedCount: 1}}`))
+	require.Equal(t, webhookRest, wait(`lists: {players: {}}, players: {count: 1}`))
 	state.err = errors.New("down")
 	require.Equal(t, time.Minute, wait(`allocatedReplicas: 1`), "a failing webhook is left in peace")
 }

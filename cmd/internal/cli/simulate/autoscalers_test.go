@@ -67,6 +67,7 @@ func TestBadAutoscalersAreRefused(t *testing.T) {
 		{manifest("a", "{type: Counter, counter: {key: a, bufferSize: 1, maxCapacity: 5}}"), "Counter cannot be simulated"},
 		{nested("{type: List, list: {key: a, bufferSize: 1, maxCapacity: 5}}"), "chain[1].schedule.policy.type: List cannot be simulated"},
 		{nested(`{type: Webhook, webhook: {url: "http://127.0.0.1"}}`), "Webhook cannot be simulated"},
+		{nested(`{type: Wasm, wasm: {from: {url: {url: "http://127.0.0.1"}}}}`), "Wasm cannot be simulated"},
 		{strings.Repeat(good+"---\n", maxAutoscalers+1), "more than 256 autoscalers"},
 	} {
 		_, err := ReadAutoscalers([]string{"-"}, strings.NewReader(tc[0]))

@@ -87,6 +87,8 @@ func simulable(kind autoscalingv1.PolicyType) error {
 		return fmt.Errorf("%s cannot be simulated, since it sizes by room on shared servers and here each match has its own; %s", kind, cure)
 	case autoscalingv1.PolicyWebhook:
 		return fmt.Errorf("%s cannot be simulated, since its service answers in real time; %s", kind, cure)
+	case autoscalingv1.PolicyWasm:
+		return fmt.Errorf("%s cannot be simulated, since only the controller fetches and runs a module; %s", kind, cure)
 	}
 	return nil
 }
