@@ -8,6 +8,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	"github.com/billet-project/billet/controller/internal/nodeaddress"
+	"github.com/billet-project/billet/controller/internal/podspec"
 	"github.com/billet-project/billet/internal/liveness"
 )
 
@@ -54,7 +56,7 @@ func trimMeta(full metav1.ObjectMeta, keep ...string) metav1.ObjectMeta {
 
 func trimPod(full *corev1.Pod) *corev1.Pod {
 	pod := &corev1.Pod{
-		ObjectMeta: trimMeta(full.ObjectMeta, agonesv1.ContainerAnnotation, liveness.VersionAnnotation),
+		ObjectMeta: trimMeta(full.ObjectMeta, agonesv1.ContainerAnnotation, liveness.VersionAnnotation, podspec.PortAssignmentAnnotation),
 		Spec: corev1.PodSpec{
 			NodeName:       full.Spec.NodeName,
 			Tolerations:    full.Spec.Tolerations,
@@ -100,7 +102,7 @@ func trimStatuses(full []corev1.ContainerStatus) []corev1.ContainerStatus {
 // trimNode leaves out heartbeats too, so that a status differs only when it matters.
 func trimNode(full *corev1.Node) *corev1.Node {
 	node := &corev1.Node{
-		ObjectMeta: trimMeta(full.ObjectMeta),
+		ObjectMeta: trimMeta(full.ObjectMeta, nodeaddress.Annotation),
 		Spec:       corev1.NodeSpec{Unschedulable: full.Spec.Unschedulable, Taints: full.Spec.Taints},
 		Status:     corev1.NodeStatus{Addresses: full.Status.Addresses},
 	}

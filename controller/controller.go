@@ -33,6 +33,7 @@ import (
 	"github.com/billet-project/billet/controller/internal/hostports"
 	"github.com/billet-project/billet/controller/internal/leader"
 	"github.com/billet-project/billet/controller/internal/metrics"
+	"github.com/billet-project/billet/controller/internal/nodeaddress"
 	"github.com/billet-project/billet/controller/internal/podspec"
 	"github.com/billet-project/billet/controller/internal/reaper"
 	"github.com/billet-project/billet/controller/internal/serverindex"
@@ -45,6 +46,7 @@ type Controller struct {
 	options      Options
 	election     *leader.Election
 	leavingNodes leavingnode.Rule
+	addressOrder nodeaddress.Order
 }
 
 // New checks the options. It contacts nobody.
@@ -56,6 +58,10 @@ func New(config *rest.Config, options Options) (*Controller, error) {
 	if err != nil {
 		return nil, fmt.Errorf("leaving Node taints: %w", err)
 	}
+	addressOrder, err := nodeaddress.ParseOrder(options.AddressTypes)
+	if err != nil {
+		return nil, err
+	}
 	options.Logger = cmp.Or(options.Logger, slog.Default())
 	election, err := leader.New(config, leader.Options{
 		Namespace:        options.Namespace,
@@ -66,7 +72,7 @@ func New(config *rest.Config, options Options) (*Controller, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Controller{config: config, options: options, election: election, leavingNodes: leavingNodes}, nil
+	return &Controller{config: config, options: options, election: election, leavingNodes: leavingNodes, addressOrder: addressOrder}, nil
 }
 
 // Run works until ctx ends, and then hands the lead to a standby.
@@ -115,19 +121,26 @@ func (c *Controller) newManager() (manager.Manager, error) {
 	})
 }
 
+func (c *Controller) newPlatform(servers *serverindex.Index) podspec.Platform {
+	ranges := hostports.Ranges{}
+	for name, span := range c.options.PortRanges {
+		ranges[name] = hostports.Range(span)
+	}
+	if c.options.CloudProduct == gkeAutopilot {
+		return podspec.Autopilot{Range: ranges[hostports.DefaultRange]}
+	}
+	pool := hostports.NewPool(ranges)
+	servers.Observe(func(change serverindex.Change) { pool.Observe(change.Old, change.New) })
+	return podspec.Standard{Pool: pool}
+}
+
 func (c *Controller) addReconcilers(mgr manager.Manager) error {
 	o, env := c.options, ctrlutil.NewEnv(mgr, c.options.Logger)
 	servers, err := serverindex.New(mgr)
 	if err != nil {
 		return err
 	}
-	ranges := hostports.Ranges{}
-	for name, span := range o.PortRanges {
-		ranges[name] = hostports.Range(span)
-	}
-	pool := hostports.NewPool(ranges)
-	servers.Observe(func(change serverindex.Change) { pool.Observe(change.Old, change.New) })
-	platform := podspec.Standard{Pool: pool}
+	platform := c.newPlatform(servers)
 
 	rollouts, rolloutsErr := fleet.FollowRollouts(mgr, env, o.Namespaces)
 	pursued, setsErr := gameserverset.Setup(mgr, env, servers, gameserverset.Options{
@@ -142,6 +155,7 @@ func (c *Controller) addReconcilers(mgr manager.Manager) error {
 		gameserver.Setup(mgr, env, servers, gameserver.Options{
 			Sidecar:           podspec.Sidecar(o.Sidecar),
 			Platform:          platform,
+			AddressOrder:      c.addressOrder,
 			NodeGrace:         o.NodeGrace,
 			Restored:          c.election.Restored,
 			ErrorHold:         o.ErrorHold,

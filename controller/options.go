@@ -16,6 +16,9 @@ import (
 	"github.com/billet-project/billet/controller/internal/hostports"
 )
 
+// The values of Options.CloudProduct, as Agones spells them.
+const genericCloud, gkeAutopilot = "generic", "gke-autopilot"
+
 // Options configure a Controller. Start from DefaultOptions.
 type Options struct {
 	// Namespace is the controller's own, where its lease is kept.
@@ -28,6 +31,11 @@ type Options struct {
 	Sidecar Sidecar
 	// PortRanges are the host ports to hand out, by name. A port that names no range draws from "default".
 	PortRanges map[string]PortRange
+	// CloudProduct is "gke-autopilot" where that platform picks the host ports. Empty means "generic", where the controller does.
+	CloudProduct string
+	// AddressTypes are the types of Node address that players may be given, best first, such as "ExternalIPv6" or "InternalIP".
+	// Empty means ExternalDNS, ExternalIP, InternalDNS, InternalIP. A Node's annotation billet.dev/address overrides its addresses.
+	AddressTypes []string
 
 	// LeavingNodeTaints are the keys of more taints that announce a Node's removal, beside those of common tools.
 	// Sets replace their idle servers on such a Node, or on a cordoned one.
@@ -109,6 +117,10 @@ func (o Options) check() error {
 		require(1 <= span.Min && span.Min <= span.Max && span.Max <= 65535,
 			"port range %q is %d-%d; it must run upwards, within 1-65535", name, span.Min, span.Max)
 	}
+	require(slices.Contains([]string{"", genericCloud, gkeAutopilot}, o.CloudProduct),
+		"cloud product %q is not supported, and none is detected; use %s or %s", o.CloudProduct, genericCloud, gkeAutopilot)
+	_, hasDefault := o.PortRanges[hostports.DefaultRange]
+	require(hasDefault || o.CloudProduct != gkeAutopilot, "%s needs the port range %q; add it", gkeAutopilot, hostports.DefaultRange)
 	require(min(o.NodeGrace, o.TerminationMargin, o.ErrorHold) >= 0, "the node grace, termination margin and error hold cannot be negative")
 	require(o.MaxBackoff > 0, "the longest backoff is %s; it must be above zero", o.MaxBackoff)
 	require(o.LeaseDuration >= time.Second && o.LeaseDuration%time.Second == 0,

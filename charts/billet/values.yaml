@@ -98,6 +98,11 @@ gameServers:
   maxPort: 8000
   # By name, such as voice: [9000, 9100].
   additionalPortRanges: {}
+  # generic, or gke-autopilot, where the platform picks the host ports. It is not detected.
+  cloudProduct: generic
+  # The types of Node address to give players, best first. Empty: [ExternalDNS, ExternalIP, InternalDNS, InternalIP].
+  # Also ExternalIPv4, ExternalIPv6, InternalIPv4, InternalIPv6 and Hostname. A Node's billet.dev/address annotation overrides them.
+  addressTypes: []
   sidecarResources:
     requests: {cpu: 30m, memory: 32Mi}
   # For the agones-sdk service account, such as a cloud's workload identity.

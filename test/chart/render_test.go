@@ -92,6 +92,16 @@ func TestLeavingNodeTaintsReachAllocatorAndController(t *testing.T) {
 	require.ElementsMatch(t, []string{"billet-allocator", "billet-controller"}, given)
 }
 
+func TestPlatformAndAddressTypesReachTheController(t *testing.T) {
+	t.Parallel()
+	shell := newShell(t)
+	require.NotRegexp(t, "- --(cloud-product|address-types)", shell.Run(t, template), "an older image would refuse the flags")
+	rendered := shell.Run(t, template+
+		"--set gameServers.cloudProduct=gke-autopilot --set 'gameServers.addressTypes={ExternalIPv6,InternalIP}'")
+	require.Contains(t, rendered, "- --cloud-product=gke-autopilot\n")
+	require.Contains(t, rendered, "- --address-types=ExternalIPv6,InternalIP\n")
+}
+
 func TestHostNetworkHasNoClashes(t *testing.T) {
 	t.Parallel()
 	shell := newShell(t)

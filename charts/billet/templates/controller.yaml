@@ -10,6 +10,12 @@ args:
   {{- with $games.leavingNodeTaints }}
   - --leaving-node-taints={{ join "," . }}
   {{- end }}
+  {{- if eq ($games.cloudProduct | default "generic") "gke-autopilot" }}
+  - --cloud-product=gke-autopilot
+  {{- end }}
+  {{- with $games.addressTypes }}
+  - --address-types={{ join "," . }}
+  {{- end }}
   - --sidecar-image={{ include "billet.image" (list . "billet-sidecar") }}
   - --sidecar-pull-policy={{ .Values.image.pullPolicy }}
   {{- range $kind := list "request" "limit" }}

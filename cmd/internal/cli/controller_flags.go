@@ -36,6 +36,9 @@ func (f *controllerFlags) register(flags *pflag.FlagSet) {
 	flags.Int32Var(&f.ports.Min, "min-port", f.ports.Min, "first host port of the default range")
 	flags.Int32Var(&f.ports.Max, "max-port", f.ports.Max, "last host port of the default range")
 	flags.StringSliceVar(&f.namedRanges, "additional-port-ranges", nil, "more host port ranges, such as voice=9000-9100,query=27015-27115")
+	flags.StringVar(&o.CloudProduct, "cloud-product", "generic", "generic, or gke-autopilot, where the platform picks the host ports")
+	flags.StringSliceVar(&o.AddressTypes, "address-types", nil,
+		"Node addresses to give players, best first; IP types may end in v4 or v6 (default ExternalDNS,ExternalIP,InternalDNS,InternalIP)")
 
 	flags.StringVar(&sidecar.Image, "sidecar-image", "billet-sidecar:"+strings.ReplaceAll(version.String(), "+", "_"),
 		"image of the SDK sidecar")
@@ -66,6 +69,7 @@ func (f *controllerFlags) resolve() (controller.Options, error) {
 	for _, namespace := range f.options.Namespaces {
 		options.Namespaces = append(options.Namespaces, strings.TrimSpace(namespace))
 	}
+	options.CloudProduct = strings.ToLower(strings.TrimSpace(options.CloudProduct))
 	options.Sidecar.PullPolicy = corev1.PullPolicy(f.pullPolicy)
 	for _, policy := range []corev1.PullPolicy{corev1.PullAlways, corev1.PullIfNotPresent, corev1.PullNever} {
 		if strings.EqualFold(strings.TrimSpace(f.pullPolicy), string(policy)) {

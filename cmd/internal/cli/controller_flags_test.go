@@ -28,12 +28,14 @@ func controllerOptions(args ...string) (controller.Options, error) {
 
 func TestControllerFlagsAsPeopleTypeThem(t *testing.T) {
 	options, err := controllerOptions("--namespaces=a, b", "--additional-port-ranges=voice = 9000 - 9100, query=1-1",
-		"--sidecar-pull-policy=never", "--sidecar-cpu-request=0")
+		"--sidecar-pull-policy=never", "--sidecar-cpu-request=0", "--cloud-product= GKE-Autopilot", "--address-types=externalipv6, InternalIP")
 	require.NoError(t, err)
 	assert.Equal(t, []string{"a", "b"}, options.Namespaces)
 	assert.Equal(t, map[string]controller.PortRange{
 		"default": {Min: 7000, Max: 8000}, "voice": {Min: 9000, Max: 9100}, "query": {Min: 1, Max: 1},
 	}, options.PortRanges)
+	assert.Equal(t, "gke-autopilot", options.CloudProduct)
+	assert.Len(t, options.AddressTypes, 2)
 	assert.EqualValues(t, "Never", options.Sidecar.PullPolicy)
 	assert.Empty(t, options.Sidecar.Resources.Requests)
 }
@@ -51,6 +53,8 @@ func TestBadControllerFlags(t *testing.T) {
 		"--sidecar-memory-limit=32MB":          "such as 30m or 32Mi",
 		"--sidecar-run-as-user=0":              "other than root's",
 		"--leaving-node-taints=a,b:NoSchedule": `--leaving-node-taints: "b:NoSchedule" has a value or an effect`,
+		"--cloud-product=auto":                 "use generic or gke-autopilot",
+		"--address-types=PublicIP":             `address type "PublicIP" is unknown`,
 		"--node-grace=-1s":                     "cannot be negative",
 		"--lease-duration=1500ms":              "whole number of seconds",
 	} {

@@ -5,6 +5,7 @@ package gameserver
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -25,6 +26,7 @@ import (
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/controller/internal/ctrlutil"
+	"github.com/billet-project/billet/controller/internal/nodeaddress"
 	"github.com/billet-project/billet/controller/internal/podspec"
 	"github.com/billet-project/billet/controller/internal/serverindex"
 	"github.com/billet-project/billet/internal/ending"
@@ -34,6 +36,8 @@ import (
 type Options struct {
 	Sidecar  podspec.Sidecar
 	Platform podspec.Platform
+	// AddressOrder chooses among a Node's addresses.
+	AddressOrder nodeaddress.Order
 	// NodeGrace is how long a Node may be not ready before its unclaimed servers are replaced.
 	NodeGrace time.Duration
 	// Restored says when etcd was last found to have been restored from a backup, or zero.
@@ -84,7 +88,9 @@ func Setup(mgr manager.Manager, env ctrlutil.Env, servers *serverindex.Index, op
 	nodeChanged := predicate.Funcs{
 		CreateFunc: func(e event.CreateEvent) bool { return !e.IsInInitialList },
 		UpdateFunc: func(e event.UpdateEvent) bool {
-			return !equality.Semantic.DeepEqual(e.ObjectOld.(*corev1.Node).Status, e.ObjectNew.(*corev1.Node).Status)
+			// The cache keeps only the annotations that matter here.
+			before, after := e.ObjectOld.(*corev1.Node), e.ObjectNew.(*corev1.Node)
+			return !equality.Semantic.DeepEqual(before.Status, after.Status) || !maps.Equal(before.Annotations, after.Annotations)
 		},
 	}
 	r := &reconciler{Env: env, Options: options, notes: map[types.NamespacedName]*note{}}
@@ -173,6 +179,9 @@ func (r *reconciler) setStatus(ctx context.Context, server *agonesv1.GameServer,
 	}
 	changed := server.DeepCopy()
 	status.DeepCopyInto(&changed.Status)
+	if len(old.Ports) == 0 {
+		r.Platform.RecordPorts(changed)
+	}
 	_, err := r.update(ctx, server, changed)
 	return err
 }

@@ -2,13 +2,13 @@ package gameserver
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/controller/internal/ctrlutil"
+	"github.com/billet-project/billet/controller/internal/nodeaddress"
 	"github.com/billet-project/billet/controller/internal/podspec"
 	"github.com/billet-project/billet/controller/internal/serverindex"
 	"github.com/billet-project/billet/internal/ending"
@@ -27,12 +27,9 @@ const (
 // reasonCallDropped is written by the sidecar, which clears it at the game's next state call.
 const reasonCallDropped = "SDKCallDropped"
 
-const (
-	podIPType = "PodIP"
-	// podIPPatience is how long Scheduled waits for the Pod's IP. Writing both at once saves
-	// a second write, which would race the game's own Ready.
-	podIPPatience = 3 * time.Second
-)
+// podIPPatience is how long Scheduled waits for the Pod's IP. Writing both at once saves
+// a second write, which would race the game's own Ready.
+const podIPPatience = 3 * time.Second
 
 // facts are what is known of a server that has not left service. pod and node are nil when missing.
 type facts struct {
@@ -40,6 +37,7 @@ type facts struct {
 	pod      *corev1.Pod
 	node     *corev1.Node
 	platform podspec.Platform
+	order    nodeaddress.Order
 	now      time.Time
 	// bound is when the Pod was first seen on a Node.
 	bound time.Time
@@ -99,23 +97,38 @@ func judge(f facts, nodeGrace time.Duration) nextStatus {
 			return unhealthy(reasonNodeNotReady, "Node %s has not been ready since %s", nodeName, since.UTC().Format(time.RFC3339))
 		}
 	}
-	addresses := f.platform.Addresses(f.pod, f.node)
-	if status.State == agonesv1.StateReady && moved(status, f.node.Name, addresses) {
+	here := locate(f)
+	if status.State == agonesv1.StateReady && moved(status, f.node.Name, here.own) {
 		return unhealthy(reasonNodeChanged, "it was at %s on Node %s, but is now at %s on Node %s",
-			status.Address, status.NodeName, preferredAddress(addresses), nodeName)
+			status.Address, status.NodeName, cmp.Or(here.address, "no usable address"), nodeName)
 	}
 	starting := status.State == agonesv1.StateCreating || status.State == agonesv1.StateStarting
 	if patience := f.bound.Add(podIPPatience).Sub(f.now); starting && patience > 0 && len(f.pod.Status.PodIPs) == 0 {
 		return nextStatus{status: status, recheck: patience}
 	}
-	status = located(status, f, addresses)
+	if len(status.Ports) == 0 && len(f.server.Spec.Ports) > 0 {
+		ports, err := f.platform.Ports(&f.server.Spec, f.pod)
+		if status.Ports = ports; err != nil {
+			// With no address either, neither the sidecar nor this function makes it Ready.
+			here.address, here.trouble = "", ctrlutil.Cause{Reason: reasonPortsNotAssigned, Message: err.Error()}
+		}
+		if err != nil && !claimed {
+			patience := f.bound.Add(nodeGrace).Sub(f.now)
+			if patience <= 0 {
+				return unhealthy(reasonPortsNotAssigned, "%s", err)
+			}
+			recheck = min(cmp.Or(recheck, patience), patience)
+		}
+	}
+	status = located(status, f, here)
 	switch {
+	case status.Address == "" || here.trouble.Reason == reasonPortsNotAssigned:
 	case starting:
 		status.State = agonesv1.StateScheduled
-	case status.State == agonesv1.StateRequestReady && status.Address != "":
+	case status.State == agonesv1.StateRequestReady:
 		status.State = agonesv1.StateReady
 	}
-	return nextStatus{status: waiting(status, f.pod, game), recheck: recheck}
+	return nextStatus{status: sayTrouble(waiting(status, f.pod, game), here), recheck: recheck}
 }
 
 func withState(status agonesv1.GameServerStatus, state agonesv1.State, cause ctrlutil.Cause) agonesv1.GameServerStatus {
@@ -136,62 +149,6 @@ func waiting(status agonesv1.GameServerStatus, pod *corev1.Pod, game ending.Game
 		return status // the scheduler rewords its message as Nodes come and go, which is not worth a write
 	}
 	return withState(status, status.State, cause)
-}
-
-// located fills in where a server is. One in service keeps the address that players were given while it is good.
-func located(status agonesv1.GameServerStatus, f facts, current []corev1.NodeAddress) agonesv1.GameServerStatus {
-	if status.Ports == nil && len(f.server.Spec.Ports) > 0 {
-		status.Ports = f.platform.Ports(&f.server.Spec, f.pod)
-	}
-	podIPs := podAddresses(f.pod)
-	settled := serverindex.InService(status.State) && status.Address != "" && status.NodeName != "" && !moved(status, f.node.Name, current)
-	hasPodIP := slices.ContainsFunc(status.Addresses, isPodIP)
-	if settled && (hasPodIP || len(podIPs) == 0) {
-		return status
-	}
-	if !settled {
-		status.NodeName, status.Address = f.node.Name, cmp.Or(preferredAddress(current), status.Address)
-	}
-	var addresses []agonesv1.Address
-	for _, address := range current {
-		addresses = append(addresses, agonesv1.Address{Type: string(address.Type), Address: address.Address})
-	}
-	if len(podIPs) == 0 && hasPodIP { // the cached Pod is older than the one these came from
-		podIPs = status.Addresses[slices.IndexFunc(status.Addresses, isPodIP):]
-	}
-	status.Addresses = slices.Concat(addresses, podIPs)
-	return status
-}
-
-func isPodIP(address agonesv1.Address) bool { return address.Type == podIPType }
-
-func podAddresses(pod *corev1.Pod) []agonesv1.Address {
-	var addresses []agonesv1.Address
-	for _, ip := range pod.Status.PodIPs {
-		addresses = append(addresses, agonesv1.Address{Type: podIPType, Address: ip.IP})
-	}
-	return addresses
-}
-
-func preferredAddress(addresses []corev1.NodeAddress) string {
-	bestFirst := []corev1.NodeAddressType{corev1.NodeExternalDNS, corev1.NodeExternalIP, corev1.NodeInternalDNS, corev1.NodeInternalIP}
-	for _, kind := range bestFirst {
-		for _, address := range addresses {
-			if address.Type == kind && address.Address != "" {
-				return address.Address
-			}
-		}
-	}
-	return ""
-}
-
-// moved reports whether the address in a server's status no longer leads to its Pod.
-func moved(status agonesv1.GameServerStatus, nodeName string, addresses []corev1.NodeAddress) bool {
-	if status.Address == "" || status.NodeName == "" || len(addresses) == 0 {
-		return false
-	}
-	return status.NodeName != nodeName ||
-		!slices.ContainsFunc(addresses, func(a corev1.NodeAddress) bool { return a.Address == status.Address })
 }
 
 func notReadySince(node *corev1.Node) (time.Time, bool) {

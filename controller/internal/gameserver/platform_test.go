@@ -18,7 +18,7 @@ import (
 // managed is a platform that picks ports itself and notes them on the Pod, which has an address of its own.
 type managed struct{}
 
-func (managed) Check(spec *agonesv1.GameServerSpec) error {
+func (managed) Check(spec *agonesv1.GameServerSpec, _ *corev1.PodSpec) error {
 	if spec.Scheduling == agonesv1.Distributed {
 		return errors.New("scheduling: only Packed runs here")
 	}
@@ -37,14 +37,16 @@ func (managed) AdaptPod(server *agonesv1.GameServer, pod *corev1.Pod) {
 	pod.Annotations["primary-container"] = server.Spec.Container
 }
 
-func (managed) Ports(spec *agonesv1.GameServerSpec, pod *corev1.Pod) (assigned []agonesv1.StatusPort) {
+func (managed) Ports(spec *agonesv1.GameServerSpec, pod *corev1.Pod) (assigned []agonesv1.StatusPort, _ error) {
 	for _, port := range spec.Ports {
 		if number, err := strconv.ParseInt(pod.Annotations["port-"+strconv.Itoa(int(port.HostPort))], 10, 32); err == nil {
 			assigned = append(assigned, agonesv1.StatusPort{Name: port.Name, Port: int32(number)})
 		}
 	}
-	return assigned
+	return assigned, nil
 }
+
+func (managed) RecordPorts(*agonesv1.GameServer) {}
 
 func (managed) Addresses(pod *corev1.Pod, _ *corev1.Node) []corev1.NodeAddress {
 	return []corev1.NodeAddress{{Type: corev1.NodeExternalIP, Address: pod.Annotations["address"]}}

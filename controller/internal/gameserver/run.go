@@ -78,7 +78,7 @@ func (r *reconciler) follow(ctx context.Context, server *agonesv1.GameServer) (t
 
 func (r *reconciler) gather(ctx context.Context, reader client.Reader, server *agonesv1.GameServer) (facts, error) {
 	pod, err := podOf(ctx, reader, server)
-	known := facts{server: server, pod: pod, platform: r.Platform, now: time.Now()}
+	known := facts{server: server, pod: pod, platform: r.Platform, order: r.AddressOrder, now: time.Now()}
 	note := r.note(server)
 	r.mu.Lock()
 	known.stopping = note.stopping

@@ -33,7 +33,7 @@ func Read(spec *agonesv1.GameServerSpec, annotations map[string]string, platform
 	}
 	s, err := decode(spec)
 	if err == nil {
-		err = cmp.Or(s.check(), platform.Check(s.spec))
+		err = cmp.Or(s.check(), platform.Check(s.spec, &s.pod.Spec))
 	}
 	if err != nil {
 		return Spec{}, fmt.Errorf("spec.%w", err)
