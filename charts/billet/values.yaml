@@ -53,13 +53,16 @@ allocator:
   replicas: 3
   resources:
     requests: {cpu: 100m, memory: 128Mi}
-  # gRPC and REST share `api`. Only replicas call `gossip` and `replica`.
+  # gRPC and REST share `api`, unless you add `rest` here and service.rest below. Only replicas call `gossip` and `replica`.
   ports: {api: 8443, aggregated: 8444, health: 8445, gossip: 8446, replica: 8447, console: 8452}
   # The read-only page. It listens on loopback, so reach it with kubectl port-forward.
   console: true
   # One log line for each allocation, which `billet why` reads.
   logAllocations: true
-  # A Service also takes nodePort, loadBalancerClass, loadBalancerIP, loadBalancerSourceRanges and externalTrafficPolicy.
+  # The HTTP status, and so the gRPC code, of "no server" on the Agones API.
+  unallocatedStatusCode: 429
+  # A Service also takes nodePort, appProtocol, clusterIP, ipFamilyPolicy, ipFamilies, loadBalancerClass, loadBalancerIP,
+  # loadBalancerSourceRanges and externalTrafficPolicy. This one takes rest: {port, nodePort, appProtocol}, with ports.rest.
   service: {name: billet-allocator, type: LoadBalancer, port: 443, annotations: {}}
   # How long a stopping replica goes on serving, so that load balancers see it leave.
   shutdownSeconds: 15
@@ -67,6 +70,7 @@ allocator:
   #   - {identities: [lobby-*], role: matchmaker, namespaces: [default], targetNamespaces: [], verbs: [allocate], rate: 200}
   #   - {identities: ["*"], role: region, namespaces: ["*"], verbs: ["*"]}
   accessRules: []
+  serviceAccount: {name: billet-allocator, annotations: {}}
   # See `billet allocator --help`.
   extraArgs: []
   pod: {}
@@ -76,6 +80,7 @@ controller:
   resources:
     requests: {cpu: 100m, memory: 128Mi}
   ports: {health: 8448}
+  serviceAccount: {name: billet-controller, annotations: {}}
   # See `billet controller --help`.
   extraArgs: []
   pod: {}
@@ -88,6 +93,7 @@ ping:
   ports: {http: 8449, udp: 8450, health: 8451}
   httpService: {name: billet-ping-http, type: LoadBalancer, port: 80, annotations: {}}
   udpService: {name: billet-ping-udp, type: LoadBalancer, port: 50000, annotations: {}}
+  serviceAccount: {name: billet-ping, annotations: {}}
   # See `billet ping --help`.
   extraArgs: []
   pod: {}
@@ -105,8 +111,12 @@ gameServers:
   addressTypes: []
   sidecarResources:
     requests: {cpu: 30m, memory: 32Mi}
-  # For the agones-sdk service account, such as a cloud's workload identity.
+  # The service account of game Pods that name none. An admission policy confines it to each Pod's own GameServer.
+  accountName: agones-sdk
+  # For that account, such as a cloud's workload identity.
   accountAnnotations: {}
+  # More for one namespace's account, which outrank those. By namespace, such as games: {example.com/role: games}.
+  accountAnnotationsByNamespace: {}
   # Keys of more taints that announce a Node's removal, such as example.com/retiring. Its servers are offered last, and
   # idle ones are replaced. Already known: a cordon, the cluster autoscaler, Karpenter, and AWS's and Google's spot notices.
   leavingNodeTaints: []

@@ -51,7 +51,29 @@ allocator
 {{ toYaml $pod }}
 {{- end }}
 
-{{/* (list $ KIND NAME ACCOUNT [NAMESPACE]) gives a Role or ClusterRole to one of the release's accounts. */}}
+{{/* (list $ COMPONENT): its service account's name. With --reuse-values, the value may be absent. */}}
+{{- define "billet.account" -}}
+{{ ((get (first .).Values (last .)).serviceAccount).name | default (print "billet-" (last .)) }}
+{{- end }}
+
+{{- define "billet.sdkAccount" -}}
+{{ .Values.gameServers.accountName | default "agones-sdk" }}
+{{- end }}
+
+{{/* (list $ NAMESPACE): the annotations that the values give that namespace's SDK account. */}}
+{{- define "billet.sdkAnnotations" -}}
+{{- $games := (first .).Values.gameServers -}}
+{{- $own := get ($games.accountAnnotationsByNamespace | default dict) (last .) | default dict -}}
+{{ mergeOverwrite dict ($games.accountAnnotations | default dict) $own | toYaml }}
+{{- end }}
+
+{{/* A renamed account has a binding of its own: a binding's role cannot change, and running Pods still need the old one. */}}
+{{- define "billet.sdkBinding" -}}
+{{- $account := include "billet.sdkAccount" . -}}
+{{ eq $account "agones-sdk" | ternary "agones-sdk-access" (print "billet-sdk-" $account) }}
+{{- end }}
+
+{{/* (list $ KIND NAME billet-COMPONENT [NAMESPACE]) gives a Role or ClusterRole to a component's account. */}}
 {{- define "billet.binding" -}}
 {{- $ := first . -}}
 apiVersion: rbac.authorization.k8s.io/v1
@@ -59,7 +81,7 @@ kind: {{ if eq (len .) 4 }}Cluster{{ end }}RoleBinding
 {{ include "billet.metadata" (concat (list $ (index . 2)) (slice . 4)) }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ index . 1 }}, name: {{ index . 2 }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ index . 3 }}, namespace: {{ $.Release.Namespace | quote }}}
+  - {kind: ServiceAccount, name: {{ include "billet.account" (list $ (index . 3 | trimPrefix "billet-")) | quote }}, namespace: {{ $.Release.Namespace | quote }}}
 {{- end }}
 
 {{/* (list $ COMPONENT SERVICE-VALUES PORT-NAME PROTOCOL) */}}
@@ -73,7 +95,7 @@ kind: Service
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}
 spec:
-  {{- omit $service "name" "port" "nodePort" "annotations" | toYaml | nindent 2 }}
+  {{- omit $service "name" "port" "nodePort" "appProtocol" "rest" "annotations" | toYaml | nindent 2 }}
   selector: {{- include "billet.selector" (index . 1) | nindent 4 }}
   ports:
     - name: {{ index . 3 }}
@@ -83,4 +105,10 @@ spec:
       {{- with $service.nodePort }}
       nodePort: {{ . }}
       {{- end }}
+      {{- with $service.appProtocol }}
+      appProtocol: {{ quote . }}
+      {{- end }}
+    {{- with $service.rest }}
+    - {{ merge (dict "name" "rest" "protocol" "TCP" "targetPort" "rest") . | toJson }}
+    {{- end }}
 {{- end }}

@@ -48,7 +48,10 @@ One component's account, Deployment and disruption budget. (list $ COMPONENT), w
 {{- with $own.Error }}{{ fail . }}{{ end -}}
 apiVersion: v1
 kind: ServiceAccount
-{{ include "billet.metadata" (list $ $name $.Release.Namespace) }}
+{{ include "billet.metadata" (list $ (include "billet.account" .) $.Release.Namespace) }}
+  {{- with ($values.serviceAccount).annotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
 automountServiceAccountToken: {{ ne $component "ping" }}
 ---
 apiVersion: apps/v1
@@ -74,7 +77,7 @@ spec:
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      serviceAccountName: {{ $name }}
+      serviceAccountName: {{ include "billet.account" . | quote }}
       terminationGracePeriodSeconds: {{ $own.stopSeconds | default 30 }}
       {{- include "billet.placement" (list $ $pod) | nindent 6 }}
       affinity:

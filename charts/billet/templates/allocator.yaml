@@ -9,13 +9,16 @@ args:
   - --cluster-name={{ .Values.clusterName }}
   - --namespaces={{ join "," .Values.gameNamespaces }}
   - --grpc-port={{ $ports.api }}
-  - --http-port={{ $ports.api }}
+  - --http-port={{ $ports.rest | default $ports.api }}
   - --gossip-addr=[$(POD_IP)]:{{ $ports.gossip }}
   - --gossip-join=service/billet-replicas
   - --replica-port={{ $ports.replica }}
   - --readiness-shutdown-duration={{ .Values.allocator.shutdownSeconds }}s
   {{- with .Values.gameServers.leavingNodeTaints }}
   - --leaving-node-taints={{ join "," . }}
+  {{- end }}
+  {{- if ne (.Values.allocator.unallocatedStatusCode | default 429 | int) 429 }}
+  - --http-unallocated-status-code={{ .Values.allocator.unallocatedStatusCode }}
   {{- end }}
   {{- if .Values.allocator.console }}
   - --console-port={{ $ports.console }}
@@ -51,6 +54,9 @@ env:
   {{- end }}
 ports:
   - {name: api, protocol: TCP, containerPort: {{ $ports.api }}}
+  {{- with $ports.rest }}
+  - {name: rest, protocol: TCP, containerPort: {{ . }}}
+  {{- end }}
   - {name: gossip, protocol: TCP, containerPort: {{ $ports.gossip }}}
   - {name: gossip-udp, protocol: UDP, containerPort: {{ $ports.gossip }}}
   - {name: replica, protocol: TCP, containerPort: {{ $ports.replica }}}
@@ -82,6 +88,14 @@ volumeMounts:
   {{- end }}
 {{- end -}}
 
+{{- if ne (empty .Values.allocator.ports.rest) (empty .Values.allocator.service.rest) }}
+{{- fail "a separate REST port needs both allocator.ports.rest, on the Pod, and allocator.service.rest.port; set both or neither" }}
+{{- end }}
+{{- with .Values.allocator.service }}
+{{- if and .rest (eq (int .port) (int (.rest).port)) }}
+{{- fail "allocator.service.port and allocator.service.rest.port are the same; change one" }}
+{{- end }}
+{{- end }}
 {{ include "billet.workload" (list . "allocator") }}
 ---
 {{ include "billet.service" (list . "allocator" .Values.allocator.service "api" "TCP") }}

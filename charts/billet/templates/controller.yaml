@@ -16,6 +16,9 @@ args:
   {{- with $games.addressTypes }}
   - --address-types={{ join "," . }}
   {{- end }}
+  {{- if ne (include "billet.sdkAccount" .) "agones-sdk" }}
+  - --sdk-service-account={{ $games.accountName }}
+  {{- end }}
   - --sidecar-image={{ include "billet.image" (list . "billet-sidecar") }}
   - --sidecar-pull-policy={{ .Values.image.pullPolicy }}
   {{- range $kind := list "request" "limit" }}

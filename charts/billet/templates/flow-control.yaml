@@ -2,11 +2,11 @@
 {{- if (.Values.flowControl).enabled }}
 {{- $sidecars := list }}
 {{- range .Values.gameNamespaces }}
-{{- $sidecars = append $sidecars (dict "name" "agones-sdk" "namespace" .) }}
+{{- $sidecars = append $sidecars (dict "name" (include "billet.sdkAccount" $) "namespace" .) }}
 {{- end }}
 {{- /* Lent seats take seconds to come back, so the allocator lends none. Either may borrow. */}}
 {{- $levels := list (dict "name" "billet-allocator" "shares" .Values.flowControl.allocatorShares "lendable" 0
-  "accounts" (list (dict "name" "billet-allocator" "namespace" .Release.Namespace))) }}
+  "accounts" (list (dict "name" (include "billet.account" (list . "allocator")) "namespace" .Release.Namespace))) }}
 {{- if ne .Values.mode "entry-point" }}
 {{- $levels = append $levels (dict "name" "billet-sidecars" "shares" .Values.flowControl.sidecarShares "lendable" 50 "accounts" $sidecars) }}
 {{- end }}

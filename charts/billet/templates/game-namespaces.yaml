@@ -10,8 +10,8 @@ rules:
 ---
 apiVersion: v1
 kind: ServiceAccount
-{{ include "billet.metadata" (list $ "agones-sdk" .) }}
-  {{- with $.Values.gameServers.accountAnnotations }}
+{{ include "billet.metadata" (list $ (include "billet.sdkAccount" $) .) }}
+  {{- with include "billet.sdkAnnotations" (list $ .) | fromYaml }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}
 {{- with $.Values.image.pullSecrets }}
@@ -23,10 +23,10 @@ imagePullSecrets:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-{{ include "billet.metadata" (list $ "agones-sdk-access" .) }}
+{{ include "billet.metadata" (list $ (include "billet.sdkBinding" $) .) }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: agones-sdk}
 subjects:
-  - {kind: ServiceAccount, name: agones-sdk, namespace: {{ quote . }}}
+  - {kind: ServiceAccount, name: {{ include "billet.sdkAccount" $ | quote }}, namespace: {{ quote . }}}
 ---
 # Draining a node must not end a match.
 apiVersion: policy/v1

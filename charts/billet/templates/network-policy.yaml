@@ -19,6 +19,9 @@ spec:
     {{- else if eq $component "allocator" }}
     - ports:
         - {protocol: TCP, port: {{ $ports.api }}}
+        {{- with $ports.rest }}
+        - {protocol: TCP, port: {{ . }}}
+        {{- end }}
         {{- if $.Values.aggregatedAPI.enabled }}
         - {protocol: TCP, port: {{ $ports.aggregated }}}
         {{- end }}

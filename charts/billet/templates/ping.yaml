@@ -9,6 +9,9 @@ ports:
 {{- end -}}
 
 {{- if include "billet.components" . | contains "ping" }}
+{{- if or .Values.ping.httpService.rest .Values.ping.udpService.rest }}
+{{- fail "ping's Services have no REST port; move `rest` to allocator.service" }}
+{{- end }}
 {{ include "billet.workload" (list . "ping") }}
 ---
 {{ include "billet.service" (list . "ping" .Values.ping.httpService "http" "TCP") }}
