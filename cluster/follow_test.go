@@ -105,6 +105,10 @@ func TestWhatIsOffered(t *testing.T) {
 		"Agones saw it Ready before its restart": {readyIn("c://1"), 0},
 		"another container has ended":            {container("logs", ended, `{}`), 1},
 		"the server is Reserved":                 {func(f *fixture) error { f.patch("a", `{"status":{"state":"Reserved"}}`); return nil }, 0},
+		"the game allocated itself, and waits for an address": {func(f *fixture) error {
+			f.patch("a", `{"status":{"state":"Allocated","address":"","reason":"InvalidNodeAddress"}}`)
+			return nil
+		}, 0},
 		"the server is being deleted": {func(f *fixture) error {
 			f.patch("a", `{"metadata":{"finalizers":["agones.dev/controller"]}}`)
 			f.delete("a")

@@ -32,6 +32,8 @@ func (n *namespace) whyNotNamed(a *attempt) string {
 		why = fmt.Sprintf("is set aside, as %v", n.aside[name].cause)
 	case n.splits().Withholds(s.candidate):
 		why = "belongs to a release that has no share of matches"
+	case s.awaitsAddress:
+		why = "has no address yet; its status says why"
 	case n.usable[name] == nil:
 		why = "is gone or out of touch: its game or its Node is not running"
 	case a.query.AsksTooMuchRoom(s.candidate):

@@ -36,6 +36,8 @@ type server struct {
 	confirmWithin string
 	development   bool
 	acknowledged  bool
+	// awaitsAddress is true of a game that allocated itself while the controller can give it no address.
+	awaitsAddress bool
 	// readyContainer is the container that Agones saw become Ready, if it noted one.
 	readyContainer string
 	// dropManagedFields is for set-owned servers only: on others it would break server-side apply.
@@ -62,6 +64,7 @@ func newServer(from *apiclient.GameServer) *server {
 	s.confirmWithin = meta.Annotations[confirmWithinAnnotation]
 	_, s.development = meta.Annotations[agonesv1.DevAddressAnnotation]
 	_, s.acknowledged = meta.Annotations[agonesv1.AcknowledgedAnnotation]
+	s.awaitsAddress = status.Address == "" && status.Reason != ""
 	s.readyContainer = meta.Annotations[liveness.ReadyContainerAnnotation]
 	s.dropManagedFields = len(meta.ManagedFields) > 0 && from.InSet()
 	s.annotationsFull = annotationsFull(meta.Annotations)
@@ -190,7 +193,7 @@ func (n *namespace) offer(name string) {
 	if s := n.servers[name]; s != nil && s.candidate != nil && !n.isAside(name) && !splits.Withholds(s.candidate) {
 		pod, hasPod := n.livePods[name]
 		_, nodeReady := n.pool.readyNodes[s.candidate.Node.Value()]
-		if s.development || (hasPod && pod.game.Offered(s.readyContainer) && nodeReady) {
+		if s.development || (hasPod && pod.game.Offered(s.readyContainer) && nodeReady && !s.awaitsAddress) {
 			usable = s.candidate
 		}
 	}

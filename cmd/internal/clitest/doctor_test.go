@@ -192,6 +192,7 @@ func TestDoctorOnAnInstallation(t *testing.T) {
 			s.Status.Reason, s.Status.Message = "Unschedulable", "no ports"
 		})
 	}
+	seed(t, cluster, namespace, "c", agonesv1.StateStarting, func(s *agonesv1.GameServer) { s.Status.Reason = "InvalidNodeAddress" })
 	denied := seed(t, cluster, namespace, "ready", agonesv1.StateReady, heldBy())
 	create(t, cluster, &corev1.Event{
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "aside"}, Reason: "SetAside", Message: "a rule denies it",
@@ -216,6 +217,7 @@ func TestDoctorOnAnInstallation(t *testing.T) {
 	found.are("Policies", "problem|Unreachable: it is silent|check the network", "problem|no usable cluster|undrain")
 	found.are("Fleets", "problem|(Quota): no Pods left|kubectl describe fleet game")
 	found.are("Servers", "problem|2 servers stuck in Starting, such as "+namespace+"/a (Unschedulable: no ports)|has no node",
+		"problem|/c (InvalidNodeAddress|no address or ports",
 		"problem|1 server stuck in Scheduled|call Ready",
 		"problem|1 server stuck being deleted|billet release-finalizers", "warning|1 server Allocated for over 6h|billet allocated",
 		"warning|set aside by the allocator, such as "+namespace+"/ready: a rule denies it|kubectl describe gameserver ready")

@@ -90,6 +90,9 @@ func (e *exam) findSetAside(ctx context.Context, c *Check, all []agonesv1.GameSe
 	return err
 }
 
+// unreachableReasons are those of a server that has a Node, but no address or ports for players.
+var unreachableReasons = []string{"InvalidNodeAddress", "NoNodeAddress", "PortsNotAssigned"}
+
 // stuck says how a server is stuck, if it is.
 func (e *exam) stuck(server *agonesv1.GameServer) (how, cure string) {
 	const noController = "the controller should move it on; see Components"
@@ -111,6 +114,8 @@ func (e *exam) stuck(server *agonesv1.GameServer) (how, cure string) {
 		return "in PortAllocation", "add nodes or widen the chart's port range; with no reason given, see Components"
 	case state == "" || state == agonesv1.StateCreating || state == agonesv1.StateRequestReady:
 		return "in " + string(cmp.Or(state, "no state")), noController + ", and Permissions"
+	case state == agonesv1.StateStarting && slices.Contains(unreachableReasons, status.Reason):
+		return "in Starting", "it has a node, but no address or ports; do as its message says"
 	case state == agonesv1.StateStarting:
 		return "in Starting", "its Pod has no node; add one, or see " + e.run("kubectl describe pod %s", pod)
 	case state == agonesv1.StateScheduled:
