@@ -78,7 +78,7 @@ func TestASilentServerIsKeptIfAnybodyMayKnowOfIt(t *testing.T) {
 		"a Lookup":           {meanwhile: func(r *replica) { r.use(peerv1.UseKeyRequest_LOOKUP, "k") }, why: "players may know of it"},
 		"a join":             {meanwhile: func(r *replica) { r.f.requireServer("a", r.claim(joining)) }, why: "it is shared"},
 		"a join that waits":  {meanwhile: func(r *replica) { r.f.requireServer("a", r.timeOut(r.load(joining, patient))) }, why: "it is shared"},
-		"taking back is off": {meanwhile: func(*replica) {}, keep: true, why: "taking back is off"},
+		"taking back is off": {meanwhile: func(*replica) {}, keep: true, why: "taking back is off, or its time has passed"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)

@@ -109,7 +109,7 @@ func (p *Pool) finishWait(ctx context.Context, w *gameWait) (*peerv1.ClaimRespon
 		return ended, nil
 	}
 	if !w.heard {
-		change := shutDown(writeTakeBack, ending.TakenBack, "The game did not acknowledge its match in time", func(record claim.Record) bool {
+		change := shutDown(writeTakeBack, ending.TakenBack, ending.SilentGame, func(record claim.Record) bool {
 			// Long after its time, a record may be one that a restore of etcd has brought back.
 			current := sentBySameCall(request, entry.Attempt) || time.Now().Before(record.CollectBy)
 			_, found := record.Find(entry.Attempt)
@@ -147,5 +147,5 @@ func whyKept(record claim.Record) string {
 	case record.Sealed:
 		return "players may know of it"
 	}
-	return "taking back is off"
+	return "taking back is off, or its time has passed"
 }

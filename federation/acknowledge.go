@@ -137,6 +137,9 @@ func (c *call) awaitGame(ctx context.Context, a *attempt) {
 			Outcome: billetv1.Outcome_UNKNOWN, Replayed: first.GetReplayed(),
 			Message: fmt.Sprintf("GameServer %s was not heard to acknowledge: %s", first.GetLoading().GetServerName(), why),
 		}
+		if first.GetLoading().GetJoined() { // the seats are taken, and a join is never taken back
+			c.search.GiveUp()
+		}
 	}
 	final.Warnings = slices.Concat(first.GetWarnings(), final.GetWarnings())
 	a.answer.ClaimResponse, a.result = final, search.Judge(final, true, true)

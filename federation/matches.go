@@ -55,6 +55,12 @@ func (s service) WatchMatches(request *billetv1.WatchMatchesRequest, stream bill
 	if err != nil {
 		return err
 	}
+	// A watch has no warnings, and its caller would take the other clusters' matches for ended.
+	_, unreadable := s.directory.Tables()
+	if unreadable != nil && scope.Cluster == "" && len(s.directory.Table(scope.Namespace).Routes) == 0 {
+		return refuse(ctx, billetv1.Failure_NOT_READY,
+			"the GameServerAllocationPolicies cannot be read (%v); mend that, or name a cluster", unreadable)
+	}
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
 	go func() {

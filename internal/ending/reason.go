@@ -64,3 +64,6 @@ func OfMatch(status *agonesv1.GameServerStatus) (reason billetv1.MatchEnd_Reason
 	}
 	return billetv1.MatchEnd_FINISHED, "the game called Shutdown"
 }
+
+// SilentGame is the message of a server that was taken back because of its game, and not its caller.
+const SilentGame = "The game did not acknowledge its match in time"

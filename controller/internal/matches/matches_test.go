@@ -26,6 +26,7 @@ func TestOutcomeOf(t *testing.T) {
 		{shutdown, "GameExited", "", Finished},
 		{shutdown, "Released", "", Finished},
 		{shutdown, "TakenBack", "", Lost},
+		{shutdown, "TakenBack", "The game did not acknowledge its match in time", Crashed},
 		{shutdown, "NotConfirmed", "", Lost},
 		{shutdown, "ScaledDown", "", Lost},
 		{unhealthy, "GameExited", "container game exited with code 137 (OOMKilled)", Crashed},

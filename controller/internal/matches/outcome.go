@@ -24,7 +24,7 @@ func OutcomeOf(status *agonesv1.GameServerStatus) Outcome {
 	switch reason := status.Reason; {
 	case !status.State.Final():
 		return ""
-	case ending.OwnFault(status):
+	case ending.OwnFault(status), status.Reason == ending.TakenBack && status.Message == ending.SilentGame:
 		return Crashed
 	case status.State == agonesv1.StateShutdown && (reason == "" || reason == ending.GameExited || reason == ending.Released):
 		return Finished

@@ -64,6 +64,9 @@ func Unsearched(table *policy.Table, plan policy.Plan) (warnings []string) {
 	if closed := leftOut(table, plan, policy.Drained); len(closed) > 0 {
 		warnings = append(warnings, maybe+"drained without --allow-joins: "+list(closed))
 	}
+	if older := slices.Concat(leftOut(table, plan, policy.TooOld), leftOut(table, plan, policy.CannotConfirm)); len(older) > 0 {
+		warnings = append(warnings, maybe+"too old for the request's other options: "+list(older))
+	}
 	return warnings
 }
 

@@ -44,15 +44,19 @@ func (h *Hub) Recap(ctx context.Context, sources []Source, watch Watch, within t
 		})
 	}
 	asking.Wait()
+	unsent := &backlog{openings: openings}
+	context.AfterFunc(ctx, unsent.drop)
 
 	w := &watcher{Watch: watch, hub: h, ctx: ctx, end: end}
 	var failure error
 	for i, source := range sources {
-		startedSince := time.UnixMilli(openings[i].GetNow()).Add(-within)
-		for _, state := range openings[i].GetMatches() {
-			if state.GetMatch() != nil && ctx.Err() == nil {
-				w.tell(recapOf(state, source.Cluster, watch.Admits(state.GetMatch()), startedSince))
+		for state, now := unsent.next(i); state != nil; state, now = unsent.next(i) {
+			if state.GetMatch() != nil {
+				w.tell(recapOf(state, source.Cluster, watch.Admits(state.GetMatch()), now.Add(-within)))
 			}
+		}
+		if ctx.Err() != nil {
+			break
 		}
 		failure = cmp.Or(failure, failures[i])
 		switch {
@@ -66,6 +70,29 @@ func (h *Hub) Recap(ctx context.Context, sources []Source, watch Watch, within t
 	}
 	w.flush()
 	return context.Cause(ctx)
+}
+
+// backlog holds what a recap has yet to send, so that it can be freed while Send is blocked.
+type backlog struct {
+	mu       sync.Mutex
+	openings []*peerv1.MatchUpdate
+}
+
+// next returns one more of a source's matches, or nil, and the time on that source's clock.
+func (b *backlog) next(source int) (state *peerv1.MatchState, now time.Time) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	opening := b.openings[source]
+	if len(opening.GetMatches()) > 0 {
+		state, opening.Matches = opening.Matches[0], opening.Matches[1:]
+	}
+	return state, time.UnixMilli(opening.GetNow())
+}
+
+func (b *backlog) drop() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	clear(b.openings)
 }
 
 // opening reads a stream's opening as one update, and closes the stream.

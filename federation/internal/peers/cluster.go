@@ -56,6 +56,11 @@ func (p billetPeer) Claim(ctx context.Context, request *peerv1.ClaimRequest) (*p
 		send = peerv1.PeerClient.ClaimStrictly
 	}
 	reply, err := send(peerv1.NewPeerClient(p.conn), ctx, request)
+	if strict && request.GetReplayOnly() && status.Code(err) == codes.Unimplemented { // a replay chooses no server
+		if reply, err = peerv1.NewPeerClient(p.conn).Claim(ctx, request); reply.GetServer() != nil && request.GetAcknowledgeWithin() != nil {
+			reply.Warnings = append(reply.Warnings, "the key's cluster is too old for acknowledgeWithin, so its game was not waited for")
+		}
+	}
 	switch {
 	case strict && status.Code(err) == codes.Unimplemented:
 		const why = "its allocator is too old for serverName, allOrNothing and acknowledgeWithin; upgrade it"
