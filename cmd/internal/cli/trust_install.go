@@ -7,7 +7,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/billet-project/billet/cmd/internal/cli/display"
 	"github.com/billet-project/billet/cmd/internal/cli/trustdir"
 )
 
@@ -63,60 +62,4 @@ func (v *trustVerb) newInstall() *cobra.Command {
 	}
 	v.kube.registerConfig(cmd)
 	return cmd
-}
-
-func (v *trustVerb) newPolicies() *cobra.Command {
-	var apply bool
-	cmd := &cobra.Command{
-		Use:   "policies",
-		Short: "Print one policy for each region, or with --apply create them all in every region",
-		Long: "Print one policy for each region, or with --apply create them all in every region.\n\n" +
-			"The regions share requests equally. --apply leaves an existing policy's priority and weight alone.",
-		Example: "  billet trust policies --apply\n  billet trust policies -n games > policies.yaml",
-		Args:    cobra.NoArgs,
-		RunE: v.withDir(func(cmd *cobra.Command, dir trustdir.Dir, _ []string) error {
-			identities, err := dir.Identities()
-			regions := trustdir.Regions(identities)
-			if err != nil || len(regions) == 0 {
-				return cmp.Or(err, errNoRegions)
-			}
-			namespace, err := v.kube.NamespaceOf("")
-			if err != nil {
-				return err
-			}
-			if apply {
-				return v.applyPolicies(cmd, regions, namespace)
-			}
-			for _, region := range regions {
-				say(cmd, "---")
-				if err := display.YAML.Print(cmd.OutOrStdout(), region.Policy(namespace), nil); err != nil {
-					return err
-				}
-			}
-			return nil
-		}),
-	}
-	v.kube.registerConfig(cmd)
-	cmd.Flags().BoolVar(&apply, "apply", false, "create the policies in every region's context")
-	cmd.Flags().StringVarP(&v.kube.Namespace, "namespace", "n", "default", "the game servers' namespace")
-	return cmd
-}
-
-func (v *trustVerb) applyPolicies(cmd *cobra.Command, regions []trustdir.Identity, namespace string) error {
-	sites, err := trustdir.Sites(v.kube.Config, regions)
-	if err != nil {
-		return err
-	}
-	var failures []error
-	for _, site := range sites {
-		for _, region := range regions {
-			change, err := trustdir.ApplyPolicy(cmd.Context(), site.Cluster, region, namespace)
-			if err != nil {
-				failures = append(failures, fmt.Errorf("%w; mend that, then run this again", err))
-				break
-			}
-			say(cmd, "region %s: policy for %s %s in namespace %s", site.Name, region.Name, change, namespace)
-		}
-	}
-	return errors.Join(failures...)
 }

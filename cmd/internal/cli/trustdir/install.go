@@ -43,6 +43,11 @@ func (s Site) SecretKey() client.ObjectKey {
 	return client.ObjectKey{Namespace: cmp.Or(s.Namespace, kubeclient.SystemNamespace), Name: cmp.Or(s.Secret, kubeclient.IdentitySecret)}
 }
 
+// HasSecret reports whether that Secret can be read.
+func (s Site) HasSecret(ctx context.Context) bool {
+	return s.Cluster.Get(ctx, s.SecretKey(), &corev1.Secret{}) == nil
+}
+
 // installed returns the site's Secret, or nil. It refuses one whose key would be lost by replacing it.
 func (d Dir) installed(ctx context.Context, site Site) (*corev1.Secret, error) {
 	var secret corev1.Secret
