@@ -70,6 +70,8 @@ type Options struct {
 // Aggregated configures the port that an APIService points at.
 type Aggregated struct {
 	Listener net.Listener
+	// Identity is this port's certificate. Unset, it is that of the other ports.
+	Identity *certs.Source
 	// ProxyCAs sign the certificate of the API server's front proxy, which is the only caller accepted.
 	ProxyCAs *certs.Source
 	// ProxyNames returns the common names that certificate may have. None allows any.
@@ -125,7 +127,7 @@ func (o Options) check() error {
 	switch {
 	case o.GRPC == nil && o.REST == nil:
 		return errors.New("nothing to serve: give a gRPC listener, a REST listener or both")
-	case o.Identity == nil && (!o.DisableTLS || o.Aggregated != nil):
+	case o.Identity == nil && (!o.DisableTLS || o.Aggregated != nil && o.Aggregated.Identity == nil):
 		return errors.New("TLS needs an identity")
 	case o.ClientCAs == nil && o.mutual():
 		return errors.New("mTLS needs client CAs")
@@ -223,7 +225,7 @@ func (g *Gateway) ports() []*port.Port {
 	}
 	if aggregated := g.options.Aggregated; aggregated != nil {
 		p := open(aggregated.Listener)
-		p.Identity, p.ClientCAs = g.options.Identity, aggregated.ProxyCAs
+		p.Identity, p.ClientCAs = cmp.Or(aggregated.Identity, g.options.Identity), aggregated.ProxyCAs
 		p.HTTP = g.aggregatedAPI
 	}
 	return ports

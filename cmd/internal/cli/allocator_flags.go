@@ -50,6 +50,8 @@ func (f *allocatorFlags) register(flags *pflag.FlagSet) {
 	flags.IntVar(&f.GRPCPort, "grpc-port", -1, "port for gRPC (-1: off)")
 	flags.IntVar(&f.HTTPPort, "http-port", -1, "port for REST, which may be the gRPC one (-1: off)")
 	flags.IntVar(&f.AggregatedPort, "aggregated-api-port", -1, "port for GameServerAllocation through the Kubernetes API (-1: off)")
+	flags.StringVar(&f.Trust.AggregatedService, "aggregated-api-service", "",
+		"Service in front of that port, which then gets a certificate of its own (default: it uses the allocator's identity)")
 	flags.IntVar(&f.ConsolePort, "console-port", -1, "port for the read-only console, on 127.0.0.1 only (-1: off)")
 	flags.BoolVar(&f.Gateway.DisableTLS, "disable-tls", false, "serve in cleartext, to anyone")
 	flags.BoolVar(&f.Gateway.DisableMTLS, "disable-mtls", false, "serve TLS, to anyone")
@@ -109,6 +111,12 @@ func (f *allocatorFlags) resolve(flags *pflag.FlagSet) error {
 	}
 	if f.AggregatedPort > 0 && (f.AggregatedPort == f.GRPCPort || f.AggregatedPort == f.HTTPPort) {
 		refuse("--aggregated-api-port needs a port of its own, since it trusts a different caller")
+	}
+	f.Trust.AggregatedService = strings.ToLower(strings.TrimSpace(f.Trust.AggregatedService))
+	if service := f.Trust.AggregatedService; service != "" && len(validation.IsDNS1123Label(service)) > 0 {
+		refuse("--aggregated-api-service: %q cannot be a Service; give its name alone, such as billet-aggregated-api", service)
+	} else if service != "" && f.AggregatedPort <= 0 {
+		refuse("--aggregated-api-service needs --aggregated-api-port")
 	}
 	if f.ConsolePort > 0 && slices.Contains([]int{f.GRPCPort, f.HTTPPort, f.AggregatedPort, f.Process.HealthPort}, f.ConsolePort) {
 		refuse("--console-port needs a port of its own, since it has no login")

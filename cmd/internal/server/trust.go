@@ -25,6 +25,8 @@ type TrustOptions struct {
 	TLSDirNamed, ClientCADirNamed bool
 	// ReadyWithoutIdentity passes the readiness probe while TLSSecret does not exist.
 	ReadyWithoutIdentity bool
+	// AggregatedService names the Service of the aggregated API, which then has an identity of its own.
+	AggregatedService string
 }
 
 // trust follows the certificates that the options name.
@@ -44,7 +46,8 @@ func (o TrustOptions) follow(ctx context.Context, p process, options *gateway.Op
 		return nil, err
 	}
 	t := &trust{TrustOptions: o, process: p, watcher: kubecerts.Watcher{Core: core.RESTClient(), Log: p.log}}
-	if options.Identity, err = t.identity(ctx, !options.DisableTLS || options.Aggregated != nil); err != nil {
+	shared := options.Aggregated != nil && o.AggregatedService == ""
+	if options.Identity, err = t.identity(ctx, !options.DisableTLS || shared); err != nil {
 		return nil, err
 	}
 	if !options.DisableTLS && !options.DisableMTLS {
@@ -55,6 +58,11 @@ func (o TrustOptions) follow(ctx context.Context, p process, options *gateway.Op
 	if aggregated := options.Aggregated; aggregated != nil {
 		feed, names := t.watcher.FrontProxy(ctx)
 		aggregated.ProxyCAs, aggregated.ProxyNames = t.await(feed), names
+		if !shared {
+			if aggregated.Identity, err = keepAggregatedIdentity(ctx, p, core.Secrets(p.namespace), o.AggregatedService); err != nil {
+				return nil, err
+			}
+		}
 	}
 	return t, nil
 }

@@ -116,7 +116,16 @@ func (e *exam) checkAggregatedAPI(ctx context.Context, c *Check) error {
 		if fields, _ := condition.(map[string]any); fields["type"] == "Available" && fields["status"] != "True" {
 			c.find(Problem, "let the API server reach its Pods or, if it is left from an uninstall, "+e.run("kubectl delete apiservice %s", name),
 				"APIService %s is unavailable, which stops every namespace's deletion: %v", name, fields["message"])
+			return nil
 		}
+	}
+	// The API server's own probe does not check the certificate, so only a call shows that it is trusted.
+	if failure := e.cluster.Reach(ctx, "allocation.agones.dev/v1"); apierrors.IsForbidden(failure) {
+		return failure
+	} else if failure != nil {
+		c.find(Problem, "clear the chart's aggregatedAPI.caBundle, so that it has a certificate of its own; if it has, read "+
+			e.run("kubectl logs deployment/billet-allocator -n %s", e.System),
+			"a call to APIService %s fails, which stops every namespace's deletion: %v", name, failure)
 	}
 	return err
 }

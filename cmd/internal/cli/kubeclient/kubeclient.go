@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/discovery"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -161,6 +162,15 @@ func (c *Cluster) Servers(ctx context.Context, namespace string) ([]agonesv1.Gam
 			return servers, nil
 		}
 	}
+}
+
+// Reach asks for a group's resources. For an aggregated API, the API server passes that on as it does any other call.
+func (c *Cluster) Reach(ctx context.Context, groupVersion string) error {
+	api, err := discovery.NewDiscoveryClientForConfig(c.config)
+	if err != nil {
+		return err
+	}
+	return api.RESTClient().Get().AbsPath("/apis", groupVersion).MaxRetries(0).Do(ctx).Error()
 }
 
 // Failed says what was being done, and where.
