@@ -25,7 +25,7 @@ type Options struct {
 	Namespace string
 	// Namespaces hold the game servers to run. Empty means all.
 	Namespaces []string
-	// AgonesNamespace is searched, as is Namespace, for the lease of a running Agones controller.
+	// AgonesNamespace is searched, as is Namespace, for a running Agones controller.
 	AgonesNamespace string
 
 	Sidecar Sidecar

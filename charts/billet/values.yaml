@@ -9,6 +9,10 @@ mode: full
 # Where Fleets and policies live. Each must exist. No other namespace is served.
 gameNamespaces: [default]
 
+# Refuse mode=full while Agones is live, and any upgrade that would cut off running servers. Turn it off if Helm's user may not
+# read webhook configurations, or Deployments in agones-system. The controller looks for Agones either way.
+checkCluster: true
+
 image:
   # Where `make images` pushed billet and billet-sidecar. "localhost" suits images loaded onto the nodes.
   registry: localhost
@@ -124,7 +128,8 @@ gameServers:
 # GameServerAllocation through the Kubernetes API. The API server must be able to reach the allocator's Pods.
 aggregatedAPI:
   enabled: false
-  # The identity's CA, in PEM. The identity must name billet-aggregated-api.<namespace>.svc.
+  # It has a certificate of its own. Setting any value below makes it use the allocator's identity instead.
+  # That identity's CA, in PEM. The identity must name billet-aggregated-api.<namespace>.svc.
   caBundle: ""
   # Instead of caBundle: the API server does not check who answers.
   insecureSkipTLSVerify: false

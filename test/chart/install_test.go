@@ -75,7 +75,10 @@ func TestRelease(t *testing.T) {
 		left := shell.Run(t, `kubectl get -A -o name -l app.kubernetes.io/name=billet \
 			deploy,svc,sa,cm,pdb,role,rolebinding,clusterrole,clusterrolebinding,apiservice,flowschema,prioritylevelconfiguration,`+
 			`validatingadmissionpolicy,validatingadmissionpolicybinding`)
-		require.Empty(t, left)
+		require.NotEmpty(t, left)
+		for object := range strings.Lines(left) {
+			require.Regexp(t, "/(agones-|billet-sidecars)", object, "only what running servers need is left")
+		}
 		shell.Run(t, "kubectl get fleet udp-game\n"+install+"\nkubectl get fleet udp-game")
 	})
 }
@@ -117,6 +120,7 @@ func checkPermissions(t *testing.T, cluster *sandbox.Cluster) {
 		{allocator, "delete", "gameservers.agones.dev", "default"},
 		{allocator, "create", "pods", "default"},
 		{controller, "list", "secrets", "default"},
+		{allocator, "patch", "apiservices.apiregistration.k8s.io/v1.allocation.agones.dev", ""},
 		{sidecar, "list", "secrets", "default"},
 		{sidecar, "delete", "gameservers.agones.dev", "default"},
 		{sidecar, "patch", "fleets.agones.dev", "default"},

@@ -36,7 +36,7 @@ func TestResourcesAreThoseOfBilletCRDs(t *testing.T) {
 
 	rendered := map[string]unstructured.Unstructured{}
 	for _, object := range decode(t, newShell(t).Run(t, template+"-s templates/crds.yaml")) {
-		if object.GetKind() == "CustomResourceDefinition" {
+		if object.GetKind() == "CustomResourceDefinition" || object.GetName() == "billet-sidecars" {
 			require.Equal(t, "keep", object.GetAnnotations()["helm.sh/resource-policy"])
 			object.SetAnnotations(nil)
 		}
@@ -102,6 +102,22 @@ func TestPlatformAndAddressTypesReachTheController(t *testing.T) {
 	require.Contains(t, rendered, "- --address-types=ExternalIPv6,InternalIP\n")
 }
 
+func TestAggregatedAPINeedsOnlyToBeEnabled(t *testing.T) {
+	t.Parallel()
+	shell := newShell(t)
+	own := shell.Run(t, template+"--set aggregatedAPI.enabled=true --set tls.mode=none")
+	require.Contains(t, own, "--aggregated-api-service=billet-aggregated-api")
+	require.Contains(t, own, "billet.dev/inject-ca: billet-system/billet-aggregated-api")
+	require.Contains(t, own, "verbs: [get, patch], resourceNames: [v1.allocation.agones.dev]")
+	for _, object := range decode(t, own) {
+		if object.GetKind() == "APIService" {
+			require.NotContains(t, object.Object["spec"], "caBundle", "applying it again would replace the allocator's")
+		}
+	}
+	require.NotContains(t, own, "--tls-secret")
+	require.NotRegexp(t, "--aggregated-api-service|inject-ca", shell.Run(t, template+variants["everything"]))
+}
+
 func TestHostNetworkHasNoClashes(t *testing.T) {
 	t.Parallel()
 	shell := newShell(t)
@@ -148,7 +164,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		"--set allocator.ports.health=8443":                             "allocator.ports.api and allocator.ports.health are both 8443",
 		"--set pod.hostNetwork=true --set ping.ports.health=8448":       "controller.ports.health and ping.ports.health",
 		"--set pod.hostNetwork=true --set gameServers.maxPort=9000":     "inside the game servers' port range",
-		"--set aggregatedAPI.enabled=true":                              "say how the API server trusts",
+		"-f everything.yaml --set aggregatedAPI.annotations.a=b":        "clear all three",
 		"-f everything.yaml --set mode=beside-agones":                   "Agones serves GameServerAllocation",
 		"--set tls.mode=server --set 'tls.clientCASecrets={ca}'":        "anyone could call",
 		"--set tls.mount=true --set 'tls.clientCASecrets={old,new}'":    "put the CAs in one Secret",

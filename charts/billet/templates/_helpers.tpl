@@ -36,9 +36,14 @@ allocator
 {{ trimSuffix "/" $.Values.image.registry }}/{{ last . }}:{{ $.Values.image.tag | default $.Chart.AppVersion }}
 {{- end }}
 
+{{/* Not empty when the aggregated API has an identity of its own: it is on, and no value says how to trust the allocator's. */}}
+{{- define "billet.aggregatedIdentity" -}}
+{{- with .Values.aggregatedAPI }}{{ if and .enabled (not (or .caBundle .annotations .insecureSkipTLSVerify)) }}own{{ end }}{{ end -}}
+{{- end }}
+
 {{/* The identity's Secret, or nothing when the allocator needs none. */}}
 {{- define "billet.identity" -}}
-{{- if or .Values.tls.secret (ne .Values.tls.mode "none") .Values.aggregatedAPI.enabled -}}
+{{- if or .Values.tls.secret (ne .Values.tls.mode "none") (and .Values.aggregatedAPI.enabled (not (include "billet.aggregatedIdentity" .))) -}}
 {{ .Values.tls.secret | default "allocator-tls" }}
 {{- end -}}
 {{- end }}
@@ -111,4 +116,12 @@ spec:
     {{- with $service.rest }}
     - {{ merge (dict "name" "rest" "protocol" "TCP" "targetPort" "rest") . | toJson }}
     {{- end }}
+{{- end }}
+
+{{/*
+Annotations for what running servers need. Helm reads them from the live object in an upgrade or a rollback,
+and from the stored manifest in an uninstall.
+*/}}
+{{- define "billet.keep" -}}
+{"helm.sh/resource-policy": "keep", "argocd.argoproj.io/sync-options": "Delete=false,Prune=false"}
 {{- end }}

@@ -19,7 +19,7 @@
 {{- if contains "\n  name: billet-sidecars\n" . }}
 ---
 {{- $copy := replace ":agones-sdk'" (printf ":%s'" $sdk) . | replace ": billet-sidecars\n" (printf ": billet-sidecars-%s\n" $sdk) | fromYaml }}
-{{- $_ := set $copy.metadata "annotations" (dict "helm.sh/resource-policy" "keep") }}
+{{- $_ := set $copy.metadata "annotations" (include "billet.keep" $ | fromJson) }}
 {{ toYaml $copy }}
 {{- end }}
 {{- end }}

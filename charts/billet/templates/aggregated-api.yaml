@@ -10,6 +10,10 @@ spec:
 apiVersion: apiregistration.k8s.io/v1
 kind: APIService
 {{ include "billet.metadata" (list . "v1.allocation.agones.dev") }}
+  {{- if include "billet.aggregatedIdentity" . }}
+  # The allocator writes caBundle. It is left out here, so that applying this again leaves it alone.
+  annotations: {billet.dev/inject-ca: {{ .Release.Namespace }}/billet-aggregated-api}
+  {{- end }}
   {{- with .Values.aggregatedAPI.annotations }}
   annotations: {{- toYaml . | nindent 4 }}
   {{- end }}

@@ -9,6 +9,9 @@ rules:
   - {apiGroups: [autoscaling.agones.dev], resources: [fleetautoscalers], verbs: [list, watch]}
   - {apiGroups: [billet.dev], resources: [fleetrollouts], verbs: [list, watch]}
   - {apiGroups: [multicluster.agones.dev], resources: [gameserverallocationpolicies], verbs: [list, watch]}
+  {{- if include "billet.aggregatedIdentity" . }}
+  - {apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: [get, patch], resourceNames: [v1.allocation.agones.dev]}
+  {{- end }}
 ---
 {{ include "billet.binding" (list . "ClusterRole" "billet-allocator" "billet-allocator") }}
 ---
@@ -39,7 +42,7 @@ rules:
   {{- end }}
   # The first replica makes the gossip key, so rendering needs nothing random. RBAC cannot limit create to a name.
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
-  - {apiGroups: [""], resources: [secrets], verbs: [get], resourceNames: [billet-gossip]}
+  - {apiGroups: [""], resources: [secrets], verbs: [get], resourceNames: [billet-gossip, billet-aggregated-api]}
   # Servers that are still to be taken back.
   - {apiGroups: [""], resources: [configmaps], verbs: [create, list, watch, delete]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list]}

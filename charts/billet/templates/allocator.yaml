@@ -26,6 +26,9 @@ args:
   {{- if .Values.aggregatedAPI.enabled }}
   - --aggregated-api-port={{ $ports.aggregated }}
   {{- end }}
+  {{- if include "billet.aggregatedIdentity" . }}
+  - --aggregated-api-service=billet-aggregated-api
+  {{- end }}
   {{- with get (dict "server" "--disable-mtls" "none" "--disable-tls") $tls.mode }}
   - {{ . }}
   {{- end }}

@@ -40,8 +40,8 @@
 {{- if and .enabled (eq $.Values.mode "beside-agones") }}
 {{- fail "aggregatedAPI.enabled: Agones serves GameServerAllocation in this mode; turn it on with mode=full" }}
 {{- end }}
-{{- if and .enabled (eq (not (or .caBundle .annotations)) (not .insecureSkipTLSVerify)) }}
-{{- fail "aggregatedAPI: say how the API server trusts the allocator, with either --set-file aggregatedAPI.caBundle=ca.crt or aggregatedAPI.insecureSkipTLSVerify=true" }}
+{{- if and .enabled .insecureSkipTLSVerify (or .caBundle .annotations) }}
+{{- fail "aggregatedAPI.insecureSkipTLSVerify cannot go with caBundle or annotations; clear all three, and the API gets a certificate of its own" }}
 {{- end }}
 {{- if contains "PRIVATE KEY" .caBundle }}
 {{- fail "aggregatedAPI.caBundle holds a private key, which the whole cluster could read; give only ca.crt" }}

@@ -44,6 +44,11 @@ rules:
   - {apiGroups: [autoscaling.agones.dev], resources: [fleetautoscalers], verbs: [get, list, watch]}
   - {apiGroups: [billet.dev], resources: [fleetrollouts], verbs: [get, list, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get], resourceNames: [agones-controller-lock]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [get], resourceNames: [agones-controller]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    verbs: [get]
+    resourceNames: [agones-mutation-webhook, agones-validation-webhook]
 ---
 {{ include "billet.binding" (list . "ClusterRole" "billet-controller" "billet-controller") }}
 ---

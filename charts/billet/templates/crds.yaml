@@ -7,6 +7,9 @@
 {{- /* Deleting a CRD deletes every server of the cluster. */}}
 {{- $keep := dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Delete=false,Prune=false,ServerSideApply=true" }}
 {{- $_ := set $object.metadata "annotations" (merge $keep ($object.metadata.annotations | default dict)) }}
+{{- else if eq $object.metadata.name "billet-sidecars" }}
+{{- /* The sidecars keep their account, so what confines it stays too. */}}
+{{- $_ := set $object.metadata "annotations" (include "billet.keep" $ | fromJson) }}
 {{- end }}
 ---
 {{ toYaml $object }}

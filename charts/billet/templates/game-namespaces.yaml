@@ -1,9 +1,10 @@
-{{- /* These keep Agones's names, which users' manifests and running Pods refer to. */}}
+{{- /* These keep Agones's names, which users' manifests and running Pods refer to. They outlive the release, as servers do. */}}
 {{- if eq .Values.mode "full" }}
 # An admission policy confines each sidecar to its own GameServer.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 {{ include "billet.metadata" (list . "agones-sdk") }}
+  annotations: {{ include "billet.keep" $ }}
 rules:
   - {apiGroups: [agones.dev], resources: [gameservers], verbs: [get, list, watch, patch]}
 {{- range .Values.gameNamespaces }}
@@ -11,9 +12,7 @@ rules:
 apiVersion: v1
 kind: ServiceAccount
 {{ include "billet.metadata" (list $ (include "billet.sdkAccount" $) .) }}
-  {{- with include "billet.sdkAnnotations" (list $ .) | fromYaml }}
-  annotations: {{- toYaml . | nindent 4 }}
-  {{- end }}
+  annotations: {{- merge (include "billet.keep" $ | fromJson) (include "billet.sdkAnnotations" (list $ .) | fromYaml) | toYaml | nindent 4 }}
 {{- with $.Values.image.pullSecrets }}
 imagePullSecrets:
   {{- range . }}
@@ -24,6 +23,7 @@ imagePullSecrets:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 {{ include "billet.metadata" (list $ (include "billet.sdkBinding" $) .) }}
+  annotations: {{ include "billet.keep" $ }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: agones-sdk}
 subjects:
   - {kind: ServiceAccount, name: {{ include "billet.sdkAccount" $ | quote }}, namespace: {{ quote . }}}
@@ -32,6 +32,7 @@ subjects:
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 {{ include "billet.metadata" (list $ "agones-gameserver-safe-to-evict-false" .) }}
+  annotations: {{ include "billet.keep" $ }}
 spec:
   maxUnavailable: 0%
   selector:

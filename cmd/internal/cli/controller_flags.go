@@ -30,7 +30,7 @@ func (f *controllerFlags) register(flags *pflag.FlagSet) {
 	o, sidecar := &f.options, &f.options.Sidecar
 	flags.StringSliceVar(&o.Namespaces, "namespaces", nil, "namespaces whose game servers to run (default all)")
 	flags.StringVar(&o.AgonesNamespace, "agones-namespace", o.AgonesNamespace,
-		"where Agones was installed; nothing is done while its controller holds its lease")
+		"where Agones was installed; nothing is done while its controller or its webhooks are live")
 
 	f.ports = o.PortRanges["default"]
 	flags.Int32Var(&f.ports.Min, "min-port", f.ports.Min, "first host port of the default range")

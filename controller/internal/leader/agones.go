@@ -1,6 +1,7 @@
 package leader
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,7 +23,7 @@ const (
 
 var (
 	errStarting = errors.New("starting")
-	errAgones   = errors.New("an Agones controller is running")
+	errAgones   = errors.New("this cluster runs Agones")
 	errUnsure   = errors.New("an Agones controller may be running")
 )
 
@@ -77,7 +78,7 @@ func (e *Election) lookForAgones(ctx context.Context) error {
 			doubt = errUnsure
 		}
 	}
-	return doubt
+	return cmp.Or(e.installation.look(ctx), doubt)
 }
 
 // sighting is one version of Agones's lease. Its deadlines are by this machine's clock.

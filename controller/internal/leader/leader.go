@@ -1,5 +1,5 @@
 // Package leader decides when this process may act: while it holds Billet's lease
-// and no Agones controller holds its own.
+// and neither Agones's controller nor its webhooks are live.
 package leader
 
 import (
@@ -12,6 +12,7 @@ import (
 
 	"github.com/go-logr/logr"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
 	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection"
@@ -32,7 +33,7 @@ const (
 type Options struct {
 	// Namespace holds Billet's lease.
 	Namespace string
-	// AgonesNamespaces may hold the lease of an Agones controller.
+	// AgonesNamespaces may hold the Deployment or the lease of an Agones controller.
 	AgonesNamespaces []string
 	// LeaseDuration is how long a silent leader keeps its lease.
 	LeaseDuration time.Duration
@@ -48,7 +49,8 @@ type Election struct {
 	// obstacle is why this process stands aside, or nil.
 	obstacle atomic.Pointer[error]
 	// agones is Agones's lease in each namespace. One goroutine looks at a time.
-	agones map[string]*sighting
+	agones       map[string]*sighting
+	installation *installation
 }
 
 // New prepares an election. It contacts nobody.
@@ -57,11 +59,16 @@ func New(config *rest.Config, options Options) (*Election, error) {
 	config = rest.CopyConfig(config)
 	config.QPS = -1 // a renewal must not queue
 	config.Timeout = options.LeaseDuration / 3
-	leases, err := coordination.NewForConfig(config)
+	api, err := kubernetes.NewForConfig(config)
 	if err != nil {
 		return nil, err
 	}
-	e := &Election{Options: options, host: config.Host, leases: leases, restores: newRestores(options.Log), agones: map[string]*sighting{}}
+	e := &Election{
+		Options: options, host: config.Host, leases: api.CoordinationV1(), restores: newRestores(options.Log), agones: map[string]*sighting{},
+		installation: &installation{
+			deployments: api.AppsV1(), webhooks: api.AdmissionregistrationV1(), namespaces: options.AgonesNamespaces, log: options.Log,
+		},
+	}
 	e.obstacle.Store(new(errStarting))
 	return e, nil
 }

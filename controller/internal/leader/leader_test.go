@@ -12,6 +12,8 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes/scheme"
+	fakeadmission "k8s.io/client-go/kubernetes/typed/admissionregistration/v1/fake"
+	fakeapps "k8s.io/client-go/kubernetes/typed/apps/v1/fake"
 	"k8s.io/client-go/kubernetes/typed/coordination/v1/fake"
 	"k8s.io/client-go/rest"
 	clienttesting "k8s.io/client-go/testing"
@@ -32,6 +34,8 @@ func TestTakeoverFollowsACrashWithinTwentySeconds(t *testing.T) {
 				})
 				require.NoError(t, err)
 				election.leases = api
+				election.installation.deployments = &fakeapps.FakeAppsV1{Fake: api.Fake}
+				election.installation.webhooks = &fakeadmission.FakeAdmissionregistrationV1{Fake: api.Fake}
 
 				crash := time.Now().Add(life)
 				go func() {
