@@ -52,3 +52,10 @@ func TestAgonesGoClientCanCreateAndUpdate(t *testing.T) {
 		})
 	}
 }
+
+// Clients in other languages declare these as required.
+func TestAStatusAlwaysHasItsAddressFields(t *testing.T) {
+	t.Parallel()
+	status := newAPI(t).create(t, gameServer).Object["status"]
+	require.Subset(t, status, map[string]any{"address": "", "addresses": []any{}, "nodeName": ""})
+}

@@ -21,5 +21,5 @@ var (
 
 // Manifest returns the CRDs, then the admission policies and their bindings, as multi-document YAML.
 func Manifest() []byte {
-	return []byte(definitions + templates + confirmWithin + sets + allocationPolicies + sidecars)
+	return []byte(definitions + templates + podTypes() + confirmWithin + sets + allocationPolicies + sidecars)
 }

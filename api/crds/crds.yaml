@@ -248,12 +248,15 @@ spec:
             - template
             type: object
           status:
+            default: {}
             description: GameServerStatus is where a game server is in its life, and
               how to reach it.
             properties:
               address:
+                default: ""
                 type: string
               addresses:
+                default: []
                 items:
                   description: Address is one of the Node's addresses, or a Pod IP.
                   properties:
@@ -325,6 +328,7 @@ spec:
                 description: Message explains Reason.
                 type: string
               nodeName:
+                default: ""
                 type: string
               players:
                 description: PlayersStatus is the players that the game has reported

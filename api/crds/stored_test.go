@@ -65,7 +65,8 @@ func TestObjectsStoredUnderOtherRulesStayWritable(t *testing.T) {
 		crd, err := fullschema.GameServerCRD()
 		require.NoError(t, err)
 		require.NoError(t, cluster.Apply(t.Context(), crd))
-		malformed := object(t, gameServer, `{metadata: {name: malformed}, spec: {template: {spec: {hostname: 1}}}}`)
+		malformed := object(t, gameServer, `{metadata: {name: malformed}, spec: {template: {spec: {hostname: 1}}}}`,
+			ownedBy("GameServerSet", "malformed")) // which no policy checks
 		sandboxtest.Eventually(t, "the Pod schema", func() error {
 			if _, err = api.of(malformed).Create(t.Context(), malformed, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); err == nil {
 				return fmt.Errorf("%s was accepted", malformed.GetName())

@@ -143,11 +143,10 @@ func TestServerRulesDoNotRunOnUpdate(t *testing.T) {
 		"a set's servers may be born with their ports")
 }
 
-func TestOnlyFleetsCheckThePodTemplatesShape(t *testing.T) {
+func TestAFleetsSchemaChecksThePodTemplate(t *testing.T) {
 	t.Parallel()
 	api := newAPI(t)
 	malformed := `{spec: {template: {spec: {containers: oops}}}}`
-	require.NoError(t, api.tryCreate(t, gameServer, malformed), "the controller names the field")
 	requireRefused(t, api.tryCreate(t, fleet, `spec: {template: `+malformed+`}`), "spec.template.spec.template.spec.containers")
 	requireRefused(t, api.tryCreate(t, fleet, `spec: {template: {`+withResources(`{limits: {cpu: lots}}`)+`}}`),
 		"spec.template.spec.template.spec.containers[0].resources.limits.cpu")

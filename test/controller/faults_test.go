@@ -199,12 +199,15 @@ func TestMalformedTemplateFailsAlone(t *testing.T) {
 	w := newWorld(t)
 	w.nodes(node.Options{})
 	for name, container := range map[string]string{
-		"mistyped": `{name: game, image: x, env: [{name: A, value: 7}]}`,
 		"misspelt": `{name: game, image: x, comand: [run]}`,
 		"invalid":  `{name: game, image: x, workingDir: /, imagePullPolicy: Sometimes}`,
 	} {
 		w.createServer(name, `{template: {spec: {containers: [`+container+`]}}}`)
 	}
+	// The label lets the edit past admission, like one that was stored before the policy was.
+	w.create(`{apiVersion: agones.dev/v1, kind: GameServer, metadata: {name: mistyped, labels: {agones.dev/gameserverset: none}},
+	  spec: %s}`, game("x"))
+	w.patch(&agonesv1.GameServer{}, "mistyped", `spec: {template: {spec: {containers: [{name: game, image: x, env: [{name: A, value: 7}]}]}}}`)
 	w.createServer("sound", game(node.SimulatedGame))
 	w.start()
 

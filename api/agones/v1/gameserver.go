@@ -23,7 +23,8 @@ type GameServer struct {
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
 	// +required
-	Spec   GameServerSpec   `json:"spec"`
+	Spec GameServerSpec `json:"spec"`
+	// +kubebuilder:default={}
 	Status GameServerStatus `json:"status,omitzero"`
 }
 
@@ -65,10 +66,13 @@ type GameServerSpec struct {
 
 // GameServerStatus is where a game server is in its life, and how to reach it.
 type GameServerStatus struct {
-	State         State          `json:"state,omitempty"`
-	Ports         []StatusPort   `json:"ports,omitempty"`
-	Address       string         `json:"address,omitempty"`
-	Addresses     []Address      `json:"addresses,omitempty"`
+	State State        `json:"state,omitempty"`
+	Ports []StatusPort `json:"ports,omitempty"`
+	// +kubebuilder:default=""
+	Address string `json:"address,omitempty"`
+	// +kubebuilder:default={}
+	Addresses []Address `json:"addresses,omitempty"`
+	// +kubebuilder:default=""
 	NodeName      string         `json:"nodeName,omitempty"`
 	ReservedUntil *metav1.Time   `json:"reservedUntil,omitempty"`
 	Players       *PlayersStatus `json:"players,omitempty"`

@@ -7,8 +7,8 @@ metadata:
   name: billet-templates
   labels: {app.kubernetes.io/name: billet}
 spec:
-  # A rule cannot be evaluated on a raw Pod template of the wrong shape. The controller decodes it
-  # strictly and names the field, which says more than CEL's error would.
+  # A rule cannot be evaluated on a raw Pod template of the wrong shape. billet-pod-types refuses
+  # that and names the field, which says more than CEL's error would.
   failurePolicy: Ignore
   matchConstraints:
     resourceRules:

@@ -248,12 +248,15 @@ spec:
             - template
             type: object
           status:
+            default: {}
             description: GameServerStatus is where a game server is in its life, and
               how to reach it.
             properties:
               address:
+                default: ""
                 type: string
               addresses:
+                default: []
                 items:
                   description: Address is one of the Node's addresses, or a Pod IP.
                   properties:
@@ -325,6 +328,7 @@ spec:
                 description: Message explains Reason.
                 type: string
               nodeName:
+                default: ""
                 type: string
               players:
                 description: PlayersStatus is the players that the game has reported
@@ -7520,8 +7524,8 @@ metadata:
   name: billet-templates
   labels: {app.kubernetes.io/name: billet}
 spec:
-  # A rule cannot be evaluated on a raw Pod template of the wrong shape. The controller decodes it
-  # strictly and names the field, which says more than CEL's error would.
+  # A rule cannot be evaluated on a raw Pod template of the wrong shape. billet-pod-types refuses
+  # that and names the field, which says more than CEL's error would.
   failurePolicy: Ignore
   matchConstraints:
     resourceRules:
@@ -7652,6 +7656,308 @@ metadata:
 spec:
   policyName: billet-templates
   validationActions: [Deny]
+---
+# A Pod template that Go cannot decode fails every typed client's list of its kind. Only a Fleet's schema checks the template,
+# because a GameServer's runs on every allocation. CEL cannot recurse, so this walks the template one level at a time.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: billet-pod-types
+  labels: {app.kubernetes.io/name: billet}
+spec:
+  # A template too large for CEL's budget is left to the controller.
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [agones.dev], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [gameservers, gameserversets, fleets]}
+  matchConditions:
+    # An owner's template was checked already, and what is stored can always be allocated, scaled and deleted.
+    - name: new-or-changed
+      expression: >-
+        oldObject != null ? object.spec.template != oldObject.spec.template :
+        !dyn(object.metadata).?ownerReferences.orValue([]).exists(o,
+          o.apiVersion == 'agones.dev/v1' && o.kind in ['Fleet', 'GameServerSet'])
+  variables:
+    # The type of each field of each struct. "[]T" is a list of T, and "{}T" a map.
+    - name: fields
+      expression: >-
+        {
+          'AWSElasticBlockStoreVolumeSource': {'volumeID': 'string', 'fsType': 'string', 'partition': 'int32', 'readOnly': 'bool'},
+          'Affinity': {'nodeAffinity': 'NodeAffinity', 'podAffinity': 'PodAffinity', 'podAntiAffinity': 'PodAntiAffinity'},
+          'AppArmorProfile': {'type': 'string', 'localhostProfile': 'string'},
+          'AzureDiskVolumeSource': {'diskName': 'string', 'diskURI': 'string', 'cachingMode': 'string', 'fsType': 'string', 'readOnly': 'bool', 'kind': 'string'},
+          'AzureFileVolumeSource': {'secretName': 'string', 'shareName': 'string', 'readOnly': 'bool'},
+          'CSIVolumeSource': {'driver': 'string', 'readOnly': 'bool', 'fsType': 'string', 'volumeAttributes': '{}string', 'nodePublishSecretRef': 'LocalObjectReference'},
+          'Capabilities': {'add': '[]string', 'drop': '[]string'},
+          'CephFSVolumeSource': {'monitors': '[]string', 'path': 'string', 'user': 'string', 'secretFile': 'string', 'secretRef': 'LocalObjectReference', 'readOnly': 'bool'},
+          'CinderVolumeSource': {'volumeID': 'string', 'fsType': 'string', 'readOnly': 'bool', 'secretRef': 'LocalObjectReference'},
+          'ClusterTrustBundleProjection': {'name': 'string', 'signerName': 'string', 'labelSelector': 'LabelSelector', 'optional': 'bool', 'path': 'string'},
+          'ConfigMapEnvSource': {'name': 'string', 'optional': 'bool'},
+          'ConfigMapKeySelector': {'name': 'string', 'key': 'string', 'optional': 'bool'},
+          'ConfigMapProjection': {'name': 'string', 'items': '[]KeyToPath', 'optional': 'bool'},
+          'ConfigMapVolumeSource': {'name': 'string', 'items': '[]KeyToPath', 'defaultMode': 'int32', 'optional': 'bool'},
+          'Container': {'name': 'string', 'image': 'string', 'command': '[]string', 'args': '[]string', 'workingDir': 'string', 'ports': '[]ContainerPort', 'envFrom': '[]EnvFromSource', 'env': '[]EnvVar', 'resources': 'ResourceRequirements', 'resizePolicy': '[]ContainerResizePolicy', 'restartPolicy': 'string', 'restartPolicyRules': '[]ContainerRestartRule', 'volumeMounts': '[]VolumeMount', 'volumeDevices': '[]VolumeDevice', 'livenessProbe': 'Probe', 'readinessProbe': 'Probe', 'startupProbe': 'Probe', 'lifecycle': 'Lifecycle', 'terminationMessagePath': 'string', 'terminationMessagePolicy': 'string', 'imagePullPolicy': 'string', 'securityContext': 'SecurityContext', 'stdin': 'bool', 'stdinOnce': 'bool', 'tty': 'bool'},
+          'ContainerPort': {'name': 'string', 'hostPort': 'int32', 'containerPort': 'int32', 'protocol': 'string', 'hostIP': 'string'},
+          'ContainerResizePolicy': {'resourceName': 'string', 'restartPolicy': 'string'},
+          'ContainerRestartRule': {'action': 'string', 'exitCodes': 'ContainerRestartRuleOnExitCodes'},
+          'ContainerRestartRuleOnExitCodes': {'operator': 'string', 'values': '[]int32'},
+          'DownwardAPIProjection': {'items': '[]DownwardAPIVolumeFile'},
+          'DownwardAPIVolumeFile': {'path': 'string', 'fieldRef': 'ObjectFieldSelector', 'resourceFieldRef': 'ResourceFieldSelector', 'mode': 'int32'},
+          'DownwardAPIVolumeSource': {'items': '[]DownwardAPIVolumeFile', 'defaultMode': 'int32'},
+          'EmptyDirVolumeSource': {'medium': 'string', 'sizeLimit': 'Quantity'},
+          'EnvFromSource': {'prefix': 'string', 'configMapRef': 'ConfigMapEnvSource', 'secretRef': 'SecretEnvSource'},
+          'EnvVar': {'name': 'string', 'value': 'string', 'valueFrom': 'EnvVarSource'},
+          'EnvVarSource': {'fieldRef': 'ObjectFieldSelector', 'resourceFieldRef': 'ResourceFieldSelector', 'configMapKeyRef': 'ConfigMapKeySelector', 'secretKeyRef': 'SecretKeySelector', 'fileKeyRef': 'FileKeySelector'},
+          'EphemeralContainer': {'name': 'string', 'image': 'string', 'command': '[]string', 'args': '[]string', 'workingDir': 'string', 'ports': '[]ContainerPort', 'envFrom': '[]EnvFromSource', 'env': '[]EnvVar', 'resources': 'ResourceRequirements', 'resizePolicy': '[]ContainerResizePolicy', 'restartPolicy': 'string', 'restartPolicyRules': '[]ContainerRestartRule', 'volumeMounts': '[]VolumeMount', 'volumeDevices': '[]VolumeDevice', 'livenessProbe': 'Probe', 'readinessProbe': 'Probe', 'startupProbe': 'Probe', 'lifecycle': 'Lifecycle', 'terminationMessagePath': 'string', 'terminationMessagePolicy': 'string', 'imagePullPolicy': 'string', 'securityContext': 'SecurityContext', 'stdin': 'bool', 'stdinOnce': 'bool', 'tty': 'bool', 'targetContainerName': 'string'},
+          'EphemeralVolumeSource': {'volumeClaimTemplate': 'PersistentVolumeClaimTemplate'},
+          'ExecAction': {'command': '[]string'},
+          'FCVolumeSource': {'targetWWNs': '[]string', 'lun': 'int32', 'fsType': 'string', 'readOnly': 'bool', 'wwids': '[]string'},
+          'FileKeySelector': {'volumeName': 'string', 'path': 'string', 'key': 'string', 'optional': 'bool'},
+          'FlexVolumeSource': {'driver': 'string', 'fsType': 'string', 'secretRef': 'LocalObjectReference', 'readOnly': 'bool', 'options': '{}string'},
+          'FlockerVolumeSource': {'datasetName': 'string', 'datasetUUID': 'string'},
+          'GCEPersistentDiskVolumeSource': {'pdName': 'string', 'fsType': 'string', 'partition': 'int32', 'readOnly': 'bool'},
+          'GRPCAction': {'port': 'int32', 'service': 'string'},
+          'GitRepoVolumeSource': {'repository': 'string', 'revision': 'string', 'directory': 'string'},
+          'GlusterfsVolumeSource': {'endpoints': 'string', 'path': 'string', 'readOnly': 'bool'},
+          'HTTPGetAction': {'path': 'string', 'port': 'IntOrString', 'host': 'string', 'scheme': 'string', 'httpHeaders': '[]HTTPHeader'},
+          'HTTPHeader': {'name': 'string', 'value': 'string'},
+          'HostAlias': {'ip': 'string', 'hostnames': '[]string'},
+          'HostPathVolumeSource': {'path': 'string', 'type': 'string'},
+          'ISCSIVolumeSource': {'targetPortal': 'string', 'iqn': 'string', 'lun': 'int32', 'iscsiInterface': 'string', 'fsType': 'string', 'readOnly': 'bool', 'portals': '[]string', 'chapAuthDiscovery': 'bool', 'chapAuthSession': 'bool', 'secretRef': 'LocalObjectReference', 'initiatorName': 'string'},
+          'ImageVolumeSource': {'reference': 'string', 'pullPolicy': 'string'},
+          'KeyToPath': {'key': 'string', 'path': 'string', 'mode': 'int32'},
+          'LabelSelector': {'matchLabels': '{}string', 'matchExpressions': '[]LabelSelectorRequirement'},
+          'LabelSelectorRequirement': {'key': 'string', 'operator': 'string', 'values': '[]string'},
+          'Lifecycle': {'postStart': 'LifecycleHandler', 'preStop': 'LifecycleHandler', 'stopSignal': 'string'},
+          'LifecycleHandler': {'exec': 'ExecAction', 'httpGet': 'HTTPGetAction', 'tcpSocket': 'TCPSocketAction', 'sleep': 'SleepAction'},
+          'LocalObjectReference': {'name': 'string'},
+          'ManagedFieldsEntry': {'manager': 'string', 'operation': 'string', 'apiVersion': 'string', 'time': 'Time', 'fieldsType': 'string', 'fieldsV1': 'any', 'subresource': 'string'},
+          'NFSVolumeSource': {'server': 'string', 'path': 'string', 'readOnly': 'bool'},
+          'NodeAffinity': {'requiredDuringSchedulingIgnoredDuringExecution': 'NodeSelector', 'preferredDuringSchedulingIgnoredDuringExecution': '[]PreferredSchedulingTerm'},
+          'NodeSelector': {'nodeSelectorTerms': '[]NodeSelectorTerm'},
+          'NodeSelectorRequirement': {'key': 'string', 'operator': 'string', 'values': '[]string'},
+          'NodeSelectorTerm': {'matchExpressions': '[]NodeSelectorRequirement', 'matchFields': '[]NodeSelectorRequirement'},
+          'ObjectFieldSelector': {'apiVersion': 'string', 'fieldPath': 'string'},
+          'ObjectMeta': {'name': 'string', 'generateName': 'string', 'namespace': 'string', 'selfLink': 'string', 'uid': 'string', 'resourceVersion': 'string', 'generation': 'int64', 'creationTimestamp': 'Time', 'deletionTimestamp': 'Time', 'deletionGracePeriodSeconds': 'int64', 'labels': '{}string', 'annotations': '{}string', 'ownerReferences': '[]OwnerReference', 'finalizers': '[]string', 'managedFields': '[]ManagedFieldsEntry'},
+          'OwnerReference': {'apiVersion': 'string', 'kind': 'string', 'name': 'string', 'uid': 'string', 'controller': 'bool', 'blockOwnerDeletion': 'bool'},
+          'PersistentVolumeClaimSpec': {'accessModes': '[]string', 'selector': 'LabelSelector', 'resources': 'VolumeResourceRequirements', 'volumeName': 'string', 'storageClassName': 'string', 'volumeMode': 'string', 'dataSource': 'TypedLocalObjectReference', 'dataSourceRef': 'TypedObjectReference', 'volumeAttributesClassName': 'string'},
+          'PersistentVolumeClaimTemplate': {'metadata': 'ObjectMeta', 'spec': 'PersistentVolumeClaimSpec'},
+          'PersistentVolumeClaimVolumeSource': {'claimName': 'string', 'readOnly': 'bool'},
+          'PhotonPersistentDiskVolumeSource': {'pdID': 'string', 'fsType': 'string'},
+          'PodAffinity': {'requiredDuringSchedulingIgnoredDuringExecution': '[]PodAffinityTerm', 'preferredDuringSchedulingIgnoredDuringExecution': '[]WeightedPodAffinityTerm'},
+          'PodAffinityTerm': {'labelSelector': 'LabelSelector', 'namespaces': '[]string', 'topologyKey': 'string', 'namespaceSelector': 'LabelSelector', 'matchLabelKeys': '[]string', 'mismatchLabelKeys': '[]string'},
+          'PodAntiAffinity': {'requiredDuringSchedulingIgnoredDuringExecution': '[]PodAffinityTerm', 'preferredDuringSchedulingIgnoredDuringExecution': '[]WeightedPodAffinityTerm'},
+          'PodCertificateProjection': {'signerName': 'string', 'keyType': 'string', 'maxExpirationSeconds': 'int32', 'credentialBundlePath': 'string', 'keyPath': 'string', 'certificateChainPath': 'string', 'userAnnotations': '{}string'},
+          'PodDNSConfig': {'nameservers': '[]string', 'searches': '[]string', 'options': '[]PodDNSConfigOption'},
+          'PodDNSConfigOption': {'name': 'string', 'value': 'string'},
+          'PodOS': {'name': 'string'},
+          'PodReadinessGate': {'conditionType': 'string'},
+          'PodResourceClaim': {'name': 'string', 'resourceClaimName': 'string', 'resourceClaimTemplateName': 'string'},
+          'PodSchedulingGate': {'name': 'string'},
+          'PodSchedulingGroup': {'podGroupName': 'string'},
+          'PodSecurityContext': {'seLinuxOptions': 'SELinuxOptions', 'windowsOptions': 'WindowsSecurityContextOptions', 'runAsUser': 'int64', 'runAsGroup': 'int64', 'runAsNonRoot': 'bool', 'supplementalGroups': '[]int64', 'supplementalGroupsPolicy': 'string', 'fsGroup': 'int64', 'sysctls': '[]Sysctl', 'fsGroupChangePolicy': 'string', 'seccompProfile': 'SeccompProfile', 'appArmorProfile': 'AppArmorProfile', 'seLinuxChangePolicy': 'string'},
+          'PodSpec': {'volumes': '[]Volume', 'initContainers': '[]Container', 'containers': '[]Container', 'ephemeralContainers': '[]EphemeralContainer', 'restartPolicy': 'string', 'terminationGracePeriodSeconds': 'int64', 'activeDeadlineSeconds': 'int64', 'dnsPolicy': 'string', 'nodeSelector': '{}string', 'serviceAccountName': 'string', 'serviceAccount': 'string', 'automountServiceAccountToken': 'bool', 'nodeName': 'string', 'hostNetwork': 'bool', 'hostPID': 'bool', 'hostIPC': 'bool', 'shareProcessNamespace': 'bool', 'securityContext': 'PodSecurityContext', 'imagePullSecrets': '[]LocalObjectReference', 'hostname': 'string', 'subdomain': 'string', 'affinity': 'Affinity', 'schedulerName': 'string', 'tolerations': '[]Toleration', 'hostAliases': '[]HostAlias', 'priorityClassName': 'string', 'priority': 'int32', 'dnsConfig': 'PodDNSConfig', 'readinessGates': '[]PodReadinessGate', 'runtimeClassName': 'string', 'enableServiceLinks': 'bool', 'preemptionPolicy': 'string', 'overhead': '{}Quantity', 'topologySpreadConstraints': '[]TopologySpreadConstraint', 'setHostnameAsFQDN': 'bool', 'os': 'PodOS', 'hostUsers': 'bool', 'schedulingGates': '[]PodSchedulingGate', 'resourceClaims': '[]PodResourceClaim', 'resources': 'ResourceRequirements', 'hostnameOverride': 'string', 'schedulingGroup': 'PodSchedulingGroup'},
+          'PodTemplateSpec': {'metadata': 'ObjectMeta', 'spec': 'PodSpec'},
+          'PortworxVolumeSource': {'volumeID': 'string', 'fsType': 'string', 'readOnly': 'bool'},
+          'PreferredSchedulingTerm': {'weight': 'int32', 'preference': 'NodeSelectorTerm'},
+          'Probe': {'exec': 'ExecAction', 'httpGet': 'HTTPGetAction', 'tcpSocket': 'TCPSocketAction', 'grpc': 'GRPCAction', 'initialDelaySeconds': 'int32', 'timeoutSeconds': 'int32', 'periodSeconds': 'int32', 'successThreshold': 'int32', 'failureThreshold': 'int32', 'terminationGracePeriodSeconds': 'int64'},
+          'ProjectedVolumeSource': {'sources': '[]VolumeProjection', 'defaultMode': 'int32'},
+          'QuobyteVolumeSource': {'registry': 'string', 'volume': 'string', 'readOnly': 'bool', 'user': 'string', 'group': 'string', 'tenant': 'string'},
+          'RBDVolumeSource': {'monitors': '[]string', 'image': 'string', 'fsType': 'string', 'pool': 'string', 'user': 'string', 'keyring': 'string', 'secretRef': 'LocalObjectReference', 'readOnly': 'bool'},
+          'ResourceClaim': {'name': 'string', 'request': 'string'},
+          'ResourceFieldSelector': {'containerName': 'string', 'resource': 'string', 'divisor': 'Quantity'},
+          'ResourceRequirements': {'limits': '{}Quantity', 'requests': '{}Quantity', 'claims': '[]ResourceClaim'},
+          'SELinuxOptions': {'user': 'string', 'role': 'string', 'type': 'string', 'level': 'string'},
+          'ScaleIOVolumeSource': {'gateway': 'string', 'system': 'string', 'secretRef': 'LocalObjectReference', 'sslEnabled': 'bool', 'protectionDomain': 'string', 'storagePool': 'string', 'storageMode': 'string', 'volumeName': 'string', 'fsType': 'string', 'readOnly': 'bool'},
+          'SeccompProfile': {'type': 'string', 'localhostProfile': 'string'},
+          'SecretEnvSource': {'name': 'string', 'optional': 'bool'},
+          'SecretKeySelector': {'name': 'string', 'key': 'string', 'optional': 'bool'},
+          'SecretProjection': {'name': 'string', 'items': '[]KeyToPath', 'optional': 'bool'},
+          'SecretVolumeSource': {'secretName': 'string', 'items': '[]KeyToPath', 'defaultMode': 'int32', 'optional': 'bool'},
+          'SecurityContext': {'capabilities': 'Capabilities', 'privileged': 'bool', 'seLinuxOptions': 'SELinuxOptions', 'windowsOptions': 'WindowsSecurityContextOptions', 'runAsUser': 'int64', 'runAsGroup': 'int64', 'runAsNonRoot': 'bool', 'readOnlyRootFilesystem': 'bool', 'allowPrivilegeEscalation': 'bool', 'procMount': 'string', 'seccompProfile': 'SeccompProfile', 'appArmorProfile': 'AppArmorProfile'},
+          'ServiceAccountTokenProjection': {'audience': 'string', 'expirationSeconds': 'int64', 'path': 'string'},
+          'SleepAction': {'seconds': 'int64'},
+          'StorageOSVolumeSource': {'volumeName': 'string', 'volumeNamespace': 'string', 'fsType': 'string', 'readOnly': 'bool', 'secretRef': 'LocalObjectReference'},
+          'Sysctl': {'name': 'string', 'value': 'string'},
+          'TCPSocketAction': {'port': 'IntOrString', 'host': 'string'},
+          'Toleration': {'key': 'string', 'operator': 'string', 'value': 'string', 'effect': 'string', 'tolerationSeconds': 'int64'},
+          'TopologySpreadConstraint': {'maxSkew': 'int32', 'topologyKey': 'string', 'whenUnsatisfiable': 'string', 'labelSelector': 'LabelSelector', 'minDomains': 'int32', 'nodeAffinityPolicy': 'string', 'nodeTaintsPolicy': 'string', 'matchLabelKeys': '[]string'},
+          'TypedLocalObjectReference': {'apiGroup': 'string', 'kind': 'string', 'name': 'string'},
+          'TypedObjectReference': {'apiGroup': 'string', 'kind': 'string', 'name': 'string', 'namespace': 'string'},
+          'Volume': {'name': 'string', 'hostPath': 'HostPathVolumeSource', 'emptyDir': 'EmptyDirVolumeSource', 'gcePersistentDisk': 'GCEPersistentDiskVolumeSource', 'awsElasticBlockStore': 'AWSElasticBlockStoreVolumeSource', 'gitRepo': 'GitRepoVolumeSource', 'secret': 'SecretVolumeSource', 'nfs': 'NFSVolumeSource', 'iscsi': 'ISCSIVolumeSource', 'glusterfs': 'GlusterfsVolumeSource', 'persistentVolumeClaim': 'PersistentVolumeClaimVolumeSource', 'rbd': 'RBDVolumeSource', 'flexVolume': 'FlexVolumeSource', 'cinder': 'CinderVolumeSource', 'cephfs': 'CephFSVolumeSource', 'flocker': 'FlockerVolumeSource', 'downwardAPI': 'DownwardAPIVolumeSource', 'fc': 'FCVolumeSource', 'azureFile': 'AzureFileVolumeSource', 'configMap': 'ConfigMapVolumeSource', 'vsphereVolume': 'VsphereVirtualDiskVolumeSource', 'quobyte': 'QuobyteVolumeSource', 'azureDisk': 'AzureDiskVolumeSource', 'photonPersistentDisk': 'PhotonPersistentDiskVolumeSource', 'projected': 'ProjectedVolumeSource', 'portworxVolume': 'PortworxVolumeSource', 'scaleIO': 'ScaleIOVolumeSource', 'storageos': 'StorageOSVolumeSource', 'csi': 'CSIVolumeSource', 'ephemeral': 'EphemeralVolumeSource', 'image': 'ImageVolumeSource'},
+          'VolumeDevice': {'name': 'string', 'devicePath': 'string'},
+          'VolumeMount': {'name': 'string', 'readOnly': 'bool', 'recursiveReadOnly': 'string', 'mountPath': 'string', 'subPath': 'string', 'mountPropagation': 'string', 'subPathExpr': 'string'},
+          'VolumeProjection': {'secret': 'SecretProjection', 'downwardAPI': 'DownwardAPIProjection', 'configMap': 'ConfigMapProjection', 'serviceAccountToken': 'ServiceAccountTokenProjection', 'clusterTrustBundle': 'ClusterTrustBundleProjection', 'podCertificate': 'PodCertificateProjection'},
+          'VolumeResourceRequirements': {'limits': '{}Quantity', 'requests': '{}Quantity'},
+          'VsphereVirtualDiskVolumeSource': {'volumePath': 'string', 'fsType': 'string', 'storagePolicyName': 'string', 'storagePolicyID': 'string'},
+          'WeightedPodAffinityTerm': {'weight': 'int32', 'podAffinityTerm': 'PodAffinityTerm'},
+          'WindowsSecurityContextOptions': {'gmsaCredentialSpecName': 'string', 'gmsaCredentialSpec': 'string', 'runAsUserName': 'string', 'hostProcess': 'bool'},
+        }
+    # Each level maps a path to the type that belongs there and the value that is there.
+    - name: level0
+      expression: >-
+        dyn(request.kind.kind == 'GameServer' ?
+          {'spec.template': [dyn('PodTemplateSpec'), dyn(object.spec.template)]} :
+          {'spec.template.spec.template': [dyn('PodTemplateSpec'), dyn(object.spec.template).spec.template]})
+    - name: level1
+      expression: >-
+        dyn(variables.level0.transformMapEntry(path, n,
+          type(dyn(n)[1]) == list && dyn(n)[0].startsWith('[]') ? dyn(dyn(n)[1].transformMapEntry(i, v,
+            {string(dyn(path)) + '[' + string(dyn(i)) + ']': [dyn(dyn(n)[0].substring(2)), dyn(v)]})) :
+          type(dyn(n)[1]) != map ? dyn({}) :
+          dyn(dyn(n)[1].transformMapEntry(k, v, dyn(n)[0].startsWith('{}') || variables.fields[?dyn(n)[0]][?dyn(k)].hasValue(),
+            {string(dyn(path)) + '.' + strings.quote(dyn(k)).replace('"', ''): [
+              dyn(dyn(n)[0].startsWith('{}') ? dyn(n)[0].substring(2) : variables.fields[dyn(n)[0]][dyn(k)]), dyn(v)]}))))
+    - name: level2
+      expression: >-
+        dyn(variables.level1.transformMapEntry(path, n,
+          type(dyn(n)[1]) == list && dyn(n)[0].startsWith('[]') ? dyn(dyn(n)[1].transformMapEntry(i, v,
+            {string(dyn(path)) + '[' + string(dyn(i)) + ']': [dyn(dyn(n)[0].substring(2)), dyn(v)]})) :
+          type(dyn(n)[1]) != map ? dyn({}) :
+          dyn(dyn(n)[1].transformMapEntry(k, v, dyn(n)[0].startsWith('{}') || variables.fields[?dyn(n)[0]][?dyn(k)].hasValue(),
+            {string(dyn(path)) + '.' + strings.quote(dyn(k)).replace('"', ''): [
+              dyn(dyn(n)[0].startsWith('{}') ? dyn(n)[0].substring(2) : variables.fields[dyn(n)[0]][dyn(k)]), dyn(v)]}))))
+    - name: level3
+      expression: >-
+        dyn(variables.level2.transformMapEntry(path, n,
+          type(dyn(n)[1]) == list && dyn(n)[0].startsWith('[]') ? dyn(dyn(n)[1].transformMapEntry(i, v,
+            {string(dyn(path)) + '[' + string(dyn(i)) + ']': [dyn(dyn(n)[0].substring(2)), dyn(v)]})) :
+          type(dyn(n)[1]) != map ? dyn({}) :
+          dyn(dyn(n)[1].transformMapEntry(k, v, dyn(n)[0].startsWith('{}') || variables.fields[?dyn(n)[0]][?dyn(k)].hasValue(),
+            {string(dyn(path)) + '.' + strings.quote(dyn(k)).replace('"', ''): [
+              dyn(dyn(n)[0].startsWith('{}') ? dyn(n)[0].substring(2) : variables.fields[dyn(n)[0]][dyn(k)]), dyn(v)]}))))
+    - name: level4
+      expression: >-
+        dyn(variables.level3.transformMapEntry(path, n,
+          type(dyn(n)[1]) == list && dyn(n)[0].startsWith('[]') ? dyn(dyn(n)[1].transformMapEntry(i, v,
+            {string(dyn(path)) + '[' + string(dyn(i)) + ']': [dyn(dyn(n)[0].substring(2)), dyn(v)]})) :
+          type(dyn(n)[1]) != map ? dyn({}) :
+          dyn(dyn(n)[1].transformMapEntry(k, v, dyn(n)[0].startsWith('{}') || variables.fields[?dyn(n)[0]][?dyn(k)].hasValue(),
+            {string(dyn(path)) + '.' + strings.quote(dyn(k)).replace('"', ''): [
+              dyn(dyn(n)[0].startsWith('{}') ? dyn(n)[0].substring(2) : variables.fields[dyn(n)[0]][dyn(k)]), dyn(v)]}))))
+    - name: level5
+      expression: >-
+        dyn(variables.level4.transformMapEntry(path, n,
+          type(dyn(n)[1]) == list && dyn(n)[0].startsWith('[]') ? dyn(dyn(n)[1].transformMapEntry(i, v,
+            {string(dyn(path)) + '[' + string(dyn(i)) + ']': [dyn(dyn(n)[0].substring(2)), dyn(v)]})) :
+          type(dyn(n)[1]) != map ? dyn({}) :
+          dyn(dyn(n)[1].transformMapEntry(k, v, dyn(n)[0].startsWith('{}') || variables.fields[?dyn(n)[0]][?dyn(k)].hasValue(),
+            {string(dyn(path)) + '.' + strings.quote(dyn(k)).replace('"', ''): [
+              dyn(dyn(n)[0].startsWith('{}') ? dyn(n)[0].substring(2) : variables.fields[dyn(n)[0]][dyn(k)]), dyn(v)]}))))
+    - name: level6
+      expression: >-
+        dyn(variables.level5.transformMapEntry(path, n,
+          type(dyn(n)[1]) == list && dyn(n)[0].startsWith('[]') ? dyn(dyn(n)[1].transformMapEntry(i, v,
+            {string(dyn(path)) + '[' + string(dyn(i)) + ']': [dyn(dyn(n)[0].substring(2)), dyn(v)]})) :
+          type(dyn(n)[1]) != map ? dyn({}) :
+          dyn(dyn(n)[1].transformMapEntry(k, v, dyn(n)[0].startsWith('{}') || variables.fields[?dyn(n)[0]][?dyn(k)].hasValue(),
+            {string(dyn(path)) + '.' + strings.quote(dyn(k)).replace('"', ''): [
+              dyn(dyn(n)[0].startsWith('{}') ? dyn(n)[0].substring(2) : variables.fields[dyn(n)[0]][dyn(k)]), dyn(v)]}))))
+    - name: level7
+      expression: >-
+        dyn(variables.level6.transformMapEntry(path, n,
+          type(dyn(n)[1]) == list && dyn(n)[0].startsWith('[]') ? dyn(dyn(n)[1].transformMapEntry(i, v,
+            {string(dyn(path)) + '[' + string(dyn(i)) + ']': [dyn(dyn(n)[0].substring(2)), dyn(v)]})) :
+          type(dyn(n)[1]) != map ? dyn({}) :
+          dyn(dyn(n)[1].transformMapEntry(k, v, dyn(n)[0].startsWith('{}') || variables.fields[?dyn(n)[0]][?dyn(k)].hasValue(),
+            {string(dyn(path)) + '.' + strings.quote(dyn(k)).replace('"', ''): [
+              dyn(dyn(n)[0].startsWith('{}') ? dyn(n)[0].substring(2) : variables.fields[dyn(n)[0]][dyn(k)]), dyn(v)]}))))
+    - name: level8
+      expression: >-
+        dyn(variables.level7.transformMapEntry(path, n,
+          type(dyn(n)[1]) == list && dyn(n)[0].startsWith('[]') ? dyn(dyn(n)[1].transformMapEntry(i, v,
+            {string(dyn(path)) + '[' + string(dyn(i)) + ']': [dyn(dyn(n)[0].substring(2)), dyn(v)]})) :
+          type(dyn(n)[1]) != map ? dyn({}) :
+          dyn(dyn(n)[1].transformMapEntry(k, v, dyn(n)[0].startsWith('{}') || variables.fields[?dyn(n)[0]][?dyn(k)].hasValue(),
+            {string(dyn(path)) + '.' + strings.quote(dyn(k)).replace('"', ''): [
+              dyn(dyn(n)[0].startsWith('{}') ? dyn(n)[0].substring(2) : variables.fields[dyn(n)[0]][dyn(k)]), dyn(v)]}))))
+    - name: level9
+      expression: >-
+        dyn(variables.level8.transformMapEntry(path, n,
+          type(dyn(n)[1]) == list && dyn(n)[0].startsWith('[]') ? dyn(dyn(n)[1].transformMapEntry(i, v,
+            {string(dyn(path)) + '[' + string(dyn(i)) + ']': [dyn(dyn(n)[0].substring(2)), dyn(v)]})) :
+          type(dyn(n)[1]) != map ? dyn({}) :
+          dyn(dyn(n)[1].transformMapEntry(k, v, dyn(n)[0].startsWith('{}') || variables.fields[?dyn(n)[0]][?dyn(k)].hasValue(),
+            {string(dyn(path)) + '.' + strings.quote(dyn(k)).replace('"', ''): [
+              dyn(dyn(n)[0].startsWith('{}') ? dyn(n)[0].substring(2) : variables.fields[dyn(n)[0]][dyn(k)]), dyn(v)]}))))
+    - name: level10
+      expression: >-
+        dyn(variables.level9.transformMapEntry(path, n,
+          type(dyn(n)[1]) == list && dyn(n)[0].startsWith('[]') ? dyn(dyn(n)[1].transformMapEntry(i, v,
+            {string(dyn(path)) + '[' + string(dyn(i)) + ']': [dyn(dyn(n)[0].substring(2)), dyn(v)]})) :
+          type(dyn(n)[1]) != map ? dyn({}) :
+          dyn(dyn(n)[1].transformMapEntry(k, v, dyn(n)[0].startsWith('{}') || variables.fields[?dyn(n)[0]][?dyn(k)].hasValue(),
+            {string(dyn(path)) + '.' + strings.quote(dyn(k)).replace('"', ''): [
+              dyn(dyn(n)[0].startsWith('{}') ? dyn(n)[0].substring(2) : variables.fields[dyn(n)[0]][dyn(k)]), dyn(v)]}))))
+    - name: level11
+      expression: >-
+        dyn(variables.level10.transformMapEntry(path, n,
+          type(dyn(n)[1]) == list && dyn(n)[0].startsWith('[]') ? dyn(dyn(n)[1].transformMapEntry(i, v,
+            {string(dyn(path)) + '[' + string(dyn(i)) + ']': [dyn(dyn(n)[0].substring(2)), dyn(v)]})) :
+          type(dyn(n)[1]) != map ? dyn({}) :
+          dyn(dyn(n)[1].transformMapEntry(k, v, dyn(n)[0].startsWith('{}') || variables.fields[?dyn(n)[0]][?dyn(k)].hasValue(),
+            {string(dyn(path)) + '.' + strings.quote(dyn(k)).replace('"', ''): [
+              dyn(dyn(n)[0].startsWith('{}') ? dyn(n)[0].substring(2) : variables.fields[dyn(n)[0]][dyn(k)]), dyn(v)]}))))
+    - name: level12
+      expression: >-
+        dyn(variables.level11.transformMapEntry(path, n,
+          type(dyn(n)[1]) == list && dyn(n)[0].startsWith('[]') ? dyn(dyn(n)[1].transformMapEntry(i, v,
+            {string(dyn(path)) + '[' + string(dyn(i)) + ']': [dyn(dyn(n)[0].substring(2)), dyn(v)]})) :
+          type(dyn(n)[1]) != map ? dyn({}) :
+          dyn(dyn(n)[1].transformMapEntry(k, v, dyn(n)[0].startsWith('{}') || variables.fields[?dyn(n)[0]][?dyn(k)].hasValue(),
+            {string(dyn(path)) + '.' + strings.quote(dyn(k)).replace('"', ''): [
+              dyn(dyn(n)[0].startsWith('{}') ? dyn(n)[0].substring(2) : variables.fields[dyn(n)[0]][dyn(k)]), dyn(v)]}))))
+    # Faults, one a line, written "field: cause and cure".
+    - name: faults
+      expression: >-
+        [variables.level1, variables.level2, variables.level3, variables.level4, variables.level5, variables.level6, variables.level7, variables.level8, variables.level9, variables.level10, variables.level11, variables.level12].map(level,
+          level.transformList(path, n, [dyn(n)[0]].map(want, [dyn(n)[1]].map(v,
+            v == null || want == 'any' ? '' :
+            want == 'string' ? (type(v) == string ? '' : 'must be text; put it in quotes') :
+            want == 'bool' ? (type(v) == bool ? '' : 'must be true or false, with no quotes') :
+            want == 'IntOrString' && type(v) == string ? '' :
+            want in ['int32', 'int64', 'IntOrString'] ? (
+              !(type(v) == int || type(v) == double && v > -9e18 && v < 9e18 && v == double(int(v))) ?
+                'must be a whole number, with no quotes' :
+              want != 'int64' && (v < -2147483648 || v > 2147483647) ? 'must be within -2147483648 to 2147483647' : '') :
+            want == 'Quantity' ? (type(v) == int || type(v) == double || type(v) == string && isQuantity(v.trim()) ? '' :
+              'must be a quantity, such as 500m or 64Mi') :
+            want == 'Time' ? (type(v) == string && !format.datetime().validate(v).hasValue() &&
+              v.matches('^[0-9-]{10}T[0-9:]{8}([.][0-9]+)?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$') ? '' :
+              'must be a time, such as 2030-01-02T15:04:05Z') :
+            want.startsWith('[]') ? (type(v) == list ? '' : 'must be a list; start each item with "- "') :
+            type(v) == map ? '' : 'must be a map of names to values; check its indentation'
+          )[0]).map(fault, fault == '' ? '' : string(dyn(path)) + ': ' + fault + '\n')[0]).join()).join()
+  validations:
+    - expression: variables.faults == ''
+      messageExpression: variables.faults.split('\n')[0]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: billet-pod-types
+  labels: {app.kubernetes.io/name: billet}
+spec:
+  policyName: billet-pod-types
+  validationActions: [Deny]
+  matchResources:
+    excludeResourceRules:
+      - {apiGroups: [agones.dev], apiVersions: [v1], operations: [UPDATE], resources: [gameservers]}
+---
+# The selector keeps updates of a set's servers, and so their allocations, from every expression of the policy.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: billet-pod-types-edits
+  labels: {app.kubernetes.io/name: billet}
+spec:
+  policyName: billet-pod-types
+  validationActions: [Deny]
+  matchResources:
+    resourceRules:
+      - {apiGroups: [agones.dev], apiVersions: [v1], operations: [UPDATE], resources: [gameservers]}
+    objectSelector:
+      matchExpressions: [{key: agones.dev/gameserverset, operator: DoesNotExist}]
 ---
 # The value and place of billet.dev/confirm-within. Updates of GameServers are not matched, since every allocation is one.
 # Only what a write changes is judged, so whatever is stored can still be scaled and deleted.
