@@ -65,6 +65,8 @@ type Sidecar struct {
 	RunAsUser  int64
 	// ServiceAccount is given to Pods whose template names none.
 	ServiceAccount string
+	// PullSecrets are added to each Pod that names pull secrets of its own, and so does not get its account's.
+	PullSecrets []string
 }
 
 // PortRange is a span of host ports, both ends included.

@@ -21,6 +21,9 @@ args:
   {{- end }}
   - --sidecar-image={{ include "billet.image" (list . "billet-sidecar") }}
   - --sidecar-pull-policy={{ .Values.image.pullPolicy }}
+  {{- with .Values.image.pullSecrets }}
+  - --sidecar-pull-secrets={{ join "," . }}
+  {{- end }}
   {{- range $kind := list "request" "limit" }}
   {{- range $resource := list "cpu" "memory" }}
   - --sidecar-{{ $resource }}-{{ $kind }}={{ dig (print $kind "s") $resource 0 $games.sidecarResources }}

@@ -42,6 +42,7 @@ func (f *controllerFlags) register(flags *pflag.FlagSet) {
 
 	flags.StringVar(&sidecar.Image, "sidecar-image", "billet-sidecar:"+strings.ReplaceAll(version.String(), "+", "_"),
 		"image of the SDK sidecar")
+	flags.StringSliceVar(&sidecar.PullSecrets, "sidecar-pull-secrets", nil, "Secrets for that image, added to Pods that name their own")
 	flags.StringVar(&f.pullPolicy, "sidecar-pull-policy", string(sidecar.PullPolicy), "Always, IfNotPresent or Never")
 	flags.StringVar(&sidecar.ServiceAccount, "sdk-service-account", sidecar.ServiceAccount,
 		"service account of game Pods that name none; only one named agones-sdk is confined to its own GameServer")

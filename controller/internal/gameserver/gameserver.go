@@ -154,6 +154,8 @@ func (r *reconciler) step(ctx context.Context, server *agonesv1.GameServer) (tim
 		return 0, r.prepare(ctx, server)
 	case dev:
 		return 0, r.setStatus(ctx, server, developmentStatus(server, devAddress))
+	case podspec.PortsOverwritten(server.Spec.Ports):
+		return r.restorePorts(ctx, server)
 	default:
 		return r.follow(ctx, server)
 	}

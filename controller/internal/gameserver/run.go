@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -26,14 +27,47 @@ func (r *reconciler) prepare(ctx context.Context, server *agonesv1.GameServer) e
 	if err != nil {
 		return r.fail(ctx, server, ctrlutil.ReasonInvalidSpec, err)
 	}
+	pod, err := podOf(ctx, r.Client, server)
+	if err != nil {
+		return err
+	}
 	prepared := server.DeepCopy()
 	spec.Prepare(prepared)
+	if pod != nil {
+		r.Platform.CancelPorts(server)
+		spec.KeepPortsOf(pod, prepared)
+	}
 	prepared.Status.State = agonesv1.StateCreating
 	written, err := r.update(ctx, server, prepared)
 	if !written {
 		r.Platform.CancelPorts(server)
 	}
 	return err
+}
+
+// restorePorts writes again the ports that an apply of the server's file has overwritten: those of its Pod, or new ones if it has none yet.
+func (r *reconciler) restorePorts(ctx context.Context, server *agonesv1.GameServer) (time.Duration, error) {
+	pod, err := podOf(ctx, r.Client, server)
+	if pod == nil && err == nil {
+		pod, err = podOf(ctx, r.Live, server)
+	}
+	if err != nil {
+		return 0, err
+	}
+	state := server.Status.State
+	if pod == nil && !r.note(server).hadPod && (state == agonesv1.StateCreating || state == agonesv1.StateStarting) {
+		return 0, r.prepare(ctx, server)
+	}
+	// A server that runs is never failed for what was done to its spec.
+	if spec, invalid := podspec.Read(&server.Spec, server.Annotations, r.Platform); invalid == nil && pod != nil {
+		if ports := spec.PortsOn(pod); !slices.Equal(ports, server.Spec.Ports) {
+			restored := server.DeepCopy()
+			restored.Spec.Ports = ports
+			_, err := r.update(ctx, server, restored)
+			return 0, err
+		}
+	}
+	return r.follow(ctx, server)
 }
 
 func (r *reconciler) fail(ctx context.Context, server *agonesv1.GameServer, reason string, err error) error {

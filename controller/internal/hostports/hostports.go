@@ -25,15 +25,15 @@ type Range struct{ Min, Max int32 }
 // Ranges are the spans that ports may draw from, by name.
 type Ranges map[string]Range
 
-// needsNumber reports whether a defaulted port still needs a host port.
-func needsNumber(port agonesv1.Port) bool {
-	return port.HostPort == 0 && (port.PortPolicy == agonesv1.PortDynamic || port.PortPolicy == agonesv1.PortPassthrough)
+// NeedsNumber reports whether a port still needs a host port.
+func NeedsNumber(port agonesv1.Port) bool {
+	return port.HostPort == 0 && port.PortPolicy != agonesv1.PortStatic && port.PortPolicy != agonesv1.PortNone
 }
 
 // Check reports why one server's defaulted ports could not all be given a number of their own.
 func (r Ranges) Check(ports []agonesv1.Port) error {
 	for i, port := range ports {
-		if !needsNumber(port) {
+		if !NeedsNumber(port) {
 			continue
 		}
 		span, known := r[port.Range]
@@ -45,7 +45,7 @@ func (r Ranges) Check(ports []agonesv1.Port) error {
 		var rivals int32
 		for _, other := range ports {
 			theirs := Range{other.HostPort, other.HostPort}
-			if needsNumber(other) {
+			if NeedsNumber(other) {
 				theirs = r[other.Range]
 			}
 			if theirs.Min <= span.Max && span.Min <= theirs.Max {
@@ -92,7 +92,7 @@ func (p *Pool) Assign(server *agonesv1.GameServer) {
 	taken := hostPorts(server)
 	for i := range server.Spec.Ports {
 		port := &server.Spec.Ports[i]
-		if !needsNumber(*port) {
+		if !NeedsNumber(*port) {
 			continue
 		}
 		port.HostPort = p.leastUsed(port.Range, taken)
@@ -133,7 +133,8 @@ func (p *Pool) Cancel(server *agonesv1.GameServer) {
 
 // Observe follows a stored server from old to current. Either may be nil.
 func (p *Pool) Observe(old, current *agonesv1.GameServer) {
-	if old != nil && current != nil && slices.Equal(old.Spec.Ports, current.Spec.Ports) {
+	if old != nil && current != nil && slices.Equal(old.Spec.Ports, current.Spec.Ports) &&
+		old.Annotations[SidecarAnnotation] == current.Annotations[SidecarAnnotation] {
 		return
 	}
 	p.mu.Lock()
@@ -143,7 +144,16 @@ func (p *Pool) Observe(old, current *agonesv1.GameServer) {
 		p.record(p.promised, old, nil)
 		return
 	}
-	p.record(p.stored, current, hostPorts(current))
+	held := hostPorts(current)
+	if slices.ContainsFunc(current.Spec.Ports, NeedsNumber) {
+		// An apply may have wiped the numbers. The Pod still has them, and they will be written again.
+		held = append(held, p.stored[key(current)]...)
+		for _, port := range current.Status.Ports {
+			held = append(held, port.Port)
+		}
+		slices.Sort(held)
+	}
+	p.record(p.stored, current, slices.Compact(held))
 	if slices.Equal(p.promised[key(current)], p.stored[key(current)]) {
 		p.record(p.promised, current, nil)
 	}
@@ -170,7 +180,7 @@ func key(server *agonesv1.GameServer) types.NamespacedName {
 
 // hostPorts lists each number once, though a TCPUDP port holds it twice.
 func hostPorts(server *agonesv1.GameServer) []int32 {
-	var numbers []int32
+	numbers := SidecarPorts(server)
 	for _, port := range server.Spec.Ports {
 		if port.HostPort != 0 && port.PortPolicy != agonesv1.PortNone && !slices.Contains(numbers, port.HostPort) {
 			numbers = append(numbers, port.HostPort)

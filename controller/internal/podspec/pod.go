@@ -40,6 +40,7 @@ type Sidecar struct {
 	Resources      corev1.ResourceRequirements
 	RunAsUser      int64
 	ServiceAccount string
+	PullSecrets    []string
 }
 
 // Pod builds the Pod of the prepared server that this spec was read from.
@@ -85,12 +86,23 @@ func (s Spec) Pod(server *agonesv1.GameServer, sidecar Sidecar) *corev1.Pod {
 		spec.ServiceAccountName = sidecar.ServiceAccount
 		hideToken(spec, game)
 	}
+	addPullSecrets(spec, sidecar.PullSecrets)
 	if s.spec.Scheduling == agonesv1.Packed {
 		preferBusyNodes(spec)
 	}
 	spec.InitContainers = slices.Insert(spec.InitContainers, 0, s.sidecar(server, sidecar))
+	s.moveSidecar(server, spec)
 	s.platform.AdaptPod(server, pod)
 	return pod
+}
+
+// addPullSecrets leaves alone a Pod that names none, because only such a Pod is given its account's.
+func addPullSecrets(pod *corev1.PodSpec, names []string) {
+	for _, name := range names {
+		if secret := (corev1.LocalObjectReference{Name: name}); len(pod.ImagePullSecrets) > 0 && !slices.Contains(pod.ImagePullSecrets, secret) {
+			pod.ImagePullSecrets = append(pod.ImagePullSecrets, secret)
+		}
+	}
 }
 
 func mayRestart(pod *corev1.PodSpec, game *corev1.Container) bool {

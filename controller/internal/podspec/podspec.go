@@ -22,6 +22,8 @@ type Spec struct {
 	spec     *agonesv1.GameServerSpec
 	pod      *corev1.PodTemplateSpec
 	platform Platform
+	// written is the sidecar's settings before their defaults.
+	written agonesv1.SDKServer
 }
 
 // Read checks the spec and annotations of a GameServer or a template. An error starts with the field's path.
@@ -55,7 +57,7 @@ func decode(spec *agonesv1.GameServerSpec) (Spec, error) {
 	if len(spec.Template.Raw) == 0 {
 		return Spec{}, errors.New("template: a Pod template is required")
 	}
-	s := Spec{spec: spec.DeepCopy(), pod: &corev1.PodTemplateSpec{}}
+	s := Spec{spec: spec.DeepCopy(), pod: &corev1.PodTemplateSpec{}, written: spec.SDKServer}
 	unknown, err := strictjson.UnmarshalStrict(spec.Template.Raw, s.pod)
 	if err != nil {
 		return Spec{}, fmt.Errorf("template%s: %w; correct the value", faultyField(spec.Template.Raw), err)
@@ -133,7 +135,7 @@ func checkDevelopment(address string, declared []agonesv1.Port) error {
 // The caller calls Platform.CancelPorts if it then fails to write the server.
 func (s Spec) Prepare(server *agonesv1.GameServer) {
 	s.spec.DeepCopyInto(&server.Spec)
-	s.platform.AssignPorts(server)
+	s.assignPorts(server)
 	server.Spec.Ports = splitProtocols(server.Spec.Ports)
 	if !slices.Contains(server.Finalizers, agonesv1.Finalizer) {
 		server.Finalizers = append(server.Finalizers, agonesv1.Finalizer)
