@@ -55,7 +55,7 @@ func describe(table *peers.Table) []*billetv1.PolicyStatus {
 		if !status.GetReady() {
 			message += " (it is also " + status.GetReason() + ": " + status.GetMessage() + ")"
 		}
-		status.Ready, status.Reason, status.Message = false, "Drained", message
+		status.Ready, status.Reason, status.Message = false, reasonDrained, message
 	}
 	return statuses
 }

@@ -75,7 +75,7 @@ func TestEachPolicySaysWhy(t *testing.T) {
 			require.NotNil(t, ready)
 			assert.Equal(t, want.reason, ready.Reason, ready.Message)
 			assert.Contains(t, ready.Message, want.message)
-			assert.Equal(t, name == "entry" || name == "us", ready.Status == metav1.ConditionTrue)
+			assert.Equal(t, name == "entry" || name == "us" || name == "drained", ready.Status == metav1.ConditionTrue)
 		}, time.Minute, 50*time.Millisecond, name)
 	}
 	stored := entry.stored("us").Status

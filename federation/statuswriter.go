@@ -21,6 +21,7 @@ import (
 
 const (
 	readyCondition = "Ready"
+	reasonDrained  = "Drained"
 	// A new reason is written within statusEvery, new figures within figuresEvery.
 	statusEvery  = time.Second
 	figuresEvery = 5 * time.Second
@@ -92,11 +93,12 @@ func nextStatus(resource *policyResource, seen *billetv1.PolicyStatus) (next mul
 		Type: readyCondition, Status: metav1.ConditionFalse, Reason: seen.GetReason(), Message: seen.GetMessage(),
 		ObservedGeneration: resource.Generation,
 	}
-	if seen.GetReady() {
+	// A drain is as intended. Were it not Ready, the Helm or Flux release that made it would time out and undo it.
+	if seen.GetReady() || seen.GetReason() == reasonDrained {
 		ready.Status = metav1.ConditionTrue
 	}
 	was := meta.FindStatusCondition(last.Conditions, readyCondition)
-	newReason = was == nil || was.Reason != ready.Reason || was.ObservedGeneration != ready.ObservedGeneration
+	newReason = was == nil || was.Reason != ready.Reason || was.Status != ready.Status || was.ObservedGeneration != ready.ObservedGeneration
 	meta.SetStatusCondition(&next.Conditions, ready)
 	// A fault's text can differ on every try, so for a cluster that is not Ready it is no cause to write.
 	newFigures = !ptr.Equal(last.Available, next.Available) || last.RoundTrip != next.RoundTrip ||

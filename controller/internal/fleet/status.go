@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -50,12 +51,24 @@ func (r reporter) Reconcile(ctx context.Context, request reconcile.Request) (rec
 	}
 	stage, _ := f.stage(r.version(f.current))
 	cause := f.obstacle(stage, serverindex.Serving(status.Totals), note.refusal)
+	var routine time.Duration
+	if cause.Reason == ctrlutil.ReasonStarting {
+		routine = f.turnover(stage, &status, servers, time.Now())
+	}
+	if routine > 0 {
+		cause = ctrlutil.Cause{}
+	}
 	status.Conditions = ctrlutil.WithReady(f.fleet.Status.Conditions, cause, f.fleet.Generation)
+	if routine > 0 {
+		meta.FindStatusCondition(status.Conditions, ctrlutil.ReadyCondition).Message = "it is in service, and new servers are starting as usual"
+	}
 	status.Conditions = gameserverset.WithDrainingOf(status.Conditions, f.sets(), f.fleet.Generation)
 	f.sayIfOnLastGood(stage, &status.Conditions)
 	recheck, err := r.sayIfIgnored(ctx, f, note.lowered, &status.Conditions)
-	if failing := r.sayIfFailing(f, &status.Conditions); failing > 0 {
-		recheck = min(cmp.Or(recheck, failing), failing)
+	for _, due := range []time.Duration{r.sayIfFailing(f, &status.Conditions), routine} {
+		if due > 0 {
+			recheck = min(cmp.Or(recheck, due), due)
+		}
 	}
 	if err != nil || equality.Semantic.DeepEqual(status, f.fleet.Status) {
 		return ctrlutil.Result(recheck, err)

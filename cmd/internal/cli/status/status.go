@@ -213,13 +213,16 @@ func readStatus(p policy.Policy, resource *multiclusterv1.GameServerAllocationPo
 	default:
 		row.Reason, row.Message, row.Since = ready.Reason, ready.Message, ready.LastTransitionTime.Time
 	}
-	row.judge(ready != nil && ready.Status == metav1.ConditionTrue)
+	row.judge(ready != nil && ready.Status == metav1.ConditionTrue && ready.Reason != string(Drained))
 	return row
 }
 
 // stillUnwell reports whether an old condition tells of a fault. Editing the policy may not have cured it.
 func stillUnwell(ready *metav1.Condition) bool {
-	return ready.Status != metav1.ConditionTrue && (ready.Reason != string(Drained) || strings.Contains(ready.Message, alsoUnwell))
+	if ready.Reason == string(Drained) {
+		return strings.Contains(ready.Message, alsoUnwell)
+	}
+	return ready.Status != metav1.ConditionTrue
 }
 
 // alsoUnwell is how the allocator adds a fault to a drained policy's message.
