@@ -1,6 +1,7 @@
 package peers
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -87,6 +88,11 @@ func (h *handshakes) diagnose(err error) Fault {
 	}
 	var invalid x509.CertificateInvalidError
 	switch {
+	case fromProxy(err):
+		return Fault{
+			Unreachable, "a proxy answers in its place: " + Clip(cmp.Or(cause, status.Code(err).String())),
+			"check the endpoint, and have the proxy pass on every gRPC path",
+		}
 	case errors.As(err, new(x509.HostnameError)):
 		return Fault{WrongHost, cause, "name the endpoint as its certificate does, or reissue the certificate for this host"}
 	case errors.As(err, &invalid) && invalid.Reason == x509.Expired:

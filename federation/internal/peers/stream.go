@@ -49,7 +49,13 @@ func (s *supervisor) openStream(w *watch, first *peerv1.Ping, events chan<- even
 	}
 	opened.ctx, opened.cancel = context.WithCancel(s.ctx)
 	first.Sequence = 1
-	go func() { opened.report(event{err: opened.converse(s.conn, first)}) }()
+	go func() {
+		err := opened.converse(s.conn, first)
+		if fromProxy(err) {
+			err = cmp.Or(behindProxy(opened.ctx, s.conn), err)
+		}
+		opened.report(event{err: err})
+	}()
 	return opened
 }
 

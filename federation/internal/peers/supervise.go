@@ -188,6 +188,9 @@ func (s *supervisor) refused(err error) {
 
 // asAgones reports whether a stream's end means that the other side works, but has no peer service for us.
 func asAgones(err error) (View, bool) {
+	if fromProxy(err) {
+		return View{}, false
+	}
 	view := View{Phase: Up, agonesOnly: true}
 	if status.Code(err) == codes.PermissionDenied {
 		view.peerRefusal = status.Convert(err).Message()
