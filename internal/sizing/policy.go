@@ -41,10 +41,33 @@ func Parse(policy *autoscalingv1.Policy, template *agonesv1.GameServerSpec, now 
 	}
 	for i := range policy.Chain {
 		link := &policy.Chain[i]
-		name := fmt.Sprintf("Chain:%s:%s", cmp.Or(link.ID, strconv.Itoa(i)), link.Type)
-		add(name, fmt.Sprintf("spec.policy.chain[%d]", i), &link.TimedPolicy)
+		add(linkName(policy, i), fmt.Sprintf("spec.policy.chain[%d]", i), &link.TimedPolicy)
 	}
 	return parsed
+}
+
+func linkName(policy *autoscalingv1.Policy, i int) string {
+	return fmt.Sprintf("Chain:%s:%s", cmp.Or(policy.Chain[i].ID, strconv.Itoa(i)), policy.Chain[i].Type)
+}
+
+// InForce returns the policy that sizes the Fleet, given a Decision's Applied. It is empty if no part of a Schedule or Chain applies.
+func InForce(policy *autoscalingv1.Policy, applied string) autoscalingv1.BasicPolicy {
+	timed := policy.TimedPolicy
+	if policy.Type == autoscalingv1.PolicyChain {
+		timed = autoscalingv1.TimedPolicy{}
+		for i, link := range policy.Chain {
+			if linkName(policy, i) == applied {
+				timed = link.TimedPolicy
+			}
+		}
+	}
+	switch {
+	case timed.Type != autoscalingv1.PolicySchedule:
+		return timed.BasicPolicy
+	case timed.Schedule != nil && applied != "":
+		return timed.Schedule.Policy
+	}
+	return autoscalingv1.BasicPolicy{}
 }
 
 // Fault returns the first fault that Parse found, even in an entry that a chain never reaches.

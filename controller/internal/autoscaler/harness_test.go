@@ -8,6 +8,7 @@ import (
 
 	"github.com/go-logr/logr"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -43,6 +44,7 @@ func start(t *testing.T) harness {
 	cluster := sandboxtest.Cluster(t)
 	namespace := sandboxtest.Namespace(t, cluster)
 	scheme := runtime.NewScheme()
+	require.NoError(t, corev1.AddToScheme(scheme))
 	require.NoError(t, agonesv1.AddToScheme(scheme))
 	require.NoError(t, autoscalingv1.AddToScheme(scheme))
 	mgr, err := ctrl.NewManager(cluster.Config, ctrl.Options{

@@ -61,6 +61,10 @@ func reportMetrics(ctx context.Context, cache client.Reader) error {
 	return registration.Unregister()
 }
 
+func inForce(scaler *autoscalingv1.FleetAutoscaler) autoscalingv1.BasicPolicy {
+	return sizing.InForce(&scaler.Spec.Policy, scaler.Status.LastAppliedPolicy)
+}
+
 func (g gauges) observe(observer metric.Observer, scaler *autoscalingv1.FleetAutoscaler) {
 	labels := metric.WithAttributes(
 		attribute.String("name", scaler.Name),
@@ -74,15 +78,17 @@ func (g gauges) observe(observer metric.Observer, scaler *autoscalingv1.FleetAut
 	observer.ObserveInt64(g.able, bit[scaler.Status.AbleToScale], labels)
 	observer.ObserveInt64(g.limited, bit[scaler.Status.ScalingLimited], labels)
 
-	if demand := scaler.Status.Demand; demand != nil {
+	// An autoscaler that fails keeps its last figures, which no longer size the Fleet.
+	if demand := scaler.Status.Demand; demand != nil && scaler.Status.AbleToScale {
 		observer.ObserveInt64(g.spare, int64(demand.Spare), labels)
 		observer.ObserveFloat64(g.rate, sizing.RateOf(demand), labels)
 		if demand.StartTime != nil {
 			observer.ObserveFloat64(g.startTime, demand.StartTime.Seconds(), labels)
 		}
 	}
-	buffer := scaler.Spec.Policy.Buffer
-	if buffer == nil {
+	policy := inForce(scaler)
+	buffer := policy.Buffer
+	if policy.Type != autoscalingv1.PolicyBuffer || buffer == nil {
 		return
 	}
 	observer.ObserveInt64(g.limits, int64(buffer.MinReplicas), labels, ofType("min"))

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -26,10 +27,12 @@ const (
 )
 
 type reconciler struct {
-	client     client.Client
-	calls      *calls
-	activities activities
-	histories  histories
+	client        client.Client
+	calls         *calls
+	activities    activities
+	histories     histories
+	event         func(object client.Object, kind, reason, message string)
+	scalingEvents *rate.Limiter
 	// running ends when the controller does. Webhook calls outlive a reconcile, but not that.
 	running context.Context
 }
@@ -51,6 +54,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 
 	now := time.Now()
 	o, err := r.scale(ctx, scaler, now)
+	r.recordScaling(scaler, o)
 	switch {
 	case errors.Is(err, errAwaitingAnswer):
 		// The answer queues the autoscaler again.

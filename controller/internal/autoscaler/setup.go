@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"time"
 
+	"golang.org/x/time/rate"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -39,6 +40,7 @@ func Setup(mgr ctrl.Manager) error {
 		client: mgr.GetClient(), calls: newCalls(),
 		activities: activities{byFleet: map[types.NamespacedName]activity{}, starting: map[types.UID]startup{}},
 		histories:  histories{byScaler: map[types.NamespacedName]*history{}},
+		event:      ctrlutil.NewEnv(mgr, slog.Default()).Event, scalingEvents: rate.NewLimiter(1, 20),
 	}
 	answers := source.Func(func(ctx context.Context, q queue) error {
 		r.running = ctx

@@ -43,12 +43,14 @@ func (r *reconciler) report(ctx context.Context, scaler *autoscalingv1.FleetAuto
 		return nil
 	}
 	was, is := meta.FindStatusCondition(scaler.Status.Conditions, conditionReady), meta.FindStatusCondition(status.Conditions, conditionReady)
+	before := scaler.Status
 	scaler.Status = status
 	if err := r.client.Status().Update(ctx, scaler); apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
 		return nil // the newer version is on its way to the cache, and queues the autoscaler
 	} else if err != nil {
 		return fmt.Errorf("writing the status: %w", err)
 	}
+	r.recordTrouble(scaler, &before)
 	if was == nil || was.Reason != is.Reason {
 		slog.InfoContext(ctx, "autoscaler changed state", "namespace", scaler.Namespace, "name", scaler.Name,
 			"reason", is.Reason, "message", is.Message)

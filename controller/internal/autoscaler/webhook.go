@@ -132,7 +132,9 @@ func readAnswer(body io.Reader) (sizing.Answer, error) {
 		return sizing.Answer{}, fmt.Errorf("the reply is not the expected JSON: %w", err)
 	case reply.Response == nil:
 		return sizing.Answer{}, errors.New(`the reply has no "response"; send {"response": {"scale": true, "replicas": 5}}`)
-	case reply.Response.Scale && (reply.Response.Replicas == nil || *reply.Response.Replicas < 0):
+	case reply.Response.Scale && reply.Response.Replicas == nil:
+		reply.Response.Replicas = new(int32(0)) // encoders leave zeros out
+	case reply.Response.Scale && *reply.Response.Replicas < 0:
 		return sizing.Answer{}, errors.New(`the reply says to scale, so "response.replicas" must be 0 or more`)
 	}
 	return *reply.Response, nil

@@ -28,7 +28,8 @@ func TestReadAnswer(t *testing.T) {
 	for reply, want := range map[string]sizing.Answer{
 		`{"request": {"uid": "a"}, "response": {"uid": "b", "scale": true, "replicas": 0}}`: {Scale: true, Replicas: new(int32(0))},
 		"\ufeff" + `{"Response": {"Scale": true, "Replicas": 3}}` + "\r\n":                  {Scale: true, Replicas: new(int32(3))},
-		`{"response": {}}`: {},
+		`{"response": {"scale": true}}`:                                                     {Scale: true, Replicas: new(int32(0))},
+		`{"response": {}}`:                                                                  {},
 	} {
 		got, err := readAnswer(strings.NewReader(reply))
 		require.NoError(t, err)
@@ -37,7 +38,6 @@ func TestReadAnswer(t *testing.T) {
 	for reply, want := range map[string]string{
 		`<html>`:             "not the expected JSON",
 		`{"response": null}`: `no "response"`,
-		`{"response": {"scale": true, "replica": 3}}`:           "response.replicas",
 		`{"response": {"scale": true, "replicas": -1}}`:         "response.replicas",
 		`{"response": {"scale": true, "replicas": 3000000000}}`: "response.replicas",
 		strings.Repeat(" ", maxReplyBytes+1):                    "over 4 MiB",
