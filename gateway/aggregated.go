@@ -119,7 +119,9 @@ func writeFailure(w http.ResponseWriter, err error) {
 					Type: metav1.CauseTypeFieldValueInvalid, Field: violation.GetField(), Message: violation.GetDescription(),
 				})
 			}
-			writeStatus(w, http.StatusUnprocessableEntity, fmt.Sprintf("%s is invalid: %s", gsa.Kind, failed.Message()), details)
+			// This is the API server's own form. An allocation has no name until it has a server.
+			message := fmt.Sprintf(`%s.%s "" is invalid: %s`, gsa.Kind, gsa.Group, failed.Message())
+			writeStatus(w, http.StatusUnprocessableEntity, message, details)
 			return
 		}
 	}

@@ -122,7 +122,7 @@ func TestREST(t *testing.T) {
 		{"PATCH" + rooms, `{"capacity":-1}`, 500, `out of range`},
 		{"PATCH" + rooms, `{}`, 200, `"count":"14","capacity":"20"`},
 		{"PATCH" + rooms, `{"capacity":5}`, 200, `"count":"5","capacity":"5"`},
-		{"GET /v1beta1/counters/doors", "", 500, `not found`},
+		{"GET /v1beta1/counters/doors", "", 500, `counter not found`},
 
 		{"POST" + players + ":addValue", `{"value":"test1"}`, 500, `already exists`},
 		{"POST" + players + ":removeValue", `{"value":"test1"}`, 200, `{"name":"players","capacity":"100","values":["test0","test2"]}`},
@@ -135,7 +135,7 @@ func TestREST(t *testing.T) {
 		{"PATCH" + players, `{}`, 500, `invalid argument`},
 		{"PATCH" + players + "?update_mask=values", `{}`, 200, `"capacity":"2","values":[]`},
 		{"POST" + players + ":addValue", `{"value":"` + strings.Repeat("v", 600<<10) + `"}`, 500, `use shorter values`},
-		{"PATCH /v1beta1/lists/teams", `{"capacity":1}`, 500, `not found`},
+		{"PATCH /v1beta1/lists/teams", `{"capacity":1}`, 500, `list not found`},
 		{"GET" + players, "", 200, `"values":[]`},
 	} {
 		code, reply := d.call(step.route, step.body)

@@ -118,6 +118,23 @@ func TestAggregatedAPINeedsOnlyToBeEnabled(t *testing.T) {
 	require.NotRegexp(t, "--aggregated-api-service|inject-ca", shell.Run(t, template+variants["everything"]))
 }
 
+func TestPodsAreAnnotatedForScrapingUnlessAServiceMonitorDoesIt(t *testing.T) {
+	t.Parallel()
+	shell := newShell(t)
+	rendered := shell.Run(t, template+"--set 'image.pullSecrets={a,b}'")
+	require.Contains(t, rendered, "- --sidecar-pull-secrets=a,b\n")
+	for _, deployment := range ofKind[appsv1.Deployment](t, decode(t, rendered), "Deployment") {
+		pod := deployment.Spec.Template
+		ports := map[string]string{}
+		for _, port := range pod.Spec.Containers[0].Ports {
+			ports[port.Name] = fmt.Sprint(port.ContainerPort)
+		}
+		require.Subset(t, pod.Annotations,
+			map[string]string{"prometheus.io/scrape": "true", "prometheus.io/port": ports["health"], "prometheus.io/path": "/metrics"})
+	}
+	require.NotContains(t, shell.Run(t, template+"--set serviceMonitor.enabled=true"), "prometheus.io/scrape")
+}
+
 func TestHostNetworkHasNoClashes(t *testing.T) {
 	t.Parallel()
 	shell := newShell(t)

@@ -73,7 +73,8 @@ spec:
   template:
     metadata:
       labels: {{- merge (include "billet.selector" $component | fromYaml) (include "billet.labels" $ | fromYaml) ($pod.labels | default dict) | toYaml | nindent 8 }}
-      {{- with merge dict ($own.annotations | default dict) ($pod.annotations | default dict) }}
+      {{- $scrape := dict "prometheus.io/scrape" "true" "prometheus.io/port" (toString (int $values.ports.health)) "prometheus.io/path" "/metrics" }}
+      {{- with merge dict ($own.annotations | default dict) ($pod.annotations | default dict) (ternary dict $scrape $.Values.serviceMonitor.enabled) }}
       annotations: {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:

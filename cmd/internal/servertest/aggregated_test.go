@@ -92,6 +92,7 @@ spec:
 	require.ErrorContains(t, err, "matches the policy selector")
 	_, err = create("spec: {selectors: [{matchLables: {}}]}")
 	require.True(t, apierrors.IsInvalid(err), "%v", err)
+	require.ErrorContains(t, err, `GameServerAllocation.allocation.agones.dev "" is invalid: `)
 	require.ErrorContains(t, err, `spec.selectors[0]: unknown field "matchLables"`)
 	_, err = create("spec: {preferred: [{counters: {players: {minCount: -1}}}]}")
 	require.ErrorContains(t, err, `spec.preferred[0].counters["players"].minCount`)

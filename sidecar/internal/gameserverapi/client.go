@@ -54,7 +54,31 @@ func New(config *rest.Config, namespace, name string) (*Client, error) {
 
 // Get reads the live object.
 func (c *Client) Get(ctx context.Context) (*agonesv1.GameServer, error) {
-	return c.object(ctx, http.MethodGet, nil)
+	server, err := c.object(ctx, http.MethodGet, nil)
+	if apierrors.IsForbidden(err) {
+		return c.list(ctx) // an account made for Agones may list, but not get
+	}
+	return server, err
+}
+
+func (c *Client) list(ctx context.Context) (*agonesv1.GameServer, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	target := *c.collection
+	target.RawQuery = url.Values{"fieldSelector": {"metadata.name=" + c.name}}.Encode()
+	body, err := c.send(ctx, http.MethodGet, &target, nil)
+	if err != nil {
+		return nil, err
+	}
+	defer body.Close()
+	var list struct{ Items []json.RawMessage }
+	if err := json.NewDecoder(body).Decode(&list); err != nil {
+		return nil, fmt.Errorf("decoding the list of GameServers: %w", err)
+	}
+	if len(list.Items) == 0 {
+		return nil, apierrors.NewNotFound(agonesv1.GroupVersion.WithResource("gameservers").GroupResource(), c.name)
+	}
+	return decode(list.Items[0])
 }
 
 // Patch sends a JSON merge patch, once, and returns the result.

@@ -8,6 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/rest"
+
+	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 )
 
 func TestAnErrorCarriesRetryAfter(t *testing.T) {
@@ -24,4 +26,30 @@ func TestAnErrorCarriesRetryAfter(t *testing.T) {
 		seconds, _ := apierrors.SuggestsClientDelay(err)
 		require.Equal(t, want, seconds, "Retry-After: %s", header)
 	}
+}
+
+func TestGetNeedsOnlyTheVerbsOfAgonessRole(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch r.URL.Query().Get("fieldSelector") {
+		case "metadata.name=game":
+			_, _ = w.Write([]byte(`{"items": [{"status": {"state": "Allocated"}}]}`))
+		case "metadata.name=gone":
+			_, _ = w.Write([]byte(`{"items": []}`))
+		default:
+			w.WriteHeader(http.StatusForbidden)
+		}
+	}))
+	t.Cleanup(server.Close)
+	get := func(name string) (*agonesv1.GameServer, error) {
+		client, err := New(&rest.Config{Host: server.URL}, "default", name)
+		require.NoError(t, err)
+		return client.Get(t.Context())
+	}
+	found, err := get("game")
+	require.NoError(t, err)
+	require.Equal(t, agonesv1.StateAllocated, found.Status.State)
+	_, err = get("gone")
+	require.True(t, apierrors.IsNotFound(err), err)
+	_, err = get("denied")
+	require.True(t, apierrors.IsForbidden(err), err)
 }

@@ -180,9 +180,9 @@ func (s *Store) listBytes() (bytes int) {
 
 func (s *Store) undeclared(kind, name string) error {
 	if s.local() {
-		return fmt.Errorf("%s %.80q not found; declare it under status.%ss in the file given to --file", kind, name, kind)
+		return fmt.Errorf("%s not found: %.80q; declare it under status.%ss in the file given to --file", kind, name, kind)
 	}
-	return fmt.Errorf("%s %.80q not found; declare it under spec.%ss in the GameServer", kind, name, kind)
+	return fmt.Errorf("%s not found: %.80q; declare it under spec.%ss in the GameServer", kind, name, kind)
 }
 
 func setOf(values []string) map[string]bool {

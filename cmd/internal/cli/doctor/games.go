@@ -110,6 +110,8 @@ func (e *exam) stuck(server *agonesv1.GameServer) (how, cure string) {
 	case state == agonesv1.StateReserved && status.ReservedUntil != nil && e.overdue(status.ReservedUntil.Time):
 		return "past the end of a reservation", "its sidecar should have ended that: " + e.run("kubectl logs --all-containers %s", pod)
 	case !e.overdue(server.CreationTimestamp.Time):
+	case state == agonesv1.StateRequestReady && server.Annotations[agonesv1.LastAllocatedAnnotation] != "":
+		// It is back from a match, and nothing says since when.
 	case state == agonesv1.StatePortAllocation:
 		return "in PortAllocation", "add nodes or widen the chart's port range; with no reason given, see Components"
 	case state == "" || state == agonesv1.StateCreating || state == agonesv1.StateRequestReady:
