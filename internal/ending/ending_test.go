@@ -20,6 +20,7 @@ func TestOfMatch(t *testing.T) {
 		{agonesv1.StateReserved, "", "", billetv1.MatchEnd_BACK_TO_READY},
 		{shutdown, "", "", billetv1.MatchEnd_FINISHED},
 		{shutdown, "TakenBack", "", billetv1.MatchEnd_TAKEN_BACK},
+		{shutdown, "ScaledDown", "", billetv1.MatchEnd_BACK_TO_READY},
 		{shutdown, "DeleteRefused", "", billetv1.MatchEnd_REASON_UNSPECIFIED},
 		{unhealthy, "HealthPingsMissed", "", billetv1.MatchEnd_CRASHED},
 		{unhealthy, "GameExited", "container game exited with code 137 (OOMKilled)", billetv1.MatchEnd_CRASHED},

@@ -22,6 +22,10 @@ const (
 	TakenBack    = "TakenBack"
 	NotConfirmed = "NotConfirmed"
 
+	// A set gives these only to servers that have no match.
+	ScaledDown  = "ScaledDown"
+	NodeLeaving = "NodeLeaving"
+
 	// These say why a server lingers, in place of why it left service.
 	DeleteRefused  = "DeleteRefused"
 	PodTerminating = "PodTerminating"
@@ -47,6 +51,8 @@ func OfMatch(status *agonesv1.GameServerStatus) (reason billetv1.MatchEnd_Reason
 	switch {
 	case !status.State.Final():
 		return billetv1.MatchEnd_BACK_TO_READY, "its server became " + string(status.State)
+	case status.Reason == ScaledDown, status.Reason == NodeLeaving: // the version that said Ready was missed
+		return billetv1.MatchEnd_BACK_TO_READY, "its server became Ready, and has since been shut down"
 	case status.Reason == DeleteRefused, status.Reason == PodTerminating:
 		return billetv1.MatchEnd_REASON_UNSPECIFIED, "its server is " + string(status.State) + ", and no longer says why"
 	case OwnFault(status):

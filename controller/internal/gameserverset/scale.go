@@ -23,11 +23,12 @@ import (
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/controller/internal/ctrlutil"
 	"github.com/billet-project/billet/controller/internal/podspec"
+	"github.com/billet-project/billet/internal/ending"
 )
 
 const (
-	reasonScaledDown    = "ScaledDown"
-	reasonNodeLeaving   = "NodeLeaving"
+	reasonScaledDown    = ending.ScaledDown
+	reasonNodeLeaving   = ending.NodeLeaving
 	reasonServerRefused = "ServerRefused"
 	// roundTime is how long a round may go on starting writes, before its worker goes to the next set.
 	roundTime = 5 * time.Second
