@@ -140,13 +140,16 @@ func (c *cluster) catchUp(recap []*event, admitGap func()) {
 	}
 	live := map[string]*event{}
 	for _, e := range recap {
+		if m := e.GetMatch(); m != nil && e.GetEnd() == nil && !c.hasEnded(m) {
+			live[m.GetServerName()] = e
+		}
+	}
+	for _, e := range recap {
 		m := e.GetMatch()
 		known := c.running[m.GetServerName()]
 		switch {
-		case m == nil, c.hasEnded(m):
-		case e.GetEnd() == nil:
-			live[m.GetServerName()] = e
-		case predates(m, known):
+		case e.GetEnd() == nil, m == nil, c.hasEnded(m), predates(m, known):
+		case differ(m, known) && live[m.GetServerName()].GetMatch().GetId() == known.GetId(): // whatever their starts say
 		case e.GetType() == billetv1.MatchEvent_DESELECTED && (known == nil || differ(m, known)):
 		default:
 			if differ(m, known) {

@@ -152,6 +152,10 @@ func TestAnEarlierMatchsEndIsNotThatOfTheRunningOne(t *testing.T) {
 		recap("ENDED eu a1 BACK_TO_READY", "ENDED eu b1? BACK_TO_READY", "PRESENT eu a2", "PRESENT eu b3?", "CLUSTER_FOUND eu").tells()
 }
 
+func TestAMatchThatStillRunsIsNotEndedByClocksThatDisagree(t *testing.T) {
+	begin(t, "PRESENT eu a1").reconnects("PRESENT eu a1").recap("ENDED eu a2 BACK_TO_READY", "PRESENT eu a1", "CLUSTER_FOUND eu").tells()
+}
+
 func TestAClusterThatTheNewEntryRegionCannotSeeIsLostAndNotEmpty(t *testing.T) {
 	t.Run("it has no policy", func(t *testing.T) {
 		s := begin(t, "PRESENT eu a1")
