@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -86,6 +87,7 @@ func (c *caller) allocate(ctx context.Context) call {
 	ctx = metadata.AppendToOutgoingContext(ctx, "traceparent", "00-"+made.trace.String()+"-0000000000000001-01")
 	reply, err := entry.Allocate(ctx, request)
 	made.replayed = reply.GetReplayed()
+	made.warned = slices.ContainsFunc(reply.GetWarnings(), func(text string) bool { return strings.Contains(text, "not acknowledge") })
 	made.end(reply.GetAttempts(), err)
 	return c.record(made, reply.GetCluster(), reply.GetServer())
 }

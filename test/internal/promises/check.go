@@ -172,19 +172,26 @@ func (k *checker) judgeEnding(t *tenancy) (allowed bool, how string) {
 }
 
 // checkWords looks for an answer that came before the game had begun to acknowledge. An earlier match's word does not count.
+// A server that players may know of cannot be taken back, and so is given with a warning when its time is up.
 func (k *checker) checkWords() {
 	for _, m := range k.matches {
 		for _, told := range m.grants {
 			t, c := k.byWrite[told.write], m.calls[told.call]
 			switch {
 			case m.kind != Acknowledging || c.verb != allocate || t == nil:
-			case t.spoke.IsZero() || c.to.Before(t.spoke):
-				k.find(NotBeforeTheWord, "%s was told of %v%s", m.id, t, k.describe(m))
-			default:
+			case !t.spoke.IsZero() && !c.to.Before(t.spoke):
 				k.count("answers that followed the game's word")
+			case c.warned && !c.to.Before(t.claimed.Add(acknowledgeWithin)) && (t.shared || m.lookedUpBefore(c)):
+				k.count("answers that warned of a silent game, whose server a join or a Lookup had sealed")
+			default:
+				k.find(NotBeforeTheWord, "%s was told of %v%s", m.id, t, k.describe(m))
 			}
 		}
 	}
+}
+
+func (m *match) lookedUpBefore(c call) bool {
+	return slices.ContainsFunc(m.calls, func(other call) bool { return other.verb == lookup && other.from.Before(c.to) })
 }
 
 // released reports whether the match's own caller had asked for this server's end.

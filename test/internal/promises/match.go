@@ -93,6 +93,8 @@ type call struct {
 	// named is the call's precondition, and server is its answer.
 	named, server serverID
 	replayed      bool
+	// warned means that the answer said that the game had not acknowledged.
+	warned bool
 	// keyCluster is where the entry region said that the key was, when asked at askedAt, just before the call.
 	keyCluster string
 	askedAt    time.Time

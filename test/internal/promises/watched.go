@@ -48,10 +48,10 @@ func (k *checker) checkWatchers() {
 	}
 }
 
-// among picks the tenancy that a sighting is of. One caller can have claimed a server twice, and then it is the last to start by then.
+// among picks the tenancy that a sighting is of. One caller can have claimed a server twice, and a match starts when its claim was sent.
 func (s sighting) among(tenancies []*tenancy) (found *tenancy) {
 	for _, t := range tenancies {
-		if t.match == s.match && (found == nil || !t.claimed.After(s.startedAt)) {
+		if t.match == s.match && (found == nil || t.attempt.SentAt == s.startedAt.UnixMilli()) {
 			found = t
 		}
 	}

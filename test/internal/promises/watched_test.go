@@ -122,13 +122,23 @@ func TestWatchers(t *testing.T) {
 
 func TestTheGamesWord(t *testing.T) {
 	for name, tc := range map[string]struct {
-		spoke   int
-		allowed bool
-	}{"before the answer": {500, true}, "after it": {700, false}, "never, or only in an earlier match": {0, false}} {
+		spoke, answered         int
+		shared, warned, allowed bool
+	}{
+		"before the answer":                  {spoke: 500, answered: 600, allowed: true},
+		"after it":                           {spoke: 700, answered: 600},
+		"never, or only in an earlier match": {answered: 1100},
+		"never, on a shared server":          {answered: 1100, shared: true, warned: true, allowed: true},
+		"the same, with no warning":          {answered: 1100, shared: true},
+		"the same, with time left":           {answered: 600, shared: true, warned: true},
+		"never, and it could be taken back":  {answered: 1100, warned: true},
+	} {
 		t.Run(name, func(t *testing.T) {
 			report := tell(Acknowledging, func(s story) {
 				server := s.played(5, "eu", "eu")
-				if s.tells(allocate, eu0, 0, server).to = at(600); tc.spoke > 0 {
+				answer := s.tells(allocate, eu0, 0, server)
+				answer.to, answer.warned, server.shared = at(tc.answered), tc.warned, tc.shared
+				if tc.spoke > 0 {
 					server.spoke = at(tc.spoke)
 				}
 			})
