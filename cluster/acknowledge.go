@@ -116,6 +116,16 @@ func (n *namespace) noteUncollected(name string, s *server) {
 	}
 }
 
+// collectionDue is the time that noteUncollected has for a server, if any.
+func (p *Pool) collectionDue(name apiclient.Name) (by time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if n := p.namespaces[name.Namespace]; n != nil {
+		by = n.uncollected[name.Name]
+	}
+	return by
+}
+
 // takeBackUncollected shuts down the servers whose senders died or left while the game was loading.
 func (p *Pool) takeBackUncollected(ctx context.Context) error {
 	var names []apiclient.Name

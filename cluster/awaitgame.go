@@ -109,9 +109,10 @@ func (p *Pool) finishWait(ctx context.Context, w *gameWait) (*peerv1.ClaimRespon
 		return ended, nil
 	}
 	if !w.heard {
+		due := p.collectionDue(w.name)
 		change := shutDown(writeTakeBack, ending.TakenBack, ending.SilentGame, func(record claim.Record) bool {
-			// Long after its time, a record may be one that a restore of etcd has brought back.
-			current := sentBySameCall(request, entry.Attempt) || time.Now().Before(record.CollectBy)
+			// Long after its time, a record may be one that a restore of etcd has brought back, unless the pool has followed it since before.
+			current := sentBySameCall(request, entry.Attempt) || time.Now().Before(record.CollectBy) || record.CollectBy.Equal(due)
 			_, found := record.Find(entry.Attempt)
 			return found && uncollected(record) && !record.CollectBy.IsZero() && current && !p.options.KeepUnclaimed
 		})
