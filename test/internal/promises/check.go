@@ -183,6 +183,8 @@ func (k *checker) checkWords() {
 				k.count("answers that followed the game's word")
 			case c.warned && !c.to.Before(t.claimed.Add(acknowledgeWithin)) && (t.shared || m.lookedUpBefore(c)):
 				k.count("answers that warned of a silent game, whose server a join or a Lookup had sealed")
+			case c.warned && k.foundLate(t, c.to):
+				k.count("answers that warned of a silent game, whose claim a replica first saw after its time")
 			default:
 				k.find(NotBeforeTheWord, "%s was told of %v%s", m.id, t, k.describe(m))
 			}

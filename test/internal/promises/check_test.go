@@ -182,6 +182,11 @@ func TestStrandedServers(t *testing.T) {
 			s.fails(allocate, eu0, 0, 3000).with(billetv1.Failure_CLUSTERS_UNAVAILABLE, unknown, unknown)
 			s.claim(1, "eu", "us").sealed = true
 		}},
+		"a silent game's sender died, and its own cluster was well": {Acknowledging, broken, func(s story) {
+			leaves(s)
+			sentBy(s, eu0)
+			s.fault(2, 2000, KillAllocator, eu0, "")
+		}},
 		"a confirming caller's reply was lost":     {Confirming, broken, func(s story) { s.answered[leaves(s).serverID] = at(2) }},
 		"a game-confirmed caller's reply was lost": {GameConfirmed, broken, func(s story) { s.answered[leaves(s).serverID] = at(2) }},
 		"an exact caller's Confirm was lost": {Exact, broken, func(s story) {
@@ -203,6 +208,12 @@ func TestStrandedServers(t *testing.T) {
 			leaves(s)
 			sentBy(s, eu1)
 			s.fault(50, 2000, KillAllocator, eu1, "")
+		}},
+		"a silent game's sender died, and its cluster's allocator started late": {Acknowledging, limitSenderDied, func(s story) {
+			leaves(s)
+			sentBy(s, eu0)
+			s.fault(2, 2000, KillAllocator, eu0, "")
+			s.fault(3, 2000, KillAllocator, us0, "")
 		}},
 		"the sender was killed while its API server was frozen": {Unkeyed, limitSenderDied, func(s story) {
 			leaves(s)

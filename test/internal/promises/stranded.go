@@ -45,7 +45,9 @@ func (k *checker) strandedLimit(m *match, t *tenancy) Limit {
 		return limitConfirmLost
 	case t.sealed && m.kind != Confirming && (m.wentUnheard(lookup, t) || k.replayWentUnheard(m, t)):
 		return limitSealedByRetry
-	case t.sealed, m.kind == Confirming, m.kind == GameConfirmed, k.stored[t.attempt.Attempt], m.kind == Acknowledging && t.spoke.IsZero():
+	case t.sealed, m.kind == Confirming, m.kind == GameConfirmed, k.stored[t.attempt.Attempt]:
+		return ""
+	case m.kind == Acknowledging && t.spoke.IsZero() && !k.foundLate(t, k.collectBy(t)): // its own cluster takes it back
 		return ""
 	}
 	for _, c := range k.mayHaveSent(m, t) {
@@ -54,6 +56,23 @@ func (k *checker) strandedLimit(m *match, t *tenancy) Limit {
 		}
 	}
 	return ""
+}
+
+// collectBy is when a cluster takes back an acknowledging caller's server that nobody has come for.
+func (k *checker) collectBy(t *tenancy) time.Time {
+	return t.claimed.Add(acknowledgeWithin + k.TakeBackGrace)
+}
+
+// foundLate reports whether, by then, a replica can have first seen a claim after its time.
+// It leaves such a one alone, as a restore of etcd may have brought it back.
+func (k *checker) foundLate(t *tenancy, until time.Time) bool {
+	due := k.collectBy(t)
+	hid := func(o outage) bool {
+		restarted := o.Trouble.in(KillAllocator, StopAllocator)
+		blinded := o.Trouble.in(FreezeAllocator, FreezeAPIServer, LagWatches, RestartAPIServer) && o.contains(t.seen)
+		return o.Region == t.region && (restarted || blinded)
+	}
+	return !until.Before(due) && (t.seen.After(due) || len(k.during(span{due, until}, hid)) > 0)
 }
 
 // unheardLimit names the limit under which a call claimed a server, and neither told of it nor stored its take-back.
