@@ -33,6 +33,7 @@ import (
 	"github.com/billet-project/billet/controller/internal/hostports"
 	"github.com/billet-project/billet/controller/internal/leader"
 	"github.com/billet-project/billet/controller/internal/metrics"
+	"github.com/billet-project/billet/controller/internal/namespaces"
 	"github.com/billet-project/billet/controller/internal/nodeaddress"
 	"github.com/billet-project/billet/controller/internal/podspec"
 	"github.com/billet-project/billet/controller/internal/reaper"
@@ -45,6 +46,7 @@ type Controller struct {
 	config       *rest.Config
 	options      Options
 	election     *leader.Election
+	scope        namespaces.Scope
 	leavingNodes leavingnode.Rule
 	addressOrder nodeaddress.Order
 }
@@ -63,6 +65,10 @@ func New(config *rest.Config, options Options) (*Controller, error) {
 		return nil, err
 	}
 	options.Logger = cmp.Or(options.Logger, slog.Default())
+	scope, err := newScope(config, options)
+	if err != nil {
+		return nil, err
+	}
 	election, err := leader.New(config, leader.Options{
 		Namespace:        options.Namespace,
 		AgonesNamespaces: slices.Compact([]string{options.Namespace, cmp.Or(options.AgonesNamespace, options.Namespace)}),
@@ -72,7 +78,9 @@ func New(config *rest.Config, options Options) (*Controller, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Controller{config: config, options: options, election: election, leavingNodes: leavingNodes, addressOrder: addressOrder}, nil
+	return &Controller{
+		config: config, options: options, election: election, scope: scope, leavingNodes: leavingNodes, addressOrder: addressOrder,
+	}, nil
 }
 
 // Run works until ctx ends, and then hands the lead to a standby.
@@ -82,10 +90,12 @@ func (c *Controller) Run(ctx context.Context) error { return c.election.Run(ctx,
 func (c *Controller) Ready() error { return c.election.Obstacle() }
 
 // lead runs the reconcilers for one term. Each term starts from fresh caches and remembers nothing of the last.
-func (c *Controller) lead(ctx context.Context) error {
-	mgr, err := c.newManager()
+func (c *Controller) lead(ctx context.Context) error { return c.scope.Serve(ctx, c.reconcile) }
+
+func (c *Controller) reconcile(ctx context.Context, served []string) error {
+	mgr, err := c.newManager(served)
 	if err == nil {
-		err = c.addReconcilers(mgr)
+		err = c.addReconcilers(mgr, served)
 	}
 	if err == nil {
 		err = mgr.Start(ctx)
@@ -105,15 +115,20 @@ func (c *Controller) lead(ctx context.Context) error {
 	return nil
 }
 
-func (c *Controller) newManager() (manager.Manager, error) {
+func newScheme() (*runtime.Scheme, error) {
 	scheme := runtime.NewScheme()
 	kinds := runtime.NewSchemeBuilder(corev1.AddToScheme, agonesv1.AddToScheme, autoscalingv1.AddToScheme, rolloutv1.AddToScheme)
-	if err := kinds.AddToScheme(scheme); err != nil {
+	return scheme, kinds.AddToScheme(scheme)
+}
+
+func (c *Controller) newManager(served []string) (manager.Manager, error) {
+	scheme, err := newScheme()
+	if err != nil {
 		return nil, err
 	}
 	return manager.New(c.config, manager.Options{
 		Scheme: scheme,
-		Cache:  cacheOptions(c.options.Namespaces),
+		Cache:  cacheOptions(served),
 		// The library's progress notes become debug lines. Its errors stay errors.
 		Logger:     logr.FromSlogHandler(c.options.Logger.Handler()).V(4),
 		Metrics:    metricsserver.Options{BindAddress: "0"},
@@ -134,7 +149,7 @@ func (c *Controller) newPlatform(servers *serverindex.Index) podspec.Platform {
 	return podspec.Standard{Pool: pool}
 }
 
-func (c *Controller) addReconcilers(mgr manager.Manager) error {
+func (c *Controller) addReconcilers(mgr manager.Manager, served []string) error {
 	o, env := c.options, ctrlutil.NewEnv(mgr, c.options.Logger)
 	servers, err := serverindex.New(mgr)
 	if err != nil {
@@ -142,7 +157,7 @@ func (c *Controller) addReconcilers(mgr manager.Manager) error {
 	}
 	platform := c.newPlatform(servers)
 
-	rollouts, rolloutsErr := fleet.FollowRollouts(mgr, env, o.Namespaces)
+	rollouts, rolloutsErr := fleet.FollowRollouts(mgr, env, served)
 	pursued, setsErr := gameserverset.Setup(mgr, env, servers, gameserverset.Options{
 		Platform:     platform,
 		MaxBackoff:   o.MaxBackoff,

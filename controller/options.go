@@ -11,6 +11,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/billet-project/billet/controller/internal/hostports"
@@ -25,6 +26,12 @@ type Options struct {
 	Namespace string
 	// Namespaces hold the game servers to run. Empty means all.
 	Namespaces []string
+	// NamespaceSelector is a label selector. The namespaces that match it are served too, for as long as they do.
+	NamespaceSelector string
+	// NamespaceObjects are applied in each of those. One that stops matching loses them, unless helm.sh/resource-policy says keep.
+	NamespaceObjects []unstructured.Unstructured
+	// ReportUnserved makes a Fleet in any other namespace say that it is not served, if no controller answers for it.
+	ReportUnserved bool
 	// AgonesNamespace is searched, as is Namespace, for a running Agones controller.
 	AgonesNamespace string
 

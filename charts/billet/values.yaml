@@ -6,8 +6,10 @@ clusterName: ""
 # entry-point:   the allocator alone, in a cluster with no game servers
 mode: full
 
-# Where Fleets and policies live. Each must exist. No other namespace is served.
+# Where Fleets and policies live. Each must exist.
 gameNamespaces: [default]
+# Also serve each namespace that has all of these labels, such as {billet.dev/games: "true"}, with no upgrade. Empty: no other.
+gameNamespaceLabels: {}
 
 # Refuse mode=full while Agones is live, and any upgrade that would cut off running servers. Turn it off if Helm's user may not
 # read webhook configurations, or Deployments in agones-system. The controller looks for Agones either way.

@@ -28,6 +28,7 @@ var variants = map[string]string{
 	"beside Agones": "--set mode=beside-agones",
 	"entry point":   "--set mode=entry-point",
 	"cleartext":     "--set tls.mode=none --set ping.replicas=0",
+	"labelled":      "--set-string gameNamespaceLabels.games=true",
 	"everything":    "-f everything.yaml",
 	"mounted":       "-f everything.yaml --set tls.mount=true",
 	"host network":  "-f everything.yaml --set pod.hostNetwork=true",

@@ -7,7 +7,10 @@
 stopSeconds: {{ add .Values.allocator.shutdownSeconds 45 }}
 args:
   - --cluster-name={{ .Values.clusterName }}
+  {{- /* With labels it reads every namespace, and its bindings decide where it may claim. */}}
+  {{- if not .Values.gameNamespaceLabels }}
   - --namespaces={{ join "," .Values.gameNamespaces }}
+  {{- end }}
   - --grpc-port={{ $ports.api }}
   - --http-port={{ $ports.rest | default $ports.api }}
   - --gossip-addr=[$(POD_IP)]:{{ $ports.gossip }}

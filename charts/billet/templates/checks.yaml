@@ -36,6 +36,10 @@
 {{- fail "tls.clientCASecrets would be ignored and anyone could call; set tls.mode=mutual, or remove them" }}
 {{- end }}
 
+{{- if and .Values.gameNamespaceLabels (eq .Values.mode "entry-point") }}
+{{- fail "gameNamespaceLabels needs the controller, which this mode lacks; list the namespaces in gameNamespaces" }}
+{{- end }}
+
 {{- with .Values.aggregatedAPI }}
 {{- if and .enabled (eq $.Values.mode "beside-agones") }}
 {{- fail "aggregatedAPI.enabled: Agones serves GameServerAllocation in this mode; turn it on with mode=full" }}

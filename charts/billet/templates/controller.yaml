@@ -1,7 +1,16 @@
 {{- define "billet.controller" -}}
 {{- $games := .Values.gameServers -}}
+{{- /* A variable, since an older image would refuse the flag. */ -}}
+env:
+  - {name: REPORT_UNSERVED, value: "true"}
 args:
   - --namespaces={{ join "," .Values.gameNamespaces }}
+  {{- with .Values.gameNamespaceLabels }}
+  {{- $terms := list }}
+  {{- range $key, $value := . }}{{ $terms = append $terms (print $key "=" $value) }}{{ end }}
+  - --namespace-selector={{ join "," $terms }}
+  - {{ print "--namespace-objects=" (include "billet.labelledObjects" $) | quote }}
+  {{- end }}
   - --min-port={{ $games.minPort }}
   - --max-port={{ $games.maxPort }}
   {{- range $name, $range := $games.additionalPortRanges }}
@@ -47,6 +56,8 @@ rules:
   - {apiGroups: [autoscaling.agones.dev], resources: [fleetautoscalers], verbs: [get, list, watch]}
   - {apiGroups: [billet.dev], resources: [fleetrollouts], verbs: [get, list, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get], resourceNames: [agones-controller-lock]}
+  # To say that a Fleet's namespace is not served.
+  - {apiGroups: [agones.dev], resources: [fleets/status], verbs: [update]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get], resourceNames: [agones-controller]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]

@@ -8,6 +8,14 @@ kind: ClusterRole
 rules:
   - {apiGroups: [agones.dev], resources: [gameservers], verbs: [get, list, watch, patch]}
 {{- range .Values.gameNamespaces }}
+{{ include "billet.gameObjects" (list $ .) }}
+{{- end }}
+{{- end }}
+
+{{- /* (list $ NAMESPACE): what the servers of one namespace need. */}}
+{{- define "billet.gameObjects" }}
+{{- $ := first . }}
+{{- range rest . }}
 ---
 apiVersion: v1
 kind: ServiceAccount

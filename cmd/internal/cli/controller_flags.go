@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strconv"
@@ -17,11 +18,12 @@ import (
 )
 
 type controllerFlags struct {
-	process     server.ProcessOptions
-	options     controller.Options
-	ports       controller.PortRange
-	namedRanges []string
-	pullPolicy  string
+	process          server.ProcessOptions
+	options          controller.Options
+	ports            controller.PortRange
+	namedRanges      []string
+	namespaceObjects string
+	pullPolicy       string
 }
 
 func (f *controllerFlags) register(flags *pflag.FlagSet) {
@@ -29,6 +31,9 @@ func (f *controllerFlags) register(flags *pflag.FlagSet) {
 	f.options = controller.DefaultOptions()
 	o, sidecar := &f.options, &f.options.Sidecar
 	flags.StringSliceVar(&o.Namespaces, "namespaces", nil, "namespaces whose game servers to run (default all)")
+	flags.StringVar(&o.NamespaceSelector, "namespace-selector", "", "also serve the namespaces whose labels match this, such as games=true")
+	flags.StringVar(&f.namespaceObjects, "namespace-objects", "", "JSON array of objects to apply in each namespace that matches")
+	flags.BoolVar(&o.ReportUnserved, "report-unserved", false, "say so in the status of Fleets that no controller serves")
 	flags.StringVar(&o.AgonesNamespace, "agones-namespace", o.AgonesNamespace,
 		"where Agones was installed; nothing is done while its controller or its webhooks are live")
 
@@ -71,6 +76,11 @@ func (f *controllerFlags) resolve() (controller.Options, error) {
 		options.Namespaces = append(options.Namespaces, strings.TrimSpace(namespace))
 	}
 	options.CloudProduct = strings.ToLower(strings.TrimSpace(options.CloudProduct))
+	if text := strings.TrimSpace(f.namespaceObjects); text != "" {
+		if err := json.Unmarshal([]byte(text), &options.NamespaceObjects); err != nil {
+			return options, fmt.Errorf("--namespace-objects: %w; give a JSON array of Kubernetes objects", err)
+		}
+	}
 	options.Sidecar.PullPolicy = corev1.PullPolicy(f.pullPolicy)
 	for _, policy := range []corev1.PullPolicy{corev1.PullAlways, corev1.PullIfNotPresent, corev1.PullNever} {
 		if strings.EqualFold(strings.TrimSpace(f.pullPolicy), string(policy)) {

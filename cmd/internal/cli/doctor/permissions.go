@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	rolloutv1 "github.com/billet-project/billet/api/rollout/v1"
@@ -107,7 +108,9 @@ func (e *exam) checkPermissions(ctx context.Context, c *Check) error {
 			if err := e.checkGameNamespace(ctx, c, component, account, namespace, uses[namespace]); err != nil {
 				return err
 			}
-			if uses[namespace].servers && component.Serves(namespace) {
+			if served, err := e.serves(ctx, component, namespace); err != nil {
+				return err
+			} else if served && uses[namespace].servers {
 				if err := e.requireForRollouts(ctx, c, account, namespace, rolloutNeeds[component.Verb]); err != nil {
 					return err
 				}
@@ -115,6 +118,21 @@ func (e *exam) checkPermissions(ctx context.Context, c *Check) error {
 		}
 	}
 	return nil
+}
+
+// serves goes by the controller's selector for the allocator too, whose rights in a labelled namespace come from the controller.
+func (e *exam) serves(ctx context.Context, component kubeclient.Component, name string) (bool, error) {
+	components, _ := e.components() // the caller has seen the error
+	for _, controller := range components.Running(kubeclient.Controller) {
+		selector, err := labels.Parse(controller.Flag("namespace-selector"))
+		if err != nil || selector.Empty() || controller.Serves(name) {
+			continue
+		}
+		var namespace corev1.Namespace
+		err = e.cluster.Get(ctx, client.ObjectKey{Name: name}, &namespace)
+		return selector.Matches(labels.Set(namespace.Labels)) && (component.Verb == kubeclient.Controller || component.Serves(name)), err
+	}
+	return component.Serves(name), nil
 }
 
 func ownNeeds(component kubeclient.Component) []need {
@@ -131,10 +149,12 @@ func ownNeeds(component kubeclient.Component) []need {
 func (e *exam) checkGameNamespace(
 	ctx context.Context, c *Check, component kubeclient.Component, account client.ObjectKey, namespace string, u namespaceUse,
 ) error {
-	switch {
+	switch served, err := e.serves(ctx, component, namespace); {
+	case err != nil:
+		return err
 	case component.Verb == kubeclient.Controller && !u.servers:
 		return nil
-	case !component.Serves(namespace):
+	case !served:
 		c.find(Warning, "add it to the chart's gameNamespaces",
 			"%s does not serve namespace %s, which has servers or policies", component.Name, namespace)
 		return nil
