@@ -24,9 +24,9 @@ func (s Spec) PortsOn(pod *corev1.Pod) []agonesv1.Port {
 	for i := range ports {
 		port := &ports[i]
 		candidates, known := unmatched[port.Container]
-		if container := findContainer(&pod.Spec, port.Container); !known && container != nil {
-			own := len(findContainer(&s.pod.Spec, port.Container).Ports)
-			candidates = slices.Clone(container.Ports[min(own, len(container.Ports)):])
+		made, written := findContainer(&pod.Spec, port.Container), findContainer(&s.pod.Spec, port.Container)
+		if !known && made != nil && written != nil { // the container's own ports come first
+			candidates = slices.Clone(made.Ports[min(len(written.Ports), len(made.Ports)):])
 		}
 		if at := slices.IndexFunc(candidates, func(c corev1.ContainerPort) bool { return madeFrom(*port, c) }); at >= 0 {
 			if hostports.NeedsNumber(*port) {
