@@ -110,6 +110,12 @@ func TestGoingBackLeavesNoGap(t *testing.T) {
 	t.Parallel()
 	shell, cluster := besideAgones(t)
 	before := shell.Run(t, needed)
+
+	t.Log("An upgrade that fails half way has not marked what it could not take over")
+	failing := shell
+	failing.Examples = strings.NewReplacer("--force-conflicts", "|| helm rollback billet 1 -n agones-system")
+	require.Contains(t, failing.Follow(t, "migrate.md", "controller"), "Rollback was a success")
+	require.Equal(t, before, shell.Run(t, needed))
 	shell.Follow(t, "migrate.md", "controller")
 
 	shell.Follow(t, "migrate.md", "back-billet")
