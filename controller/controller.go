@@ -30,7 +30,6 @@ import (
 	"github.com/billet-project/billet/controller/internal/fleet"
 	"github.com/billet-project/billet/controller/internal/gameserver"
 	"github.com/billet-project/billet/controller/internal/gameserverset"
-	"github.com/billet-project/billet/controller/internal/hostports"
 	"github.com/billet-project/billet/controller/internal/leader"
 	"github.com/billet-project/billet/controller/internal/metrics"
 	"github.com/billet-project/billet/controller/internal/namespaces"
@@ -137,16 +136,11 @@ func (c *Controller) newManager(served []string) (manager.Manager, error) {
 }
 
 func (c *Controller) newPlatform(servers *serverindex.Index) podspec.Platform {
-	ranges := hostports.Ranges{}
-	for name, span := range c.options.PortRanges {
-		ranges[name] = hostports.Range(span)
+	platform := c.options.platform()
+	if standard, ok := platform.(podspec.Standard); ok {
+		servers.Observe(func(change serverindex.Change) { standard.Pool.Observe(change.Old, change.New) })
 	}
-	if c.options.CloudProduct == gkeAutopilot {
-		return podspec.Autopilot{Range: ranges[hostports.DefaultRange]}
-	}
-	pool := hostports.NewPool(ranges)
-	servers.Observe(func(change serverindex.Change) { pool.Observe(change.Old, change.New) })
-	return podspec.Standard{Pool: pool}
+	return platform
 }
 
 func (c *Controller) addReconcilers(mgr manager.Manager, served []string) error {

@@ -14,7 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/controller/internal/hostports"
+	"github.com/billet-project/billet/controller/internal/podspec"
 )
 
 // The values of Options.CloudProduct, as Agones spells them.
@@ -91,6 +93,24 @@ func DefaultOptions() Options {
 		MaxBackoff:        30 * time.Second,
 		LeaseDuration:     15 * time.Second,
 	}
+}
+
+// CheckServer says why a controller with these options could not run a GameServer, or a template's servers, if it could not.
+// The error starts with the field's path.
+func (o Options) CheckServer(server *agonesv1.GameServerTemplate) error {
+	_, err := podspec.Read(&server.Spec, server.Annotations, o.platform())
+	return err
+}
+
+func (o Options) platform() podspec.Platform {
+	ranges := hostports.Ranges{}
+	for name, span := range o.PortRanges {
+		ranges[name] = hostports.Range(span)
+	}
+	if o.CloudProduct == gkeAutopilot {
+		return podspec.Autopilot{Range: ranges[hostports.DefaultRange]}
+	}
+	return podspec.Standard{Pool: hostports.NewPool(ranges)}
 }
 
 func (o Options) check() error {

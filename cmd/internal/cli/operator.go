@@ -13,7 +13,7 @@ func addOperatorVerbs(root *cobra.Command) {
 	}
 	add("See and steer the federation:", newStatus(), newDrain(), newUndrain(), newRollout(), newWhy(), newDoctor(), newAllocated())
 	add("Call an allocator:", newAllocate(), newExplain(), newLookup(), newConfirm(), newRelease(), newMatches(), newBench())
-	add("Set up and remove:", newTrust(), newPlan(), newSimulate(), newReleaseFinalizers())
+	add("Set up and remove:", newTrust(), newMigrate(), newPlan(), newSimulate(), newReleaseFinalizers())
 	root.Example = `  billet status       # which region is unwell, and why
   billet drain us     # send it no new matches
   billet doctor       # check this installation`

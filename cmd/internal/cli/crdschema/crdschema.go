@@ -13,6 +13,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/utils/ptr"
 	kyaml "sigs.k8s.io/yaml"
 
 	"github.com/billet-project/billet/api/crds"
@@ -60,11 +61,22 @@ func check(node *yaml.Node, path string, s Schema) error {
 				return err
 			}
 		}
+	case node.Kind == yaml.MappingNode && s.AdditionalProperties != nil && s.AdditionalProperties.Schema != nil:
+		if s.MaxProperties != nil && int64(len(node.Content)/2) > *s.MaxProperties {
+			return Errorf(node.Line, path, "has more than %d entries; remove some", *s.MaxProperties)
+		}
+		for name, value := range yamlfile.Fields(node) {
+			if err := check(value, path+"."+name.Value, *s.AdditionalProperties.Schema); err != nil {
+				return err
+			}
+		}
 	case node.Kind == yaml.MappingNode && len(s.Properties) > 0:
 		within := func(name string) string { return strings.TrimPrefix(path+"."+name, ".") }
 		for name, value := range yamlfile.Fields(node) {
 			inner, known := s.Properties[name.Value]
-			if !known {
+			if !known && ptr.Deref(s.XPreserveUnknownFields, false) {
+				continue
+			} else if !known {
 				return UnknownField(name, path, slices.Sorted(maps.Keys(s.Properties)))
 			}
 			if err := check(value, within(name.Value), inner); err != nil {
