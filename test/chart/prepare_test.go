@@ -107,7 +107,8 @@ func requireFindings(t *testing.T, findings []string, wanted ...string) {
 func TestMigrateCheckFindsWhatWouldBreakAndOnlyReads(t *testing.T) {
 	t.Parallel()
 	shell, cluster := newCluster(t)
-	for kind, group := range map[string]string{"Fleet": "agones.dev", "GameServerSet": "agones.dev", "FleetAutoscaler": "autoscaling.agones.dev"} {
+	groups := map[string]string{"Fleet": "agones.dev", "GameServerSet": "agones.dev", "FleetAutoscaler": "autoscaling.agones.dev"}
+	for kind, group := range groups {
 		shell.Run(t, fmt.Sprintf(`kubectl create -f - <<<'{"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
 			"metadata": {"name": "%[2]s.%[3]s"}, "spec": {"group": "%[3]s", "names": {"kind": "%[1]s", "plural": "%[2]s"}, "scope": "Namespaced",
 			"versions": [{"name": "v1", "served": true, "storage": true,
@@ -148,7 +149,8 @@ func TestMigrateCheckFindsWhatWouldBreakAndOnlyReads(t *testing.T) {
 		kubectl create -f agones-objects.yaml
 		kubectl patch rolebinding agones-sdk-access --type json \
 			-p '[{"op": "add", "path": "/subjects/-", "value": {"kind": "ServiceAccount", "name": "own", "namespace": "default"}}]'
-		kubectl set env -n agones-system deployment/agones-controller CLOUD_PRODUCT=gke-autopilot
+		kubectl set env -n agones-system deployment/agones-controller CLOUD_PRODUCT=gke-autopilot STACKDRIVER_EXPORTER=true
+		kubectl label -n agones-system deployment/agones-controller helm.toolkit.fluxcd.io/name=agones
 		kubectl set env -n agones-system deployment/agones-allocator DISABLE_MTLS=true HTTP_UNALLOCATED_STATUS_CODE=503
 		echo '{clusterName: eu, gameNamespaces: [default, absent]}' >careless.yaml`)
 	status, findings = migrateCheck(t, shell, admin+" -f careless.yaml")
@@ -158,6 +160,8 @@ func TestMigrateCheckFindsWhatWouldBreakAndOnlyReads(t *testing.T) {
 		`problem Fleets: Fleet default/voice: spec.template.spec.ports[0].range: there is no range "voice"`,
 		"problem Fleets: Fleet forgotten/big: spec.template.spec.lists.players.capacity: must be at most 1000",
 		"problem Fleets: GameServer default/unquoted: spec.template.spec.containers[0].env[0].value",
+		"problem Fleets: GameServerSet default/windows: spec.template.spec.template: asks for Windows",
+		"warning Agones: Argo CD or Flux", "warning Agones: metrics go to Stackdriver",
 		"problem Autoscalers: FleetAutoscaler default/nightly: spec.policy.schedule.activePeriod.startCron",
 		"problem Policies: the Secret default/gone",
 		"problem Platform: this is GKE Autopilot",

@@ -3,6 +3,8 @@
 package chart
 
 import (
+	"errors"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -13,6 +15,8 @@ import (
 	networkingv1 "k8s.io/api/networking/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/billet-project/billet/internal/sandbox/sandboxtest"
 )
 
 func TestRenamedAccountsKeepTheirRightsAndLimits(t *testing.T) {
@@ -55,6 +59,25 @@ func TestRenamedAccountsKeepTheirRightsAndLimits(t *testing.T) {
 	require.Contains(t, confined["billet-sidecars-game"], "endsWith(':game')")
 	require.NotContains(t, confined["billet-sidecars-game"], "agones-sdk")
 	require.Equal(t, "billet-sidecars-game", bound["billet-sidecars-game"])
+}
+
+func TestARenamedSDKAccountIsConfined(t *testing.T) {
+	t.Parallel()
+	shell, _ := newCluster(t)
+	shell.Run(t, `kubectl create namespace games
+		helm install billet charts/billet -n billet-system --create-namespace --set clusterName=eu -f customised.yaml \
+			--set allocator.service.clusterIP=null
+		kubectl wait crd/gameservers.agones.dev --for condition=Established`)
+	server := shell.Run(t, "kubectl create -f examples/gameserver.yaml -o jsonpath={.metadata.name}")
+	label := "kubectl label gameserver " + server + " agones.dev/sdk-map=ice --dry-run=server --as system:serviceaccount:default:game " +
+		"--as-user-extra authentication.kubernetes.io/pod-name="
+	sandboxtest.Eventually(t, "another Pod's token is refused", func() error {
+		if output, _ := shell.Try(label + "another"); !strings.Contains(output, "billet-sidecars-game") {
+			return errors.New(output)
+		}
+		return nil
+	})
+	shell.Run(t, label+server)
 }
 
 func TestRESTCanHaveItsOwnPort(t *testing.T) {

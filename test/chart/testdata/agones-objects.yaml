@@ -1,4 +1,4 @@
-# What Agones would have stored. Each object but "good" has one thing that a migration would break.
+# What Agones would have stored. Each object but "good" has something that a migration would break.
 apiVersion: agones.dev/v1
 kind: Fleet
 metadata: {name: good}
@@ -32,6 +32,14 @@ spec:
     spec:
       lists: {players: {capacity: 5000}}
       template: {spec: {containers: [{name: game, image: game}]}}
+---
+apiVersion: agones.dev/v1
+kind: GameServerSet
+metadata: {name: windows}
+spec:
+  template:
+    spec:
+      template: {spec: {nodeSelector: {kubernetes.io/os: windows}, containers: [{name: game, image: game}]}}
 ---
 apiVersion: agones.dev/v1
 kind: GameServer

@@ -199,6 +199,9 @@ func (e *exam) checkAgones(ctx context.Context) {
 		e.find(doctor.Problem, "pass the --context and --agones-namespace that Agones runs in",
 			"there is no Deployment agones-controller in %s, so its settings were not compared", e.release.Namespace)
 	}
+	if e.environment(ctx, "agones-controller")["STACKDRIVER_EXPORTER"] == "true" {
+		e.find(doctor.Warning, "scrape the Service billet-metrics with Prometheus", "metrics go to Stackdriver, for which Billet has no exporter")
+	}
 	for _, marks := range []map[string]string{deployment.Labels, deployment.Annotations} {
 		for key := range marks {
 			if strings.HasPrefix(key, "argocd.argoproj.io/") || strings.Contains(key, ".toolkit.fluxcd.io/") {

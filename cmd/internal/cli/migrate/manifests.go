@@ -105,6 +105,9 @@ func (e *exam) checkServers(ctx context.Context) {
 			if err := options.CheckServer(template); err != nil {
 				e.refuse(object, at+inChartTerms.Replace(err.Error()))
 			}
+			if onWindows(template) {
+				e.refuse(object, at+"spec.template: asks for Windows Nodes, where Billet's sidecar does not run; keep this game on Agones")
+			}
 			// A running GameServer has Billet's own keys if the allocator has moved already.
 			for _, key := range slices.Concat(slices.Sorted(maps.Keys(template.Labels)), slices.Sorted(maps.Keys(template.Annotations))) {
 				if kind != servers && strings.HasPrefix(key, claim.Prefix) && key != claim.Prefix+"confirm-within" {
@@ -114,6 +117,12 @@ func (e *exam) checkServers(ctx context.Context) {
 		}
 	}
 	e.check.Examined = strings.Join(counts, ", ") + ", not counting those that an owner made"
+}
+
+func onWindows(template *agonesv1.GameServerTemplate) bool {
+	var pod corev1.PodTemplateSpec
+	_ = json.Unmarshal(template.Spec.Template.Raw, &pod) // the controller's check reports one that does not decode
+	return pod.Spec.NodeSelector[corev1.LabelOSStable] == string(corev1.Windows) || pod.Spec.OS != nil && pod.Spec.OS.Name == corev1.Windows
 }
 
 func (e *exam) checkAutoscalers(ctx context.Context) {
@@ -136,9 +145,6 @@ func (e *exam) checkAutoscalers(ctx context.Context) {
 				"%s and %s scale the same Fleet, and only the older would count", other, title(object))
 		}
 		scaledBy[fleet] = title(object)
-		if templates[fleet] == nil {
-			templates[fleet] = &agonesv1.GameServerSpec{}
-		}
 		// At the start of time no schedule has ended, which is no fault.
 		if fault, found := sizing.Parse(&scaler.Spec.Policy, templates[fleet], time.Time{}).Fault(); found {
 			e.refuse(object, fault.Message)
