@@ -33,6 +33,8 @@ func besideAgones(t *testing.T) (manual.Shell, *sandbox.Cluster) {
 	shell.Run(t, `helm install agones ./agones -n agones-system --create-namespace --server-side=false
 		kubectl wait crd/gameservers.agones.dev --for condition=Established
 		`+createMatch)
+	shell.Examples = strings.NewReplacer("billet migrate", sandboxtest.Build(t, "cmd/billet")+" migrate")
+	shell.Follow(t, "migrate.md", "values")
 	shell.Follow(t, "migrate.md", "beside")
 	shell.Follow(t, "migrate.md", "switch")
 	return shell, cluster

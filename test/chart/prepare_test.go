@@ -139,6 +139,9 @@ func TestMigrateCheckFindsWhatWouldBreakAndOnlyReads(t *testing.T) {
 		require.Zero(t, status)
 	}
 
+	shell.Examples = strings.NewReplacer("billet migrate", sandboxtest.Build(t, "cmd/billet")+" migrate")
+	require.Contains(t, shell.Follow(t, "migrate.md", "check"), "0 problems")
+
 	status, findings := migrateCheck(t, shell, readOnly(t, cluster, "nobody"))
 	require.Equal(t, 1, status)
 	requireFindings(t, findings, "skipped Values", "skipped Agones", "skipped Namespaces", "skipped Fleets", "skipped Autoscalers",

@@ -66,7 +66,7 @@ func TestARenamedSDKAccountIsConfined(t *testing.T) {
 	shell, _ := newCluster(t)
 	shell.Run(t, `kubectl create namespace games
 		helm install billet charts/billet -n billet-system --create-namespace --set clusterName=eu -f customised.yaml \
-			--set allocator.service.clusterIP=null
+			--set allocator.service.clusterIP=
 		kubectl wait crd/gameservers.agones.dev --for condition=Established`)
 	server := shell.Run(t, "kubectl create -f examples/gameserver.yaml -o jsonpath={.metadata.name}")
 	label := "kubectl label gameserver " + server + " agones.dev/sdk-map=ice --dry-run=server --as system:serviceaccount:default:game " +

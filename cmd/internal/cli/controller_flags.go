@@ -50,7 +50,7 @@ func (f *controllerFlags) register(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&sidecar.PullSecrets, "sidecar-pull-secrets", nil, "Secrets for that image, added to Pods that name their own")
 	flags.StringVar(&f.pullPolicy, "sidecar-pull-policy", string(sidecar.PullPolicy), "Always, IfNotPresent or Never")
 	flags.StringVar(&sidecar.ServiceAccount, "sdk-service-account", sidecar.ServiceAccount,
-		"service account of game Pods that name none; only one named agones-sdk is confined to its own GameServer")
+		"service account of game Pods that name none; only agones-sdk, or one that the chart names, is confined to its own GameServer")
 	flags.Int64Var(&sidecar.RunAsUser, "sidecar-run-as-user", sidecar.RunAsUser, "the sidecar's user id")
 	requests, limits := corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("30m")}, corev1.ResourceList{}
 	sidecar.Resources = corev1.ResourceRequirements{Requests: requests, Limits: limits}

@@ -125,7 +125,7 @@ func newMigrateValues() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&target.ClusterName, "cluster-name", "", "the name that your policies give this cluster")
 	flags.StringVar(&target.Registry, "registry", "", "where you pushed Billet's images")
-	flags.BoolVar(&target.Fresh, "fresh", false, "for a cluster with no Agones: also carry over the Services' settings and the accounts' names")
+	flags.BoolVar(&target.Fresh, "fresh", false, "for a cluster with no Agones: also carry over Services' settings and accounts' names")
 	cmd.MarkFlagsMutuallyExclusive("filename", "context")
 	return cmd
 }

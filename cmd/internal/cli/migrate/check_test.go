@@ -68,7 +68,7 @@ func TestAutoscalersAreJudgedAsTheAPIServerWould(t *testing.T) {
 		scheduled(scheduled(buffer)), "{type: Chain, chain: [{type: Chain}]}",
 	}
 	for _, policy := range []string{
-		buffer, "{type: Buffer}",
+		buffer, "{type: Buffer}", "{type: Wasm, wasm: {from: {url: {}}}}", "{type: Wasm, wasm: {from: {url: {url: 'https://a.example.com'}}}}",
 		"{type: Buffer, buffer: {bufferSize: 3, minReplicas: 1, maxReplicas: 5}}",
 		"{type: Buffer, buffer: {bufferSize: 9, maxReplicas: 5}}",
 		"{type: Buffer, buffer: {bufferSize: 2, minReplicas: 6, maxReplicas: 5}}",

@@ -39,7 +39,7 @@ func (e *exam) checkPlatform(ctx context.Context) {
 		return pod.Annotations["autopilot.gke.io/host-port-assignment"] != ""
 	})
 	if ours != autopilot && (marked || e.environment(ctx, "agones-controller")["CLOUD_PRODUCT"] == autopilot) {
-		e.find(doctor.Problem, "set gameServers.cloudProduct to gke-autopilot, and check again", "this is GKE Autopilot, which picks the host ports")
+		e.find(doctor.Problem, "set gameServers.cloudProduct to gke-autopilot, and check again", "this is GKE Autopilot")
 	}
 }
 

@@ -21,7 +21,7 @@ var reasons = []reason{
 	because(`agones\.image\.\w+\.(pullPolicy|alwaysPull)`, "one image.pullPolicy serves every image, and it is the controller's"),
 	because(`agones\.image\.(registry|tag|\w+\.(name|tag))`, "names Agones's images; Billet's are set by image.registry and image.tag"),
 	because(`agones\.metrics\.stackdriver\w*`, "Billet has no Stackdriver exporter; scrape it with Prometheus"),
-	because(`agones\.metrics\.prometheus\w*|agones\.allocator\.serviceMetrics`, "metrics are always served, behind the Service billet-metrics"),
+	because(`agones\.metrics\.prometheus\w*|agones\.allocator\.serviceMetrics`, "metrics are always served, by the Service billet-metrics"),
 	because(`agones\.registerApiService`, "GameServerAllocation is opt-in; set aggregatedAPI.enabled in the controller step if you use it"),
 	because(`agones\.extensions`, "Billet has no such component: it needs no webhook, and the allocator serves GameServerAllocation"),
 	because(`agones\.registerWebhooks|agones\.controller\.(\w+Webhook|allocationApiService|generateTLS|tls\w+|disableSecret|customCert\w+)`,
@@ -42,7 +42,7 @@ var reasons = []reason{
 	because(component+`allocationBatchWaitTime`, "requests are served at once, with no batch to wait for"),
 	because(`agones\.controller\.persistentLogs\w*`, "Billet logs only to its standard streams"),
 	because(`agones\.controller\.(numWorkers|max\w+)`, "Billet's controller paces itself; `billet controller --help` has its own flags"),
-	because(`gameservers\.(podPreserveUnknownFields|selectableFields)`, "Billet's CRDs are fixed, and refuse unknown fields in a Pod template"),
+	because(`gameservers\.(podPreserveUnknownFields|selectableFields)`, "Billet's CRDs are fixed, and a Pod template takes no unknown field"),
 	because(`helm`, "Billet's `helm test` is always there, and runs `billet doctor`"),
 }
 

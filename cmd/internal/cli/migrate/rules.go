@@ -1,12 +1,15 @@
 package migrate
 
 import (
+	"regexp"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
 )
+
+var webURL = regexp.MustCompile(`^(?i)https?://[^/]`)
 
 // policyFaults applies those CEL rules of the FleetAutoscaler CRD that a policy stored by Agones can break.
 func policyFaults(path string, timed *autoscalingv1.TimedPolicy) (faults []string) {
@@ -21,6 +24,12 @@ func policyFaults(path string, timed *autoscalingv1.TimedPolicy) (faults []strin
 		}
 		path += ".policy"
 	}
+	if w := basic.Webhook; w != nil {
+		faults = append(faults, webhookFaults(path+".webhook", w)...)
+	}
+	if w := basic.Wasm; w != nil && w.From.URL != nil {
+		faults = append(faults, webhookFaults(path+".wasm.from.url", w.From.URL)...)
+	}
 	if b := basic.Buffer; b != nil {
 		faults = append(faults, bufferFaults(path+".buffer", "Replicas", b.BufferSize, int64(b.MinReplicas), int64(b.MaxReplicas))...)
 	}
@@ -31,6 +40,16 @@ func policyFaults(path string, timed *autoscalingv1.TimedPolicy) (faults []strin
 		faults = append(faults, bufferFaults(path+".list", "Capacity", b.BufferSize, b.MinCapacity, b.MaxCapacity)...)
 	}
 	return faults
+}
+
+func webhookFaults(path string, webhook *autoscalingv1.Webhook) []string {
+	switch {
+	case (webhook.URL == "") == (webhook.Service == nil):
+		return []string{path + ": has both url and service, or neither; set exactly one"}
+	case webhook.URL != "" && !webURL.MatchString(webhook.URL):
+		return []string{path + ".url: is not a URL; start it with http:// or https://"}
+	}
+	return nil
 }
 
 func bufferFaults(path, unit string, size intstr.IntOrString, least, most int64) []string {

@@ -138,9 +138,11 @@ func (c *converter) movePlacement(from, to string, as kind) {
 }
 
 func (c *converter) placement() {
-	class := c.take("agones.priorityClassName", objectName)
-	if c.set("pod.priorityClassName", class); class != nil {
-		c.note("agones.priorityClassName", "carried over, but Billet's chart makes no priority class; keep Agones's, or create one")
+	if class := c.take("agones.priorityClassName", objectName); class == "agones-system" {
+		c.note("agones.priorityClassName", "that class is deleted with Agones's leftovers; create your own, and set pod.priorityClassName")
+	} else if class != nil {
+		c.set("pod.priorityClassName", class)
+		c.note("agones.priorityClassName", "carried over, but Billet's chart makes no priority class; see that this one stays")
 	}
 	if c.take("agones.requireDedicatedNodes", boolean) == true {
 		dedicated := Values{"key": "agones.dev/agones-system", "operator": "Exists"}

@@ -91,6 +91,14 @@ func TestAFreshClusterGetsTheServicesAndAccounts(t *testing.T) {
 	require.Equal(t, "finder", values.Allocator.ServiceAccount["name"])
 }
 
+func TestAPriorityClassThatWillBeDeletedIsLeftBehind(t *testing.T) {
+	for class, carried := range map[string]bool{"agones-system": false, "platform": true} {
+		billet, noted := convert(t, "agones: {priorityClassName: "+class+"}", named)
+		require.Equal(t, carried, strings.Contains(billet, "priorityClassName: "+class))
+		require.Equal(t, []string{"agones.priorityClassName"}, noted)
+	}
+}
+
 func TestTLSModes(t *testing.T) {
 	for setting, want := range map[string]string{
 		"disableMTLS: true":                   "tls:\n  mode: server\n  secret: allocator-tls\n",
