@@ -14,7 +14,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
 
 	"github.com/billet-project/billet/internal/sandbox/sandboxtest"
 )
@@ -63,21 +68,28 @@ func TestRenamedAccountsKeepTheirRightsAndLimits(t *testing.T) {
 
 func TestARenamedSDKAccountIsConfined(t *testing.T) {
 	t.Parallel()
-	shell, _ := newCluster(t)
+	shell, cluster := newCluster(t)
 	shell.Run(t, `kubectl create namespace games
 		helm install billet charts/billet -n billet-system --create-namespace --set clusterName=eu -f customised.yaml \
 			--set allocator.service.clusterIP=
 		kubectl wait crd/gameservers.agones.dev --for condition=Established`)
 	server := shell.Run(t, "kubectl create -f examples/gameserver.yaml -o jsonpath={.metadata.name}")
-	label := "kubectl label gameserver " + server + " agones.dev/sdk-map=ice --dry-run=server --as system:serviceaccount:default:game " +
-		"--as-user-extra authentication.kubernetes.io/pod-name="
+	labelFrom := func(pod string) error {
+		config := rest.CopyConfig(cluster.Config)
+		config.Impersonate.UserName = "system:serviceaccount:default:game"
+		config.Impersonate.Extra = map[string][]string{"authentication.kubernetes.io/pod-name": {pod}}
+		servers := schema.GroupVersionResource{Group: "agones.dev", Version: "v1", Resource: "gameservers"}
+		_, err := dynamic.NewForConfigOrDie(config).Resource(servers).Namespace("default").Patch(t.Context(), server, types.MergePatchType,
+			[]byte(`{"metadata": {"labels": {"agones.dev/sdk-map": "ice"}}}`), metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}})
+		return err
+	}
 	sandboxtest.Eventually(t, "another Pod's token is refused", func() error {
-		if output, _ := shell.Try(label + "another"); !strings.Contains(output, "billet-sidecars-game") {
-			return errors.New(output)
+		if err := labelFrom("another"); err == nil || !strings.Contains(err.Error(), "billet-sidecars-game") {
+			return errors.Join(errors.New("the policy did not refuse it"), err)
 		}
 		return nil
 	})
-	shell.Run(t, label+server)
+	require.NoError(t, labelFrom(server))
 }
 
 func TestRESTCanHaveItsOwnPort(t *testing.T) {

@@ -37,6 +37,7 @@ apiVersion: agones.dev/v1
 kind: GameServerSet
 metadata: {name: windows}
 spec:
+  replicas: 1
   template:
     spec:
       template: {spec: {nodeSelector: {kubernetes.io/os: windows}, containers: [{name: game, image: game}]}}
