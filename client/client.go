@@ -145,6 +145,7 @@ func (c *Client) allocate(ctx context.Context, request *billetv1.AllocateRequest
 	allocation := &Allocation{Key: request.GetKey()}
 	err := c.do(ctx, call{
 		verb: verbAllocate, key: request.GetKey(), wait: waitOf(request), recent: usesRecentOptions(request), unclear: unclear,
+		load: request.GetAcknowledgeWithin().AsDuration(),
 		send: func(ctx context.Context, api billetv1.AllocatorClient, option grpc.CallOption) (err error) {
 			allocation.AllocateResponse, err = api.Allocate(ctx, request, option)
 			return err

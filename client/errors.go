@@ -33,7 +33,8 @@ const (
 type Error struct {
 	// Key is the call's key, also when the client chose it.
 	Key string
-	// Reason and Attempts come from the last entry region that answered. They are unset if none did.
+	// Reason and Attempts come from the last entry region that answered, or the one that waited longest for games to acknowledge.
+	// They are unset if none answered.
 	Reason   billetv1.Failure_Reason
 	Attempts []*billetv1.Attempt
 	// RetryAfter is the pause that the same region asked for, if it was overloaded or the call was over a rate limit.
@@ -137,8 +138,12 @@ func judge(err error, sent bool) failedTry {
 }
 
 // note adds a try. A final answer tells most, then Billet's own, then any that the deadline did not cut short.
-func (e *Error) note(endpoint string, v failedTry, cutShort bool) {
+// outdone means that an earlier try waited longer for games.
+func (e *Error) note(endpoint string, v failedTry, cutShort, outdone bool) {
 	e.unknown = e.unknown || v.unknown
+	if outdone && v.retry {
+		return
+	}
 	explained := e.Reason != billetv1.Failure_REASON_UNSPECIFIED
 	if e.cause == nil || v.failure != nil || !v.retry || !explained && !cutShort {
 		e.endpoint, e.cause = endpoint, v.cause

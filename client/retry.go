@@ -27,6 +27,8 @@ type call struct {
 	verb, key string
 	// wait is how long the request itself asks to be held.
 	wait time.Duration
+	// load is how long each game has to acknowledge.
+	load time.Duration
 	// reads means that the call changes nothing, so its outcome is never unknown.
 	reads bool
 	// recent means that the first release would refuse the call, or ignore a part of it.
@@ -58,14 +60,20 @@ func (c *Client) do(ctx context.Context, call call) error {
 	stalled := map[*entry]bool{}
 	// paused has the regions that asked for a pause, with its end.
 	paused, older := map[*entry]time.Time{}, 0
+	// inVain is the longest try that waited for games and got none. It tells more than a shorter one.
+	var inVain time.Duration
 	for ctx.Err() == nil {
 		for _, e := range c.order(stalled) {
+			if inVain > 0 && time.Until(deadline) < call.load { // another try would only use up a server
+				return failure
+			}
 			if time.Now().Before(paused[e]) {
 				continue
 			}
 			fallback := slices.ContainsFunc(c.entries, func(other *entry) bool {
 				return other != e && !stalled[other] && paused[other].Before(deadline)
 			})
+			began := time.Now()
 			sent, err := c.try(ctx, e, call, fallback)
 			if err == nil {
 				e.answered()
@@ -74,7 +82,9 @@ func (c *Client) do(ctx context.Context, call call) error {
 			v := judge(err, sent && !call.reads)
 			// The server's copy of the deadline can fire before ours.
 			cutShort := ctx.Err() != nil || !time.Now().Before(deadline)
-			failure.note(e.endpoint, v, cutShort)
+			took := time.Since(began)
+			failure.note(e.endpoint, v, cutShort, took < inVain)
+			inVain = max(inVain, call.spentOnGames(v, took))
 			if v.unknown && call.unclear != nil {
 				call.unclear()
 			}
@@ -114,6 +124,14 @@ func (c *Client) do(ctx context.Context, call call) error {
 	}
 	failure.stopped = ctx.Err()
 	return failure
+}
+
+// spentOnGames is the time of a failed try that was long enough for a game to stay silent. For any other it is zero.
+func (c call) spentOnGames(v failedTry, took time.Duration) time.Duration {
+	if c.load <= 0 || took < c.load || v.failure.GetReason() != billetv1.Failure_CLUSTERS_UNAVAILABLE {
+		return 0
+	}
+	return took
 }
 
 // firstToResume is the earliest time at which a region may be asked again. It is past if any has asked for no pause.
