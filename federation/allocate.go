@@ -64,6 +64,8 @@ func (f *Federation) allocate(
 		defer unlock()
 	}
 
+	listed := p.listPlayersMatches(ctx)
+	defer listed.stop()
 	won, err := f.wait(ctx, c)
 	if won == nil && err == nil {
 		won, err = c.searchInRounds(ctx)
@@ -73,6 +75,7 @@ func (f *Federation) allocate(
 		defer cancel()
 		won, err = c.searchFromQueue(ctx, f.options.TotalTimeout+p.timeToLoad())
 	}
+	c.warnOfNoRoom(ctx, listed, won)
 	if won != nil && caller.Err() != nil {
 		c.search.MayHaveAllocated = true
 		c.sender.noteUnanswered(won)

@@ -34,6 +34,7 @@ func keyNotFound(ctx context.Context, request *billetv1.KeyRequest, candidates [
 	if request.GetCluster() != "" {
 		what += fmt.Sprintf(" in cluster %q", request.GetCluster())
 	}
+	what += fmt.Sprintf(" for namespace %q", request.GetNamespace())
 	routes := slices.DeleteFunc(slices.Clone(candidates), func(route peers.Route) bool {
 		return !route.MayHoldKeys() || !access.TargetsOf(ctx).Allow(route.Namespace)
 	})

@@ -11,6 +11,7 @@ import (
 
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/cluster"
+	"github.com/billet-project/billet/federation/internal/advice"
 	"github.com/billet-project/billet/federation/internal/matches"
 	"github.com/billet-project/billet/federation/internal/search"
 	"github.com/billet-project/billet/internal/access"
@@ -45,7 +46,19 @@ func (s service) ListMatches(ctx context.Context, request *billetv1.ListMatchesR
 		return nil, refuse(ctx, billetv1.Failure_INVALID_REQUEST, "%v", err)
 	}
 	page.Warnings = append(page.Warnings, warnings...)
+	if len(page.GetMatches()) == 0 && request.GetPageToken() == "" {
+		page.Warnings = append(page.Warnings, s.whyNoMatches(ctx, request)...)
+	}
 	return page, nil
+}
+
+// whyNoMatches looks at all of the namespace's clusters, since a Fleet that only another one has is not misspelt.
+func (s service) whyNoMatches(ctx context.Context, request *billetv1.ListMatchesRequest) []string {
+	routes := s.directory.Table(request.GetNamespace()).Routes
+	if len(routes) == 0 || request.GetCluster() == s.name {
+		routes = slices.Concat(routes, s.directory.Local(s.name, request.GetNamespace()).Routes)
+	}
+	return advice.NoMatches(request, clustersOf(routes, access.TargetsOf(ctx).Allow))
 }
 
 // WatchMatches sends the running matches, and then what becomes of them.

@@ -162,3 +162,25 @@ func TestDemandFollowsSelectorsFirst(t *testing.T) {
 	spilled, _ := eu.unserved()
 	assert.Equal(t, map[string]uint32{"metal": 1, "spot": 0}, spilled, "a rejoin is no demand, and metal elsewhere comes before spot here")
 }
+
+func TestARejoinWithNoRoomForAllWarns(t *testing.T) {
+	w := newWorld(t)
+	eu, us := w.seatedRegion("eu", 2), w.seatedRegion("us", 2)
+	eu.use(eu, 1)
+	eu.use(us, 2)
+	eu.awaitAvailable("us", 2)
+	match := nameOf(us.mustAllocate(hereOnly, party("kim", "lee")))
+
+	reply := eu.mustAllocate(rejoinElseNew("kim"), party("kim", "max"), selectorsFirst, allOrNothing)
+	assert.Equal(t, match, nameOf(reply))
+	assert.Empty(t, reply.GetWarnings())
+	assert.Empty(t, eu.mustAllocate(rejoinElseNew("ann"), selectorsFirst, allOrNothing).GetWarnings(), "her new match is her only one")
+
+	for _, reply := range []*billetv1.AllocateResponse{
+		eu.mustAllocate(rejoinElseNew("kim"), party("kim", "bo", "cy"), selectorsFirst, allOrNothing),
+		us.mustAllocate(hereOnly, rejoinElseNew("lee"), party("lee", "di", "ed"), selectorsFirst, allOrNothing),
+	} {
+		require.Len(t, reply.GetWarnings(), 1)
+		assert.Contains(t, reply.GetWarnings()[0], `two matches, as one in cluster "us" was found and not joined`)
+	}
+}

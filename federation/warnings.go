@@ -14,22 +14,31 @@ import (
 	"github.com/billet-project/billet/policy"
 )
 
-// doubts tells of what looks like a mistake in the request. served is the Fleet that gave it a server, if one did.
-func (p *planner) doubts(table *peers.Table, served string, explaining bool) []string {
+// doubts tells of what looks like a mistake in the request. won is nil unless it was given a server.
+func (p *planner) doubts(table *peers.Table, won *attempt, explaining bool) []string {
+	served := ""
+	if won != nil {
+		served = won.answer.GetServer().GetMetadata().GetLabels()[agonesv1.FleetLabel]
+	}
+	clusters := clustersOf(table.Routes, func(namespace string) bool {
+		return p.planning.Targets == nil || p.planning.Targets.Allow(namespace)
+	})
 	return slices.Concat(
-		advice.Fleets(p.request.GetAllocation().GetGameServerSelectors(), served, p.clustersOf(table)),
+		advice.Fleets(p.request.GetAllocation().GetGameServerSelectors(), served, clusters),
+		advice.Rooms(p.request.GetAllocation(), won == nil, clusters),
+		advice.StatelessRejoin(p.request),
 		advice.Regions(p.request, table.Table, explaining),
 		advice.Unmeasured(p.request),
 	)
 }
 
 // clustersOf yields what is known of each cluster in which the caller may claim, whether or not this request can use it.
-func (p *planner) clustersOf(table *peers.Table) iter.Seq[advice.Cluster] {
+func clustersOf(routes []peers.Route, allows func(namespace string) bool) iter.Seq[advice.Cluster] {
 	return func(yield func(advice.Cluster) bool) {
 		now := time.Now()
-		for i := range table.Routes {
-			route := &table.Routes[i]
-			if targets := p.planning.Targets; targets != nil && !targets.Allow(route.Namespace) {
+		for i := range routes {
+			route := &routes[i]
+			if !allows(route.Namespace) {
 				continue
 			}
 			endpoint, fault := route.Best(now)
@@ -52,8 +61,7 @@ func (c *call) replyWarnings(won *attempt) []string {
 		_, plan := c.plan()
 		unsearched = advice.Unsearched(table.Table, plan)
 	}
-	served := won.answer.GetServer().GetMetadata().GetLabels()[agonesv1.FleetLabel]
-	return slices.Concat(won.answer.GetWarnings(), c.search.Unheard(), unsearched, c.doubts(table, served, false))
+	return slices.Concat(won.answer.GetWarnings(), c.search.Unheard(), unsearched, c.doubts(table, won, false))
 }
 
 // mayHaveMissedARejoin reports whether a request with selectorsFirst was served by a selector after one that looks for a player's match.
@@ -73,7 +81,7 @@ func (c *call) mayHaveMissedARejoin(won *attempt) bool {
 func (p *planner) failureWarnings(reason billetv1.Failure_Reason, table *peers.Table, plan policy.Plan) []string {
 	switch reason {
 	case billetv1.Failure_NO_SERVER, billetv1.Failure_CLUSTERS_UNAVAILABLE, billetv1.Failure_NO_USABLE_POLICY:
-		return append(p.doubts(table, "", false), advice.Drained(p.request, table.Table, plan)...)
+		return append(p.doubts(table, nil, false), advice.Drained(p.request, table.Table, plan)...)
 	}
 	return nil
 }

@@ -105,3 +105,26 @@ func TestMisspeltNamesAreToldApartFromFull(t *testing.T) {
 	_, err = eu.allocate(fleet("arena"))
 	assert.Empty(t, w.failure(err, codes.ResourceExhausted, billetv1.Failure_NO_SERVER).GetWarnings(), "it is only full")
 }
+
+func TestAnEmptyListWarnsOfMisspeltNames(t *testing.T) {
+	w := newWorld(t)
+	eu, us := w.region("eu", 0), w.region("us", 0, func(r *region) { r.seed(1, inFleet("arena")) })
+	eu.use(us, 1)
+	warnings := func(fleet string) string {
+		page, err := eu.api().ListMatches(t.Context(), &billetv1.ListMatchesRequest{
+			Namespace: eu.namespace, Selectors: []*allocation.GameServerSelector{{MatchLabels: map[string]string{agonesv1.FleetLabel: fleet}}},
+		})
+		assert.NoError(t, err)
+		return strings.Join(page.GetWarnings(), "\n")
+	}
+	eu.eventually("the Fleet is doubted", func() bool {
+		return warnings("arnea") == `selectors[0]: no such Fleet "arnea"; did you mean "arena"?`
+	})
+	assert.Empty(t, warnings("arena"), "it only has no match")
+
+	bare := w.region("bare", 0)
+	bare.eventually("the namespace is doubted", func() bool {
+		page, err := bare.api().ListMatches(t.Context(), &billetv1.ListMatchesRequest{Namespace: bare.namespace})
+		return err == nil && strings.Contains(strings.Join(page.GetWarnings(), ""), "leads to no Fleet and no game server")
+	})
+}

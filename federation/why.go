@@ -9,6 +9,7 @@ import (
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/federation/internal/peers"
 	"github.com/billet-project/billet/internal/allocationlog"
+	"github.com/billet-project/billet/internal/joining"
 	"github.com/billet-project/billet/policy"
 )
 
@@ -140,6 +141,15 @@ func (c *call) logPlan(ctx context.Context, won *attempt) {
 		i++
 	})
 	logged.Set(placements[:i], len(used.Steps)+len(used.LeftOut)-i)
+	if won != nil && !won.result.HoldsKey && c.surelyJoined(won) {
+		logged.SetJoined()
+	}
+}
+
+// surelyJoined reports whether the winning claim had only selectors of running matches. A cluster does not say which selector it used.
+func (c *call) surelyJoined(won *attempt) bool {
+	sent := c.selectorsAt(won.route, won.try)
+	return len(sent) > 0 && joining.Leading(sent) == len(sent)
 }
 
 // mostTellingLeftOut prefers the policies that the request would have liked to use.

@@ -43,7 +43,7 @@ func (g *Gateway) beginLine(
 	return allocationlog.WithPlan(ctx, &buffers.plan), func(reply *billetv1.AllocateResponse, err error) {
 		line := allocationlog.Line{
 			Started: began, DurationMS: allocationlog.Milliseconds(time.Since(began)), API: from.api, Caller: from.caller,
-			Namespace: request.Namespace(r.GetAllocation().GetNamespace()), Attempts: buffers.attempts[:0],
+			Namespace: request.Namespace(r.GetAllocation().GetNamespace()), Named: r.GetServerName() != "", Attempts: buffers.attempts[:0],
 		}
 		hidden := secrets{request: r, keys: append(headerKeys(ctx), sentKey, r.GetKey())}
 		// A request that was refused has not been put in canonical form.

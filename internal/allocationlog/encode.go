@@ -44,6 +44,9 @@ func (l *Line) Append(b []byte, plan *Plan) []byte {
 	if l.Replayed {
 		b = append(b, `,"replayed":true`...)
 	}
+	if l.Named {
+		b = append(b, `,"named":true`...)
+	}
 	b = appendField(b, "trace_id", l.TraceID, nameRoom)
 	b = appendField(b, "span_id", l.SpanID, nameRoom)
 	b = append(b, plan.fields...)

@@ -38,6 +38,10 @@ type Line struct {
 	Replayed         bool   `json:"replayed,omitempty"`
 	TraceID          string `json:"trace_id,omitempty"`
 	SpanID           string `json:"span_id,omitempty"`
+	// Named means that the request named its server.
+	Named bool `json:"named,omitempty"`
+	// Joined comes with the plan. It is set where the entry region knows that a selector of running matches gave the server.
+	Joined bool `json:"joined,omitempty"`
 
 	// Each Omitted counts the entries that its list had no room for.
 	Plan              []Placement  `json:"plan,omitempty"`

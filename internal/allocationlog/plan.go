@@ -21,7 +21,7 @@ const (
 
 // Plan carries the plan that a request used from the back end that made it to the line. The zero Plan is none.
 type Plan struct {
-	// fields are the line's "plan" and "plan_omitted", as written.
+	// fields are the line's "plan", "plan_omitted" and "joined", as written.
 	fields []byte
 }
 
@@ -45,6 +45,9 @@ func PlanOf(ctx context.Context) *Plan {
 func (p *Plan) Set(placements []Placement, omitted int) {
 	p.fields = appendList(p.fields[:0], "plan", placements, omitted, planRoom, appendPlacement)
 }
+
+// SetJoined follows Set, for a request that joined a running match.
+func (p *Plan) SetJoined() { p.fields = append(p.fields, `,"joined":true`...) }
 
 // Reset empties the plan, and keeps its memory.
 func (p *Plan) Reset() { p.fields = p.fields[:0] }

@@ -34,6 +34,23 @@ func SelectorOrder(request *billetv1.AllocateRequest, plan policy.Plan) []string
 		"a new match while another cluster has one that gameServerSelectors[%d] would join; set selectorsFirst", ready, join)}
 }
 
+// StatelessRejoin warns of a request with selectorsFirst that looks for a player only among Ready servers.
+func StatelessRejoin(request *billetv1.AllocateRequest) []string {
+	selectors := request.GetAllocation().GetGameServerSelectors()
+	if !request.GetSelectorsFirst() || slices.ContainsFunc(selectors, joining.IsRejoin) {
+		return nil
+	}
+	for i, selector := range selectors {
+		for _, wanted := range selector.GetLists() {
+			if wanted.GetContainsValue() != "" {
+				return []string{fmt.Sprintf(`gameServerSelectors[%d]: it has containsValue and asks for a Ready server, so it finds no `+
+					`running match; to rejoin one, set its gameServerState to "ALLOCATED"`, i)}
+			}
+		}
+	}
+	return nil
+}
+
 // Drained names the clusters that a request which found nothing could not take a server from because they are drained.
 func Drained(request *billetv1.AllocateRequest, table *policy.Table, plan policy.Plan) (warnings []string) {
 	joins := len(joining.Only(request))

@@ -138,3 +138,32 @@ func TestSelectorOrder(t *testing.T) {
 		assert.Equal(t, tc.warns, len(SelectorOrder(request, plan)) > 0, "%+v", tc)
 	}
 }
+
+func TestStatelessRejoin(t *testing.T) {
+	const ann = `"lists": {"players": {"containsValue": "ann"}}`
+	for selector, warnings := range map[string]int{ann: 1, ann + `, "gameServerState": "ALLOCATED"`: 0, `"lists": {"players": {}}`: 0} {
+		request := parse(t, `"selectorsFirst": true, "allocation": {"gameServerSelectors": [{`+selector+`}, {}]}`)
+		assert.Len(t, StatelessRejoin(request), warnings, selector)
+	}
+}
+
+func TestRooms(t *testing.T) {
+	seated := clusterWith("arena", func(c *Cluster) { c.Fleets.Fleets[0].Template.Lists = []*peerv1.Room{{Key: "players"}} })
+	const slip = `lists: no Fleet has reported a list "palyers"; did you mean "players"?`
+	for _, tc := range []struct {
+		fields string
+		unsure bool
+		want   string
+	}{
+		{`"lists": {"players": {}}`, false, ""},
+		{`"lists": {"palyers": {}}`, true, slip},
+		{`"gameServerSelectors": [{}, {"lists": {"palyers": {}}}], "lists": {"palyers": {}}`, false, "gameServerSelectors[1]." + slip},
+		{`"lists": {"teams": {}}`, false, `lists: no Fleet has reported a list "teams"; the lists are "players"`},
+		{`"lists": {"teams": {}}`, true, ""},
+		{`"counters": {"a": {}}`, false, `counters: no Fleet has reported a counter "a", nor any other; add it to the Fleet's template`},
+	} {
+		clusters := slices.Values([]Cluster{seated, clusterWith("lobby", func(c *Cluster) { c.Stale = tc.unsure })})
+		got := Rooms(parse(t, `"allocation": {`+tc.fields+`}`).GetAllocation(), true, clusters)
+		assert.Equal(t, tc.want, strings.Join(got, "\n"), "%+v", tc)
+	}
+}

@@ -9,6 +9,7 @@ import (
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/api/allocation"
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
+	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/internal/spelling"
 )
 
@@ -44,8 +45,32 @@ func (c Cluster) complete() bool {
 
 // Fleets warns of the Fleets that selectors name and no cluster has. served is the Fleet that gave the request a server, if one did.
 // It reads only as many clusters as it takes to find each name.
-func Fleets(selectors []*allocation.GameServerSelector, served string, clusters iter.Seq[Cluster]) (warnings []string) {
-	var checked []string
+func Fleets(selectors []*allocation.GameServerSelector, served string, clusters iter.Seq[Cluster]) []string {
+	return unknownFleets("gameServerSelectors", selectors, served, clusters)
+}
+
+// NoMatches says what may be misspelt in a List that found nothing.
+func NoMatches(request *billetv1.ListMatchesRequest, clusters iter.Seq[Cluster]) []string {
+	if isEmpty(clusters) {
+		return []string{fmt.Sprintf("namespace: %s leads to no Fleet and no game server; check its spelling",
+			spelling.Quote(request.GetNamespace()))}
+	}
+	selectors := request.GetSelectors()
+	return append(unknownFleets("selectors", selectors, "", clusters), unknownRooms(selectedRooms("selectors", selectors), clusters)...)
+}
+
+// isEmpty reports whether every cluster has said that it has nothing.
+func isEmpty(clusters iter.Seq[Cluster]) (empty bool) {
+	for cluster := range clusters {
+		if empty = cluster.complete() && len(cluster.Fleets.GetFleets())+len(cluster.Capacity.GetOffers()) == 0; !empty {
+			break
+		}
+	}
+	return empty
+}
+
+func unknownFleets(field string, selectors []*allocation.GameServerSelector, served string, clusters iter.Seq[Cluster]) []string {
+	var checked, warnings []string
 	for i, selector := range selectors {
 		for name := range fleetsOf(selector) {
 			if name == "" || name == served || slices.Contains(checked, name) {
@@ -53,7 +78,7 @@ func Fleets(selectors []*allocation.GameServerSelector, served string, clusters 
 			}
 			if !exists(name, clusters) {
 				if warning := unknownFleet(name, clusters); warning != "" {
-					warnings = append(warnings, fmt.Sprintf("gameServerSelectors[%d]: %s", i, warning))
+					warnings = append(warnings, fmt.Sprintf("%s[%d]: %s", field, i, warning))
 				}
 			}
 			if checked = append(checked, name); len(checked) == maxFleetNames || len(warnings) == maxWarnings {
