@@ -24,7 +24,7 @@ import (
 type requestFlags struct {
 	callFlags
 	request.Flags
-	file, key, cluster, server             string
+	file, key, cluster                     string
 	wait, confirmWithin, acknowledgeWithin time.Duration
 	allOrNothing, selectorsFirst           bool
 }
@@ -38,7 +38,7 @@ func (f *requestFlags) register(cmd *cobra.Command) {
 	flags.DurationVar(&f.confirmWithin, "confirm-within", 0, "shut the server down unless billet confirm follows within this time")
 	flags.DurationVar(&f.acknowledgeWithin, "acknowledge-within", 0, "wait this long for the game's word, and then try another server")
 	flags.StringVar(&f.cluster, "cluster", "", "use only this cluster")
-	flags.StringVar(&f.server, "server", "", "take or join this game server of --cluster, or none (--server-name is for TLS)")
+	flags.StringVar(&f.Server, "server", "", "take or join this game server of --cluster, or none (--server-name is for TLS)")
 	flags.BoolVar(&f.allOrNothing, "all-or-nothing", false, "choose only a server with room for every counter and list action of -f")
 	flags.BoolVar(&f.selectorsFirst, "selectors-first", false, "try each selector of -f in every cluster before the next selector")
 
@@ -76,7 +76,7 @@ func (f *requestFlags) build(cmd *cobra.Command) (*billetv1.AllocateRequest, err
 		return nil, usagef("%s names namespace %q and --namespace names %q; keep one", f.file, inFile, namespace)
 	}
 	f.override(cmd, r)
-	if r.GetServerName() != "" && r.GetCluster() == "" && f.server != "" {
+	if r.GetServerName() != "" && r.GetCluster() == "" && f.Server != "" {
 		return nil, usagef("--server needs --cluster; `billet matches` shows both")
 	}
 	return r, nil
@@ -93,7 +93,7 @@ func refuseEmpty(cmd *cobra.Command, names ...string) error {
 
 // override applies the flags that go with a file too, and outrank it.
 func (f *requestFlags) override(cmd *cobra.Command, r *billetv1.AllocateRequest) {
-	r.Key, r.Cluster, r.ServerName = cmp.Or(f.key, r.GetKey()), cmp.Or(f.cluster, r.GetCluster()), cmp.Or(f.server, r.GetServerName())
+	r.Key, r.Cluster, r.ServerName = cmp.Or(f.key, r.GetKey()), cmp.Or(f.cluster, r.GetCluster()), cmp.Or(f.Server, r.GetServerName())
 	if cmd.Flag("all-or-nothing").Changed {
 		r.AllOrNothing = f.allOrNothing
 	}
@@ -153,7 +153,7 @@ func newAllocate() *cobra.Command {
 				got, err = c.Allocate(ctx, r)
 				return err
 			})
-			if failure := new(client.Error); errors.As(err, &failure) && failure.Reason == billetv1.Failure_NO_POLICY {
+			if failure := new(client.Error); errors.As(err, &failure) && failure.Reason == billetv1.Failure_NO_POLICY && r.GetCluster() == "" {
 				return fmt.Errorf("%w\n--local asks this allocator's own cluster, with no policies", err)
 			} else if err != nil {
 				return err

@@ -75,7 +75,7 @@ func TestFederation(t *testing.T) {
 		require.Equal(t, agonesv1.StateAllocated, serverIn(t, first).Status.State)
 		sh.ok("release match-1").says("shut down")
 		require.Equal(t, agonesv1.StateShutdown, serverIn(t, first).Status.State)
-		sh.until(3, "lookup match-1")
+		sh.until(3, "lookup match-1", `for namespace "default"`)
 	})
 
 	t.Run("confirm", func(t *testing.T) {
@@ -116,6 +116,11 @@ func TestFederation(t *testing.T) {
 		sh.exits(3, party("Allocated", "bob, cat")+named)
 		require.Equal(t, server, decode[allocated](sh.ok(party("Allocated", "bob")+named)).Server.GameServerName)
 		watched("started us/"+server+" players=1/2", "changed us/"+server+" players=2/2")
+		sh.ok("allocate" + named).says(server)
+		sh.ok("allocate --fleet lobby" + named).says(server)
+		sh.until(0, "why -f "+eu.Allocators[0].Log()+" --server "+server, "because it named that server")
+		sh.until(0, "matches --fleet lobyb", `did you mean "lobby"?`)
+		sh.exits(1, "allocate --cluster mars").omits("--local")
 		require.NoError(t, us.Client.Delete(t.Context(), get[agonesv1.GameServer](t, us.Cluster, sandbox.Namespace, server)))
 		watched("ended us/" + server + " deleted")
 

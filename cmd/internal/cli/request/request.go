@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
 
@@ -24,6 +25,8 @@ type Flags struct {
 	Players, Labels, Annotations []string
 	RegionOrder                  []string
 	MaxLatency                   time.Duration
+	// Server is the one server to take or join.
+	Server string
 }
 
 // Build returns the request, with no namespace.
@@ -41,7 +44,12 @@ func (f Flags) Build() (*billetv1.AllocateRequest, error) {
 			GameServerSelectors: []*allocation.GameServerSelector{servers},
 			Metadata:            &allocation.MetaPatch{Labels: setLabels, Annotations: setAnnotations},
 		},
-		RegionOrder: f.RegionOrder, PolicyExpressions: policies,
+		RegionOrder: f.RegionOrder, PolicyExpressions: policies, ServerName: f.Server,
+	}
+	if f.Server != "" { // no flag gives a state, and a selector without one asks for Ready
+		running := proto.CloneOf(servers)
+		running.GameServerState = allocation.GameServerSelector_ALLOCATED
+		request.Allocation.GameServerSelectors = []*allocation.GameServerSelector{running, servers}
 	}
 	for _, text := range f.Players {
 		player, err := parsePlayer(text)

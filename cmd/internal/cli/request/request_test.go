@@ -85,3 +85,14 @@ func TestParse(t *testing.T) {
 		require.ErrorContains(t, err, want, text)
 	}
 }
+
+func TestANamedServerMayBeInEitherState(t *testing.T) {
+	got, err := request.Flags{Fleet: "arena", Server: "arena-1"}.Build()
+	require.NoError(t, err)
+	var states []string
+	for _, selector := range got.GetAllocation().GetGameServerSelectors() {
+		states = append(states, selector.GetGameServerState().String())
+		require.Equal(t, map[string]string{"agones.dev/fleet": "arena"}, selector.GetMatchLabels())
+	}
+	require.Equal(t, []string{"ALLOCATED", "READY"}, states)
+}

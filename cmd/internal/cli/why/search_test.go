@@ -214,3 +214,19 @@ func FuzzRead(f *testing.F) {
 		}
 	})
 }
+
+func TestTellOfAJoinAndANamedServer(t *testing.T) {
+	named, joined := served("m", 1), served("m", 1)
+	named.Named = true
+	var plan allocationlog.Plan
+	plan.Set(joined.Plan, 0)
+	plan.SetJoined()
+	for want, line := range map[string]string{
+		"because it named that server":               written(named),
+		"It joined the running match on for-m in us": string(joined.Append(nil, &plan)),
+	} {
+		var page display.Page
+		searched(t, Query{Key: "m"}, line).Report().Tell(&page)
+		require.Contains(t, page.String(), want)
+	}
+}

@@ -18,7 +18,7 @@ var apiNames = map[allocationlog.API]string{
 }
 
 var outcomeWords = map[string]string{
-	"ALLOCATED": "gave a server", "FULL": "had no matching server", "NOT_DONE": "claimed nothing", "UNKNOWN": "gave no clear answer",
+	"ALLOCATED": "gave a server", "FULL": "had no matching server", "NOT_DONE": "gave no server", "UNKNOWN": "gave no clear answer",
 }
 
 // Tell puts the report into words, the earliest request first.
@@ -79,6 +79,10 @@ func (f *Found) tellResult(page *display.Page) {
 		}
 	case f.Replayed:
 		page.Linef("It got %s again after %s, because its key already held that server.", server, took)
+	case f.Named:
+		page.Linef("It got %s after %s, because it named that server.", server, took)
+	case f.Joined:
+		page.Linef("It joined the running match on %s after %s.", server, took)
 	default:
 		page.Linef("It got %s after %s%s.", server, took, f.because())
 	}
