@@ -107,11 +107,12 @@ func stillLoading(s *server, attempt claim.ID) *peerv1.ClaimResponse {
 // noteUncollected keeps track of the servers that nobody may come to collect. It leaves out a claim that is
 // first seen after its time, as one is that a restore of etcd has brought back: its match may be running.
 func (n *namespace) noteUncollected(name string, s *server) {
-	if s == nil || s.record == nil || !uncollected(*s.record) || s.record.CollectBy.IsZero() {
+	switch {
+	case s == nil || s.record == nil || !uncollected(*s.record) || s.record.CollectBy.IsZero():
 		delete(n.uncollected, name)
-	} else if time.Now().Before(s.record.CollectBy) {
+	case time.Now().Before(s.record.CollectBy):
 		n.uncollected[name] = s.record.CollectBy
-	} else if !n.uncollected[name].Equal(s.record.CollectBy) {
+	case !n.uncollected[name].Equal(s.record.CollectBy):
 		delete(n.uncollected, name)
 	}
 }

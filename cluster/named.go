@@ -22,8 +22,8 @@ func newQuery(request *allocation.AllocationRequest, serverName string, allOrNot
 // whyNotNamed says why an attempt cannot have the server that it names.
 func (n *namespace) whyNotNamed(a *attempt) string {
 	name := a.request.GetServerName()
-	s, why := n.servers[name], ""
-	switch {
+	var why string
+	switch s := n.servers[name]; {
 	case s == nil:
 		why = "is gone, or never was in this cluster"
 	case s.candidate == nil:

@@ -34,7 +34,7 @@ func (c caller) watchMatches(ctx context.Context) (next func() error) {
 	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, c.url+"/v1/watch", strings.NewReader(`{"namespace":"Games"}`))
 	require.NoError(c.t, err)
-	response, err := c.http.Do(request) //nolint:bodyclose // closed at the end of the test
+	response, err := c.http.Do(request)
 	require.NoError(c.t, err)
 	c.t.Cleanup(func() { _ = response.Body.Close() })
 	lines := bufio.NewReader(response.Body)

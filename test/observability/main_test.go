@@ -39,7 +39,7 @@ func TestObservability(t *testing.T) {
 	require.NoError(t, w.entry.Apply(t.Context(), []byte(scaledFleet)))
 
 	t.Run("a trace crosses from either replica to the owner", w.traceCrossesReplicas)
-	t.Run("healthy requests log nothing", w.healthyRequestsLogNothing)
+	t.Run("healthy requests log one line each", w.healthyRequestsLogOneLine)
 	t.Run("one trace runs through each attempt to the remote write", w.traceRunsThroughFailover)
 	t.Run("Agones's metrics are served", w.agonesMetricsAreServed)
 	t.Run("a match that crashes is counted", w.crashIsCounted)

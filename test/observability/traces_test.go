@@ -122,7 +122,7 @@ lobby: match
 }
 
 // A busy machine can cause real changes of state, so this looks for the requests' trace as well as counting lines.
-func (w *world) healthyRequestsLogNothing(t *testing.T) {
+func (w *world) healthyRequestsLogOneLine(t *testing.T) {
 	const requests = 10
 	logs := func() string { return logOf(t, w.remote.Allocators[0]) + logOf(t, w.remote.Allocators[1]) }
 	before := strings.Count(logs(), "\n")
@@ -132,8 +132,13 @@ func (w *world) healthyRequestsLogNothing(t *testing.T) {
 			allocateHere(withHeader(ctx), t, billet)
 		}
 	})
-	require.NotContains(t, logs(), id.String())
-	require.Less(t, strings.Count(logs(), "\n")-before, requests, logs())
+	sandboxtest.Eventually(t, "a line for each request", func() error {
+		if lines := strings.Count(logs(), id.String()); lines != requests {
+			return fmt.Errorf("%d lines have the trace's id", lines)
+		}
+		return nil
+	})
+	require.Less(t, strings.Count(logs(), "\n")-before, 2*requests, logs())
 }
 
 func (w *world) deadCollectorCostsNothing(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 	"go.yaml.in/yaml/v3"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
@@ -80,6 +81,12 @@ func (e *exam) checkNamespaces(ctx context.Context) {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(outside)) {
+		if wanted, namespace := labels.Set(e.settings.GameNamespaceLabels), new(corev1.Namespace); len(wanted) > 0 {
+			if found, _ := e.get(ctx, "", name, namespace); found && wanted.AsSelector().Matches(labels.Set(namespace.Labels)) {
+				e.check.Examined += ", " + name
+				continue
+			}
+		}
 		e.find(doctor.Problem, "add it to gameNamespaces", "namespace %s would not be served, and has %s, such as %s",
 			name, display.Count(len(outside[name]), "object"), outside[name][0])
 	}
@@ -105,7 +112,12 @@ func (e *exam) checkServers(ctx context.Context) {
 			if err := options.CheckServer(template); err != nil {
 				e.refuse(object, at+inChartTerms.Replace(err.Error()))
 			}
-			if onWindows(template) {
+			pod := podOf(template)
+			if pod.HostNetwork && template.Spec.SDKServer.GRPCPort == 0 && template.Spec.SDKServer.HTTPPort == 0 {
+				e.find(doctor.Warning, "have the game read AGONES_SDK_GRPC_PORT or AGONES_SDK_HTTP_PORT, as the SDKs do, or set sdkServer's ports",
+					"%s is on the host's network, where each of Billet's sidecars gets ports of its own", title(object))
+			}
+			if pod.NodeSelector[corev1.LabelOSStable] == string(corev1.Windows) || pod.OS != nil && pod.OS.Name == corev1.Windows {
 				e.refuse(object, at+"spec.template: asks for Windows Nodes, where Billet's sidecar does not run; keep this game on Agones")
 			}
 			// A running GameServer has Billet's own keys if the allocator has moved already.
@@ -119,10 +131,10 @@ func (e *exam) checkServers(ctx context.Context) {
 	e.check.Examined = strings.Join(counts, ", ") + ", not counting those that an owner made"
 }
 
-func onWindows(template *agonesv1.GameServerTemplate) bool {
+func podOf(template *agonesv1.GameServerTemplate) corev1.PodSpec {
 	var pod corev1.PodTemplateSpec
 	_ = json.Unmarshal(template.Spec.Template.Raw, &pod) // the controller's check reports one that does not decode
-	return pod.Spec.NodeSelector[corev1.LabelOSStable] == string(corev1.Windows) || pod.Spec.OS != nil && pod.Spec.OS.Name == corev1.Windows
+	return pod.Spec
 }
 
 func (e *exam) checkAutoscalers(ctx context.Context) {

@@ -10,9 +10,10 @@ import (
 
 // Settings are those of Billet's values that decide whether a migration works.
 type Settings struct {
-	ClusterName    string   `json:"clusterName"`
-	GameNamespaces []string `json:"gameNamespaces"`
-	Image          struct {
+	ClusterName         string            `json:"clusterName"`
+	GameNamespaces      []string          `json:"gameNamespaces"`
+	GameNamespaceLabels map[string]string `json:"gameNamespaceLabels"`
+	Image               struct {
 		PullSecrets []string `json:"pullSecrets"`
 	} `json:"image"`
 	TLS struct {

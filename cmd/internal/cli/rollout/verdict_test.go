@@ -123,7 +123,7 @@ func TestVerdicts(t *testing.T) {
 func TestNames(t *testing.T) {
 	known := []entry{{fleet: "arena", name: "careful"}, {"arena", "second", "careful"}, {fleet: "lobby", name: "duel"}, {fleet: "duel"}}
 	for given, want := range map[string]string{
-		"arena": "arena", " Careful ": "arena", "fleet/duel": "duel", "fro/duel": "lobby", "fleetrollout.billet.dev/careful": "arena",
+		"arena": "arena", "\tCareful\n": "arena", "fleet/duel": "duel", "fro/duel": "lobby", "fleetrollout.billet.dev/careful": "arena",
 	} {
 		name, err := ParseName(given)
 		require.NoError(t, err)
