@@ -316,5 +316,10 @@ func TestLookupSaysHowAMatchEnded(t *testing.T) {
 	}
 	unknown(t.Context(), &billetv1.KeyRequest{Key: "another"})
 	unknown(t.Context(), &billetv1.KeyRequest{Key: "match", ServerName: "another"})
-	unknown(access.WithTargets(t.Context(), access.Targets{us.namespace}), &billetv1.KeyRequest{Key: "match"})
+	confined := access.WithTargets(t.Context(), access.Targets{us.namespace})
+	w.eventually("us hears that the key is free", func() bool {
+		_, err := us.api().Lookup(confined, &billetv1.KeyRequest{Namespace: us.namespace, Key: "match"})
+		return billetv1.FailureOf(err).GetReason() != billetv1.Failure_NOT_ALLOWED
+	})
+	unknown(confined, &billetv1.KeyRequest{Key: "match"})
 }

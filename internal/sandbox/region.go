@@ -182,18 +182,22 @@ func (f *Federation) startGames(ctx context.Context, r *Region) error {
 	if err := r.Controller.Start(ctx); err != nil {
 		return err
 	}
+	if err := r.Apply(ctx, r.GameFleet()); err != nil {
+		return err
+	}
+	return r.AwaitReady(ctx, int(r.options.Servers))
+}
+
+// GameFleet is the manifest of the Fleet that the region starts with.
+func (r *Region) GameFleet() []byte {
 	image := GameImage
 	if r.options.Simulated {
 		image = node.SimulatedGame
 	}
-	manifest := FleetManifest(Namespace, Fleet, image, r.options.Servers)
 	if r.options.Seats > 0 {
-		manifest = fmt.Appendf(nil, seatedManifest, Namespace, Fleet, r.options.Servers, r.options.Seats, image)
+		return fmt.Appendf(nil, seatedManifest, Namespace, Fleet, r.options.Servers, r.options.Seats, image)
 	}
-	if err := r.Apply(ctx, manifest); err != nil {
-		return err
-	}
-	return r.AwaitReady(ctx, int(r.options.Servers))
+	return FleetManifest(Namespace, Fleet, image, r.options.Servers)
 }
 
 // StartSecondController runs another replica of a region's controller from the given binary. args follow the first one's flags.

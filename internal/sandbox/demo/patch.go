@@ -82,8 +82,7 @@ func (s *story) badPatch(ctx context.Context) error {
 		return fmt.Errorf("only %s should have started any", firstWave)
 	}
 
-	goodFleet := sandbox.FleetManifest(sandbox.Namespace, sandbox.Fleet, sandbox.GameImage, serversPerRegion)
-	if err := s.applyEverywhere(ctx, goodFleet); err != nil {
+	if err := s.applyEverywhere(ctx, s.federation.Region(entry).GameFleet()); err != nil {
 		return err
 	}
 	if err := s.awaitComplete(ctx); err != nil {
