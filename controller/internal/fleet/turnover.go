@@ -23,7 +23,8 @@ func (f *family) turnover(stage stage, status *agonesv1.FleetStatus, servers []*
 		return 0
 	}
 	record := scalerecord.Read(f.fleet.Annotations, f.fleet)
-	autoscaled := record.UID != "" && record.Replicas == f.replicas
+	// An autoscaler's write must not excuse a new template that came with it.
+	autoscaled := record.UID != "" && record.Replicas == f.replicas && (f.lastGood == nil || f.lastGood == f.current || stage == sharing)
 	stillReady := was.Status == metav1.ConditionTrue && (was.ObservedGeneration == f.fleet.Generation || autoscaled)
 	// After an edit or a fault, a Fleet that is handing out servers may never be whole again.
 	busy := status.Allocations > f.fleet.Status.Allocations && 4*int64(serverindex.Serving(status.Totals)) >= 3*int64(f.replicas)

@@ -32,13 +32,32 @@ func (s Spec) assignPorts(server *agonesv1.GameServer) {
 	if s.platform.Check(&server.Spec, &s.pod.Spec) != nil { // a range this small is meant for one server on each Node
 		server.Spec.Ports = server.Spec.Ports[:own]
 	}
+	toDraw := len(server.Spec.Ports)
+	for _, number := range s.listenedOn() {
+		server.Spec.Ports = append(server.Spec.Ports, agonesv1.Port{PortPolicy: agonesv1.PortStatic, HostPort: number})
+	}
 	s.platform.AssignPorts(server)
 	var drawn []int32
-	for i, port := range server.Spec.Ports[own:] {
+	for i, port := range server.Spec.Ports[own:toDraw] {
 		*wanted[i], drawn = port.HostPort, append(drawn, port.HostPort)
 	}
 	server.Spec.Ports = server.Spec.Ports[:own]
 	hostports.SetSidecarPorts(server, drawn)
+}
+
+// listenedOn lists the ports that the game declares by number. On the Node's network they are the Node's, and must not be drawn.
+func (s Spec) listenedOn() (numbers []int32) {
+	for _, port := range s.spec.Ports {
+		if port.PortPolicy == agonesv1.PortNone {
+			numbers = append(numbers, port.ContainerPort)
+		}
+	}
+	eachContainer(&s.pod.Spec, func(container *corev1.Container) {
+		for _, port := range container.Ports {
+			numbers = append(numbers, port.ContainerPort)
+		}
+	})
+	return numbers
 }
 
 // moveSidecar has the sidecar answer probes on the port that was drawn for it, and tells the scheduler of all that it listens on.

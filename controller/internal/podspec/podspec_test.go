@@ -1,6 +1,7 @@
 package podspec
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -189,4 +190,16 @@ func TestSameTemplate(t *testing.T) {
 	labelled := template(t, base)
 	labelled.Labels = map[string]string{"version": "2"}
 	assert.False(t, SameTemplate(template(t, base), labelled))
+}
+
+func TestSidecarOnTheHostsNetworkAvoidsTheGamesOwnPorts(t *testing.T) {
+	const spec = `ports: [{portPolicy: None, containerPort: %d}],
+		template: {spec: {hostNetwork: true, containers: [{name: game, ports: [{containerPort: %d}]}]}}`
+	first, _ := build(t, fmt.Sprintf(spec, 1, 2))
+	drawn := hostports.SidecarPorts(first)
+	require.Len(t, drawn, 3)
+	second, _ := build(t, fmt.Sprintf(spec, drawn[0], drawn[1]))
+	assert.NotContains(t, hostports.SidecarPorts(second), drawn[0])
+	assert.NotContains(t, hostports.SidecarPorts(second), drawn[1])
+	assert.Len(t, second.Spec.Ports, 1)
 }
