@@ -41,6 +41,7 @@ func TestBadOverrides(t *testing.T) {
 		"players can connect to": {"0.0.0.0", "::", "224.0.0.1", "255.255.255.255", "fe80::1", "2001:db8::7%eth0"},
 		"not an IP address or a DNS name": {
 			"203.0.113.256", "203.0.113", "010.0.0.1", "203.0.113.7:7000", "203.0.113.0/24", "203.0.113.7 2001:db8::7", ".", "[", "<none>",
+			"203.0.113.l",
 			"udp://play.example", "play..example", "*.example", "a\x1b[2Jb", strings.Repeat("a", 64) + ".example", "203.0.113.7,b_d",
 		},
 	} {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -15,6 +16,9 @@ import (
 const Annotation = "billet.dev/address"
 
 const maxLength = 512
+
+// mistypedIP matches such as 192.0.2.l, which is a valid name, but under no real top-level domain.
+var mistypedIP = regexp.MustCompile(`^(\d+\.){3}[^.]*$`)
 
 // Override returns the addresses in a Node's annotation, as ExternalDNS and ExternalIP, or none if it has no annotation.
 func Override(node *corev1.Node) ([]corev1.NodeAddress, error) {
@@ -70,7 +74,7 @@ func parse(item string) (corev1.NodeAddress, error) {
 		return corev1.NodeAddress{Type: corev1.NodeExternalIP, Address: ip.String()}, nil
 	}
 	name := strings.TrimSuffix(strings.ToLower(item), ".")
-	if !isDNSName(name) {
+	if !isDNSName(name) || mistypedIP.MatchString(name) {
 		return corev1.NodeAddress{}, fmt.Errorf("%q is not an IP address or a DNS name, with no port or scheme", item)
 	}
 	return corev1.NodeAddress{Type: corev1.NodeExternalDNS, Address: name}, nil
