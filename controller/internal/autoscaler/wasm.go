@@ -22,15 +22,20 @@ const (
 	maxModules = 64
 	// maxCompiling is low because compiling takes far more memory and CPU than running.
 	maxCompiling = 2
+	// maxSharedBytes is for all modules together, since they run in the controller's container.
+	maxSharedBytes = 1 << 30
 )
 
 var moduleLimits = wasm.Limits{Start: time.Minute, Call: 10 * time.Second, ProcessBytes: 512 << 20, OutputBytes: maxReplyBytes}
 
-// moduleSlots are the semaphores that all of a controller's modules share.
-type moduleSlots struct{ kept, compiling chan struct{} }
+// moduleSlots are the semaphores and the memory that all of a controller's modules share.
+type moduleSlots struct {
+	kept, compiling chan struct{}
+	memory          *wasm.Budget
+}
 
 func newModuleSlots() moduleSlots {
-	return moduleSlots{make(chan struct{}, maxModules), make(chan struct{}, maxCompiling)}
+	return moduleSlots{make(chan struct{}, maxModules), make(chan struct{}, maxCompiling), wasm.NewBudget(maxSharedBytes)}
 }
 
 // plugin is one Wasm policy. It keeps its module from the first call until one fails, or their context ends.
@@ -95,7 +100,7 @@ func (p *plugin) load(ctx context.Context) (err error) {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	p.module, err = wasm.Start(ctx, code, cmp.Or(strings.TrimSpace(p.policy.Function), "scale"), p.policy.Config, moduleLimits)
+	p.module, err = wasm.Start(ctx, code, cmp.Or(strings.TrimSpace(p.policy.Function), "scale"), p.policy.Config, moduleLimits, p.slots.memory)
 	return err
 }
 

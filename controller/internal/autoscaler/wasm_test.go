@@ -124,7 +124,8 @@ func TestAModuleThatCannotBeUsedHoldsNoSlot(t *testing.T) {
 func TestModulesAreKeptUpToALimit(t *testing.T) {
 	t.Parallel()
 	site := serveModule(t, wasmtest.Module(wasmtest.Output(scaleToSeven)))
-	slots := moduleSlots{kept: make(chan struct{}, 1), compiling: make(chan struct{}, 1)}
+	slots := newModuleSlots()
+	slots.kept, slots.compiling = make(chan struct{}, 1), make(chan struct{}, 1)
 	first, second := site.plugin(t, slots, autoscalingv1.Wasm{}), site.plugin(t, slots, autoscalingv1.Wasm{})
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()

@@ -37,6 +37,7 @@ type Limits struct {
 // Module is a plug-in, which keeps its state between calls. It takes one call at a time.
 type Module struct {
 	limits   Limits
+	budget   *Budget
 	pid      int
 	requests *gob.Encoder
 	replies  *gob.Decoder
@@ -47,11 +48,12 @@ type Module struct {
 }
 
 // Start compiles a module and checks that it has the function. The module lives until ctx ends or it is closed.
-func Start(ctx context.Context, code []byte, function string, config map[string]string, limits Limits) (*Module, error) {
+func Start(ctx context.Context, code []byte, function string, config map[string]string, limits Limits, budget *Budget) (*Module, error) {
 	m, err := spawn(ctx, limits)
 	if err != nil {
 		return nil, fmt.Errorf("starting a process for the module: %w", err)
 	}
+	m.budget = budget
 	if _, err := m.exchange(setup{code, function, config, limits}, "compile and start", limits.Start); err != nil {
 		m.Close()
 		return nil, err
@@ -111,7 +113,8 @@ func (m *Module) exchange(request any, task string, limit time.Duration) ([]byte
 	if r.Error != "" {
 		return nil, errors.New(r.Error)
 	}
-	return r.Output, nil
+	m.budget.charge(m, privateBytes(m.pid)) // a quick call ends before any check
+	return r.Output, context.Cause(m.life)
 }
 
 // supervise kills the process if it passes a limit before done is closed. Between calls it runs none of the module's code.
@@ -124,9 +127,11 @@ func (m *Module) supervise(done <-chan struct{}, task string, limit time.Duratio
 		case <-late:
 			m.kill(fmt.Errorf("the module did not %s within %v; make it smaller or quicker", task, limit))
 		case <-check:
-			if privateBytes(m.pid) > m.limits.ProcessBytes {
+			used := privateBytes(m.pid)
+			if used > m.limits.ProcessBytes {
 				m.kill(fmt.Errorf("the module needs over %d MiB of memory to %s; make it use less", m.limits.ProcessBytes>>20, task))
 			}
+			m.budget.charge(m, used)
 		}
 	}
 }

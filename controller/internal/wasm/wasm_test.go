@@ -17,7 +17,7 @@ import (
 var roomy = Limits{Start: time.Minute, Call: time.Minute, ProcessBytes: 512 << 20, OutputBytes: 100}
 
 func run(t *testing.T, code []byte, input string, limits Limits) (string, error) {
-	module, err := Start(t.Context(), code, "scale", map[string]string{"buffer": "five"}, limits)
+	module, err := Start(t.Context(), code, "scale", map[string]string{"buffer": "five"}, limits, NewBudget(1<<30))
 	if err != nil {
 		return "", err
 	}
@@ -81,11 +81,41 @@ func TestMemoryOutsideTheModulesPagesIsLimited(t *testing.T) {
 	require.ErrorContains(t, err, "needs over 128 MiB")
 }
 
+func TestPastTheSharedBudgetTheLargestModuleFailsAlone(t *testing.T) {
+	t.Parallel()
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux reports a process's memory")
+	}
+	budget := NewBudget(1 << 30)
+	start := func(code wasmtest.Code) *Module {
+		module, err := Start(t.Context(), wasmtest.Module(code), "scale", nil, roomy, budget)
+		require.NoError(t, err)
+		t.Cleanup(module.Close)
+		_, err = module.Call([]byte("{}"))
+		require.NoError(t, err)
+		return module
+	}
+	large, small := start(wasmtest.GrowTable(12<<20)), start(wasmtest.Echo)
+	// A process's own size depends on the build, so the budget is set by what is measured: either fits, but not both.
+	budget.mu.Lock()
+	budget.bytes = privateBytes(large.pid) + privateBytes(small.pid)/2
+	budget.mu.Unlock()
+
+	_, err := small.Call([]byte("{}"))
+	require.NoError(t, err)
+	require.Error(t, large.life.Err(), "it is ended while idle")
+	<-large.gone
+	_, err = large.Call([]byte("{}"))
+	require.ErrorContains(t, err, "together, and this is the largest")
+	_, err = small.Call([]byte("{}"))
+	require.NoError(t, err)
+}
+
 func TestAModuleKeepsItsStateUntilItsContextEnds(t *testing.T) {
 	t.Parallel()
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	module, err := Start(ctx, wasmtest.Module(wasmtest.ReturnEarlierCalls), "scale", nil, roomy)
+	module, err := Start(ctx, wasmtest.Module(wasmtest.ReturnEarlierCalls), "scale", nil, roomy, NewBudget(1<<30))
 	require.NoError(t, err)
 	_, err = module.Call([]byte("{}"))
 	require.NoError(t, err)
