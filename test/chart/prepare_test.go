@@ -149,13 +149,14 @@ func TestMigrateCheckFindsWhatWouldBreakAndOnlyReads(t *testing.T) {
 		"skipped Leftovers")
 
 	shell.Run(t, `kubectl create namespace forgotten
+		kubectl label namespace forgotten games=true
 		kubectl create -f agones-objects.yaml
 		kubectl patch rolebinding agones-sdk-access --type json \
 			-p '[{"op": "add", "path": "/subjects/-", "value": {"kind": "ServiceAccount", "name": "own", "namespace": "default"}}]'
 		kubectl set env -n agones-system deployment/agones-controller CLOUD_PRODUCT=gke-autopilot STACKDRIVER_EXPORTER=true
 		kubectl label -n agones-system deployment/agones-controller helm.toolkit.fluxcd.io/name=agones
 		kubectl set env -n agones-system deployment/agones-allocator DISABLE_MTLS=true HTTP_UNALLOCATED_STATUS_CODE=503
-		echo '{clusterName: eu, gameNamespaces: [default, absent]}' >careless.yaml`)
+		echo '{clusterName: eu, gameNamespaces: [default, absent], gameNamespaceLabels: {games: "true"}}' >careless.yaml`)
 	status, findings = migrateCheck(t, shell, admin+" -f careless.yaml")
 	requireFindings(t, findings,
 		"problem Namespaces: the game namespace absent does not exist",

@@ -81,13 +81,13 @@ func (e *exam) checkNamespaces(ctx context.Context) {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(outside)) {
+		cure := "add it to gameNamespaces"
 		if wanted, namespace := labels.Set(e.settings.GameNamespaceLabels), new(corev1.Namespace); len(wanted) > 0 {
 			if found, _ := e.get(ctx, "", name, namespace); found && wanted.AsSelector().Matches(labels.Set(namespace.Labels)) {
-				e.check.Examined += ", " + name
-				continue
+				cure = "list it in gameNamespaces until the controller step is done; labels give the allocator no rights before that"
 			}
 		}
-		e.find(doctor.Problem, "add it to gameNamespaces", "namespace %s would not be served, and has %s, such as %s",
+		e.find(doctor.Problem, cure, "namespace %s would not be served, and has %s, such as %s",
 			name, display.Count(len(outside[name]), "object"), outside[name][0])
 	}
 }
