@@ -54,6 +54,8 @@ type Options struct {
 	Namespace string
 	// Namespaces are the ones served. Unset, all are.
 	Namespaces []string
+	// NamespaceSelector is a label selector. The namespaces that match it are served too, for as long as they do. It needs Namespaces.
+	NamespaceSelector string
 	// Identity is presented and trusted for policies without a Secret.
 	Identity *certs.Source
 	// AttemptTimeout bounds an attempt whose policy has no timeout. Unset, it is 10 s.
@@ -86,6 +88,7 @@ type Options struct {
 type Federation struct {
 	options   Options
 	name      string
+	served    *servedSet
 	client    dynamic.Interface
 	pool      *cluster.Pool
 	group     *replicas.Group
@@ -146,6 +149,10 @@ func New(options Options) (*Federation, error) {
 func (f *Federation) assemble() error {
 	o := f.options
 	var err error
+	if f.served, err = newServedSet(o); err != nil {
+		return err
+	}
+	o.Namespaces = f.served.watched()
 	if f.apiServer, o.Config, err = local.NewAPIServer(o.Config, o.Logger); err != nil {
 		return err
 	}
@@ -184,7 +191,7 @@ func (f *Federation) assemble() error {
 	f.local = local.New(o.ClusterName, f.pool, f.group, f.apiServer, f.tally, f.rollouts)
 	f.directory = peers.NewDirectory(peers.Config{
 		Client: f.client, Namespaces: o.Namespaces, ClusterName: o.ClusterName, Identity: o.Identity, Network: o.Network,
-		Local: f.local, OnChange: f.waiters.Wake, Logger: o.Logger,
+		Serves: f.served.serves, Local: f.local, OnChange: f.waiters.Wake, Logger: o.Logger,
 	})
 	f.matches = matches.NewHub(matches.Atlas{Directory: f.directory, Self: f.name})
 	f.takeBacks = takeback.New(takeback.Config{
@@ -212,7 +219,12 @@ func (f *Federation) Run(ctx context.Context) error {
 		await(serving, f.rollouts.Loaded()) // or a release's servers would be handed out beyond their share
 		return f.pool.Run(serving)
 	})
-	start(f.directory.Run)
+	start(f.followLabels)
+	start(func(ctx context.Context) {
+		if await(ctx, f.served.loaded) {
+			f.directory.Run(ctx)
+		}
+	})
 	start(f.demand.Run)
 	tasks.Go(func() error { return f.tally.Run(serving) })
 	tasks.Go(func() error {

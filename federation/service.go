@@ -3,7 +3,6 @@ package federation
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"google.golang.org/grpc"
@@ -160,12 +159,9 @@ func (f *Federation) explain(ctx context.Context, request *billetv1.AllocateRequ
 
 // checkServing refuses a namespace that is not served, and any call before the Federation has loaded.
 func (s service) checkServing(ctx context.Context, namespace string) error {
-	if served := s.options.Namespaces; len(served) > 0 && !slices.Contains(served, namespace) {
-		return refuse(ctx, billetv1.Failure_INVALID_REQUEST,
-			"namespace: this allocator does not serve %q; use one of %q, or add it to the allocator's --namespaces", namespace, served)
-	}
-	if isClosed(s.ready) || s.forwarded { // a replica is loaded before it joins
-		return nil
+	loaded := isClosed(s.ready) || s.forwarded // a replica is loaded before it joins
+	if err := s.served.check(ctx, namespace); err != nil || loaded {
+		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, startupWait)
 	defer cancel()
@@ -173,7 +169,7 @@ func (s service) checkServing(ctx context.Context, namespace string) error {
 	if err := s.Ready(); err != nil {
 		return refuse(ctx, billetv1.Failure_NOT_READY, "the allocator is starting: %v", err)
 	}
-	return nil
+	return s.served.check(ctx, namespace) // labels may not have been read before
 }
 
 // within bounds work by a limit, and by the caller's deadline less the time to answer.

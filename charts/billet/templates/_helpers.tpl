@@ -24,6 +24,13 @@ app.kubernetes.io/name: billet
 app.kubernetes.io/component: {{ . }}
 {{- end }}
 
+{{/* LABELS, as a flag's selector. */}}
+{{- define "billet.namespaceSelector" -}}
+{{- $terms := list }}
+{{- range $key, $value := . }}{{ $terms = append $terms (print $key "=" $value) }}{{ end }}
+{{- join "," $terms }}
+{{- end }}
+
 {{/* The components that this mode runs, separated by spaces. */}}
 {{- define "billet.components" -}}
 allocator

@@ -9,6 +9,9 @@ rules:
   - {apiGroups: [autoscaling.agones.dev], resources: [fleetautoscalers], verbs: [list, watch]}
   - {apiGroups: [billet.dev], resources: [fleetrollouts], verbs: [list, watch]}
   - {apiGroups: [multicluster.agones.dev], resources: [gameserverallocationpolicies], verbs: [list, watch]}
+  {{- if .Values.gameNamespaceLabels }}
+  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+  {{- end }}
   {{- if include "billet.aggregatedIdentity" . }}
   - {apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: [get, patch], resourceNames: [v1.allocation.agones.dev]}
   {{- end }}

@@ -7,9 +7,9 @@
 stopSeconds: {{ add .Values.allocator.shutdownSeconds 45 }}
 args:
   - --cluster-name={{ .Values.clusterName }}
-  {{- /* With labels it reads every namespace, and its bindings decide where it may claim. */}}
-  {{- if not .Values.gameNamespaceLabels }}
   - --namespaces={{ join "," .Values.gameNamespaces }}
+  {{- with .Values.gameNamespaceLabels }}
+  - --namespace-selector={{ include "billet.namespaceSelector" . }}
   {{- end }}
   - --grpc-port={{ $ports.api }}
   - --http-port={{ $ports.rest | default $ports.api }}

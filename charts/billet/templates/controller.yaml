@@ -1,14 +1,12 @@
 {{- define "billet.controller" -}}
 {{- $games := .Values.gameServers -}}
-{{- /* A variable, since an older image would refuse the flag. */ -}}
+{{- /* A variable, since an older image would refuse the flag. cluster-checks.yaml knows the first release by its absence. */ -}}
 env:
   - {name: REPORT_UNSERVED, value: "true"}
 args:
   - --namespaces={{ join "," .Values.gameNamespaces }}
   {{- with .Values.gameNamespaceLabels }}
-  {{- $terms := list }}
-  {{- range $key, $value := . }}{{ $terms = append $terms (print $key "=" $value) }}{{ end }}
-  - --namespace-selector={{ join "," $terms }}
+  - --namespace-selector={{ include "billet.namespaceSelector" . }}
   - {{ print "--namespace-objects=" (include "billet.labelledObjects" $) | quote }}
   {{- end }}
   - --min-port={{ $games.minPort }}

@@ -63,6 +63,8 @@ func (f *allocatorFlags) register(flags *pflag.FlagSet) {
 
 	flags.StringVar(&f.Federation.ClusterName, "cluster-name", "", "this cluster's name in policies")
 	flags.StringSliceVar(&f.Federation.Namespaces, "namespaces", nil, "namespaces to serve (default all)")
+	flags.StringVar(&f.Federation.NamespaceSelector, "namespace-selector", "",
+		"also serve the namespaces whose labels match this, such as games=true")
 	flags.DurationVar(&f.Federation.AttemptTimeout, "remote-allocation-timeout", 10*time.Second,
 		"longest attempt at one cluster, unless its policy says otherwise")
 	flags.DurationVar(&f.Federation.TotalTimeout, "total-remote-allocation-timeout", 30*time.Second,

@@ -129,6 +129,9 @@ func (o *AllocatorOptions) listen(ctx context.Context) (err error) {
 	}
 	if listener := open("--console-port", "127.0.0.1", o.ConsolePort); listener != nil {
 		o.Gateway.Console = &gateway.Console{Listener: listener, Namespaces: o.Federation.Namespaces}
+		if o.Federation.NamespaceSelector != "" { // no fixed list would have the labelled ones
+			o.Gateway.Console.Namespaces = nil
+		}
 	}
 	return err
 }

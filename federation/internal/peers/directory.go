@@ -39,6 +39,8 @@ type Config struct {
 	Client dynamic.Interface
 	// Namespaces is empty for all.
 	Namespaces []string
+	// Serves, if set, says in which of them policies count. Call Refresh when its answers change.
+	Serves func(namespace string) bool
 	// ClusterName may be empty.
 	ClusterName string
 	Identity    *certs.Source
@@ -159,7 +161,7 @@ func (d *Directory) Reach(policyNamespace string, p *policy.Policy) Route {
 // Run follows the policies until ctx ends.
 func (d *Directory) Run(ctx context.Context) {
 	d.mu.Lock()
-	d.secrets = newSecrets(ctx, d.config, d.noteChange)
+	d.secrets = newSecrets(ctx, d.config, d.Refresh)
 	d.mu.Unlock()
 	var probes sync.WaitGroup
 	defer d.closeAll()
@@ -172,7 +174,7 @@ func (d *Directory) Run(ctx context.Context) {
 	var sources []*mirror.Mirror[resource]
 	for _, namespace := range namespaces {
 		sources = append(sources, mirror.Start[resource](ctx, mirror.Config{
-			Resource: d.config.Client.Resource(PolicyResource).Namespace(namespace), OnChange: d.noteChange, Logger: d.config.Logger,
+			Resource: d.config.Client.Resource(PolicyResource).Namespace(namespace), OnChange: d.Refresh, Logger: d.config.Logger,
 		}))
 	}
 	for _, source := range sources {
@@ -207,7 +209,8 @@ func (d *Directory) Run(ctx context.Context) {
 	}
 }
 
-func (d *Directory) noteChange() {
+// Refresh has the Tables made again. It does not block.
+func (d *Directory) Refresh() {
 	select {
 	case d.changed <- struct{}{}:
 	default:
@@ -223,6 +226,9 @@ func (d *Directory) rebuild(ctx context.Context, sources []*mirror.Mirror[resour
 			next.unreadable = err
 		}
 		for _, r := range resources {
+			if d.config.Serves != nil && !d.config.Serves(r.Namespace) {
+				continue
+			}
 			if byNamespace[r.Namespace] == nil {
 				byNamespace[r.Namespace] = map[string]*resource{}
 			}

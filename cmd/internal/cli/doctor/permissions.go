@@ -120,17 +120,12 @@ func (e *exam) checkPermissions(ctx context.Context, c *Check) error {
 	return nil
 }
 
-// serves goes by the controller's selector for the allocator too, whose rights in a labelled namespace come from the controller.
+// serves reports whether a component names a namespace, or selects it by label.
 func (e *exam) serves(ctx context.Context, component kubeclient.Component, name string) (bool, error) {
-	components, _ := e.components() // the caller has seen the error
-	for _, controller := range components.Running(kubeclient.Controller) {
-		selector, err := labels.Parse(controller.Flag("namespace-selector"))
-		if err != nil || selector.Empty() || controller.Serves(name) {
-			continue
-		}
+	if selector, err := labels.Parse(component.Flag("namespace-selector")); err == nil && !selector.Empty() && !component.Serves(name) {
 		var namespace corev1.Namespace
 		err = e.cluster.Get(ctx, client.ObjectKey{Name: name}, &namespace)
-		return selector.Matches(labels.Set(namespace.Labels)) && (component.Verb == kubeclient.Controller || component.Serves(name)), err
+		return selector.Matches(labels.Set(namespace.Labels)), err
 	}
 	return component.Serves(name), nil
 }
