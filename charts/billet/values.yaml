@@ -76,6 +76,7 @@ allocator:
   #   - {identities: [lobby-*], role: matchmaker, namespaces: [default], targetNamespaces: [], verbs: [allocate], rate: 200}
   #   - {identities: ["*"], role: region, namespaces: ["*"], verbs: ["*"]}
   accessRules: []
+  # Renaming it in an upgrade cuts off the old replicas while they still serve. Drain the region first; see docs/install.md.
   serviceAccount: {name: billet-allocator, annotations: {}}
   # See `billet allocator --help`.
   extraArgs: []
@@ -86,6 +87,7 @@ controller:
   resources:
     requests: {cpu: 100m, memory: 128Mi}
   ports: {health: 8448}
+  # Renaming it in an upgrade cuts off the old replicas while they still serve. Drain the region first; see docs/install.md.
   serviceAccount: {name: billet-controller, annotations: {}}
   # See `billet controller --help`.
   extraArgs: []

@@ -140,7 +140,7 @@ func TestGoingBackLeavesNoGap(t *testing.T) {
 // No command has marked these objects, as the migration's do.
 func TestNoChangeOfAReleaseCutsOffServers(t *testing.T) {
 	t.Parallel()
-	shell, _ := newCluster(t)
+	shell, cluster := newCluster(t)
 	shell.Run(t, "kubectl create -f cluster.yaml\n"+install+"--set mode=beside-agones\n"+install+`
 		kubectl wait crd/gameservers.agones.dev --for condition=Established
 		`+createMatch)
@@ -148,6 +148,7 @@ func TestNoChangeOfAReleaseCutsOffServers(t *testing.T) {
 	const elsewhere = install + "--set 'gameNamespaces={games}'"
 
 	t.Log("As the first release left it")
+	requireLookForAgones(t, shell)
 	output, err := shell.Try("kubectl annotate rolebinding agones-sdk-access helm.sh/resource-policy-\n" + elsewhere)
 	require.Error(t, err)
 	require.Contains(t, output, "would take the SDK account from the servers in namespace default")
@@ -161,4 +162,7 @@ func TestNoChangeOfAReleaseCutsOffServers(t *testing.T) {
 	shell.Follow(t, "install.md", "purge")
 	require.Empty(t, shell.Run(t, "kubectl get -A -o name -l app.kubernetes.io/name=billet "+
 		"crd,sa,pdb,rolebinding,clusterrole,validatingadmissionpolicy,validatingadmissionpolicybinding"))
+
+	t.Log("The allocator may change only the APIService's caBundle")
+	requireOnlyCABundle(t, shell, cluster)
 }

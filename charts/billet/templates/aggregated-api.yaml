@@ -36,5 +36,37 @@ kind: RoleBinding
 {{ include "billet.metadata" (list . "billet-front-proxy" "kube-system") }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: extension-apiserver-authentication-reader}
 subjects:
-  - {kind: ServiceAccount, name: billet-allocator, namespace: {{ quote .Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ include "billet.account" (list . "allocator") | quote }}, namespace: {{ quote .Release.Namespace }}}
+{{- if include "billet.aggregatedIdentity" . }}
+---
+# RBAC cannot go by field. Without this, the allocator could send the API server's calls to any Service.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+{{ include "billet.metadata" (list . "billet-aggregated-api") }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [apiregistration.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [apiservices]}
+  matchConditions:
+    - name: allocator-account
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ include "billet.account" (list . "allocator") }}'
+  validations:
+    {{- range $part, $fields := dict
+      "metadata" (list "labels" "annotations" "finalizers" "ownerReferences")
+      "spec" (list "service" "group" "version" "insecureSkipTLSVerify" "groupPriorityMinimum" "versionPriority") }}
+    {{- range $fields }}
+    - expression: object.{{ $part }}.?{{ . }} == oldObject.{{ $part }}.?{{ . }}
+      reason: Forbidden
+      message: the allocator may change only spec.caBundle, not {{ $part }}.{{ . }}
+    {{- end }}
+    {{- end }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+{{ include "billet.metadata" (list . "billet-aggregated-api") }}
+spec:
+  policyName: billet-aggregated-api
+  validationActions: [Deny]
+{{- end }}
 {{- end }}

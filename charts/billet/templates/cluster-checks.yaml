@@ -4,8 +4,13 @@
 {{- $controller := lookup "apps/v1" "Deployment" $namespace "billet-controller" }}
 
 {{- if eq .Values.mode "full" }}
-{{- /* A ready controller looks further itself, so its upgrade needs no right to read outside the release. */}}
-{{- $further := not (dig "status" "readyReplicas" 0 $controller) }}
+{{- /* A ready controller looks further itself, so its upgrade needs no right to read outside the release. The first release's does not. */}}
+{{- $further := true }}
+{{- range dig "spec" "template" "spec" "containers" list $controller }}
+{{- range .env }}
+{{- if and (eq .name "REPORT_UNSERVED") (dig "status" "readyReplicas" 0 $controller) }}{{ $further = false }}{{ end }}
+{{- end }}
+{{- end }}
 {{- $found := list }}
 {{- range ternary (list $namespace "agones-system") (list $namespace) $further | uniq }}
 {{- if dig "spec" "replicas" 0 (lookup "apps/v1" "Deployment" . "agones-controller") }}
