@@ -74,7 +74,21 @@ func TestAnEveningInTwoRegions(t *testing.T) {
 		t.Helper()
 		sandboxtest.Eventually(t, "the matches", func() error { return hasMatches(t.Context(), billet, want) })
 	}
+	allocator := billetv1.NewAllocatorClient(sandboxtest.Dial(t, federation, federation.Region("eu").Endpoint.Addr()))
+	awaitFree := func(eu, us uint32) {
+		t.Helper()
+		sandboxtest.Eventually(t, "the allocator to offer the free servers", func() error {
+			seen, err := allocator.Status(t.Context(), &billetv1.StatusRequest{Namespace: sandbox.Namespace})
+			for _, p := range seen.GetPolicies() {
+				if want := map[string]uint32{"eu": eu, "us": us}[p.GetCluster()]; !p.GetReady() || p.GetAvailable() != want {
+					return fmt.Errorf("it sees %v", p)
+				}
+			}
+			return err
+		})
+	}
 
+	awaitFree(2, 1)
 	term := open(t, billet)
 	term.types("play ann", "ann: queued")
 	term.types("play ann", `"ann" is playing or queued already`)
@@ -90,24 +104,21 @@ func TestAnEveningInTwoRegions(t *testing.T) {
 	term.types("play hal", "hal: backfilled on "+first)
 
 	// Now eu, which comes first, has a free server again. A matchmaker that remembers nothing still finds the match in us.
-	require.NoError(t, federation.Region("eu").AwaitReady(t.Context(), 1))
+	awaitFree(1, 0)
 	open(t, billet).types("rejoin fay", "fay: rejoined on "+inUS)
 
 	term.types("say ann CRASH", "ann, bob, hal: the match ended: CRASHED")
 	assert.NotEqual(t, first, term.types("", `ann, bob, hal: started on (\S+ in eu)`))
 	term.types("say hal again", `hal hears "ACK: again"`)
+	awaitFree(1, 0) // the crashed server's replacement
 	term.types("rejoin cat", "cat: rejoined on")
 	awaitMatches("ann bob hal", "cat", "eve fay gus")
 
 	t.Run("Lookup says how a key's match ended", func(t *testing.T) {
-		require.NoError(t, federation.Region("eu").AwaitReady(t.Context(), 0))
 		term.types("say eve EXIT", "FINISHED")
-		require.NoError(t, federation.Region("us").AwaitReady(t.Context(), 1))
-		var claimed *client.Allocation
-		sandboxtest.Eventually(t, "a server", func() (err error) {
-			claimed, err = billet.Allocate(t.Context(), &billetv1.AllocateRequest{Key: "last", Allocation: sandbox.Request()})
-			return err
-		})
+		awaitFree(0, 1)
+		claimed, err := billet.Allocate(t.Context(), &billetv1.AllocateRequest{Key: "last", Allocation: sandbox.Request()})
+		require.NoError(t, err)
 		_, err = billet.ReleaseServer(t.Context(), claimed.KeyRequest(sandbox.Namespace))
 		require.NoError(t, err)
 		sandboxtest.Eventually(t, "the match's end", func() error {
