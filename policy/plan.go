@@ -10,6 +10,7 @@ import (
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/internal/joining"
+	"github.com/billet-project/billet/internal/offers"
 )
 
 // Observation is what is known of a policy's cluster. The zero value means nothing is.
@@ -101,14 +102,14 @@ func (t *Table) Plan(request Request, seen []Observation) Plan {
 	}
 	plan := Plan{Steps: make([]Step, 0, len(t.Policies))}
 	ruler := newRuler(request)
-	wants := newWants(request.Allocate.GetAllocation().GetGameServerSelectors())
+	wants := offers.NewWants(request.Allocate.GetAllocation().GetGameServerSelectors())
 	for i := range t.Policies {
 		p := &t.Policies[i]
 		step := Step{Index: i, priority: p.Priority, weight: p.Weight, distance: ruler.measure(p.Region)}
 		wants := wants
 		if p.JoinsOnly {
 			if joins := joining.Only(request.Allocate); len(joins) > 0 {
-				step.weight, wants = p.joinWeight, newWants(joins)
+				step.weight, wants = p.joinWeight, offers.NewWants(joins)
 			}
 		}
 		switch {
@@ -130,7 +131,7 @@ func (t *Table) Plan(request Request, seen []Observation) Plan {
 				step.Outlook = Broken
 			}
 			if step.Outlook == Open {
-				if step.Room = room(seen[i].Capacity, wants); step.Room == 0 {
+				if step.Room = offers.Room(seen[i].Capacity, wants); step.Room == 0 {
 					step.Outlook = LooksFull
 				}
 			}

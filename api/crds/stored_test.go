@@ -11,8 +11,8 @@ import (
 
 	"github.com/billet-project/billet/api/crds"
 	"github.com/billet-project/billet/internal/sandbox"
+	"github.com/billet-project/billet/internal/sandbox/fullschema"
 	"github.com/billet-project/billet/internal/sandbox/sandboxtest"
-	"github.com/billet-project/billet/test/fullschema"
 )
 
 const anythingGoes = `---

@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
-	"github.com/billet-project/billet/test/fullschema"
+	"github.com/billet-project/billet/internal/sandbox/fullschema"
 )
 
 const (

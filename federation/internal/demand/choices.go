@@ -8,6 +8,7 @@ import (
 
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	"github.com/billet-project/billet/federation/internal/peers"
+	"github.com/billet-project/billet/internal/offers"
 	"github.com/billet-project/billet/policy"
 )
 
@@ -43,7 +44,7 @@ func Choices(table *peers.Table, request policy.Request, now time.Time) []Choice
 			continue
 		}
 		first := len(choices)
-		for selector, fleet := range policy.FleetsFor(selectors, endpoint.Cluster().Fleets(route.Namespace).GetFleets()) {
+		for selector, fleet := range offers.FleetsFor(selectors, endpoint.Cluster().Fleets(route.Namespace).GetFleets()) {
 			choices = append(choices, Choice{route, selector, fleet})
 		}
 		if len(choices) == first {

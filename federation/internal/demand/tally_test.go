@@ -19,7 +19,7 @@ import (
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	multiclusterv1 "github.com/billet-project/billet/api/multicluster/v1"
 	rolloutv1 "github.com/billet-project/billet/api/rollout/v1"
-	"github.com/billet-project/billet/policy"
+	"github.com/billet-project/billet/internal/offers"
 )
 
 var arena = types.NamespacedName{Namespace: "games", Name: "arena"}
@@ -183,7 +183,7 @@ func TestAFleetOfZeroMatchesByItsTemplate(t *testing.T) {
 		`gameServerState: 1`:                                 false,
 	} {
 		matched := false
-		for range policy.FleetsFor([]*allocation.GameServerSelector{parse[allocation.GameServerSelector](t, text)}, fleets) {
+		for range offers.FleetsFor([]*allocation.GameServerSelector{parse[allocation.GameServerSelector](t, text)}, fleets) {
 			matched = true
 		}
 		assert.Equal(t, want, matched, text)
@@ -207,7 +207,7 @@ func TestAFleetInAReleaseMatchesByEitherVersion(t *testing.T) {
 	} {
 		matched := false
 		selectors := []*allocation.GameServerSelector{parse[allocation.GameServerSelector](t, text)}
-		for range policy.FleetsFor(selectors, fleets.Describe("").GetFleets()) {
+		for range offers.FleetsFor(selectors, fleets.Describe("").GetFleets()) {
 			matched = true
 		}
 		assert.Equal(t, want, matched, text)

@@ -1,4 +1,5 @@
-package policy
+// Package offers tests a request's selectors against what a cluster says of its servers and Fleets.
+package offers
 
 import (
 	"iter"
@@ -24,8 +25,12 @@ type need struct {
 	room int64
 }
 
-func newWants(selectors []*allocation.GameServerSelector) []want {
-	wants := make([]want, max(len(selectors), 1)) // the zero want is any Ready server
+// Wants are one request's selectors, ready to be tested.
+type Wants []want
+
+// NewWants prepares selectors. None means any Ready server.
+func NewWants(selectors []*allocation.GameServerSelector) Wants {
+	wants := make(Wants, max(len(selectors), 1)) // the zero want is any Ready server
 	for i, selector := range selectors {
 		w := &wants[i]
 		w.state, w.expressions = selector.GetGameServerState(), selector.GetMatchExpressions()
@@ -42,8 +47,8 @@ func newWants(selectors []*allocation.GameServerSelector) []want {
 	return wants
 }
 
-// room estimates how many of a cluster's servers match. It is 0 only if none can.
-func room(capacity *peerv1.Capacity, wants []want) int {
+// Room estimates how many of a cluster's servers match. It is 0 only if none can.
+func Room(capacity *peerv1.Capacity, wants Wants) int {
 	if capacity == nil {
 		return 1
 	}
@@ -66,7 +71,7 @@ func room(capacity *peerv1.Capacity, wants []want) int {
 // They come in the order of the selectors.
 func FleetsFor(selectors []*allocation.GameServerSelector, fleets []*peerv1.Fleet) iter.Seq2[int, *peerv1.Fleet] {
 	return func(yield func(int, *peerv1.Fleet) bool) {
-		wants := newWants(selectors)
+		wants := NewWants(selectors)
 		for i := range wants {
 			for _, fleet := range fleets {
 				matches := func(w want) bool { return mayMatch(fleet.GetTemplate(), &w) }

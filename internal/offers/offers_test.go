@@ -1,4 +1,4 @@
-package policy
+package offers
 
 import (
 	"testing"
@@ -50,10 +50,10 @@ func TestRoom(t *testing.T) {
 		"no room on the list": {joining(&selector{Lists: map[string]*allocation.ListSelector{"players": {MinAvailable: 1}}}), 0},
 	} {
 		t.Run(name, func(t *testing.T) {
-			assert.Equal(t, tc.want, room(capacity, newWants([]*selector{tc.selector})))
+			assert.Equal(t, tc.want, Room(capacity, NewWants([]*selector{tc.selector})))
 		})
 	}
-	assert.Equal(t, 13, room(capacity, newWants(nil)), "no selector means any Ready server")
-	assert.Equal(t, 1, room(nil, newWants(nil)), "a cluster that does not say is worth asking")
-	assert.Equal(t, 1, room(&peerv1.Capacity{Truncated: true}, newWants(nil)))
+	assert.Equal(t, 13, Room(capacity, NewWants(nil)), "no selector means any Ready server")
+	assert.Equal(t, 1, Room(nil, NewWants(nil)), "a cluster that does not say is worth asking")
+	assert.Equal(t, 1, Room(&peerv1.Capacity{Truncated: true}, NewWants(nil)))
 }
