@@ -245,7 +245,7 @@ func (x MatchEnd_Reason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use MatchEnd_Reason.Descriptor instead.
 func (MatchEnd_Reason) EnumDescriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{22, 0}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{23, 0}
 }
 
 type MatchEvent_Type int32
@@ -318,7 +318,7 @@ func (x MatchEvent_Type) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use MatchEvent_Type.Descriptor instead.
 func (MatchEvent_Type) EnumDescriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{28, 0}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{29, 0}
 }
 
 type AllocateRequest struct {
@@ -1234,7 +1234,9 @@ type StatusResponse struct {
 	// How many more Fleets there are.
 	OmittedFleets uint32 `protobuf:"varint,6,opt,name=omitted_fleets,json=omittedFleets,proto3" json:"omitted_fleets,omitempty"`
 	// The Fleets that have a FleetRollout, here or in a cluster that a policy names: at most 100, by name.
-	Rollouts      []*RolloutStatus `protobuf:"bytes,7,rep,name=rollouts,proto3" json:"rollouts,omitempty"`
+	Rollouts []*RolloutStatus `protobuf:"bytes,7,rep,name=rollouts,proto3" json:"rollouts,omitempty"`
+	// The Fleets that have no Ready server in any cluster that takes new matches: at most 100, those with refusals first, then by name.
+	SoldOut       []*SoldOutFleet `protobuf:"bytes,8,rep,name=sold_out,json=soldOut,proto3" json:"sold_out,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1318,6 +1320,13 @@ func (x *StatusResponse) GetRollouts() []*RolloutStatus {
 	return nil
 }
 
+func (x *StatusResponse) GetSoldOut() []*SoldOutFleet {
+	if x != nil {
+		return x.SoldOut
+	}
+	return nil
+}
+
 type PolicyStatus struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Policy   string                 `protobuf:"bytes,1,opt,name=policy,proto3" json:"policy,omitempty"`
@@ -1332,17 +1341,20 @@ type PolicyStatus struct {
 	Message   string               `protobuf:"bytes,8,opt,name=message,proto3" json:"message,omitempty"`
 	RoundTrip *durationpb.Duration `protobuf:"bytes,9,opt,name=round_trip,json=roundTrip,proto3" json:"round_trip,omitempty"`
 	// Ready servers. Unset when the cluster does not say.
-	Available *uint32          `protobuf:"varint,10,opt,name=available,proto3,oneof" json:"available,omitempty"`
-	Fleets    []*FleetCapacity `protobuf:"bytes,11,rep,name=fleets,proto3" json:"fleets,omitempty"`
+	Available *uint32 `protobuf:"varint,10,opt,name=available,proto3,oneof" json:"available,omitempty"`
+	// By name. It includes Fleets with no server, if the cluster describes them.
+	Fleets []*FleetCapacity `protobuf:"bytes,11,rep,name=fleets,proto3" json:"fleets,omitempty"`
 	// The cluster offers only the Agones service.
 	StockAgones       bool                   `protobuf:"varint,12,opt,name=stock_agones,json=stockAgones,proto3" json:"stock_agones,omitempty"`
 	CertificateExpiry *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=certificate_expiry,json=certificateExpiry,proto3" json:"certificate_expiry,omitempty"`
 	// The part of an unkeyed request's traffic that this policy would get now, from 0 to 1.
 	Share float64 `protobuf:"fixed64,14,opt,name=share,proto3" json:"share,omitempty"`
 	// It is drained, and its running matches can be joined.
-	JoinsOnly     bool `protobuf:"varint,15,opt,name=joins_only,json=joinsOnly,proto3" json:"joins_only,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	JoinsOnly bool `protobuf:"varint,15,opt,name=joins_only,json=joinsOnly,proto3" json:"joins_only,omitempty"`
+	// A Fleet that fleets lacks has no Ready server and no match in the cluster. If false, nothing is known of such a Fleet.
+	FleetsComplete bool `protobuf:"varint,16,opt,name=fleets_complete,json=fleetsComplete,proto3" json:"fleets_complete,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *PolicyStatus) Reset() {
@@ -1480,11 +1492,19 @@ func (x *PolicyStatus) GetJoinsOnly() bool {
 	return false
 }
 
+func (x *PolicyStatus) GetFleetsComplete() bool {
+	if x != nil {
+		return x.FleetsComplete
+	}
+	return false
+}
+
 type FleetCapacity struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Fleet         string                 `protobuf:"bytes,1,opt,name=fleet,proto3" json:"fleet,omitempty"`
-	Ready         uint32                 `protobuf:"varint,2,opt,name=ready,proto3" json:"ready,omitempty"`
-	Allocated     uint32                 `protobuf:"varint,3,opt,name=allocated,proto3" json:"allocated,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Fleet string                 `protobuf:"bytes,1,opt,name=fleet,proto3" json:"fleet,omitempty"`
+	Ready uint32                 `protobuf:"varint,2,opt,name=ready,proto3" json:"ready,omitempty"`
+	// Its running matches.
+	Allocated     uint32 `protobuf:"varint,3,opt,name=allocated,proto3" json:"allocated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1540,6 +1560,61 @@ func (x *FleetCapacity) GetAllocated() uint32 {
 	return 0
 }
 
+// A Fleet that is meant to have no spare server is sold out only while requests for it are refused.
+type SoldOutFleet struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Fleet string                 `protobuf:"bytes,1,opt,name=fleet,proto3" json:"fleet,omitempty"`
+	// A request for it that entered through this cluster was refused in the last minute.
+	// Otherwise none came, or another Fleet or a running match served it.
+	Refusing      bool `protobuf:"varint,2,opt,name=refusing,proto3" json:"refusing,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SoldOutFleet) Reset() {
+	*x = SoldOutFleet{}
+	mi := &file_billet_v1_billet_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SoldOutFleet) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SoldOutFleet) ProtoMessage() {}
+
+func (x *SoldOutFleet) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_v1_billet_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SoldOutFleet.ProtoReflect.Descriptor instead.
+func (*SoldOutFleet) Descriptor() ([]byte, []int) {
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *SoldOutFleet) GetFleet() string {
+	if x != nil {
+		return x.Fleet
+	}
+	return ""
+}
+
+func (x *SoldOutFleet) GetRefusing() bool {
+	if x != nil {
+		return x.Refusing
+	}
+	return false
+}
+
 // A Fleet's supply and demand, from its status and its autoscaler's.
 type FleetStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1564,7 +1639,7 @@ type FleetStatus struct {
 
 func (x *FleetStatus) Reset() {
 	*x = FleetStatus{}
-	mi := &file_billet_v1_billet_proto_msgTypes[15]
+	mi := &file_billet_v1_billet_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1576,7 +1651,7 @@ func (x *FleetStatus) String() string {
 func (*FleetStatus) ProtoMessage() {}
 
 func (x *FleetStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[15]
+	mi := &file_billet_v1_billet_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1589,7 +1664,7 @@ func (x *FleetStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FleetStatus.ProtoReflect.Descriptor instead.
 func (*FleetStatus) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{15}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *FleetStatus) GetFleet() string {
@@ -1672,7 +1747,7 @@ type AutoscalerStatus struct {
 
 func (x *AutoscalerStatus) Reset() {
 	*x = AutoscalerStatus{}
-	mi := &file_billet_v1_billet_proto_msgTypes[16]
+	mi := &file_billet_v1_billet_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1684,7 +1759,7 @@ func (x *AutoscalerStatus) String() string {
 func (*AutoscalerStatus) ProtoMessage() {}
 
 func (x *AutoscalerStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[16]
+	mi := &file_billet_v1_billet_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1697,7 +1772,7 @@ func (x *AutoscalerStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AutoscalerStatus.ProtoReflect.Descriptor instead.
 func (*AutoscalerStatus) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{16}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *AutoscalerStatus) GetName() string {
@@ -1756,7 +1831,7 @@ type DemandStatus struct {
 
 func (x *DemandStatus) Reset() {
 	*x = DemandStatus{}
-	mi := &file_billet_v1_billet_proto_msgTypes[17]
+	mi := &file_billet_v1_billet_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1768,7 +1843,7 @@ func (x *DemandStatus) String() string {
 func (*DemandStatus) ProtoMessage() {}
 
 func (x *DemandStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[17]
+	mi := &file_billet_v1_billet_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1781,7 +1856,7 @@ func (x *DemandStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DemandStatus.ProtoReflect.Descriptor instead.
 func (*DemandStatus) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{17}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *DemandStatus) GetPerMinute() float64 {
@@ -1821,7 +1896,7 @@ type RolloutStatus struct {
 
 func (x *RolloutStatus) Reset() {
 	*x = RolloutStatus{}
-	mi := &file_billet_v1_billet_proto_msgTypes[18]
+	mi := &file_billet_v1_billet_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1833,7 +1908,7 @@ func (x *RolloutStatus) String() string {
 func (*RolloutStatus) ProtoMessage() {}
 
 func (x *RolloutStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[18]
+	mi := &file_billet_v1_billet_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1846,7 +1921,7 @@ func (x *RolloutStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RolloutStatus.ProtoReflect.Descriptor instead.
 func (*RolloutStatus) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{18}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *RolloutStatus) GetFleet() string {
@@ -1894,7 +1969,7 @@ type ClusterRollout struct {
 
 func (x *ClusterRollout) Reset() {
 	*x = ClusterRollout{}
-	mi := &file_billet_v1_billet_proto_msgTypes[19]
+	mi := &file_billet_v1_billet_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1906,7 +1981,7 @@ func (x *ClusterRollout) String() string {
 func (*ClusterRollout) ProtoMessage() {}
 
 func (x *ClusterRollout) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[19]
+	mi := &file_billet_v1_billet_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1919,7 +1994,7 @@ func (x *ClusterRollout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterRollout.ProtoReflect.Descriptor instead.
 func (*ClusterRollout) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{19}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ClusterRollout) GetCluster() string {
@@ -1986,7 +2061,7 @@ type RolloutProgress struct {
 
 func (x *RolloutProgress) Reset() {
 	*x = RolloutProgress{}
-	mi := &file_billet_v1_billet_proto_msgTypes[20]
+	mi := &file_billet_v1_billet_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1998,7 +2073,7 @@ func (x *RolloutProgress) String() string {
 func (*RolloutProgress) ProtoMessage() {}
 
 func (x *RolloutProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[20]
+	mi := &file_billet_v1_billet_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2011,7 +2086,7 @@ func (x *RolloutProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RolloutProgress.ProtoReflect.Descriptor instead.
 func (*RolloutProgress) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{20}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RolloutProgress) GetPhase() string {
@@ -2125,7 +2200,7 @@ type Match struct {
 
 func (x *Match) Reset() {
 	*x = Match{}
-	mi := &file_billet_v1_billet_proto_msgTypes[21]
+	mi := &file_billet_v1_billet_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2137,7 +2212,7 @@ func (x *Match) String() string {
 func (*Match) ProtoMessage() {}
 
 func (x *Match) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[21]
+	mi := &file_billet_v1_billet_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2150,7 +2225,7 @@ func (x *Match) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Match.ProtoReflect.Descriptor instead.
 func (*Match) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{21}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Match) GetCluster() string {
@@ -2220,7 +2295,7 @@ type MatchEnd struct {
 
 func (x *MatchEnd) Reset() {
 	*x = MatchEnd{}
-	mi := &file_billet_v1_billet_proto_msgTypes[22]
+	mi := &file_billet_v1_billet_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2232,7 +2307,7 @@ func (x *MatchEnd) String() string {
 func (*MatchEnd) ProtoMessage() {}
 
 func (x *MatchEnd) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[22]
+	mi := &file_billet_v1_billet_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2245,7 +2320,7 @@ func (x *MatchEnd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MatchEnd.ProtoReflect.Descriptor instead.
 func (*MatchEnd) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{22}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *MatchEnd) GetReason() MatchEnd_Reason {
@@ -2280,7 +2355,7 @@ type EndedMatch struct {
 
 func (x *EndedMatch) Reset() {
 	*x = EndedMatch{}
-	mi := &file_billet_v1_billet_proto_msgTypes[23]
+	mi := &file_billet_v1_billet_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2292,7 +2367,7 @@ func (x *EndedMatch) String() string {
 func (*EndedMatch) ProtoMessage() {}
 
 func (x *EndedMatch) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[23]
+	mi := &file_billet_v1_billet_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2305,7 +2380,7 @@ func (x *EndedMatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndedMatch.ProtoReflect.Descriptor instead.
 func (*EndedMatch) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{23}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *EndedMatch) GetCluster() string {
@@ -2347,7 +2422,7 @@ type ListMatchesRequest struct {
 
 func (x *ListMatchesRequest) Reset() {
 	*x = ListMatchesRequest{}
-	mi := &file_billet_v1_billet_proto_msgTypes[24]
+	mi := &file_billet_v1_billet_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2359,7 +2434,7 @@ func (x *ListMatchesRequest) String() string {
 func (*ListMatchesRequest) ProtoMessage() {}
 
 func (x *ListMatchesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[24]
+	mi := &file_billet_v1_billet_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2372,7 +2447,7 @@ func (x *ListMatchesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMatchesRequest.ProtoReflect.Descriptor instead.
 func (*ListMatchesRequest) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{24}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ListMatchesRequest) GetNamespace() string {
@@ -2425,7 +2500,7 @@ type ListMatchesResponse struct {
 
 func (x *ListMatchesResponse) Reset() {
 	*x = ListMatchesResponse{}
-	mi := &file_billet_v1_billet_proto_msgTypes[25]
+	mi := &file_billet_v1_billet_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2437,7 +2512,7 @@ func (x *ListMatchesResponse) String() string {
 func (*ListMatchesResponse) ProtoMessage() {}
 
 func (x *ListMatchesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[25]
+	mi := &file_billet_v1_billet_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2450,7 +2525,7 @@ func (x *ListMatchesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMatchesResponse.ProtoReflect.Descriptor instead.
 func (*ListMatchesResponse) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{25}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ListMatchesResponse) GetMatches() []*Match {
@@ -2496,7 +2571,7 @@ type WatchMatchesRequest struct {
 
 func (x *WatchMatchesRequest) Reset() {
 	*x = WatchMatchesRequest{}
-	mi := &file_billet_v1_billet_proto_msgTypes[26]
+	mi := &file_billet_v1_billet_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2508,7 +2583,7 @@ func (x *WatchMatchesRequest) String() string {
 func (*WatchMatchesRequest) ProtoMessage() {}
 
 func (x *WatchMatchesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[26]
+	mi := &file_billet_v1_billet_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2521,7 +2596,7 @@ func (x *WatchMatchesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchMatchesRequest.ProtoReflect.Descriptor instead.
 func (*WatchMatchesRequest) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{26}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *WatchMatchesRequest) GetNamespace() string {
@@ -2562,7 +2637,7 @@ type WatchMatchesResponse struct {
 
 func (x *WatchMatchesResponse) Reset() {
 	*x = WatchMatchesResponse{}
-	mi := &file_billet_v1_billet_proto_msgTypes[27]
+	mi := &file_billet_v1_billet_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2574,7 +2649,7 @@ func (x *WatchMatchesResponse) String() string {
 func (*WatchMatchesResponse) ProtoMessage() {}
 
 func (x *WatchMatchesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[27]
+	mi := &file_billet_v1_billet_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2587,7 +2662,7 @@ func (x *WatchMatchesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchMatchesResponse.ProtoReflect.Descriptor instead.
 func (*WatchMatchesResponse) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{27}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *WatchMatchesResponse) GetEvents() []*MatchEvent {
@@ -2614,7 +2689,7 @@ type MatchEvent struct {
 
 func (x *MatchEvent) Reset() {
 	*x = MatchEvent{}
-	mi := &file_billet_v1_billet_proto_msgTypes[28]
+	mi := &file_billet_v1_billet_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2626,7 +2701,7 @@ func (x *MatchEvent) String() string {
 func (*MatchEvent) ProtoMessage() {}
 
 func (x *MatchEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[28]
+	mi := &file_billet_v1_billet_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2639,7 +2714,7 @@ func (x *MatchEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MatchEvent.ProtoReflect.Descriptor instead.
 func (*MatchEvent) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{28}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *MatchEvent) GetType() MatchEvent_Type {
@@ -2782,7 +2857,7 @@ const file_billet_v1_billet_proto_rawDesc = "" +
 	"\bpriority\x18\x06 \x01(\x05R\bpriority\x12\x16\n" +
 	"\x06weight\x18\a \x01(\x03R\x06weight\"-\n" +
 	"\rStatusRequest\x12\x1c\n" +
-	"\tnamespace\x18\x01 \x01(\tR\tnamespace\"\xb6\x02\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\"\xea\x02\n" +
 	"\x0eStatusResponse\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x123\n" +
 	"\bpolicies\x18\x02 \x03(\v2\x17.billet.v1.PolicyStatusR\bpolicies\x12\x1a\n" +
@@ -2790,7 +2865,8 @@ const file_billet_v1_billet_proto_rawDesc = "" +
 	"\x12pending_take_backs\x18\x04 \x01(\rR\x10pendingTakeBacks\x12.\n" +
 	"\x06fleets\x18\x05 \x03(\v2\x16.billet.v1.FleetStatusR\x06fleets\x12%\n" +
 	"\x0eomitted_fleets\x18\x06 \x01(\rR\romittedFleets\x124\n" +
-	"\brollouts\x18\a \x03(\v2\x18.billet.v1.RolloutStatusR\brollouts\"\x94\x04\n" +
+	"\brollouts\x18\a \x03(\v2\x18.billet.v1.RolloutStatusR\brollouts\x122\n" +
+	"\bsold_out\x18\b \x03(\v2\x17.billet.v1.SoldOutFleetR\asoldOut\"\xbd\x04\n" +
 	"\fPolicyStatus\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12\x16\n" +
@@ -2809,13 +2885,17 @@ const file_billet_v1_billet_proto_rawDesc = "" +
 	"\x12certificate_expiry\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\x11certificateExpiry\x12\x14\n" +
 	"\x05share\x18\x0e \x01(\x01R\x05share\x12\x1d\n" +
 	"\n" +
-	"joins_only\x18\x0f \x01(\bR\tjoinsOnlyB\f\n" +
+	"joins_only\x18\x0f \x01(\bR\tjoinsOnly\x12'\n" +
+	"\x0ffleets_complete\x18\x10 \x01(\bR\x0efleetsCompleteB\f\n" +
 	"\n" +
 	"_available\"Y\n" +
 	"\rFleetCapacity\x12\x14\n" +
 	"\x05fleet\x18\x01 \x01(\tR\x05fleet\x12\x14\n" +
 	"\x05ready\x18\x02 \x01(\rR\x05ready\x12\x1c\n" +
-	"\tallocated\x18\x03 \x01(\rR\tallocated\"\x9c\x02\n" +
+	"\tallocated\x18\x03 \x01(\rR\tallocated\"@\n" +
+	"\fSoldOutFleet\x12\x14\n" +
+	"\x05fleet\x18\x01 \x01(\tR\x05fleet\x12\x1a\n" +
+	"\brefusing\x18\x02 \x01(\bR\brefusing\"\x9c\x02\n" +
 	"\vFleetStatus\x12\x14\n" +
 	"\x05fleet\x18\x01 \x01(\tR\x05fleet\x12\x15\n" +
 	"\x06in_use\x18\x02 \x01(\rR\x05inUse\x12\x14\n" +
@@ -2976,7 +3056,7 @@ func file_billet_v1_billet_proto_rawDescGZIP() []byte {
 }
 
 var file_billet_v1_billet_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_billet_v1_billet_proto_msgTypes = make([]protoimpl.MessageInfo, 33)
+var file_billet_v1_billet_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
 var file_billet_v1_billet_proto_goTypes = []any{
 	(Outcome)(0),                             // 0: billet.v1.Outcome
 	(Failure_Reason)(0),                      // 1: billet.v1.Failure.Reason
@@ -2997,103 +3077,105 @@ var file_billet_v1_billet_proto_goTypes = []any{
 	(*StatusResponse)(nil),                   // 16: billet.v1.StatusResponse
 	(*PolicyStatus)(nil),                     // 17: billet.v1.PolicyStatus
 	(*FleetCapacity)(nil),                    // 18: billet.v1.FleetCapacity
-	(*FleetStatus)(nil),                      // 19: billet.v1.FleetStatus
-	(*AutoscalerStatus)(nil),                 // 20: billet.v1.AutoscalerStatus
-	(*DemandStatus)(nil),                     // 21: billet.v1.DemandStatus
-	(*RolloutStatus)(nil),                    // 22: billet.v1.RolloutStatus
-	(*ClusterRollout)(nil),                   // 23: billet.v1.ClusterRollout
-	(*RolloutProgress)(nil),                  // 24: billet.v1.RolloutProgress
-	(*Match)(nil),                            // 25: billet.v1.Match
-	(*MatchEnd)(nil),                         // 26: billet.v1.MatchEnd
-	(*EndedMatch)(nil),                       // 27: billet.v1.EndedMatch
-	(*ListMatchesRequest)(nil),               // 28: billet.v1.ListMatchesRequest
-	(*ListMatchesResponse)(nil),              // 29: billet.v1.ListMatchesResponse
-	(*WatchMatchesRequest)(nil),              // 30: billet.v1.WatchMatchesRequest
-	(*WatchMatchesResponse)(nil),             // 31: billet.v1.WatchMatchesResponse
-	(*MatchEvent)(nil),                       // 32: billet.v1.MatchEvent
-	nil,                                      // 33: billet.v1.Player.LatencyMsEntry
-	nil,                                      // 34: billet.v1.Match.LabelsEntry
-	nil,                                      // 35: billet.v1.Match.CountersEntry
-	nil,                                      // 36: billet.v1.Match.ListsEntry
-	(*allocation.AllocationRequest)(nil),     // 37: allocation.AllocationRequest
-	(*durationpb.Duration)(nil),              // 38: google.protobuf.Duration
-	(*allocation.LabelMatchExpressions)(nil), // 39: allocation.LabelMatchExpressions
-	(*allocation.AllocationResponse)(nil),    // 40: allocation.AllocationResponse
-	(*timestamppb.Timestamp)(nil),            // 41: google.protobuf.Timestamp
-	(*allocation.GameServerSelector)(nil),    // 42: allocation.GameServerSelector
-	(*allocation.AllocationResponse_CounterStatus)(nil), // 43: allocation.AllocationResponse.CounterStatus
-	(*allocation.AllocationResponse_ListStatus)(nil),    // 44: allocation.AllocationResponse.ListStatus
+	(*SoldOutFleet)(nil),                     // 19: billet.v1.SoldOutFleet
+	(*FleetStatus)(nil),                      // 20: billet.v1.FleetStatus
+	(*AutoscalerStatus)(nil),                 // 21: billet.v1.AutoscalerStatus
+	(*DemandStatus)(nil),                     // 22: billet.v1.DemandStatus
+	(*RolloutStatus)(nil),                    // 23: billet.v1.RolloutStatus
+	(*ClusterRollout)(nil),                   // 24: billet.v1.ClusterRollout
+	(*RolloutProgress)(nil),                  // 25: billet.v1.RolloutProgress
+	(*Match)(nil),                            // 26: billet.v1.Match
+	(*MatchEnd)(nil),                         // 27: billet.v1.MatchEnd
+	(*EndedMatch)(nil),                       // 28: billet.v1.EndedMatch
+	(*ListMatchesRequest)(nil),               // 29: billet.v1.ListMatchesRequest
+	(*ListMatchesResponse)(nil),              // 30: billet.v1.ListMatchesResponse
+	(*WatchMatchesRequest)(nil),              // 31: billet.v1.WatchMatchesRequest
+	(*WatchMatchesResponse)(nil),             // 32: billet.v1.WatchMatchesResponse
+	(*MatchEvent)(nil),                       // 33: billet.v1.MatchEvent
+	nil,                                      // 34: billet.v1.Player.LatencyMsEntry
+	nil,                                      // 35: billet.v1.Match.LabelsEntry
+	nil,                                      // 36: billet.v1.Match.CountersEntry
+	nil,                                      // 37: billet.v1.Match.ListsEntry
+	(*allocation.AllocationRequest)(nil),     // 38: allocation.AllocationRequest
+	(*durationpb.Duration)(nil),              // 39: google.protobuf.Duration
+	(*allocation.LabelMatchExpressions)(nil), // 40: allocation.LabelMatchExpressions
+	(*allocation.AllocationResponse)(nil),    // 41: allocation.AllocationResponse
+	(*timestamppb.Timestamp)(nil),            // 42: google.protobuf.Timestamp
+	(*allocation.GameServerSelector)(nil),    // 43: allocation.GameServerSelector
+	(*allocation.AllocationResponse_CounterStatus)(nil), // 44: allocation.AllocationResponse.CounterStatus
+	(*allocation.AllocationResponse_ListStatus)(nil),    // 45: allocation.AllocationResponse.ListStatus
 }
 var file_billet_v1_billet_proto_depIdxs = []int32{
-	37, // 0: billet.v1.AllocateRequest.allocation:type_name -> allocation.AllocationRequest
+	38, // 0: billet.v1.AllocateRequest.allocation:type_name -> allocation.AllocationRequest
 	5,  // 1: billet.v1.AllocateRequest.players:type_name -> billet.v1.Player
 	6,  // 2: billet.v1.AllocateRequest.latency_caps:type_name -> billet.v1.LatencyCap
-	38, // 3: billet.v1.AllocateRequest.wait:type_name -> google.protobuf.Duration
-	38, // 4: billet.v1.AllocateRequest.confirm_within:type_name -> google.protobuf.Duration
-	39, // 5: billet.v1.AllocateRequest.policy_expressions:type_name -> allocation.LabelMatchExpressions
-	38, // 6: billet.v1.AllocateRequest.acknowledge_within:type_name -> google.protobuf.Duration
-	33, // 7: billet.v1.Player.latency_ms:type_name -> billet.v1.Player.LatencyMsEntry
-	38, // 8: billet.v1.LatencyCap.after:type_name -> google.protobuf.Duration
-	40, // 9: billet.v1.AllocateResponse.server:type_name -> allocation.AllocationResponse
+	39, // 3: billet.v1.AllocateRequest.wait:type_name -> google.protobuf.Duration
+	39, // 4: billet.v1.AllocateRequest.confirm_within:type_name -> google.protobuf.Duration
+	40, // 5: billet.v1.AllocateRequest.policy_expressions:type_name -> allocation.LabelMatchExpressions
+	39, // 6: billet.v1.AllocateRequest.acknowledge_within:type_name -> google.protobuf.Duration
+	34, // 7: billet.v1.Player.latency_ms:type_name -> billet.v1.Player.LatencyMsEntry
+	39, // 8: billet.v1.LatencyCap.after:type_name -> google.protobuf.Duration
+	41, // 9: billet.v1.AllocateResponse.server:type_name -> allocation.AllocationResponse
 	9,  // 10: billet.v1.AllocateResponse.attempts:type_name -> billet.v1.Attempt
 	8,  // 11: billet.v1.AllocateResponse.passed_over:type_name -> billet.v1.PassedOver
 	0,  // 12: billet.v1.Attempt.outcome:type_name -> billet.v1.Outcome
-	38, // 13: billet.v1.Attempt.took:type_name -> google.protobuf.Duration
+	39, // 13: billet.v1.Attempt.took:type_name -> google.protobuf.Duration
 	1,  // 14: billet.v1.Failure.reason:type_name -> billet.v1.Failure.Reason
 	9,  // 15: billet.v1.Failure.attempts:type_name -> billet.v1.Attempt
-	38, // 16: billet.v1.Failure.retry_after:type_name -> google.protobuf.Duration
-	27, // 17: billet.v1.Failure.ended:type_name -> billet.v1.EndedMatch
-	40, // 18: billet.v1.KeyResponse.server:type_name -> allocation.AllocationResponse
+	39, // 16: billet.v1.Failure.retry_after:type_name -> google.protobuf.Duration
+	28, // 17: billet.v1.Failure.ended:type_name -> billet.v1.EndedMatch
+	41, // 18: billet.v1.KeyResponse.server:type_name -> allocation.AllocationResponse
 	14, // 19: billet.v1.ExplainResponse.placements:type_name -> billet.v1.Placement
 	17, // 20: billet.v1.StatusResponse.policies:type_name -> billet.v1.PolicyStatus
-	19, // 21: billet.v1.StatusResponse.fleets:type_name -> billet.v1.FleetStatus
-	22, // 22: billet.v1.StatusResponse.rollouts:type_name -> billet.v1.RolloutStatus
-	38, // 23: billet.v1.PolicyStatus.round_trip:type_name -> google.protobuf.Duration
-	18, // 24: billet.v1.PolicyStatus.fleets:type_name -> billet.v1.FleetCapacity
-	41, // 25: billet.v1.PolicyStatus.certificate_expiry:type_name -> google.protobuf.Timestamp
-	20, // 26: billet.v1.FleetStatus.autoscaler:type_name -> billet.v1.AutoscalerStatus
-	21, // 27: billet.v1.AutoscalerStatus.demand:type_name -> billet.v1.DemandStatus
-	38, // 28: billet.v1.DemandStatus.start_time:type_name -> google.protobuf.Duration
-	23, // 29: billet.v1.RolloutStatus.clusters:type_name -> billet.v1.ClusterRollout
-	24, // 30: billet.v1.ClusterRollout.progress:type_name -> billet.v1.RolloutProgress
-	41, // 31: billet.v1.Match.started_at:type_name -> google.protobuf.Timestamp
-	34, // 32: billet.v1.Match.labels:type_name -> billet.v1.Match.LabelsEntry
-	35, // 33: billet.v1.Match.counters:type_name -> billet.v1.Match.CountersEntry
-	36, // 34: billet.v1.Match.lists:type_name -> billet.v1.Match.ListsEntry
-	2,  // 35: billet.v1.MatchEnd.reason:type_name -> billet.v1.MatchEnd.Reason
-	41, // 36: billet.v1.MatchEnd.ended_at:type_name -> google.protobuf.Timestamp
-	26, // 37: billet.v1.EndedMatch.end:type_name -> billet.v1.MatchEnd
-	42, // 38: billet.v1.ListMatchesRequest.selectors:type_name -> allocation.GameServerSelector
-	25, // 39: billet.v1.ListMatchesResponse.matches:type_name -> billet.v1.Match
-	42, // 40: billet.v1.WatchMatchesRequest.selectors:type_name -> allocation.GameServerSelector
-	38, // 41: billet.v1.WatchMatchesRequest.recap:type_name -> google.protobuf.Duration
-	32, // 42: billet.v1.WatchMatchesResponse.events:type_name -> billet.v1.MatchEvent
-	3,  // 43: billet.v1.MatchEvent.type:type_name -> billet.v1.MatchEvent.Type
-	25, // 44: billet.v1.MatchEvent.match:type_name -> billet.v1.Match
-	26, // 45: billet.v1.MatchEvent.end:type_name -> billet.v1.MatchEnd
-	43, // 46: billet.v1.Match.CountersEntry.value:type_name -> allocation.AllocationResponse.CounterStatus
-	44, // 47: billet.v1.Match.ListsEntry.value:type_name -> allocation.AllocationResponse.ListStatus
-	4,  // 48: billet.v1.Allocator.Allocate:input_type -> billet.v1.AllocateRequest
-	11, // 49: billet.v1.Allocator.Lookup:input_type -> billet.v1.KeyRequest
-	11, // 50: billet.v1.Allocator.Confirm:input_type -> billet.v1.KeyRequest
-	11, // 51: billet.v1.Allocator.Release:input_type -> billet.v1.KeyRequest
-	4,  // 52: billet.v1.Allocator.Explain:input_type -> billet.v1.AllocateRequest
-	15, // 53: billet.v1.Allocator.Status:input_type -> billet.v1.StatusRequest
-	28, // 54: billet.v1.Allocator.ListMatches:input_type -> billet.v1.ListMatchesRequest
-	30, // 55: billet.v1.Allocator.WatchMatches:input_type -> billet.v1.WatchMatchesRequest
-	7,  // 56: billet.v1.Allocator.Allocate:output_type -> billet.v1.AllocateResponse
-	12, // 57: billet.v1.Allocator.Lookup:output_type -> billet.v1.KeyResponse
-	12, // 58: billet.v1.Allocator.Confirm:output_type -> billet.v1.KeyResponse
-	12, // 59: billet.v1.Allocator.Release:output_type -> billet.v1.KeyResponse
-	13, // 60: billet.v1.Allocator.Explain:output_type -> billet.v1.ExplainResponse
-	16, // 61: billet.v1.Allocator.Status:output_type -> billet.v1.StatusResponse
-	29, // 62: billet.v1.Allocator.ListMatches:output_type -> billet.v1.ListMatchesResponse
-	31, // 63: billet.v1.Allocator.WatchMatches:output_type -> billet.v1.WatchMatchesResponse
-	56, // [56:64] is the sub-list for method output_type
-	48, // [48:56] is the sub-list for method input_type
-	48, // [48:48] is the sub-list for extension type_name
-	48, // [48:48] is the sub-list for extension extendee
-	0,  // [0:48] is the sub-list for field type_name
+	20, // 21: billet.v1.StatusResponse.fleets:type_name -> billet.v1.FleetStatus
+	23, // 22: billet.v1.StatusResponse.rollouts:type_name -> billet.v1.RolloutStatus
+	19, // 23: billet.v1.StatusResponse.sold_out:type_name -> billet.v1.SoldOutFleet
+	39, // 24: billet.v1.PolicyStatus.round_trip:type_name -> google.protobuf.Duration
+	18, // 25: billet.v1.PolicyStatus.fleets:type_name -> billet.v1.FleetCapacity
+	42, // 26: billet.v1.PolicyStatus.certificate_expiry:type_name -> google.protobuf.Timestamp
+	21, // 27: billet.v1.FleetStatus.autoscaler:type_name -> billet.v1.AutoscalerStatus
+	22, // 28: billet.v1.AutoscalerStatus.demand:type_name -> billet.v1.DemandStatus
+	39, // 29: billet.v1.DemandStatus.start_time:type_name -> google.protobuf.Duration
+	24, // 30: billet.v1.RolloutStatus.clusters:type_name -> billet.v1.ClusterRollout
+	25, // 31: billet.v1.ClusterRollout.progress:type_name -> billet.v1.RolloutProgress
+	42, // 32: billet.v1.Match.started_at:type_name -> google.protobuf.Timestamp
+	35, // 33: billet.v1.Match.labels:type_name -> billet.v1.Match.LabelsEntry
+	36, // 34: billet.v1.Match.counters:type_name -> billet.v1.Match.CountersEntry
+	37, // 35: billet.v1.Match.lists:type_name -> billet.v1.Match.ListsEntry
+	2,  // 36: billet.v1.MatchEnd.reason:type_name -> billet.v1.MatchEnd.Reason
+	42, // 37: billet.v1.MatchEnd.ended_at:type_name -> google.protobuf.Timestamp
+	27, // 38: billet.v1.EndedMatch.end:type_name -> billet.v1.MatchEnd
+	43, // 39: billet.v1.ListMatchesRequest.selectors:type_name -> allocation.GameServerSelector
+	26, // 40: billet.v1.ListMatchesResponse.matches:type_name -> billet.v1.Match
+	43, // 41: billet.v1.WatchMatchesRequest.selectors:type_name -> allocation.GameServerSelector
+	39, // 42: billet.v1.WatchMatchesRequest.recap:type_name -> google.protobuf.Duration
+	33, // 43: billet.v1.WatchMatchesResponse.events:type_name -> billet.v1.MatchEvent
+	3,  // 44: billet.v1.MatchEvent.type:type_name -> billet.v1.MatchEvent.Type
+	26, // 45: billet.v1.MatchEvent.match:type_name -> billet.v1.Match
+	27, // 46: billet.v1.MatchEvent.end:type_name -> billet.v1.MatchEnd
+	44, // 47: billet.v1.Match.CountersEntry.value:type_name -> allocation.AllocationResponse.CounterStatus
+	45, // 48: billet.v1.Match.ListsEntry.value:type_name -> allocation.AllocationResponse.ListStatus
+	4,  // 49: billet.v1.Allocator.Allocate:input_type -> billet.v1.AllocateRequest
+	11, // 50: billet.v1.Allocator.Lookup:input_type -> billet.v1.KeyRequest
+	11, // 51: billet.v1.Allocator.Confirm:input_type -> billet.v1.KeyRequest
+	11, // 52: billet.v1.Allocator.Release:input_type -> billet.v1.KeyRequest
+	4,  // 53: billet.v1.Allocator.Explain:input_type -> billet.v1.AllocateRequest
+	15, // 54: billet.v1.Allocator.Status:input_type -> billet.v1.StatusRequest
+	29, // 55: billet.v1.Allocator.ListMatches:input_type -> billet.v1.ListMatchesRequest
+	31, // 56: billet.v1.Allocator.WatchMatches:input_type -> billet.v1.WatchMatchesRequest
+	7,  // 57: billet.v1.Allocator.Allocate:output_type -> billet.v1.AllocateResponse
+	12, // 58: billet.v1.Allocator.Lookup:output_type -> billet.v1.KeyResponse
+	12, // 59: billet.v1.Allocator.Confirm:output_type -> billet.v1.KeyResponse
+	12, // 60: billet.v1.Allocator.Release:output_type -> billet.v1.KeyResponse
+	13, // 61: billet.v1.Allocator.Explain:output_type -> billet.v1.ExplainResponse
+	16, // 62: billet.v1.Allocator.Status:output_type -> billet.v1.StatusResponse
+	30, // 63: billet.v1.Allocator.ListMatches:output_type -> billet.v1.ListMatchesResponse
+	32, // 64: billet.v1.Allocator.WatchMatches:output_type -> billet.v1.WatchMatchesResponse
+	57, // [57:65] is the sub-list for method output_type
+	49, // [49:57] is the sub-list for method input_type
+	49, // [49:49] is the sub-list for extension type_name
+	49, // [49:49] is the sub-list for extension extendee
+	0,  // [0:49] is the sub-list for field type_name
 }
 
 func init() { file_billet_v1_billet_proto_init() }
@@ -3109,7 +3191,7 @@ func file_billet_v1_billet_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_billet_v1_billet_proto_rawDesc), len(file_billet_v1_billet_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   33,
+			NumMessages:   34,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

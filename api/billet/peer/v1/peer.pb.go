@@ -520,7 +520,11 @@ type Fleet struct {
 	// With at_maximum: how many more matches it can take.
 	Headroom uint32 `protobuf:"varint,3,opt,name=headroom,proto3" json:"headroom,omitempty"`
 	// It wants to hear of the requests that have it as second choice.
-	Standby       bool `protobuf:"varint,4,opt,name=standby,proto3" json:"standby,omitempty"`
+	Standby bool `protobuf:"varint,4,opt,name=standby,proto3" json:"standby,omitempty"`
+	// It is meant to have no spare server: its size is 0, or its autoscaler sees no demand.
+	Idle bool `protobuf:"varint,5,opt,name=idle,proto3" json:"idle,omitempty"`
+	// Some of its servers are Allocated, whether or not they are on offer.
+	HasMatches    bool `protobuf:"varint,6,opt,name=has_matches,json=hasMatches,proto3" json:"has_matches,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -579,6 +583,20 @@ func (x *Fleet) GetHeadroom() uint32 {
 func (x *Fleet) GetStandby() bool {
 	if x != nil {
 		return x.Standby
+	}
+	return false
+}
+
+func (x *Fleet) GetIdle() bool {
+	if x != nil {
+		return x.Idle
+	}
+	return false
+}
+
+func (x *Fleet) GetHasMatches() bool {
+	if x != nil {
+		return x.HasMatches
 	}
 	return false
 }
@@ -2565,13 +2583,16 @@ const file_billet_peer_v1_peer_proto_rawDesc = "" +
 	"\x06fleets\x18\x01 \x03(\v2\x15.billet.peer.v1.FleetR\x06fleets\x12\x1e\n" +
 	"\n" +
 	"incomplete\x18\x02 \x01(\bR\n" +
-	"incomplete\"\x8f\x01\n" +
+	"incomplete\"\xc4\x01\n" +
 	"\x05Fleet\x121\n" +
 	"\btemplate\x18\x01 \x01(\v2\x15.billet.peer.v1.OfferR\btemplate\x12\x1d\n" +
 	"\n" +
 	"at_maximum\x18\x02 \x01(\bR\tatMaximum\x12\x1a\n" +
 	"\bheadroom\x18\x03 \x01(\rR\bheadroom\x12\x18\n" +
-	"\astandby\x18\x04 \x01(\bR\astandby\"s\n" +
+	"\astandby\x18\x04 \x01(\bR\astandby\x12\x12\n" +
+	"\x04idle\x18\x05 \x01(\bR\x04idle\x12\x1f\n" +
+	"\vhas_matches\x18\x06 \x01(\bR\n" +
+	"hasMatches\"s\n" +
 	"\bCapacity\x12-\n" +
 	"\x06offers\x18\x01 \x03(\v2\x15.billet.peer.v1.OfferR\x06offers\x12\x1c\n" +
 	"\ttruncated\x18\x02 \x01(\bR\ttruncated\x12\x1a\n" +
