@@ -245,7 +245,7 @@ func (x MatchEnd_Reason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use MatchEnd_Reason.Descriptor instead.
 func (MatchEnd_Reason) EnumDescriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{23, 0}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{25, 0}
 }
 
 type MatchEvent_Type int32
@@ -318,7 +318,7 @@ func (x MatchEvent_Type) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use MatchEvent_Type.Descriptor instead.
 func (MatchEvent_Type) EnumDescriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{29, 0}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{31, 0}
 }
 
 type AllocateRequest struct {
@@ -1335,7 +1335,7 @@ type PolicyStatus struct {
 	Priority int32                  `protobuf:"varint,4,opt,name=priority,proto3" json:"priority,omitempty"`
 	Weight   int64                  `protobuf:"varint,5,opt,name=weight,proto3" json:"weight,omitempty"`
 	Ready    bool                   `protobuf:"varint,6,opt,name=ready,proto3" json:"ready,omitempty"`
-	// One word, as in the policy's Ready condition.
+	// One word, as in the policy's Ready condition. With WrongCluster the policy is not ready, yet still gets its share.
 	Reason string `protobuf:"bytes,7,opt,name=reason,proto3" json:"reason,omitempty"`
 	// The cause and the cure.
 	Message   string               `protobuf:"bytes,8,opt,name=message,proto3" json:"message,omitempty"`
@@ -1353,8 +1353,10 @@ type PolicyStatus struct {
 	JoinsOnly bool `protobuf:"varint,15,opt,name=joins_only,json=joinsOnly,proto3" json:"joins_only,omitempty"`
 	// A Fleet that fleets lacks has no Ready server and no match in the cluster. If false, nothing is known of such a Fleet.
 	FleetsComplete bool `protobuf:"varint,16,opt,name=fleets_complete,json=fleetsComplete,proto3" json:"fleets_complete,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// How that cluster's policies compare with the answering cluster's. Unset when it does not say, or has none.
+	Comparison    *PolicyComparison `protobuf:"bytes,17,opt,name=comparison,proto3" json:"comparison,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PolicyStatus) Reset() {
@@ -1499,6 +1501,173 @@ func (x *PolicyStatus) GetFleetsComplete() bool {
 	return false
 }
 
+func (x *PolicyStatus) GetComparison() *PolicyComparison {
+	if x != nil {
+		return x.Comparison
+	}
+	return nil
+}
+
+// As in a policy's PoliciesAgree condition.
+type PolicyComparison struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A cluster is drained in one of the two regions, and still gets matches from the other. Other differences may well be meant.
+	Problem bool `protobuf:"varint,1,opt,name=problem,proto3" json:"problem,omitempty"`
+	// Same, Differ or DrainDiffers.
+	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	// The differences in words and, for a problem, the cure.
+	Message string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	// At most 10: problems first, then by cluster.
+	Differences        []*PolicyDifference `protobuf:"bytes,4,rep,name=differences,proto3" json:"differences,omitempty"`
+	OmittedDifferences uint32              `protobuf:"varint,5,opt,name=omitted_differences,json=omittedDifferences,proto3" json:"omitted_differences,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
+}
+
+func (x *PolicyComparison) Reset() {
+	*x = PolicyComparison{}
+	mi := &file_billet_v1_billet_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PolicyComparison) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PolicyComparison) ProtoMessage() {}
+
+func (x *PolicyComparison) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_v1_billet_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PolicyComparison.ProtoReflect.Descriptor instead.
+func (*PolicyComparison) Descriptor() ([]byte, []int) {
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *PolicyComparison) GetProblem() bool {
+	if x != nil {
+		return x.Problem
+	}
+	return false
+}
+
+func (x *PolicyComparison) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *PolicyComparison) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *PolicyComparison) GetDifferences() []*PolicyDifference {
+	if x != nil {
+		return x.Differences
+	}
+	return nil
+}
+
+func (x *PolicyComparison) GetOmittedDifferences() uint32 {
+	if x != nil {
+		return x.OmittedDifferences
+	}
+	return 0
+}
+
+type PolicyDifference struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The cluster whose policy differs.
+	Cluster string `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// weight, priority, region, allow-joins, or policy if only one region has one.
+	Field string `protobuf:"bytes,2,opt,name=field,proto3" json:"field,omitempty"`
+	// The value in the answering cluster, and in the other. For policy, these are "present" and "absent".
+	Here          string `protobuf:"bytes,3,opt,name=here,proto3" json:"here,omitempty"`
+	There         string `protobuf:"bytes,4,opt,name=there,proto3" json:"there,omitempty"`
+	Problem       bool   `protobuf:"varint,5,opt,name=problem,proto3" json:"problem,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PolicyDifference) Reset() {
+	*x = PolicyDifference{}
+	mi := &file_billet_v1_billet_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PolicyDifference) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PolicyDifference) ProtoMessage() {}
+
+func (x *PolicyDifference) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_v1_billet_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PolicyDifference.ProtoReflect.Descriptor instead.
+func (*PolicyDifference) Descriptor() ([]byte, []int) {
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *PolicyDifference) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *PolicyDifference) GetField() string {
+	if x != nil {
+		return x.Field
+	}
+	return ""
+}
+
+func (x *PolicyDifference) GetHere() string {
+	if x != nil {
+		return x.Here
+	}
+	return ""
+}
+
+func (x *PolicyDifference) GetThere() string {
+	if x != nil {
+		return x.There
+	}
+	return ""
+}
+
+func (x *PolicyDifference) GetProblem() bool {
+	if x != nil {
+		return x.Problem
+	}
+	return false
+}
+
 type FleetCapacity struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Fleet string                 `protobuf:"bytes,1,opt,name=fleet,proto3" json:"fleet,omitempty"`
@@ -1511,7 +1680,7 @@ type FleetCapacity struct {
 
 func (x *FleetCapacity) Reset() {
 	*x = FleetCapacity{}
-	mi := &file_billet_v1_billet_proto_msgTypes[14]
+	mi := &file_billet_v1_billet_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1523,7 +1692,7 @@ func (x *FleetCapacity) String() string {
 func (*FleetCapacity) ProtoMessage() {}
 
 func (x *FleetCapacity) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[14]
+	mi := &file_billet_v1_billet_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1536,7 +1705,7 @@ func (x *FleetCapacity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FleetCapacity.ProtoReflect.Descriptor instead.
 func (*FleetCapacity) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{14}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *FleetCapacity) GetFleet() string {
@@ -1573,7 +1742,7 @@ type SoldOutFleet struct {
 
 func (x *SoldOutFleet) Reset() {
 	*x = SoldOutFleet{}
-	mi := &file_billet_v1_billet_proto_msgTypes[15]
+	mi := &file_billet_v1_billet_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1585,7 +1754,7 @@ func (x *SoldOutFleet) String() string {
 func (*SoldOutFleet) ProtoMessage() {}
 
 func (x *SoldOutFleet) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[15]
+	mi := &file_billet_v1_billet_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1598,7 +1767,7 @@ func (x *SoldOutFleet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SoldOutFleet.ProtoReflect.Descriptor instead.
 func (*SoldOutFleet) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{15}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SoldOutFleet) GetFleet() string {
@@ -1639,7 +1808,7 @@ type FleetStatus struct {
 
 func (x *FleetStatus) Reset() {
 	*x = FleetStatus{}
-	mi := &file_billet_v1_billet_proto_msgTypes[16]
+	mi := &file_billet_v1_billet_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1651,7 +1820,7 @@ func (x *FleetStatus) String() string {
 func (*FleetStatus) ProtoMessage() {}
 
 func (x *FleetStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[16]
+	mi := &file_billet_v1_billet_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1664,7 +1833,7 @@ func (x *FleetStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FleetStatus.ProtoReflect.Descriptor instead.
 func (*FleetStatus) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{16}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *FleetStatus) GetFleet() string {
@@ -1747,7 +1916,7 @@ type AutoscalerStatus struct {
 
 func (x *AutoscalerStatus) Reset() {
 	*x = AutoscalerStatus{}
-	mi := &file_billet_v1_billet_proto_msgTypes[17]
+	mi := &file_billet_v1_billet_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1759,7 +1928,7 @@ func (x *AutoscalerStatus) String() string {
 func (*AutoscalerStatus) ProtoMessage() {}
 
 func (x *AutoscalerStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[17]
+	mi := &file_billet_v1_billet_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1772,7 +1941,7 @@ func (x *AutoscalerStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AutoscalerStatus.ProtoReflect.Descriptor instead.
 func (*AutoscalerStatus) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{17}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *AutoscalerStatus) GetName() string {
@@ -1831,7 +2000,7 @@ type DemandStatus struct {
 
 func (x *DemandStatus) Reset() {
 	*x = DemandStatus{}
-	mi := &file_billet_v1_billet_proto_msgTypes[18]
+	mi := &file_billet_v1_billet_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1843,7 +2012,7 @@ func (x *DemandStatus) String() string {
 func (*DemandStatus) ProtoMessage() {}
 
 func (x *DemandStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[18]
+	mi := &file_billet_v1_billet_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1856,7 +2025,7 @@ func (x *DemandStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DemandStatus.ProtoReflect.Descriptor instead.
 func (*DemandStatus) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{18}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *DemandStatus) GetPerMinute() float64 {
@@ -1896,7 +2065,7 @@ type RolloutStatus struct {
 
 func (x *RolloutStatus) Reset() {
 	*x = RolloutStatus{}
-	mi := &file_billet_v1_billet_proto_msgTypes[19]
+	mi := &file_billet_v1_billet_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1908,7 +2077,7 @@ func (x *RolloutStatus) String() string {
 func (*RolloutStatus) ProtoMessage() {}
 
 func (x *RolloutStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[19]
+	mi := &file_billet_v1_billet_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1921,7 +2090,7 @@ func (x *RolloutStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RolloutStatus.ProtoReflect.Descriptor instead.
 func (*RolloutStatus) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{19}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RolloutStatus) GetFleet() string {
@@ -1969,7 +2138,7 @@ type ClusterRollout struct {
 
 func (x *ClusterRollout) Reset() {
 	*x = ClusterRollout{}
-	mi := &file_billet_v1_billet_proto_msgTypes[20]
+	mi := &file_billet_v1_billet_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1981,7 +2150,7 @@ func (x *ClusterRollout) String() string {
 func (*ClusterRollout) ProtoMessage() {}
 
 func (x *ClusterRollout) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[20]
+	mi := &file_billet_v1_billet_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1994,7 +2163,7 @@ func (x *ClusterRollout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterRollout.ProtoReflect.Descriptor instead.
 func (*ClusterRollout) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{20}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ClusterRollout) GetCluster() string {
@@ -2061,7 +2230,7 @@ type RolloutProgress struct {
 
 func (x *RolloutProgress) Reset() {
 	*x = RolloutProgress{}
-	mi := &file_billet_v1_billet_proto_msgTypes[21]
+	mi := &file_billet_v1_billet_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2073,7 +2242,7 @@ func (x *RolloutProgress) String() string {
 func (*RolloutProgress) ProtoMessage() {}
 
 func (x *RolloutProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[21]
+	mi := &file_billet_v1_billet_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2086,7 +2255,7 @@ func (x *RolloutProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RolloutProgress.ProtoReflect.Descriptor instead.
 func (*RolloutProgress) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{21}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *RolloutProgress) GetPhase() string {
@@ -2200,7 +2369,7 @@ type Match struct {
 
 func (x *Match) Reset() {
 	*x = Match{}
-	mi := &file_billet_v1_billet_proto_msgTypes[22]
+	mi := &file_billet_v1_billet_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2212,7 +2381,7 @@ func (x *Match) String() string {
 func (*Match) ProtoMessage() {}
 
 func (x *Match) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[22]
+	mi := &file_billet_v1_billet_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2225,7 +2394,7 @@ func (x *Match) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Match.ProtoReflect.Descriptor instead.
 func (*Match) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{22}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Match) GetCluster() string {
@@ -2295,7 +2464,7 @@ type MatchEnd struct {
 
 func (x *MatchEnd) Reset() {
 	*x = MatchEnd{}
-	mi := &file_billet_v1_billet_proto_msgTypes[23]
+	mi := &file_billet_v1_billet_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2307,7 +2476,7 @@ func (x *MatchEnd) String() string {
 func (*MatchEnd) ProtoMessage() {}
 
 func (x *MatchEnd) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[23]
+	mi := &file_billet_v1_billet_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2320,7 +2489,7 @@ func (x *MatchEnd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MatchEnd.ProtoReflect.Descriptor instead.
 func (*MatchEnd) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{23}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *MatchEnd) GetReason() MatchEnd_Reason {
@@ -2355,7 +2524,7 @@ type EndedMatch struct {
 
 func (x *EndedMatch) Reset() {
 	*x = EndedMatch{}
-	mi := &file_billet_v1_billet_proto_msgTypes[24]
+	mi := &file_billet_v1_billet_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2367,7 +2536,7 @@ func (x *EndedMatch) String() string {
 func (*EndedMatch) ProtoMessage() {}
 
 func (x *EndedMatch) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[24]
+	mi := &file_billet_v1_billet_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2380,7 +2549,7 @@ func (x *EndedMatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndedMatch.ProtoReflect.Descriptor instead.
 func (*EndedMatch) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{24}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *EndedMatch) GetCluster() string {
@@ -2422,7 +2591,7 @@ type ListMatchesRequest struct {
 
 func (x *ListMatchesRequest) Reset() {
 	*x = ListMatchesRequest{}
-	mi := &file_billet_v1_billet_proto_msgTypes[25]
+	mi := &file_billet_v1_billet_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2434,7 +2603,7 @@ func (x *ListMatchesRequest) String() string {
 func (*ListMatchesRequest) ProtoMessage() {}
 
 func (x *ListMatchesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[25]
+	mi := &file_billet_v1_billet_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2447,7 +2616,7 @@ func (x *ListMatchesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMatchesRequest.ProtoReflect.Descriptor instead.
 func (*ListMatchesRequest) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{25}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ListMatchesRequest) GetNamespace() string {
@@ -2500,7 +2669,7 @@ type ListMatchesResponse struct {
 
 func (x *ListMatchesResponse) Reset() {
 	*x = ListMatchesResponse{}
-	mi := &file_billet_v1_billet_proto_msgTypes[26]
+	mi := &file_billet_v1_billet_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2512,7 +2681,7 @@ func (x *ListMatchesResponse) String() string {
 func (*ListMatchesResponse) ProtoMessage() {}
 
 func (x *ListMatchesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[26]
+	mi := &file_billet_v1_billet_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2525,7 +2694,7 @@ func (x *ListMatchesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMatchesResponse.ProtoReflect.Descriptor instead.
 func (*ListMatchesResponse) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{26}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ListMatchesResponse) GetMatches() []*Match {
@@ -2571,7 +2740,7 @@ type WatchMatchesRequest struct {
 
 func (x *WatchMatchesRequest) Reset() {
 	*x = WatchMatchesRequest{}
-	mi := &file_billet_v1_billet_proto_msgTypes[27]
+	mi := &file_billet_v1_billet_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2583,7 +2752,7 @@ func (x *WatchMatchesRequest) String() string {
 func (*WatchMatchesRequest) ProtoMessage() {}
 
 func (x *WatchMatchesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[27]
+	mi := &file_billet_v1_billet_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2596,7 +2765,7 @@ func (x *WatchMatchesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchMatchesRequest.ProtoReflect.Descriptor instead.
 func (*WatchMatchesRequest) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{27}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *WatchMatchesRequest) GetNamespace() string {
@@ -2637,7 +2806,7 @@ type WatchMatchesResponse struct {
 
 func (x *WatchMatchesResponse) Reset() {
 	*x = WatchMatchesResponse{}
-	mi := &file_billet_v1_billet_proto_msgTypes[28]
+	mi := &file_billet_v1_billet_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2649,7 +2818,7 @@ func (x *WatchMatchesResponse) String() string {
 func (*WatchMatchesResponse) ProtoMessage() {}
 
 func (x *WatchMatchesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[28]
+	mi := &file_billet_v1_billet_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2662,7 +2831,7 @@ func (x *WatchMatchesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchMatchesResponse.ProtoReflect.Descriptor instead.
 func (*WatchMatchesResponse) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{28}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *WatchMatchesResponse) GetEvents() []*MatchEvent {
@@ -2689,7 +2858,7 @@ type MatchEvent struct {
 
 func (x *MatchEvent) Reset() {
 	*x = MatchEvent{}
-	mi := &file_billet_v1_billet_proto_msgTypes[29]
+	mi := &file_billet_v1_billet_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2701,7 +2870,7 @@ func (x *MatchEvent) String() string {
 func (*MatchEvent) ProtoMessage() {}
 
 func (x *MatchEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[29]
+	mi := &file_billet_v1_billet_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2714,7 +2883,7 @@ func (x *MatchEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MatchEvent.ProtoReflect.Descriptor instead.
 func (*MatchEvent) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{29}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *MatchEvent) GetType() MatchEvent_Type {
@@ -2866,7 +3035,7 @@ const file_billet_v1_billet_proto_rawDesc = "" +
 	"\x06fleets\x18\x05 \x03(\v2\x16.billet.v1.FleetStatusR\x06fleets\x12%\n" +
 	"\x0eomitted_fleets\x18\x06 \x01(\rR\romittedFleets\x124\n" +
 	"\brollouts\x18\a \x03(\v2\x18.billet.v1.RolloutStatusR\brollouts\x122\n" +
-	"\bsold_out\x18\b \x03(\v2\x17.billet.v1.SoldOutFleetR\asoldOut\"\xbd\x04\n" +
+	"\bsold_out\x18\b \x03(\v2\x17.billet.v1.SoldOutFleetR\asoldOut\"\xfa\x04\n" +
 	"\fPolicyStatus\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12\x16\n" +
@@ -2886,9 +3055,24 @@ const file_billet_v1_billet_proto_rawDesc = "" +
 	"\x05share\x18\x0e \x01(\x01R\x05share\x12\x1d\n" +
 	"\n" +
 	"joins_only\x18\x0f \x01(\bR\tjoinsOnly\x12'\n" +
-	"\x0ffleets_complete\x18\x10 \x01(\bR\x0efleetsCompleteB\f\n" +
+	"\x0ffleets_complete\x18\x10 \x01(\bR\x0efleetsComplete\x12;\n" +
 	"\n" +
-	"_available\"Y\n" +
+	"comparison\x18\x11 \x01(\v2\x1b.billet.v1.PolicyComparisonR\n" +
+	"comparisonB\f\n" +
+	"\n" +
+	"_available\"\xce\x01\n" +
+	"\x10PolicyComparison\x12\x18\n" +
+	"\aproblem\x18\x01 \x01(\bR\aproblem\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x18\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\x12=\n" +
+	"\vdifferences\x18\x04 \x03(\v2\x1b.billet.v1.PolicyDifferenceR\vdifferences\x12/\n" +
+	"\x13omitted_differences\x18\x05 \x01(\rR\x12omittedDifferences\"\x86\x01\n" +
+	"\x10PolicyDifference\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\x12\x14\n" +
+	"\x05field\x18\x02 \x01(\tR\x05field\x12\x12\n" +
+	"\x04here\x18\x03 \x01(\tR\x04here\x12\x14\n" +
+	"\x05there\x18\x04 \x01(\tR\x05there\x12\x18\n" +
+	"\aproblem\x18\x05 \x01(\bR\aproblem\"Y\n" +
 	"\rFleetCapacity\x12\x14\n" +
 	"\x05fleet\x18\x01 \x01(\tR\x05fleet\x12\x14\n" +
 	"\x05ready\x18\x02 \x01(\rR\x05ready\x12\x1c\n" +
@@ -3056,7 +3240,7 @@ func file_billet_v1_billet_proto_rawDescGZIP() []byte {
 }
 
 var file_billet_v1_billet_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_billet_v1_billet_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
+var file_billet_v1_billet_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
 var file_billet_v1_billet_proto_goTypes = []any{
 	(Outcome)(0),                             // 0: billet.v1.Outcome
 	(Failure_Reason)(0),                      // 1: billet.v1.Failure.Reason
@@ -3076,106 +3260,110 @@ var file_billet_v1_billet_proto_goTypes = []any{
 	(*StatusRequest)(nil),                    // 15: billet.v1.StatusRequest
 	(*StatusResponse)(nil),                   // 16: billet.v1.StatusResponse
 	(*PolicyStatus)(nil),                     // 17: billet.v1.PolicyStatus
-	(*FleetCapacity)(nil),                    // 18: billet.v1.FleetCapacity
-	(*SoldOutFleet)(nil),                     // 19: billet.v1.SoldOutFleet
-	(*FleetStatus)(nil),                      // 20: billet.v1.FleetStatus
-	(*AutoscalerStatus)(nil),                 // 21: billet.v1.AutoscalerStatus
-	(*DemandStatus)(nil),                     // 22: billet.v1.DemandStatus
-	(*RolloutStatus)(nil),                    // 23: billet.v1.RolloutStatus
-	(*ClusterRollout)(nil),                   // 24: billet.v1.ClusterRollout
-	(*RolloutProgress)(nil),                  // 25: billet.v1.RolloutProgress
-	(*Match)(nil),                            // 26: billet.v1.Match
-	(*MatchEnd)(nil),                         // 27: billet.v1.MatchEnd
-	(*EndedMatch)(nil),                       // 28: billet.v1.EndedMatch
-	(*ListMatchesRequest)(nil),               // 29: billet.v1.ListMatchesRequest
-	(*ListMatchesResponse)(nil),              // 30: billet.v1.ListMatchesResponse
-	(*WatchMatchesRequest)(nil),              // 31: billet.v1.WatchMatchesRequest
-	(*WatchMatchesResponse)(nil),             // 32: billet.v1.WatchMatchesResponse
-	(*MatchEvent)(nil),                       // 33: billet.v1.MatchEvent
-	nil,                                      // 34: billet.v1.Player.LatencyMsEntry
-	nil,                                      // 35: billet.v1.Match.LabelsEntry
-	nil,                                      // 36: billet.v1.Match.CountersEntry
-	nil,                                      // 37: billet.v1.Match.ListsEntry
-	(*allocation.AllocationRequest)(nil),     // 38: allocation.AllocationRequest
-	(*durationpb.Duration)(nil),              // 39: google.protobuf.Duration
-	(*allocation.LabelMatchExpressions)(nil), // 40: allocation.LabelMatchExpressions
-	(*allocation.AllocationResponse)(nil),    // 41: allocation.AllocationResponse
-	(*timestamppb.Timestamp)(nil),            // 42: google.protobuf.Timestamp
-	(*allocation.GameServerSelector)(nil),    // 43: allocation.GameServerSelector
-	(*allocation.AllocationResponse_CounterStatus)(nil), // 44: allocation.AllocationResponse.CounterStatus
-	(*allocation.AllocationResponse_ListStatus)(nil),    // 45: allocation.AllocationResponse.ListStatus
+	(*PolicyComparison)(nil),                 // 18: billet.v1.PolicyComparison
+	(*PolicyDifference)(nil),                 // 19: billet.v1.PolicyDifference
+	(*FleetCapacity)(nil),                    // 20: billet.v1.FleetCapacity
+	(*SoldOutFleet)(nil),                     // 21: billet.v1.SoldOutFleet
+	(*FleetStatus)(nil),                      // 22: billet.v1.FleetStatus
+	(*AutoscalerStatus)(nil),                 // 23: billet.v1.AutoscalerStatus
+	(*DemandStatus)(nil),                     // 24: billet.v1.DemandStatus
+	(*RolloutStatus)(nil),                    // 25: billet.v1.RolloutStatus
+	(*ClusterRollout)(nil),                   // 26: billet.v1.ClusterRollout
+	(*RolloutProgress)(nil),                  // 27: billet.v1.RolloutProgress
+	(*Match)(nil),                            // 28: billet.v1.Match
+	(*MatchEnd)(nil),                         // 29: billet.v1.MatchEnd
+	(*EndedMatch)(nil),                       // 30: billet.v1.EndedMatch
+	(*ListMatchesRequest)(nil),               // 31: billet.v1.ListMatchesRequest
+	(*ListMatchesResponse)(nil),              // 32: billet.v1.ListMatchesResponse
+	(*WatchMatchesRequest)(nil),              // 33: billet.v1.WatchMatchesRequest
+	(*WatchMatchesResponse)(nil),             // 34: billet.v1.WatchMatchesResponse
+	(*MatchEvent)(nil),                       // 35: billet.v1.MatchEvent
+	nil,                                      // 36: billet.v1.Player.LatencyMsEntry
+	nil,                                      // 37: billet.v1.Match.LabelsEntry
+	nil,                                      // 38: billet.v1.Match.CountersEntry
+	nil,                                      // 39: billet.v1.Match.ListsEntry
+	(*allocation.AllocationRequest)(nil),     // 40: allocation.AllocationRequest
+	(*durationpb.Duration)(nil),              // 41: google.protobuf.Duration
+	(*allocation.LabelMatchExpressions)(nil), // 42: allocation.LabelMatchExpressions
+	(*allocation.AllocationResponse)(nil),    // 43: allocation.AllocationResponse
+	(*timestamppb.Timestamp)(nil),            // 44: google.protobuf.Timestamp
+	(*allocation.GameServerSelector)(nil),    // 45: allocation.GameServerSelector
+	(*allocation.AllocationResponse_CounterStatus)(nil), // 46: allocation.AllocationResponse.CounterStatus
+	(*allocation.AllocationResponse_ListStatus)(nil),    // 47: allocation.AllocationResponse.ListStatus
 }
 var file_billet_v1_billet_proto_depIdxs = []int32{
-	38, // 0: billet.v1.AllocateRequest.allocation:type_name -> allocation.AllocationRequest
+	40, // 0: billet.v1.AllocateRequest.allocation:type_name -> allocation.AllocationRequest
 	5,  // 1: billet.v1.AllocateRequest.players:type_name -> billet.v1.Player
 	6,  // 2: billet.v1.AllocateRequest.latency_caps:type_name -> billet.v1.LatencyCap
-	39, // 3: billet.v1.AllocateRequest.wait:type_name -> google.protobuf.Duration
-	39, // 4: billet.v1.AllocateRequest.confirm_within:type_name -> google.protobuf.Duration
-	40, // 5: billet.v1.AllocateRequest.policy_expressions:type_name -> allocation.LabelMatchExpressions
-	39, // 6: billet.v1.AllocateRequest.acknowledge_within:type_name -> google.protobuf.Duration
-	34, // 7: billet.v1.Player.latency_ms:type_name -> billet.v1.Player.LatencyMsEntry
-	39, // 8: billet.v1.LatencyCap.after:type_name -> google.protobuf.Duration
-	41, // 9: billet.v1.AllocateResponse.server:type_name -> allocation.AllocationResponse
+	41, // 3: billet.v1.AllocateRequest.wait:type_name -> google.protobuf.Duration
+	41, // 4: billet.v1.AllocateRequest.confirm_within:type_name -> google.protobuf.Duration
+	42, // 5: billet.v1.AllocateRequest.policy_expressions:type_name -> allocation.LabelMatchExpressions
+	41, // 6: billet.v1.AllocateRequest.acknowledge_within:type_name -> google.protobuf.Duration
+	36, // 7: billet.v1.Player.latency_ms:type_name -> billet.v1.Player.LatencyMsEntry
+	41, // 8: billet.v1.LatencyCap.after:type_name -> google.protobuf.Duration
+	43, // 9: billet.v1.AllocateResponse.server:type_name -> allocation.AllocationResponse
 	9,  // 10: billet.v1.AllocateResponse.attempts:type_name -> billet.v1.Attempt
 	8,  // 11: billet.v1.AllocateResponse.passed_over:type_name -> billet.v1.PassedOver
 	0,  // 12: billet.v1.Attempt.outcome:type_name -> billet.v1.Outcome
-	39, // 13: billet.v1.Attempt.took:type_name -> google.protobuf.Duration
+	41, // 13: billet.v1.Attempt.took:type_name -> google.protobuf.Duration
 	1,  // 14: billet.v1.Failure.reason:type_name -> billet.v1.Failure.Reason
 	9,  // 15: billet.v1.Failure.attempts:type_name -> billet.v1.Attempt
-	39, // 16: billet.v1.Failure.retry_after:type_name -> google.protobuf.Duration
-	28, // 17: billet.v1.Failure.ended:type_name -> billet.v1.EndedMatch
-	41, // 18: billet.v1.KeyResponse.server:type_name -> allocation.AllocationResponse
+	41, // 16: billet.v1.Failure.retry_after:type_name -> google.protobuf.Duration
+	30, // 17: billet.v1.Failure.ended:type_name -> billet.v1.EndedMatch
+	43, // 18: billet.v1.KeyResponse.server:type_name -> allocation.AllocationResponse
 	14, // 19: billet.v1.ExplainResponse.placements:type_name -> billet.v1.Placement
 	17, // 20: billet.v1.StatusResponse.policies:type_name -> billet.v1.PolicyStatus
-	20, // 21: billet.v1.StatusResponse.fleets:type_name -> billet.v1.FleetStatus
-	23, // 22: billet.v1.StatusResponse.rollouts:type_name -> billet.v1.RolloutStatus
-	19, // 23: billet.v1.StatusResponse.sold_out:type_name -> billet.v1.SoldOutFleet
-	39, // 24: billet.v1.PolicyStatus.round_trip:type_name -> google.protobuf.Duration
-	18, // 25: billet.v1.PolicyStatus.fleets:type_name -> billet.v1.FleetCapacity
-	42, // 26: billet.v1.PolicyStatus.certificate_expiry:type_name -> google.protobuf.Timestamp
-	21, // 27: billet.v1.FleetStatus.autoscaler:type_name -> billet.v1.AutoscalerStatus
-	22, // 28: billet.v1.AutoscalerStatus.demand:type_name -> billet.v1.DemandStatus
-	39, // 29: billet.v1.DemandStatus.start_time:type_name -> google.protobuf.Duration
-	24, // 30: billet.v1.RolloutStatus.clusters:type_name -> billet.v1.ClusterRollout
-	25, // 31: billet.v1.ClusterRollout.progress:type_name -> billet.v1.RolloutProgress
-	42, // 32: billet.v1.Match.started_at:type_name -> google.protobuf.Timestamp
-	35, // 33: billet.v1.Match.labels:type_name -> billet.v1.Match.LabelsEntry
-	36, // 34: billet.v1.Match.counters:type_name -> billet.v1.Match.CountersEntry
-	37, // 35: billet.v1.Match.lists:type_name -> billet.v1.Match.ListsEntry
-	2,  // 36: billet.v1.MatchEnd.reason:type_name -> billet.v1.MatchEnd.Reason
-	42, // 37: billet.v1.MatchEnd.ended_at:type_name -> google.protobuf.Timestamp
-	27, // 38: billet.v1.EndedMatch.end:type_name -> billet.v1.MatchEnd
-	43, // 39: billet.v1.ListMatchesRequest.selectors:type_name -> allocation.GameServerSelector
-	26, // 40: billet.v1.ListMatchesResponse.matches:type_name -> billet.v1.Match
-	43, // 41: billet.v1.WatchMatchesRequest.selectors:type_name -> allocation.GameServerSelector
-	39, // 42: billet.v1.WatchMatchesRequest.recap:type_name -> google.protobuf.Duration
-	33, // 43: billet.v1.WatchMatchesResponse.events:type_name -> billet.v1.MatchEvent
-	3,  // 44: billet.v1.MatchEvent.type:type_name -> billet.v1.MatchEvent.Type
-	26, // 45: billet.v1.MatchEvent.match:type_name -> billet.v1.Match
-	27, // 46: billet.v1.MatchEvent.end:type_name -> billet.v1.MatchEnd
-	44, // 47: billet.v1.Match.CountersEntry.value:type_name -> allocation.AllocationResponse.CounterStatus
-	45, // 48: billet.v1.Match.ListsEntry.value:type_name -> allocation.AllocationResponse.ListStatus
-	4,  // 49: billet.v1.Allocator.Allocate:input_type -> billet.v1.AllocateRequest
-	11, // 50: billet.v1.Allocator.Lookup:input_type -> billet.v1.KeyRequest
-	11, // 51: billet.v1.Allocator.Confirm:input_type -> billet.v1.KeyRequest
-	11, // 52: billet.v1.Allocator.Release:input_type -> billet.v1.KeyRequest
-	4,  // 53: billet.v1.Allocator.Explain:input_type -> billet.v1.AllocateRequest
-	15, // 54: billet.v1.Allocator.Status:input_type -> billet.v1.StatusRequest
-	29, // 55: billet.v1.Allocator.ListMatches:input_type -> billet.v1.ListMatchesRequest
-	31, // 56: billet.v1.Allocator.WatchMatches:input_type -> billet.v1.WatchMatchesRequest
-	7,  // 57: billet.v1.Allocator.Allocate:output_type -> billet.v1.AllocateResponse
-	12, // 58: billet.v1.Allocator.Lookup:output_type -> billet.v1.KeyResponse
-	12, // 59: billet.v1.Allocator.Confirm:output_type -> billet.v1.KeyResponse
-	12, // 60: billet.v1.Allocator.Release:output_type -> billet.v1.KeyResponse
-	13, // 61: billet.v1.Allocator.Explain:output_type -> billet.v1.ExplainResponse
-	16, // 62: billet.v1.Allocator.Status:output_type -> billet.v1.StatusResponse
-	30, // 63: billet.v1.Allocator.ListMatches:output_type -> billet.v1.ListMatchesResponse
-	32, // 64: billet.v1.Allocator.WatchMatches:output_type -> billet.v1.WatchMatchesResponse
-	57, // [57:65] is the sub-list for method output_type
-	49, // [49:57] is the sub-list for method input_type
-	49, // [49:49] is the sub-list for extension type_name
-	49, // [49:49] is the sub-list for extension extendee
-	0,  // [0:49] is the sub-list for field type_name
+	22, // 21: billet.v1.StatusResponse.fleets:type_name -> billet.v1.FleetStatus
+	25, // 22: billet.v1.StatusResponse.rollouts:type_name -> billet.v1.RolloutStatus
+	21, // 23: billet.v1.StatusResponse.sold_out:type_name -> billet.v1.SoldOutFleet
+	41, // 24: billet.v1.PolicyStatus.round_trip:type_name -> google.protobuf.Duration
+	20, // 25: billet.v1.PolicyStatus.fleets:type_name -> billet.v1.FleetCapacity
+	44, // 26: billet.v1.PolicyStatus.certificate_expiry:type_name -> google.protobuf.Timestamp
+	18, // 27: billet.v1.PolicyStatus.comparison:type_name -> billet.v1.PolicyComparison
+	19, // 28: billet.v1.PolicyComparison.differences:type_name -> billet.v1.PolicyDifference
+	23, // 29: billet.v1.FleetStatus.autoscaler:type_name -> billet.v1.AutoscalerStatus
+	24, // 30: billet.v1.AutoscalerStatus.demand:type_name -> billet.v1.DemandStatus
+	41, // 31: billet.v1.DemandStatus.start_time:type_name -> google.protobuf.Duration
+	26, // 32: billet.v1.RolloutStatus.clusters:type_name -> billet.v1.ClusterRollout
+	27, // 33: billet.v1.ClusterRollout.progress:type_name -> billet.v1.RolloutProgress
+	44, // 34: billet.v1.Match.started_at:type_name -> google.protobuf.Timestamp
+	37, // 35: billet.v1.Match.labels:type_name -> billet.v1.Match.LabelsEntry
+	38, // 36: billet.v1.Match.counters:type_name -> billet.v1.Match.CountersEntry
+	39, // 37: billet.v1.Match.lists:type_name -> billet.v1.Match.ListsEntry
+	2,  // 38: billet.v1.MatchEnd.reason:type_name -> billet.v1.MatchEnd.Reason
+	44, // 39: billet.v1.MatchEnd.ended_at:type_name -> google.protobuf.Timestamp
+	29, // 40: billet.v1.EndedMatch.end:type_name -> billet.v1.MatchEnd
+	45, // 41: billet.v1.ListMatchesRequest.selectors:type_name -> allocation.GameServerSelector
+	28, // 42: billet.v1.ListMatchesResponse.matches:type_name -> billet.v1.Match
+	45, // 43: billet.v1.WatchMatchesRequest.selectors:type_name -> allocation.GameServerSelector
+	41, // 44: billet.v1.WatchMatchesRequest.recap:type_name -> google.protobuf.Duration
+	35, // 45: billet.v1.WatchMatchesResponse.events:type_name -> billet.v1.MatchEvent
+	3,  // 46: billet.v1.MatchEvent.type:type_name -> billet.v1.MatchEvent.Type
+	28, // 47: billet.v1.MatchEvent.match:type_name -> billet.v1.Match
+	29, // 48: billet.v1.MatchEvent.end:type_name -> billet.v1.MatchEnd
+	46, // 49: billet.v1.Match.CountersEntry.value:type_name -> allocation.AllocationResponse.CounterStatus
+	47, // 50: billet.v1.Match.ListsEntry.value:type_name -> allocation.AllocationResponse.ListStatus
+	4,  // 51: billet.v1.Allocator.Allocate:input_type -> billet.v1.AllocateRequest
+	11, // 52: billet.v1.Allocator.Lookup:input_type -> billet.v1.KeyRequest
+	11, // 53: billet.v1.Allocator.Confirm:input_type -> billet.v1.KeyRequest
+	11, // 54: billet.v1.Allocator.Release:input_type -> billet.v1.KeyRequest
+	4,  // 55: billet.v1.Allocator.Explain:input_type -> billet.v1.AllocateRequest
+	15, // 56: billet.v1.Allocator.Status:input_type -> billet.v1.StatusRequest
+	31, // 57: billet.v1.Allocator.ListMatches:input_type -> billet.v1.ListMatchesRequest
+	33, // 58: billet.v1.Allocator.WatchMatches:input_type -> billet.v1.WatchMatchesRequest
+	7,  // 59: billet.v1.Allocator.Allocate:output_type -> billet.v1.AllocateResponse
+	12, // 60: billet.v1.Allocator.Lookup:output_type -> billet.v1.KeyResponse
+	12, // 61: billet.v1.Allocator.Confirm:output_type -> billet.v1.KeyResponse
+	12, // 62: billet.v1.Allocator.Release:output_type -> billet.v1.KeyResponse
+	13, // 63: billet.v1.Allocator.Explain:output_type -> billet.v1.ExplainResponse
+	16, // 64: billet.v1.Allocator.Status:output_type -> billet.v1.StatusResponse
+	32, // 65: billet.v1.Allocator.ListMatches:output_type -> billet.v1.ListMatchesResponse
+	34, // 66: billet.v1.Allocator.WatchMatches:output_type -> billet.v1.WatchMatchesResponse
+	59, // [59:67] is the sub-list for method output_type
+	51, // [51:59] is the sub-list for method input_type
+	51, // [51:51] is the sub-list for extension type_name
+	51, // [51:51] is the sub-list for extension extendee
+	0,  // [0:51] is the sub-list for field type_name
 }
 
 func init() { file_billet_v1_billet_proto_init() }
@@ -3191,7 +3379,7 @@ func file_billet_v1_billet_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_billet_v1_billet_proto_rawDesc), len(file_billet_v1_billet_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   34,
+			NumMessages:   36,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

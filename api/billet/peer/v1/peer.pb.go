@@ -73,7 +73,7 @@ func (x UseKeyRequest_Use) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use UseKeyRequest_Use.Descriptor instead.
 func (UseKeyRequest_Use) EnumDescriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{17, 0}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{19, 0}
 }
 
 type TakeBackResponse_Result int32
@@ -132,7 +132,7 @@ func (x TakeBackResponse_Result) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use TakeBackResponse_Result.Descriptor instead.
 func (TakeBackResponse_Result) EnumDescriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{20, 0}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{22, 0}
 }
 
 type Ping struct {
@@ -221,7 +221,9 @@ type Update struct {
 	// Unset when unchanged. A sender that never gives it takes no reports of demand.
 	Fleets *Fleets `protobuf:"bytes,11,opt,name=fleets,proto3" json:"fleets,omitempty"`
 	// In a namespace's first complete update, and then unset when unchanged. A sender that never gives it is older than releases.
-	Rollouts      *Rollouts `protobuf:"bytes,12,opt,name=rollouts,proto3" json:"rollouts,omitempty"`
+	Rollouts *Rollouts `protobuf:"bytes,12,opt,name=rollouts,proto3" json:"rollouts,omitempty"`
+	// Unset when unchanged. A sender that never gives it is older, and its policies are not compared.
+	Policies      *Policies `protobuf:"bytes,13,opt,name=policies,proto3" json:"policies,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -340,6 +342,171 @@ func (x *Update) GetRollouts() *Rollouts {
 	return nil
 }
 
+func (x *Update) GetPolicies() *Policies {
+	if x != nil {
+		return x.Policies
+	}
+	return nil
+}
+
+// What a namespace's policies say, as far as regions ought to agree on it. Endpoints and credentials are left out.
+type Policies struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At most 256: one for each cluster and namespace that they lead to.
+	Policies []*Policy `protobuf:"bytes,1,rep,name=policies,proto3" json:"policies,omitempty"`
+	// There are more.
+	Incomplete    bool `protobuf:"varint,2,opt,name=incomplete,proto3" json:"incomplete,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Policies) Reset() {
+	*x = Policies{}
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Policies) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Policies) ProtoMessage() {}
+
+func (x *Policies) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Policies.ProtoReflect.Descriptor instead.
+func (*Policies) Descriptor() ([]byte, []int) {
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Policies) GetPolicies() []*Policy {
+	if x != nil {
+		return x.Policies
+	}
+	return nil
+}
+
+func (x *Policies) GetIncomplete() bool {
+	if x != nil {
+		return x.Incomplete
+	}
+	return false
+}
+
+type Policy struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Cluster   string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	Namespace string                 `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// Empty without a region label.
+	Region    string `protobuf:"bytes,3,opt,name=region,proto3" json:"region,omitempty"`
+	Priority  int32  `protobuf:"varint,4,opt,name=priority,proto3" json:"priority,omitempty"`
+	Weight    int64  `protobuf:"varint,5,opt,name=weight,proto3" json:"weight,omitempty"`
+	JoinsOnly bool   `protobuf:"varint,6,opt,name=joins_only,json=joinsOnly,proto3" json:"joins_only,omitempty"`
+	// The sender serves it itself.
+	Local bool `protobuf:"varint,7,opt,name=local,proto3" json:"local,omitempty"`
+	// It is meant to differ between regions.
+	Exempt        bool `protobuf:"varint,8,opt,name=exempt,proto3" json:"exempt,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Policy) Reset() {
+	*x = Policy{}
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Policy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Policy) ProtoMessage() {}
+
+func (x *Policy) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Policy.ProtoReflect.Descriptor instead.
+func (*Policy) Descriptor() ([]byte, []int) {
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Policy) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *Policy) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *Policy) GetRegion() string {
+	if x != nil {
+		return x.Region
+	}
+	return ""
+}
+
+func (x *Policy) GetPriority() int32 {
+	if x != nil {
+		return x.Priority
+	}
+	return 0
+}
+
+func (x *Policy) GetWeight() int64 {
+	if x != nil {
+		return x.Weight
+	}
+	return 0
+}
+
+func (x *Policy) GetJoinsOnly() bool {
+	if x != nil {
+		return x.JoinsOnly
+	}
+	return false
+}
+
+func (x *Policy) GetLocal() bool {
+	if x != nil {
+		return x.Local
+	}
+	return false
+}
+
+func (x *Policy) GetExempt() bool {
+	if x != nil {
+		return x.Exempt
+	}
+	return false
+}
+
 // The FleetRollouts that govern a namespace's Fleets.
 type Rollouts struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -353,7 +520,7 @@ type Rollouts struct {
 
 func (x *Rollouts) Reset() {
 	*x = Rollouts{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[2]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -365,7 +532,7 @@ func (x *Rollouts) String() string {
 func (*Rollouts) ProtoMessage() {}
 
 func (x *Rollouts) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[2]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -378,7 +545,7 @@ func (x *Rollouts) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rollouts.ProtoReflect.Descriptor instead.
 func (*Rollouts) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{2}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Rollouts) GetRollouts() []*Rollout {
@@ -407,7 +574,7 @@ type Rollout struct {
 
 func (x *Rollout) Reset() {
 	*x = Rollout{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[3]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -419,7 +586,7 @@ func (x *Rollout) String() string {
 func (*Rollout) ProtoMessage() {}
 
 func (x *Rollout) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[3]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -432,7 +599,7 @@ func (x *Rollout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rollout.ProtoReflect.Descriptor instead.
 func (*Rollout) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{3}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Rollout) GetFleet() string {
@@ -469,7 +636,7 @@ type Fleets struct {
 
 func (x *Fleets) Reset() {
 	*x = Fleets{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[4]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -481,7 +648,7 @@ func (x *Fleets) String() string {
 func (*Fleets) ProtoMessage() {}
 
 func (x *Fleets) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[4]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -494,7 +661,7 @@ func (x *Fleets) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fleets.ProtoReflect.Descriptor instead.
 func (*Fleets) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{4}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Fleets) GetFleets() []*Fleet {
@@ -531,7 +698,7 @@ type Fleet struct {
 
 func (x *Fleet) Reset() {
 	*x = Fleet{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[5]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -543,7 +710,7 @@ func (x *Fleet) String() string {
 func (*Fleet) ProtoMessage() {}
 
 func (x *Fleet) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[5]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -556,7 +723,7 @@ func (x *Fleet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Fleet.ProtoReflect.Descriptor instead.
 func (*Fleet) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{5}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Fleet) GetTemplate() *Offer {
@@ -615,7 +782,7 @@ type Capacity struct {
 
 func (x *Capacity) Reset() {
 	*x = Capacity{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[6]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -627,7 +794,7 @@ func (x *Capacity) String() string {
 func (*Capacity) ProtoMessage() {}
 
 func (x *Capacity) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[6]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -640,7 +807,7 @@ func (x *Capacity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Capacity.ProtoReflect.Descriptor instead.
 func (*Capacity) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{6}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Capacity) GetOffers() []*Offer {
@@ -685,7 +852,7 @@ type Offer struct {
 
 func (x *Offer) Reset() {
 	*x = Offer{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[7]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -697,7 +864,7 @@ func (x *Offer) String() string {
 func (*Offer) ProtoMessage() {}
 
 func (x *Offer) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[7]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -710,7 +877,7 @@ func (x *Offer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Offer.ProtoReflect.Descriptor instead.
 func (*Offer) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{7}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Offer) GetFleet() string {
@@ -783,7 +950,7 @@ type LabelValues struct {
 
 func (x *LabelValues) Reset() {
 	*x = LabelValues{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[8]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -795,7 +962,7 @@ func (x *LabelValues) String() string {
 func (*LabelValues) ProtoMessage() {}
 
 func (x *LabelValues) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[8]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -808,7 +975,7 @@ func (x *LabelValues) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LabelValues.ProtoReflect.Descriptor instead.
 func (*LabelValues) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{8}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *LabelValues) GetKey() string {
@@ -850,7 +1017,7 @@ type Room struct {
 
 func (x *Room) Reset() {
 	*x = Room{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -862,7 +1029,7 @@ func (x *Room) String() string {
 func (*Room) ProtoMessage() {}
 
 func (x *Room) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[9]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -875,7 +1042,7 @@ func (x *Room) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Room.ProtoReflect.Descriptor instead.
 func (*Room) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{9}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Room) GetKey() string {
@@ -907,7 +1074,7 @@ type KeyHolding struct {
 
 func (x *KeyHolding) Reset() {
 	*x = KeyHolding{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[10]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -919,7 +1086,7 @@ func (x *KeyHolding) String() string {
 func (*KeyHolding) ProtoMessage() {}
 
 func (x *KeyHolding) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[10]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -932,7 +1099,7 @@ func (x *KeyHolding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyHolding.ProtoReflect.Descriptor instead.
 func (*KeyHolding) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{10}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *KeyHolding) GetKey() []byte {
@@ -993,7 +1160,7 @@ type ClaimRequest struct {
 
 func (x *ClaimRequest) Reset() {
 	*x = ClaimRequest{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1005,7 +1172,7 @@ func (x *ClaimRequest) String() string {
 func (*ClaimRequest) ProtoMessage() {}
 
 func (x *ClaimRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[11]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1018,7 +1185,7 @@ func (x *ClaimRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClaimRequest.ProtoReflect.Descriptor instead.
 func (*ClaimRequest) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{11}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ClaimRequest) GetAllocation() *allocation.AllocationRequest {
@@ -1155,7 +1322,7 @@ type ClaimResponse struct {
 
 func (x *ClaimResponse) Reset() {
 	*x = ClaimResponse{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1167,7 +1334,7 @@ func (x *ClaimResponse) String() string {
 func (*ClaimResponse) ProtoMessage() {}
 
 func (x *ClaimResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[12]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1180,7 +1347,7 @@ func (x *ClaimResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClaimResponse.ProtoReflect.Descriptor instead.
 func (*ClaimResponse) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{12}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ClaimResponse) GetOutcome() v1.Outcome {
@@ -1253,7 +1420,7 @@ type Loading struct {
 
 func (x *Loading) Reset() {
 	*x = Loading{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1265,7 +1432,7 @@ func (x *Loading) String() string {
 func (*Loading) ProtoMessage() {}
 
 func (x *Loading) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[13]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1278,7 +1445,7 @@ func (x *Loading) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Loading.ProtoReflect.Descriptor instead.
 func (*Loading) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{13}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Loading) GetServerName() string {
@@ -1314,7 +1481,7 @@ type AwaitGameRequest struct {
 
 func (x *AwaitGameRequest) Reset() {
 	*x = AwaitGameRequest{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1326,7 +1493,7 @@ func (x *AwaitGameRequest) String() string {
 func (*AwaitGameRequest) ProtoMessage() {}
 
 func (x *AwaitGameRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[14]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1339,7 +1506,7 @@ func (x *AwaitGameRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitGameRequest.ProtoReflect.Descriptor instead.
 func (*AwaitGameRequest) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{14}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *AwaitGameRequest) GetClaim() *ClaimRequest {
@@ -1376,7 +1543,7 @@ type CheckRequest struct {
 
 func (x *CheckRequest) Reset() {
 	*x = CheckRequest{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1388,7 +1555,7 @@ func (x *CheckRequest) String() string {
 func (*CheckRequest) ProtoMessage() {}
 
 func (x *CheckRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[15]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1401,7 +1568,7 @@ func (x *CheckRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckRequest.ProtoReflect.Descriptor instead.
 func (*CheckRequest) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{15}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *CheckRequest) GetNamespace() string {
@@ -1465,7 +1632,7 @@ type CheckResponse struct {
 
 func (x *CheckResponse) Reset() {
 	*x = CheckResponse{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1477,7 +1644,7 @@ func (x *CheckResponse) String() string {
 func (*CheckResponse) ProtoMessage() {}
 
 func (x *CheckResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[16]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1490,7 +1657,7 @@ func (x *CheckResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CheckResponse.ProtoReflect.Descriptor instead.
 func (*CheckResponse) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{16}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *CheckResponse) GetMatches() bool {
@@ -1529,7 +1696,7 @@ type UseKeyRequest struct {
 
 func (x *UseKeyRequest) Reset() {
 	*x = UseKeyRequest{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1541,7 +1708,7 @@ func (x *UseKeyRequest) String() string {
 func (*UseKeyRequest) ProtoMessage() {}
 
 func (x *UseKeyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[17]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1554,7 +1721,7 @@ func (x *UseKeyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UseKeyRequest.ProtoReflect.Descriptor instead.
 func (*UseKeyRequest) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{17}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *UseKeyRequest) GetNamespace() string {
@@ -1603,7 +1770,7 @@ type UseKeyResponse struct {
 
 func (x *UseKeyResponse) Reset() {
 	*x = UseKeyResponse{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[18]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1615,7 +1782,7 @@ func (x *UseKeyResponse) String() string {
 func (*UseKeyResponse) ProtoMessage() {}
 
 func (x *UseKeyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[18]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1628,7 +1795,7 @@ func (x *UseKeyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UseKeyResponse.ProtoReflect.Descriptor instead.
 func (*UseKeyResponse) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{18}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *UseKeyResponse) GetServer() *allocation.AllocationResponse {
@@ -1657,7 +1824,7 @@ type TakeBackRequest struct {
 
 func (x *TakeBackRequest) Reset() {
 	*x = TakeBackRequest{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[19]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1669,7 +1836,7 @@ func (x *TakeBackRequest) String() string {
 func (*TakeBackRequest) ProtoMessage() {}
 
 func (x *TakeBackRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[19]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1682,7 +1849,7 @@ func (x *TakeBackRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeBackRequest.ProtoReflect.Descriptor instead.
 func (*TakeBackRequest) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{19}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *TakeBackRequest) GetNamespace() string {
@@ -1716,7 +1883,7 @@ type TakeBackResponse struct {
 
 func (x *TakeBackResponse) Reset() {
 	*x = TakeBackResponse{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[20]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1728,7 +1895,7 @@ func (x *TakeBackResponse) String() string {
 func (*TakeBackResponse) ProtoMessage() {}
 
 func (x *TakeBackResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[20]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1741,7 +1908,7 @@ func (x *TakeBackResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeBackResponse.ProtoReflect.Descriptor instead.
 func (*TakeBackResponse) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{20}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *TakeBackResponse) GetResults() []TakeBackResponse_Result {
@@ -1763,7 +1930,7 @@ type ReportDemandRequest struct {
 
 func (x *ReportDemandRequest) Reset() {
 	*x = ReportDemandRequest{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[21]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1775,7 +1942,7 @@ func (x *ReportDemandRequest) String() string {
 func (*ReportDemandRequest) ProtoMessage() {}
 
 func (x *ReportDemandRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[21]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1788,7 +1955,7 @@ func (x *ReportDemandRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportDemandRequest.ProtoReflect.Descriptor instead.
 func (*ReportDemandRequest) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{21}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ReportDemandRequest) GetNamespace() string {
@@ -1830,7 +1997,7 @@ type FleetDemand struct {
 
 func (x *FleetDemand) Reset() {
 	*x = FleetDemand{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[22]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1842,7 +2009,7 @@ func (x *FleetDemand) String() string {
 func (*FleetDemand) ProtoMessage() {}
 
 func (x *FleetDemand) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[22]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1855,7 +2022,7 @@ func (x *FleetDemand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FleetDemand.ProtoReflect.Descriptor instead.
 func (*FleetDemand) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{22}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *FleetDemand) GetFleet() string {
@@ -1908,7 +2075,7 @@ type ReportDemandResponse struct {
 
 func (x *ReportDemandResponse) Reset() {
 	*x = ReportDemandResponse{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[23]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1920,7 +2087,7 @@ func (x *ReportDemandResponse) String() string {
 func (*ReportDemandResponse) ProtoMessage() {}
 
 func (x *ReportDemandResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[23]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1933,7 +2100,7 @@ func (x *ReportDemandResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportDemandResponse.ProtoReflect.Descriptor instead.
 func (*ReportDemandResponse) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{23}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{25}
 }
 
 type PageMatchesRequest struct {
@@ -1949,7 +2116,7 @@ type PageMatchesRequest struct {
 
 func (x *PageMatchesRequest) Reset() {
 	*x = PageMatchesRequest{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[24]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1961,7 +2128,7 @@ func (x *PageMatchesRequest) String() string {
 func (*PageMatchesRequest) ProtoMessage() {}
 
 func (x *PageMatchesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[24]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1974,7 +2141,7 @@ func (x *PageMatchesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PageMatchesRequest.ProtoReflect.Descriptor instead.
 func (*PageMatchesRequest) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{24}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *PageMatchesRequest) GetNamespace() string {
@@ -2016,7 +2183,7 @@ type PageMatchesResponse struct {
 
 func (x *PageMatchesResponse) Reset() {
 	*x = PageMatchesResponse{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[25]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2028,7 +2195,7 @@ func (x *PageMatchesResponse) String() string {
 func (*PageMatchesResponse) ProtoMessage() {}
 
 func (x *PageMatchesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[25]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2041,7 +2208,7 @@ func (x *PageMatchesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PageMatchesResponse.ProtoReflect.Descriptor instead.
 func (*PageMatchesResponse) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{25}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *PageMatchesResponse) GetMatches() []*v1.Match {
@@ -2071,7 +2238,7 @@ type StreamMatchesRequest struct {
 
 func (x *StreamMatchesRequest) Reset() {
 	*x = StreamMatchesRequest{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[26]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2083,7 +2250,7 @@ func (x *StreamMatchesRequest) String() string {
 func (*StreamMatchesRequest) ProtoMessage() {}
 
 func (x *StreamMatchesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[26]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2096,7 +2263,7 @@ func (x *StreamMatchesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamMatchesRequest.ProtoReflect.Descriptor instead.
 func (*StreamMatchesRequest) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{26}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *StreamMatchesRequest) GetNamespace() string {
@@ -2133,7 +2300,7 @@ type MatchUpdate struct {
 
 func (x *MatchUpdate) Reset() {
 	*x = MatchUpdate{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[27]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2145,7 +2312,7 @@ func (x *MatchUpdate) String() string {
 func (*MatchUpdate) ProtoMessage() {}
 
 func (x *MatchUpdate) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[27]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2158,7 +2325,7 @@ func (x *MatchUpdate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MatchUpdate.ProtoReflect.Descriptor instead.
 func (*MatchUpdate) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{27}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *MatchUpdate) GetMatches() []*MatchState {
@@ -2194,7 +2361,7 @@ type MatchState struct {
 
 func (x *MatchState) Reset() {
 	*x = MatchState{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[28]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2206,7 +2373,7 @@ func (x *MatchState) String() string {
 func (*MatchState) ProtoMessage() {}
 
 func (x *MatchState) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[28]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2219,7 +2386,7 @@ func (x *MatchState) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MatchState.ProtoReflect.Descriptor instead.
 func (*MatchState) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{28}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *MatchState) GetMatch() *v1.Match {
@@ -2260,7 +2427,7 @@ type Lineage struct {
 
 func (x *Lineage) Reset() {
 	*x = Lineage{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[29]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2272,7 +2439,7 @@ func (x *Lineage) String() string {
 func (*Lineage) ProtoMessage() {}
 
 func (x *Lineage) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[29]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2285,7 +2452,7 @@ func (x *Lineage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lineage.ProtoReflect.Descriptor instead.
 func (*Lineage) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{29}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Lineage) GetUid() string {
@@ -2335,7 +2502,7 @@ type FindEndRequest struct {
 
 func (x *FindEndRequest) Reset() {
 	*x = FindEndRequest{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[30]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2347,7 +2514,7 @@ func (x *FindEndRequest) String() string {
 func (*FindEndRequest) ProtoMessage() {}
 
 func (x *FindEndRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[30]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2360,7 +2527,7 @@ func (x *FindEndRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindEndRequest.ProtoReflect.Descriptor instead.
 func (*FindEndRequest) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{30}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *FindEndRequest) GetNamespace() string {
@@ -2398,7 +2565,7 @@ type FindEndResponse struct {
 
 func (x *FindEndResponse) Reset() {
 	*x = FindEndResponse{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[31]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2410,7 +2577,7 @@ func (x *FindEndResponse) String() string {
 func (*FindEndResponse) ProtoMessage() {}
 
 func (x *FindEndResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[31]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2423,7 +2590,7 @@ func (x *FindEndResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FindEndResponse.ProtoReflect.Descriptor instead.
 func (*FindEndResponse) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{31}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *FindEndResponse) GetEnded() *v1.EndedMatch {
@@ -2456,7 +2623,7 @@ type Rollout_Wave struct {
 
 func (x *Rollout_Wave) Reset() {
 	*x = Rollout_Wave{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[32]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2468,7 +2635,7 @@ func (x *Rollout_Wave) String() string {
 func (*Rollout_Wave) ProtoMessage() {}
 
 func (x *Rollout_Wave) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[32]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2481,7 +2648,7 @@ func (x *Rollout_Wave) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rollout_Wave.ProtoReflect.Descriptor instead.
 func (*Rollout_Wave) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{3, 0}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{5, 0}
 }
 
 func (x *Rollout_Wave) GetClusters() []string {
@@ -2502,7 +2669,7 @@ type TakeBackRequest_Item struct {
 
 func (x *TakeBackRequest_Item) Reset() {
 	*x = TakeBackRequest_Item{}
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[35]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2514,7 +2681,7 @@ func (x *TakeBackRequest_Item) String() string {
 func (*TakeBackRequest_Item) ProtoMessage() {}
 
 func (x *TakeBackRequest_Item) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_peer_v1_peer_proto_msgTypes[35]
+	mi := &file_billet_peer_v1_peer_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2527,7 +2694,7 @@ func (x *TakeBackRequest_Item) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeBackRequest_Item.ProtoReflect.Descriptor instead.
 func (*TakeBackRequest_Item) Descriptor() ([]byte, []int) {
-	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{19, 0}
+	return file_billet_peer_v1_peer_proto_rawDescGZIP(), []int{21, 0}
 }
 
 func (x *TakeBackRequest_Item) GetAttempt() []byte {
@@ -2552,7 +2719,7 @@ const file_billet_peer_v1_peer_proto_rawDesc = "" +
 	"\x04Ping\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12)\n" +
-	"\x10shares_heartbeat\x18\x03 \x01(\bR\x0fsharesHeartbeat\"\xd6\x03\n" +
+	"\x10shares_heartbeat\x18\x03 \x01(\bR\x0fsharesHeartbeat\"\x8c\x04\n" +
 	"\x06Update\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12\x10\n" +
 	"\x03now\x18\x02 \x01(\x03R\x03now\x124\n" +
@@ -2567,7 +2734,23 @@ const file_billet_peer_v1_peer_proto_rawDesc = "" +
 	"\x10api_server_fault\x18\n" +
 	" \x01(\tR\x0eapiServerFault\x12.\n" +
 	"\x06fleets\x18\v \x01(\v2\x16.billet.peer.v1.FleetsR\x06fleets\x124\n" +
-	"\brollouts\x18\f \x01(\v2\x18.billet.peer.v1.RolloutsR\brollouts\"_\n" +
+	"\brollouts\x18\f \x01(\v2\x18.billet.peer.v1.RolloutsR\brollouts\x124\n" +
+	"\bpolicies\x18\r \x01(\v2\x18.billet.peer.v1.PoliciesR\bpolicies\"^\n" +
+	"\bPolicies\x122\n" +
+	"\bpolicies\x18\x01 \x03(\v2\x16.billet.peer.v1.PolicyR\bpolicies\x12\x1e\n" +
+	"\n" +
+	"incomplete\x18\x02 \x01(\bR\n" +
+	"incomplete\"\xd9\x01\n" +
+	"\x06Policy\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\x12\x1c\n" +
+	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x16\n" +
+	"\x06region\x18\x03 \x01(\tR\x06region\x12\x1a\n" +
+	"\bpriority\x18\x04 \x01(\x05R\bpriority\x12\x16\n" +
+	"\x06weight\x18\x05 \x01(\x03R\x06weight\x12\x1d\n" +
+	"\n" +
+	"joins_only\x18\x06 \x01(\bR\tjoinsOnly\x12\x14\n" +
+	"\x05local\x18\a \x01(\bR\x05local\x12\x16\n" +
+	"\x06exempt\x18\b \x01(\bR\x06exempt\"_\n" +
 	"\bRollouts\x123\n" +
 	"\brollouts\x18\x01 \x03(\v2\x17.billet.peer.v1.RolloutR\brollouts\x12\x1e\n" +
 	"\n" +
@@ -2794,135 +2977,139 @@ func file_billet_peer_v1_peer_proto_rawDescGZIP() []byte {
 }
 
 var file_billet_peer_v1_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_billet_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
+var file_billet_peer_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_billet_peer_v1_peer_proto_goTypes = []any{
 	(UseKeyRequest_Use)(0),       // 0: billet.peer.v1.UseKeyRequest.Use
 	(TakeBackResponse_Result)(0), // 1: billet.peer.v1.TakeBackResponse.Result
 	(*Ping)(nil),                 // 2: billet.peer.v1.Ping
 	(*Update)(nil),               // 3: billet.peer.v1.Update
-	(*Rollouts)(nil),             // 4: billet.peer.v1.Rollouts
-	(*Rollout)(nil),              // 5: billet.peer.v1.Rollout
-	(*Fleets)(nil),               // 6: billet.peer.v1.Fleets
-	(*Fleet)(nil),                // 7: billet.peer.v1.Fleet
-	(*Capacity)(nil),             // 8: billet.peer.v1.Capacity
-	(*Offer)(nil),                // 9: billet.peer.v1.Offer
-	(*LabelValues)(nil),          // 10: billet.peer.v1.LabelValues
-	(*Room)(nil),                 // 11: billet.peer.v1.Room
-	(*KeyHolding)(nil),           // 12: billet.peer.v1.KeyHolding
-	(*ClaimRequest)(nil),         // 13: billet.peer.v1.ClaimRequest
-	(*ClaimResponse)(nil),        // 14: billet.peer.v1.ClaimResponse
-	(*Loading)(nil),              // 15: billet.peer.v1.Loading
-	(*AwaitGameRequest)(nil),     // 16: billet.peer.v1.AwaitGameRequest
-	(*CheckRequest)(nil),         // 17: billet.peer.v1.CheckRequest
-	(*CheckResponse)(nil),        // 18: billet.peer.v1.CheckResponse
-	(*UseKeyRequest)(nil),        // 19: billet.peer.v1.UseKeyRequest
-	(*UseKeyResponse)(nil),       // 20: billet.peer.v1.UseKeyResponse
-	(*TakeBackRequest)(nil),      // 21: billet.peer.v1.TakeBackRequest
-	(*TakeBackResponse)(nil),     // 22: billet.peer.v1.TakeBackResponse
-	(*ReportDemandRequest)(nil),  // 23: billet.peer.v1.ReportDemandRequest
-	(*FleetDemand)(nil),          // 24: billet.peer.v1.FleetDemand
-	(*ReportDemandResponse)(nil), // 25: billet.peer.v1.ReportDemandResponse
-	(*PageMatchesRequest)(nil),   // 26: billet.peer.v1.PageMatchesRequest
-	(*PageMatchesResponse)(nil),  // 27: billet.peer.v1.PageMatchesResponse
-	(*StreamMatchesRequest)(nil), // 28: billet.peer.v1.StreamMatchesRequest
-	(*MatchUpdate)(nil),          // 29: billet.peer.v1.MatchUpdate
-	(*MatchState)(nil),           // 30: billet.peer.v1.MatchState
-	(*Lineage)(nil),              // 31: billet.peer.v1.Lineage
-	(*FindEndRequest)(nil),       // 32: billet.peer.v1.FindEndRequest
-	(*FindEndResponse)(nil),      // 33: billet.peer.v1.FindEndResponse
-	(*Rollout_Wave)(nil),         // 34: billet.peer.v1.Rollout.Wave
-	nil,                          // 35: billet.peer.v1.CheckRequest.CountersEntry
-	nil,                          // 36: billet.peer.v1.CheckRequest.ListsEntry
-	(*TakeBackRequest_Item)(nil), // 37: billet.peer.v1.TakeBackRequest.Item
-	(*v1.RolloutProgress)(nil),   // 38: billet.v1.RolloutProgress
-	(allocation.GameServerSelector_GameServerState)(0), // 39: allocation.GameServerSelector.GameServerState
-	(*allocation.AllocationRequest)(nil),               // 40: allocation.AllocationRequest
-	(*durationpb.Duration)(nil),                        // 41: google.protobuf.Duration
-	(v1.Outcome)(0),                                    // 42: billet.v1.Outcome
-	(*allocation.AllocationResponse)(nil),              // 43: allocation.AllocationResponse
-	(v1.Failure_Reason)(0),                             // 44: billet.v1.Failure.Reason
-	(*allocation.GameServerSelector)(nil),              // 45: allocation.GameServerSelector
-	(*v1.Match)(nil),                                   // 46: billet.v1.Match
-	(*v1.MatchEnd)(nil),                                // 47: billet.v1.MatchEnd
-	(*v1.EndedMatch)(nil),                              // 48: billet.v1.EndedMatch
-	(*allocation.CounterAction)(nil),                   // 49: allocation.CounterAction
-	(*allocation.ListAction)(nil),                      // 50: allocation.ListAction
+	(*Policies)(nil),             // 4: billet.peer.v1.Policies
+	(*Policy)(nil),               // 5: billet.peer.v1.Policy
+	(*Rollouts)(nil),             // 6: billet.peer.v1.Rollouts
+	(*Rollout)(nil),              // 7: billet.peer.v1.Rollout
+	(*Fleets)(nil),               // 8: billet.peer.v1.Fleets
+	(*Fleet)(nil),                // 9: billet.peer.v1.Fleet
+	(*Capacity)(nil),             // 10: billet.peer.v1.Capacity
+	(*Offer)(nil),                // 11: billet.peer.v1.Offer
+	(*LabelValues)(nil),          // 12: billet.peer.v1.LabelValues
+	(*Room)(nil),                 // 13: billet.peer.v1.Room
+	(*KeyHolding)(nil),           // 14: billet.peer.v1.KeyHolding
+	(*ClaimRequest)(nil),         // 15: billet.peer.v1.ClaimRequest
+	(*ClaimResponse)(nil),        // 16: billet.peer.v1.ClaimResponse
+	(*Loading)(nil),              // 17: billet.peer.v1.Loading
+	(*AwaitGameRequest)(nil),     // 18: billet.peer.v1.AwaitGameRequest
+	(*CheckRequest)(nil),         // 19: billet.peer.v1.CheckRequest
+	(*CheckResponse)(nil),        // 20: billet.peer.v1.CheckResponse
+	(*UseKeyRequest)(nil),        // 21: billet.peer.v1.UseKeyRequest
+	(*UseKeyResponse)(nil),       // 22: billet.peer.v1.UseKeyResponse
+	(*TakeBackRequest)(nil),      // 23: billet.peer.v1.TakeBackRequest
+	(*TakeBackResponse)(nil),     // 24: billet.peer.v1.TakeBackResponse
+	(*ReportDemandRequest)(nil),  // 25: billet.peer.v1.ReportDemandRequest
+	(*FleetDemand)(nil),          // 26: billet.peer.v1.FleetDemand
+	(*ReportDemandResponse)(nil), // 27: billet.peer.v1.ReportDemandResponse
+	(*PageMatchesRequest)(nil),   // 28: billet.peer.v1.PageMatchesRequest
+	(*PageMatchesResponse)(nil),  // 29: billet.peer.v1.PageMatchesResponse
+	(*StreamMatchesRequest)(nil), // 30: billet.peer.v1.StreamMatchesRequest
+	(*MatchUpdate)(nil),          // 31: billet.peer.v1.MatchUpdate
+	(*MatchState)(nil),           // 32: billet.peer.v1.MatchState
+	(*Lineage)(nil),              // 33: billet.peer.v1.Lineage
+	(*FindEndRequest)(nil),       // 34: billet.peer.v1.FindEndRequest
+	(*FindEndResponse)(nil),      // 35: billet.peer.v1.FindEndResponse
+	(*Rollout_Wave)(nil),         // 36: billet.peer.v1.Rollout.Wave
+	nil,                          // 37: billet.peer.v1.CheckRequest.CountersEntry
+	nil,                          // 38: billet.peer.v1.CheckRequest.ListsEntry
+	(*TakeBackRequest_Item)(nil), // 39: billet.peer.v1.TakeBackRequest.Item
+	(*v1.RolloutProgress)(nil),   // 40: billet.v1.RolloutProgress
+	(allocation.GameServerSelector_GameServerState)(0), // 41: allocation.GameServerSelector.GameServerState
+	(*allocation.AllocationRequest)(nil),               // 42: allocation.AllocationRequest
+	(*durationpb.Duration)(nil),                        // 43: google.protobuf.Duration
+	(v1.Outcome)(0),                                    // 44: billet.v1.Outcome
+	(*allocation.AllocationResponse)(nil),              // 45: allocation.AllocationResponse
+	(v1.Failure_Reason)(0),                             // 46: billet.v1.Failure.Reason
+	(*allocation.GameServerSelector)(nil),              // 47: allocation.GameServerSelector
+	(*v1.Match)(nil),                                   // 48: billet.v1.Match
+	(*v1.MatchEnd)(nil),                                // 49: billet.v1.MatchEnd
+	(*v1.EndedMatch)(nil),                              // 50: billet.v1.EndedMatch
+	(*allocation.CounterAction)(nil),                   // 51: allocation.CounterAction
+	(*allocation.ListAction)(nil),                      // 52: allocation.ListAction
 }
 var file_billet_peer_v1_peer_proto_depIdxs = []int32{
-	8,  // 0: billet.peer.v1.Update.capacity:type_name -> billet.peer.v1.Capacity
-	12, // 1: billet.peer.v1.Update.keys_added:type_name -> billet.peer.v1.KeyHolding
-	6,  // 2: billet.peer.v1.Update.fleets:type_name -> billet.peer.v1.Fleets
-	4,  // 3: billet.peer.v1.Update.rollouts:type_name -> billet.peer.v1.Rollouts
-	5,  // 4: billet.peer.v1.Rollouts.rollouts:type_name -> billet.peer.v1.Rollout
-	38, // 5: billet.peer.v1.Rollout.progress:type_name -> billet.v1.RolloutProgress
-	34, // 6: billet.peer.v1.Rollout.waves:type_name -> billet.peer.v1.Rollout.Wave
-	7,  // 7: billet.peer.v1.Fleets.fleets:type_name -> billet.peer.v1.Fleet
-	9,  // 8: billet.peer.v1.Fleet.template:type_name -> billet.peer.v1.Offer
-	9,  // 9: billet.peer.v1.Capacity.offers:type_name -> billet.peer.v1.Offer
-	39, // 10: billet.peer.v1.Offer.state:type_name -> allocation.GameServerSelector.GameServerState
-	10, // 11: billet.peer.v1.Offer.labels:type_name -> billet.peer.v1.LabelValues
-	11, // 12: billet.peer.v1.Offer.counters:type_name -> billet.peer.v1.Room
-	11, // 13: billet.peer.v1.Offer.lists:type_name -> billet.peer.v1.Room
-	40, // 14: billet.peer.v1.ClaimRequest.allocation:type_name -> allocation.AllocationRequest
-	41, // 15: billet.peer.v1.ClaimRequest.confirm_within:type_name -> google.protobuf.Duration
-	41, // 16: billet.peer.v1.ClaimRequest.acknowledge_within:type_name -> google.protobuf.Duration
-	41, // 17: billet.peer.v1.ClaimRequest.collect_within:type_name -> google.protobuf.Duration
-	42, // 18: billet.peer.v1.ClaimResponse.outcome:type_name -> billet.v1.Outcome
-	43, // 19: billet.peer.v1.ClaimResponse.server:type_name -> allocation.AllocationResponse
-	12, // 20: billet.peer.v1.ClaimResponse.replayed:type_name -> billet.peer.v1.KeyHolding
-	44, // 21: billet.peer.v1.ClaimResponse.refusal:type_name -> billet.v1.Failure.Reason
-	41, // 22: billet.peer.v1.ClaimResponse.retry_after:type_name -> google.protobuf.Duration
-	15, // 23: billet.peer.v1.ClaimResponse.loading:type_name -> billet.peer.v1.Loading
-	41, // 24: billet.peer.v1.Loading.left:type_name -> google.protobuf.Duration
-	13, // 25: billet.peer.v1.AwaitGameRequest.claim:type_name -> billet.peer.v1.ClaimRequest
-	15, // 26: billet.peer.v1.AwaitGameRequest.loading:type_name -> billet.peer.v1.Loading
-	45, // 27: billet.peer.v1.CheckRequest.selectors:type_name -> allocation.GameServerSelector
-	35, // 28: billet.peer.v1.CheckRequest.counters:type_name -> billet.peer.v1.CheckRequest.CountersEntry
-	36, // 29: billet.peer.v1.CheckRequest.lists:type_name -> billet.peer.v1.CheckRequest.ListsEntry
-	12, // 30: billet.peer.v1.CheckResponse.holding:type_name -> billet.peer.v1.KeyHolding
-	0,  // 31: billet.peer.v1.UseKeyRequest.use:type_name -> billet.peer.v1.UseKeyRequest.Use
-	43, // 32: billet.peer.v1.UseKeyResponse.server:type_name -> allocation.AllocationResponse
-	44, // 33: billet.peer.v1.UseKeyResponse.refusal:type_name -> billet.v1.Failure.Reason
-	37, // 34: billet.peer.v1.TakeBackRequest.items:type_name -> billet.peer.v1.TakeBackRequest.Item
-	1,  // 35: billet.peer.v1.TakeBackResponse.results:type_name -> billet.peer.v1.TakeBackResponse.Result
-	24, // 36: billet.peer.v1.ReportDemandRequest.fleets:type_name -> billet.peer.v1.FleetDemand
-	45, // 37: billet.peer.v1.PageMatchesRequest.selectors:type_name -> allocation.GameServerSelector
-	46, // 38: billet.peer.v1.PageMatchesResponse.matches:type_name -> billet.v1.Match
-	30, // 39: billet.peer.v1.MatchUpdate.matches:type_name -> billet.peer.v1.MatchState
-	46, // 40: billet.peer.v1.MatchState.match:type_name -> billet.v1.Match
-	31, // 41: billet.peer.v1.MatchState.lineage:type_name -> billet.peer.v1.Lineage
-	47, // 42: billet.peer.v1.MatchState.end:type_name -> billet.v1.MatchEnd
-	48, // 43: billet.peer.v1.FindEndResponse.ended:type_name -> billet.v1.EndedMatch
-	41, // 44: billet.peer.v1.FindEndResponse.remembered:type_name -> google.protobuf.Duration
-	49, // 45: billet.peer.v1.CheckRequest.CountersEntry.value:type_name -> allocation.CounterAction
-	50, // 46: billet.peer.v1.CheckRequest.ListsEntry.value:type_name -> allocation.ListAction
-	2,  // 47: billet.peer.v1.Peer.Watch:input_type -> billet.peer.v1.Ping
-	13, // 48: billet.peer.v1.Peer.Claim:input_type -> billet.peer.v1.ClaimRequest
-	13, // 49: billet.peer.v1.Peer.ClaimStrictly:input_type -> billet.peer.v1.ClaimRequest
-	16, // 50: billet.peer.v1.Peer.AwaitGame:input_type -> billet.peer.v1.AwaitGameRequest
-	17, // 51: billet.peer.v1.Peer.Check:input_type -> billet.peer.v1.CheckRequest
-	19, // 52: billet.peer.v1.Peer.UseKey:input_type -> billet.peer.v1.UseKeyRequest
-	21, // 53: billet.peer.v1.Peer.TakeBack:input_type -> billet.peer.v1.TakeBackRequest
-	23, // 54: billet.peer.v1.Peer.ReportDemand:input_type -> billet.peer.v1.ReportDemandRequest
-	26, // 55: billet.peer.v1.Peer.PageMatches:input_type -> billet.peer.v1.PageMatchesRequest
-	28, // 56: billet.peer.v1.Peer.StreamMatches:input_type -> billet.peer.v1.StreamMatchesRequest
-	32, // 57: billet.peer.v1.Peer.FindEnd:input_type -> billet.peer.v1.FindEndRequest
-	3,  // 58: billet.peer.v1.Peer.Watch:output_type -> billet.peer.v1.Update
-	14, // 59: billet.peer.v1.Peer.Claim:output_type -> billet.peer.v1.ClaimResponse
-	14, // 60: billet.peer.v1.Peer.ClaimStrictly:output_type -> billet.peer.v1.ClaimResponse
-	14, // 61: billet.peer.v1.Peer.AwaitGame:output_type -> billet.peer.v1.ClaimResponse
-	18, // 62: billet.peer.v1.Peer.Check:output_type -> billet.peer.v1.CheckResponse
-	20, // 63: billet.peer.v1.Peer.UseKey:output_type -> billet.peer.v1.UseKeyResponse
-	22, // 64: billet.peer.v1.Peer.TakeBack:output_type -> billet.peer.v1.TakeBackResponse
-	25, // 65: billet.peer.v1.Peer.ReportDemand:output_type -> billet.peer.v1.ReportDemandResponse
-	27, // 66: billet.peer.v1.Peer.PageMatches:output_type -> billet.peer.v1.PageMatchesResponse
-	29, // 67: billet.peer.v1.Peer.StreamMatches:output_type -> billet.peer.v1.MatchUpdate
-	33, // 68: billet.peer.v1.Peer.FindEnd:output_type -> billet.peer.v1.FindEndResponse
-	58, // [58:69] is the sub-list for method output_type
-	47, // [47:58] is the sub-list for method input_type
-	47, // [47:47] is the sub-list for extension type_name
-	47, // [47:47] is the sub-list for extension extendee
-	0,  // [0:47] is the sub-list for field type_name
+	10, // 0: billet.peer.v1.Update.capacity:type_name -> billet.peer.v1.Capacity
+	14, // 1: billet.peer.v1.Update.keys_added:type_name -> billet.peer.v1.KeyHolding
+	8,  // 2: billet.peer.v1.Update.fleets:type_name -> billet.peer.v1.Fleets
+	6,  // 3: billet.peer.v1.Update.rollouts:type_name -> billet.peer.v1.Rollouts
+	4,  // 4: billet.peer.v1.Update.policies:type_name -> billet.peer.v1.Policies
+	5,  // 5: billet.peer.v1.Policies.policies:type_name -> billet.peer.v1.Policy
+	7,  // 6: billet.peer.v1.Rollouts.rollouts:type_name -> billet.peer.v1.Rollout
+	40, // 7: billet.peer.v1.Rollout.progress:type_name -> billet.v1.RolloutProgress
+	36, // 8: billet.peer.v1.Rollout.waves:type_name -> billet.peer.v1.Rollout.Wave
+	9,  // 9: billet.peer.v1.Fleets.fleets:type_name -> billet.peer.v1.Fleet
+	11, // 10: billet.peer.v1.Fleet.template:type_name -> billet.peer.v1.Offer
+	11, // 11: billet.peer.v1.Capacity.offers:type_name -> billet.peer.v1.Offer
+	41, // 12: billet.peer.v1.Offer.state:type_name -> allocation.GameServerSelector.GameServerState
+	12, // 13: billet.peer.v1.Offer.labels:type_name -> billet.peer.v1.LabelValues
+	13, // 14: billet.peer.v1.Offer.counters:type_name -> billet.peer.v1.Room
+	13, // 15: billet.peer.v1.Offer.lists:type_name -> billet.peer.v1.Room
+	42, // 16: billet.peer.v1.ClaimRequest.allocation:type_name -> allocation.AllocationRequest
+	43, // 17: billet.peer.v1.ClaimRequest.confirm_within:type_name -> google.protobuf.Duration
+	43, // 18: billet.peer.v1.ClaimRequest.acknowledge_within:type_name -> google.protobuf.Duration
+	43, // 19: billet.peer.v1.ClaimRequest.collect_within:type_name -> google.protobuf.Duration
+	44, // 20: billet.peer.v1.ClaimResponse.outcome:type_name -> billet.v1.Outcome
+	45, // 21: billet.peer.v1.ClaimResponse.server:type_name -> allocation.AllocationResponse
+	14, // 22: billet.peer.v1.ClaimResponse.replayed:type_name -> billet.peer.v1.KeyHolding
+	46, // 23: billet.peer.v1.ClaimResponse.refusal:type_name -> billet.v1.Failure.Reason
+	43, // 24: billet.peer.v1.ClaimResponse.retry_after:type_name -> google.protobuf.Duration
+	17, // 25: billet.peer.v1.ClaimResponse.loading:type_name -> billet.peer.v1.Loading
+	43, // 26: billet.peer.v1.Loading.left:type_name -> google.protobuf.Duration
+	15, // 27: billet.peer.v1.AwaitGameRequest.claim:type_name -> billet.peer.v1.ClaimRequest
+	17, // 28: billet.peer.v1.AwaitGameRequest.loading:type_name -> billet.peer.v1.Loading
+	47, // 29: billet.peer.v1.CheckRequest.selectors:type_name -> allocation.GameServerSelector
+	37, // 30: billet.peer.v1.CheckRequest.counters:type_name -> billet.peer.v1.CheckRequest.CountersEntry
+	38, // 31: billet.peer.v1.CheckRequest.lists:type_name -> billet.peer.v1.CheckRequest.ListsEntry
+	14, // 32: billet.peer.v1.CheckResponse.holding:type_name -> billet.peer.v1.KeyHolding
+	0,  // 33: billet.peer.v1.UseKeyRequest.use:type_name -> billet.peer.v1.UseKeyRequest.Use
+	45, // 34: billet.peer.v1.UseKeyResponse.server:type_name -> allocation.AllocationResponse
+	46, // 35: billet.peer.v1.UseKeyResponse.refusal:type_name -> billet.v1.Failure.Reason
+	39, // 36: billet.peer.v1.TakeBackRequest.items:type_name -> billet.peer.v1.TakeBackRequest.Item
+	1,  // 37: billet.peer.v1.TakeBackResponse.results:type_name -> billet.peer.v1.TakeBackResponse.Result
+	26, // 38: billet.peer.v1.ReportDemandRequest.fleets:type_name -> billet.peer.v1.FleetDemand
+	47, // 39: billet.peer.v1.PageMatchesRequest.selectors:type_name -> allocation.GameServerSelector
+	48, // 40: billet.peer.v1.PageMatchesResponse.matches:type_name -> billet.v1.Match
+	32, // 41: billet.peer.v1.MatchUpdate.matches:type_name -> billet.peer.v1.MatchState
+	48, // 42: billet.peer.v1.MatchState.match:type_name -> billet.v1.Match
+	33, // 43: billet.peer.v1.MatchState.lineage:type_name -> billet.peer.v1.Lineage
+	49, // 44: billet.peer.v1.MatchState.end:type_name -> billet.v1.MatchEnd
+	50, // 45: billet.peer.v1.FindEndResponse.ended:type_name -> billet.v1.EndedMatch
+	43, // 46: billet.peer.v1.FindEndResponse.remembered:type_name -> google.protobuf.Duration
+	51, // 47: billet.peer.v1.CheckRequest.CountersEntry.value:type_name -> allocation.CounterAction
+	52, // 48: billet.peer.v1.CheckRequest.ListsEntry.value:type_name -> allocation.ListAction
+	2,  // 49: billet.peer.v1.Peer.Watch:input_type -> billet.peer.v1.Ping
+	15, // 50: billet.peer.v1.Peer.Claim:input_type -> billet.peer.v1.ClaimRequest
+	15, // 51: billet.peer.v1.Peer.ClaimStrictly:input_type -> billet.peer.v1.ClaimRequest
+	18, // 52: billet.peer.v1.Peer.AwaitGame:input_type -> billet.peer.v1.AwaitGameRequest
+	19, // 53: billet.peer.v1.Peer.Check:input_type -> billet.peer.v1.CheckRequest
+	21, // 54: billet.peer.v1.Peer.UseKey:input_type -> billet.peer.v1.UseKeyRequest
+	23, // 55: billet.peer.v1.Peer.TakeBack:input_type -> billet.peer.v1.TakeBackRequest
+	25, // 56: billet.peer.v1.Peer.ReportDemand:input_type -> billet.peer.v1.ReportDemandRequest
+	28, // 57: billet.peer.v1.Peer.PageMatches:input_type -> billet.peer.v1.PageMatchesRequest
+	30, // 58: billet.peer.v1.Peer.StreamMatches:input_type -> billet.peer.v1.StreamMatchesRequest
+	34, // 59: billet.peer.v1.Peer.FindEnd:input_type -> billet.peer.v1.FindEndRequest
+	3,  // 60: billet.peer.v1.Peer.Watch:output_type -> billet.peer.v1.Update
+	16, // 61: billet.peer.v1.Peer.Claim:output_type -> billet.peer.v1.ClaimResponse
+	16, // 62: billet.peer.v1.Peer.ClaimStrictly:output_type -> billet.peer.v1.ClaimResponse
+	16, // 63: billet.peer.v1.Peer.AwaitGame:output_type -> billet.peer.v1.ClaimResponse
+	20, // 64: billet.peer.v1.Peer.Check:output_type -> billet.peer.v1.CheckResponse
+	22, // 65: billet.peer.v1.Peer.UseKey:output_type -> billet.peer.v1.UseKeyResponse
+	24, // 66: billet.peer.v1.Peer.TakeBack:output_type -> billet.peer.v1.TakeBackResponse
+	27, // 67: billet.peer.v1.Peer.ReportDemand:output_type -> billet.peer.v1.ReportDemandResponse
+	29, // 68: billet.peer.v1.Peer.PageMatches:output_type -> billet.peer.v1.PageMatchesResponse
+	31, // 69: billet.peer.v1.Peer.StreamMatches:output_type -> billet.peer.v1.MatchUpdate
+	35, // 70: billet.peer.v1.Peer.FindEnd:output_type -> billet.peer.v1.FindEndResponse
+	60, // [60:71] is the sub-list for method output_type
+	49, // [49:60] is the sub-list for method input_type
+	49, // [49:49] is the sub-list for extension type_name
+	49, // [49:49] is the sub-list for extension extendee
+	0,  // [0:49] is the sub-list for field type_name
 }
 
 func init() { file_billet_peer_v1_peer_proto_init() }
@@ -2936,7 +3123,7 @@ func file_billet_peer_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_billet_peer_v1_peer_proto_rawDesc), len(file_billet_peer_v1_peer_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   36,
+			NumMessages:   38,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
