@@ -18,7 +18,7 @@ build:
 
 .PHONY: demo
 demo: build
-	bin/billet-sandbox $(ARGS)
+	bin/billet-sandbox --env-file bin/demo.env $(ARGS)
 
 .PHONY: test
 test:

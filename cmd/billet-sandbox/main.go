@@ -49,7 +49,24 @@ func newRoot() *cobra.Command {
 	}
 	root.Flags().BoolVar(&options.Once, "once", false, "exit after the story: 0 if every step went as told, else 1")
 	root.Flags().BoolVar(&options.SkipStory, "skip-story", false, "only start the regions")
+	root.Flags().StringVar(&options.EnvFile, "env-file", "", "where to write the script for a shell to source (default: a temporary file)")
 	root.AddCommand(&cobra.Command{
+		Use:     "say KEY TEXT",
+		Short:   "Send a UDP packet to the demo's game that a key holds, as a player would",
+		Example: "  billet-sandbox say my-match hello\n  billet-sandbox say my-match EXIT",
+		Args:    cobra.ExactArgs(2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return demo.Say(cmd.Context(), args[0], args[1], cmd.OutOrStdout())
+		},
+	}, &cobra.Command{
+		Use:     "apply FILE",
+		Short:   "Apply a file of manifests in each of the demo's regions (- reads standard input)",
+		Example: "  billet-sandbox apply examples/tutorial/ranked.yaml",
+		Args:    cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return demo.Apply(cmd.Context(), args[0], cmd.InOrStdin(), cmd.OutOrStdout())
+		},
+	}, &cobra.Command{
 		Use:    demo.GameVerb,
 		Hidden: true,
 		RunE: func(cmd *cobra.Command, _ []string) error {

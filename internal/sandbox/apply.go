@@ -21,6 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
 )
 
 // Apply does what `kubectl apply --server-side` does with a manifest, then waits until its
@@ -43,6 +44,19 @@ func (c *Cluster) Apply(ctx context.Context, manifest []byte) error {
 		return c.awaitPolicies(ctx)
 	}
 	return nil
+}
+
+// ApplyTo applies a manifest in a cluster that another process runs. It waits for nothing.
+func ApplyTo(ctx context.Context, config *rest.Config, manifest []byte) error {
+	c := &Cluster{Config: config}
+	if err := c.makeClients(); err != nil {
+		return err
+	}
+	objects, err := c.apply(ctx, manifest)
+	if err == nil && len(objects) == 0 {
+		err = errors.New("the manifest holds no object")
+	}
+	return err
 }
 
 func (c *Cluster) apply(ctx context.Context, manifest []byte) ([]*unstructured.Unstructured, error) {

@@ -41,6 +41,9 @@ type RegionOptions struct {
 	NoController bool
 	// StockAgones shows other regions only the Agones service, as a cluster without Billet would.
 	StockAgones bool
+	// Installed gives Billet's processes a service account and the identity's Secret, and shows them as Deployments and Pods.
+	// `billet doctor` and `billet why` read those.
+	Installed bool
 	// Nodes and PodsPerNode are as in node.Options, but zero Nodes means enough for twice the Fleet.
 	Nodes, PodsPerNode int
 	// HostPorts is the least size of the controller's port range. Zero means 99, which simulated
@@ -71,6 +74,8 @@ type Region struct {
 	hostPorts *ports.Range
 	// inbound is how other regions' links reach this one.
 	inbound link.Dial
+	// stopShowing is nil unless the region is Installed.
+	stopShowing func()
 }
 
 // plan gives the region its identity and addresses, so that others can refer to it before it runs.
@@ -105,7 +110,13 @@ func (f *Federation) startRegion(ctx context.Context, r *Region, progress io.Wri
 			return err
 		}
 	}
-	if err := kubeconfig.Write(r.path("billet.kubeconfig"), r.Config, systemNamespace); err != nil {
+	credentials := r.Config
+	if r.options.Installed {
+		if credentials, err = r.install(ctx); err != nil {
+			return err
+		}
+	}
+	if err := kubeconfig.Write(r.path("billet.kubeconfig"), credentials, systemNamespace); err != nil {
 		return err
 	}
 	if err := f.createPolicies(ctx, r); err != nil {
@@ -115,14 +126,17 @@ func (f *Federation) startRegion(ctx context.Context, r *Region, progress io.Wri
 	if err := f.configureAllocators(r); err != nil {
 		return err
 	}
-	group, ctx := errgroup.WithContext(ctx)
+	group, starting := errgroup.WithContext(ctx)
 	for _, allocator := range r.Allocators {
-		group.Go(func() error { return allocator.Start(ctx) })
+		group.Go(func() error { return allocator.Start(starting) })
 	}
 	if !r.options.NoController {
-		group.Go(func() error { return f.startGames(ctx, r) })
+		group.Go(func() error { return f.startGames(starting, r) })
 	}
-	return group.Wait()
+	if err := group.Wait(); err != nil || !r.options.Installed {
+		return err
+	}
+	return f.showProcesses(ctx, r)
 }
 
 func (f *Federation) configureAllocators(r *Region) error {
@@ -134,9 +148,13 @@ func (f *Federation) configureAllocators(r *Region) error {
 	for _, port := range taken {
 		gossip = append(gossip, ports.Addr(port))
 	}
+	identity := "--tls-dir=" + r.TLSDir
+	if r.options.Installed {
+		identity = "--tls-secret=" + identitySecret
+	}
 	for i, allocator := range r.Allocators {
 		args := []string{
-			"--cluster-name=" + r.Name, "--tls-dir=" + r.TLSDir, "--client-ca-dir=" + f.caDir(),
+			"--cluster-name=" + r.Name, identity, "--client-ca-dir=" + f.caDir(),
 			"--bind-address=" + ports.Loopback, "--grpc-port=" + portOf(allocator.Addr), "--http-port=" + portOf(allocator.Addr),
 			"--console-port=" + portOf(allocator.ConsoleAddr),
 		}
@@ -221,6 +239,9 @@ func (r *Region) services() []*Service {
 }
 
 func (r *Region) close() {
+	if r.stopShowing != nil {
+		r.stopShowing()
+	}
 	for _, service := range r.services() {
 		service.Kill()
 	}

@@ -157,25 +157,31 @@ func (r *Region) Rematch(ctx context.Context, allocated *allocation.AllocationRe
 
 // Say sends one packet to an allocated example game, and checks that it is acknowledged.
 func Say(server *allocation.AllocationResponse, text string) error {
+	got, err := Exchange(server, text)
+	if err == nil && got != "ACK: "+text {
+		err = fmt.Errorf("server %s answered %q to %q", server.GetGameServerName(), got, text)
+	}
+	return err
+}
+
+// Exchange sends one packet to an allocated game, and returns its answer.
+func Exchange(server *allocation.AllocationResponse, text string) (string, error) {
 	if len(server.GetPorts()) == 0 {
-		return fmt.Errorf("server %q has no port", server.GetGameServerName())
+		return "", fmt.Errorf("server %q has no port", server.GetGameServerName())
 	}
 	conn, err := net.Dial("udp", net.JoinHostPort(server.GetAddress(), strconv.Itoa(int(server.GetPorts()[0].GetPort()))))
 	if err != nil {
-		return err
+		return "", err
 	}
 	defer conn.Close()
 	if _, err := conn.Write([]byte(text)); err != nil {
-		return err
+		return "", err
 	}
 	_ = conn.SetReadDeadline(time.Now().Add(30 * time.Second)) // an open socket takes any deadline
 	answer := make([]byte, 2048)
 	size, err := conn.Read(answer)
 	if err != nil {
-		return fmt.Errorf("server %s did not answer: %w", server.GetGameServerName(), err)
+		return "", fmt.Errorf("server %s did not answer: %w", server.GetGameServerName(), err)
 	}
-	if got := strings.TrimSpace(string(answer[:size])); got != "ACK: "+text {
-		return fmt.Errorf("server %s answered %q to %q", server.GetGameServerName(), got, text)
-	}
-	return nil
+	return strings.TrimSpace(string(answer[:size])), nil
 }

@@ -5,13 +5,10 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"os/exec"
-	"path/filepath"
-	"strings"
+	"slices"
 	"time"
 
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
-	"github.com/billet-project/billet/internal/certs"
 	"github.com/billet-project/billet/internal/sandbox"
 )
 
@@ -38,13 +35,19 @@ type Options struct {
 	// Once ends the regions after the story. Otherwise they stay up until the context ends.
 	Once      bool
 	SkipStory bool
+	// EnvFile is where to put the script that a shell sources. If it is empty or cannot be used, the script is a temporary file.
+	EnvFile string
 }
 
 // Run fails if any step of the story does not turn out as told.
 func Run(ctx context.Context, options Options) error {
 	out, started := options.Out, time.Now()
 	fmt.Fprintln(out, "Starting three regions, each with a Kubernetes API server, a controller, an allocator and a Fleet")
-	federation, err := sandbox.StartFederation(ctx, sandbox.FederationOptions{Programs: options.Programs, Regions: Regions, Progress: out})
+	regions := slices.Clone(Regions)
+	for i := range regions {
+		regions[i].Installed = true
+	}
+	federation, err := sandbox.StartFederation(ctx, sandbox.FederationOptions{Programs: options.Programs, Regions: regions, Progress: out})
 	if err != nil {
 		return err
 	}
@@ -69,43 +72,8 @@ func Run(ctx context.Context, options Options) error {
 			return fmt.Errorf("%w%s", err, federation.LastWords(ctx))
 		}
 	}
-	if !options.Once {
-		invite(out, federation)
-		<-ctx.Done()
-		fmt.Fprintln(out, "\nStopping")
+	if options.Once {
+		return nil
 	}
-	return nil
+	return stayUp(ctx, federation, options)
 }
-
-func invite(out io.Writer, federation *sandbox.Federation) {
-	fmt.Fprintln(out, "\nThe regions stay up for you to try.")
-	for _, region := range federation.Regions {
-		fmt.Fprintf(out, "  %s\n    endpoint    %s\n    console     http://%s\n    kubeconfig  %s\n    logs        %s\n",
-			region.Name, region.Endpoint.Addr(), region.Allocators[0].ConsoleAddr, region.Kubeconfig, region.LogDir())
-	}
-	region := federation.Region(entry)
-	file := func(name string) string { return quote(filepath.Join(federation.MatchmakerDir, name)) }
-	fmt.Fprintf(out, `
-Ask for a server. Repeat it to get the same one; change the key to get another:
-  curl -sS --cert %s \
-    --key %s \
-    --cacert %s \
-    -H 'idempotency-key: my-match' -H 'content-type: application/json' \
-    -d '{"namespace": %q, "multiClusterSetting": {"enabled": true}}' \
-    https://%s/gameserverallocation
-
-See what a region holds, and what it knows of the others:
-  kubectl --kubeconfig %s get fleets,gameservers,gameserverallocationpolicies
-`, file(certs.CertFile), file(certs.KeyFile), file(certs.CAFile), sandbox.Namespace, region.Endpoint.Addr(), quote(region.Kubeconfig))
-	if _, err := exec.LookPath("kubectl"); err != nil {
-		fmt.Fprintln(out, "  (kubectl is not on your PATH; install it first)")
-	}
-	fmt.Fprintf(out, `
-Run the example matchmaker from the checkout, and watch its matches in another terminal:
-  go run ./examples/matchmaker --endpoints %[1]s --tls-dir %[2]s
-  bin/billet matches --watch -n %[3]s --endpoint %[1]s --tls-dir %[2]s
-`, region.Endpoint.Addr(), quote(federation.MatchmakerDir), sandbox.Namespace)
-	fmt.Fprintln(out, "\nPress Ctrl-C to stop.")
-}
-
-func quote(word string) string { return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'" }

@@ -8,8 +8,13 @@ import (
 	"slices"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
 	agonesv1 "github.com/billet-project/billet/api/agones/v1"
+	autoscalingv1 "github.com/billet-project/billet/api/autoscaling/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
+	rolloutv1 "github.com/billet-project/billet/api/rollout/v1"
 	"github.com/billet-project/billet/internal/sandbox"
 )
 
@@ -23,6 +28,7 @@ type story struct {
 }
 
 func (s *story) tell(ctx context.Context) error {
+	started := time.Now()
 	for i, step := range []struct {
 		title string
 		play  func(context.Context) error
@@ -48,8 +54,27 @@ func (s *story) tell(ctx context.Context) error {
 			return fmt.Errorf("step %d: %w", i+1, err)
 		}
 	}
-	fmt.Fprintln(s.out, "\nEvery step went as told.")
+	if err := s.tidy(ctx); err != nil {
+		return fmt.Errorf("tidying up: %w", err)
+	}
+	fmt.Fprintf(s.out, "\nEvery step went as told, in %.0f s.\n", time.Since(started).Seconds())
 	return nil
+}
+
+// tidy removes what the story added, so that the tutorial finds the same regions with or without it.
+func (s *story) tidy(ctx context.Context) error {
+	inNamespace := client.InNamespace(sandbox.Namespace)
+	for _, region := range s.federation.Regions {
+		fleet := &agonesv1.Fleet{ObjectMeta: metav1.ObjectMeta{Namespace: sandbox.Namespace, Name: ranked}}
+		err := errors.Join(
+			region.Client.DeleteAllOf(ctx, &rolloutv1.FleetRollout{}, inNamespace),
+			region.Client.DeleteAllOf(ctx, &autoscalingv1.FleetAutoscaler{}, inNamespace),
+			client.IgnoreNotFound(region.Client.Delete(ctx, fleet)))
+		if err != nil {
+			return err
+		}
+	}
+	return s.settle(ctx)
 }
 
 func (s *story) say(format string, args ...any) { fmt.Fprintf(s.out, "   "+format+"\n", args...) }

@@ -1,4 +1,4 @@
-// Package kubeconfig hands a connection to another process.
+// Package kubeconfig hands connections to another process.
 package kubeconfig
 
 import (
@@ -10,10 +10,17 @@ import (
 // Write saves config's address, authority and token as a kubeconfig file.
 func Write(path string, config *rest.Config, namespace string) error {
 	const name = "sandbox"
-	return clientcmd.WriteToFile(api.Config{
-		Clusters:       map[string]*api.Cluster{name: {Server: config.Host, CertificateAuthorityData: config.CAData}},
-		AuthInfos:      map[string]*api.AuthInfo{name: {Token: config.BearerToken}},
-		Contexts:       map[string]*api.Context{name: {Cluster: name, AuthInfo: name, Namespace: namespace}},
-		CurrentContext: name,
-	}, path)
+	return WriteContexts(path, map[string]*rest.Config{name: config}, name, namespace)
+}
+
+// WriteContexts is Write for several clusters, each under the name of its context.
+func WriteContexts(path string, contexts map[string]*rest.Config, current, namespace string) error {
+	file := api.NewConfig()
+	file.CurrentContext = current
+	for name, config := range contexts {
+		file.Clusters[name] = &api.Cluster{Server: config.Host, CertificateAuthorityData: config.CAData}
+		file.AuthInfos[name] = &api.AuthInfo{Token: config.BearerToken}
+		file.Contexts[name] = &api.Context{Cluster: name, AuthInfo: name, Namespace: namespace}
+	}
+	return clientcmd.WriteToFile(*file, path)
 }
