@@ -36,6 +36,7 @@ func (f *Federation) countDemand(c *call, won *attempt, err error) {
 		f.demand.Answer(c.asDemand(), demand.Server{Cluster: won.route.Cluster, Fleet: fleet})
 	case lacked && !c.search.Pinned():
 		f.demand.Answer(c.asDemand(), demand.Server{})
+		f.refusals.Add(c.namespace, c.table(), c.request.GetAllocation().GetGameServerSelectors(), time.Now())
 	default:
 		f.demand.Forget(c.asDemand())
 	}

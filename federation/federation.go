@@ -98,6 +98,7 @@ type Federation struct {
 	takeBacks *takeback.Queue
 	demand    *demand.Reporter
 	tally     *demand.Tally
+	refusals  demand.Refusals
 	rollouts  *rollouts.Local
 	held      *admission.Shares
 	slots     *admission.Queues[peers.Place]
@@ -171,7 +172,7 @@ func (f *Federation) assemble() error {
 	}
 	if f.group, err = replicas.New(replicas.Config{
 		Addr: o.GossipAddr, Join: o.GossipJoin, Port: o.ReplicaPort, Network: o.Network,
-		Client: typed, Namespace: o.Namespace, Logger: o.Logger,
+		Client: typed, Namespace: o.Namespace, Hear: f.refusals.Hear, Logger: o.Logger,
 		Register: func(server grpc.ServiceRegistrar) {
 			peerv1.RegisterPeerServer(server, f.local.ForReplicas())
 			billetv1.RegisterAllocatorServer(server, service{Federation: f, forwarded: true})
@@ -179,7 +180,7 @@ func (f *Federation) assemble() error {
 	}); err != nil {
 		return err
 	}
-	f.demand = demand.NewReporter(o.Logger)
+	f.demand, f.refusals.Tell = demand.NewReporter(o.Logger), f.group.Tell
 	f.rollouts = rollouts.NewLocal(rollouts.Config{
 		Client: f.client, Namespaces: o.Namespaces, ClusterName: o.ClusterName, Logger: o.Logger,
 		OnChange: func(governing []*rolloutv1.FleetRollout) {

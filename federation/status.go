@@ -2,15 +2,11 @@ package federation
 
 import (
 	"context"
-	"slices"
 	"time"
 
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/billet-project/billet/api/allocation"
-	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/federation/internal/peers"
 	"github.com/billet-project/billet/policy"
@@ -21,9 +17,10 @@ func (s service) Status(ctx context.Context, request *billetv1.StatusRequest) (*
 		return nil, err
 	}
 	table := s.directory.Table(request.GetNamespace())
+	policies := describe(table)
 	fleets, omitted := s.tally.Fleets.Status(request.GetNamespace())
 	return &billetv1.StatusResponse{
-		Cluster: s.name, Policies: describe(table), Replicas: s.group.Names(),
+		Cluster: s.name, Policies: policies, SoldOut: s.soldOut(request.GetNamespace(), table, policies), Replicas: s.group.Names(),
 		PendingTakeBacks: uint32(s.takeBacks.Pending()[request.GetNamespace()]), Fleets: fleets, OmittedFleets: uint32(omitted),
 		Rollouts: s.rollouts.Status(request.GetNamespace(), table),
 	}, nil
@@ -78,30 +75,12 @@ func describeRoute(route *peers.Route, now time.Time) *billetv1.PolicyStatus {
 	}
 	if view.Phase == peers.Up {
 		status.RoundTrip = durationpb.New(view.RoundTrip)
-		countServers(status, cluster.Capacity(route.Namespace))
+		countServers(status, cluster.Capacity(route.Namespace), cluster.Fleets(route.Namespace))
+		status.FleetsComplete = status.GetFleetsComplete() && fault == nil // without its API server, its counts are old
 	}
 	if fault == nil {
 		status.Ready = view.Phase == peers.Up
 		status.Reason, status.Message = cluster.Describe(route.Cluster)
 	}
 	return status
-}
-
-func countServers(status *billetv1.PolicyStatus, capacity *peerv1.Capacity) {
-	if capacity == nil {
-		return
-	}
-	status.Available = proto.Uint32(0)
-	for _, offer := range capacity.GetOffers() {
-		i := slices.IndexFunc(status.Fleets, func(fleet *billetv1.FleetCapacity) bool { return fleet.GetFleet() == offer.GetFleet() })
-		if i < 0 {
-			i, status.Fleets = len(status.Fleets), append(status.Fleets, &billetv1.FleetCapacity{Fleet: offer.GetFleet()})
-		}
-		if offer.GetState() == allocation.GameServerSelector_READY {
-			status.Fleets[i].Ready += offer.GetServers()
-			*status.Available += offer.GetServers()
-		} else {
-			status.Fleets[i].Allocated += offer.GetServers()
-		}
-	}
 }

@@ -48,19 +48,26 @@ func (f *Federation) writeStatuses(ctx context.Context) {
 		last := quiet
 		quiet = map[types.UID]quietUntil{}
 		for _, table := range tables {
-			for i, seen := range describe(table) {
+			statuses := describe(table)
+			var soldOut []*billetv1.SoldOutFleet
+			for i, seen := range statuses {
 				resource := table.Routes[i].Resource
-				quiet[resource.UID] = f.updateStatus(ctx, limiter, resource, seen, last[resource.UID])
+				if i == 0 {
+					soldOut = f.soldOut(resource.Namespace, table, statuses)
+				}
+				quiet[resource.UID] = f.updateStatus(ctx, limiter, resource, seen, soldOut, last[resource.UID])
 			}
 		}
 	}
 }
 
 func (f *Federation) updateStatus(
-	ctx context.Context, limiter *rate.Limiter, resource *policyResource, seen *billetv1.PolicyStatus, quiet quietUntil,
+	ctx context.Context, limiter *rate.Limiter, resource *policyResource, seen *billetv1.PolicyStatus,
+	soldOut []*billetv1.SoldOutFleet, quiet quietUntil,
 ) quietUntil {
 	now := time.Now()
 	next, newReason, newFigures := nextStatus(resource, seen)
+	newFigures = setFleets(&next, resource, seen, soldOut) || newFigures
 	due := newReason || newFigures && now.After(quiet.figures)
 	if !due || now.Before(quiet.all) {
 		return quiet

@@ -25,6 +25,7 @@ const (
 // +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
 // +kubebuilder:printcolumn:name="Available",type=integer,JSONPath=`.status.available`
 // +kubebuilder:printcolumn:name="Round trip",type=string,JSONPath=`.status.roundTrip`
+// +kubebuilder:printcolumn:name="Sold out",type=string,JSONPath=`.status.soldOut[0].name`
 // +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`,priority=1
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 type GameServerAllocationPolicy struct {
@@ -79,6 +80,15 @@ type ConnectionInfo struct {
 type PolicyStatus struct {
 	// Available counts the cluster's Ready servers. It is unset when the cluster does not say.
 	Available *int32 `json:"available,omitempty"`
+	// Fleets counts the cluster's servers by Fleet: at most 100, by name.
+	// +listType=atomic
+	Fleets []FleetCount `json:"fleets,omitempty"`
+	// FleetsComplete means that Fleets leaves nothing out. Without it, a count of 0 says nothing.
+	FleetsComplete bool `json:"fleetsComplete,omitempty"`
+	// SoldOut names the Fleets with no Ready server in any cluster that takes this namespace's new matches: at most 100,
+	// those that refuse requests first. It is the same on each of the namespace's policies.
+	// +listType=atomic
+	SoldOut []SoldOutFleet `json:"soldOut,omitempty"`
 	// RoundTrip is the time to the cluster and back, such as "82ms".
 	RoundTrip string `json:"roundTrip,omitempty"`
 	// CertificateExpiry is when the first certificate used on the connection expires.
@@ -87,4 +97,20 @@ type PolicyStatus struct {
 	// +listType=map
 	// +listMapKey=type
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// FleetCount is one Fleet's servers in a cluster.
+type FleetCount struct {
+	// Name is empty for the servers of no Fleet.
+	Name  string `json:"name"`
+	Ready int64  `json:"ready"`
+	// Allocated counts its running matches.
+	Allocated int64 `json:"allocated"`
+}
+
+// SoldOutFleet is a Fleet with no Ready server anywhere.
+type SoldOutFleet struct {
+	Name string `json:"name"`
+	// Refusing means that a request for it, which entered through this cluster, was refused in the last minute.
+	Refusing bool `json:"refusing,omitempty"`
 }

@@ -6815,6 +6815,9 @@ spec:
     - jsonPath: .status.roundTrip
       name: Round trip
       type: string
+    - jsonPath: .status.soldOut[0].name
+      name: Sold out
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       priority: 1
@@ -6970,6 +6973,29 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              fleets:
+                description: 'Fleets counts the cluster''s servers by Fleet: at most
+                  100, by name.'
+                items:
+                  description: FleetCount is one Fleet's servers in a cluster.
+                  properties:
+                    allocated:
+                      description: Allocated counts its running matches.
+                      format: int64
+                      type: integer
+                    name:
+                      description: Name is empty for the servers of no Fleet.
+                      type: string
+                    ready:
+                      format: int64
+                      type: integer
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
+              fleetsComplete:
+                description: FleetsComplete means that Fleets leaves nothing out.
+                  Without it, a count of 0 says nothing.
+                type: boolean
               observedGeneration:
                 format: int64
                 type: integer
@@ -6977,6 +7003,22 @@ spec:
                 description: RoundTrip is the time to the cluster and back, such as
                   "82ms".
                 type: string
+              soldOut:
+                description: |-
+                  SoldOut names the Fleets with no Ready server in any cluster that takes this namespace's new matches: at most 100,
+                  those that refuse requests first. It is the same on each of the namespace's policies.
+                items:
+                  description: SoldOutFleet is a Fleet with no Ready server anywhere.
+                  properties:
+                    name:
+                      type: string
+                    refusing:
+                      description: Refusing means that a request for it, which entered
+                        through this cluster, was refused in the last minute.
+                      type: boolean
+                  type: object
+                type: array
+                x-kubernetes-list-type: atomic
             type: object
         required:
         - spec

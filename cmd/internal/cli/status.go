@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/billet-project/billet/cmd/internal/cli/display"
+	"github.com/billet-project/billet/cmd/internal/cli/drain"
 	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
 	"github.com/billet-project/billet/cmd/internal/cli/status"
 )
@@ -18,6 +20,7 @@ type statusVerb struct {
 	callFlags
 	watch    bool
 	interval time.Duration
+	fleet    string
 	// read fetches a report, and flags are those for the commands that it suggests.
 	read  func(context.Context) (status.Report, error)
 	flags string
@@ -30,9 +33,10 @@ func newStatus() *cobra.Command {
 		Short: "Show which region is unwell, why, and what to do",
 		Long: "Show which region is unwell, why, and what to do.\n\n" +
 			"It reads the policies' status through the Kubernetes API or, with --endpoint, asks an allocator.\n" +
-			"It exits with 3 if a region is unwell or nothing is known of it.",
+			"It exits with 3 if a region is unwell or nothing is known of it, or if a sold-out Fleet has refused a request in the last minute.",
 		Example: `  billet status
   billet status --context us --watch
+  billet status --fleet arena
   billet status --endpoint eu.example.com --tls-dir billet-trust/matchmakers/lobby -o json`,
 		Args: cobra.NoArgs,
 		RunE: v.run,
@@ -41,6 +45,7 @@ func newStatus() *cobra.Command {
 	v.kube.registerAll(cmd)
 	v.kube.registerSystem(cmd)
 	cmd.MarkFlagsMutuallyExclusive("endpoint", "all-namespaces")
+	cmd.Flags().StringVar(&v.fleet, "fleet", "", "show this Fleet's Ready servers and running matches; exit with 3 if it is sold out")
 	cmd.Flags().BoolVarP(&v.watch, "watch", "w", false, "print it again whenever it changes")
 	cmd.Flags().DurationVar(&v.interval, "interval", 2*time.Second, "how often --watch looks")
 	return cmd
@@ -50,6 +55,9 @@ func (v *statusVerb) run(cmd *cobra.Command, _ []string) error {
 	if v.interval < 100*time.Millisecond {
 		return usagef("--interval is %s; use 100ms or more", v.interval)
 	}
+	if v.fleet = strings.ToLower(strings.TrimSpace(v.fleet)); v.fleet == "" && cmd.Flags().Changed("fleet") {
+		return usagef("--fleet is empty; name a Fleet, or leave the flag out")
+	}
 	if err := v.connect(cmd); err != nil {
 		return err
 	}
@@ -57,10 +65,15 @@ func (v *statusVerb) run(cmd *cobra.Command, _ []string) error {
 	if err != nil {
 		return err
 	}
+	if v.fleet != "" {
+		if err := report.CheckFleet(v.fleet); err != nil {
+			return err
+		}
+	}
 	if v.watch {
 		return v.follow(cmd, report)
 	}
-	if _, err := cmd.OutOrStdout().Write(v.render(report)); err != nil || report.OK() {
+	if _, err := cmd.OutOrStdout().Write(v.render(report)); err != nil || v.view(report).OK() {
 		return err
 	}
 	return errUnwell
@@ -71,7 +84,11 @@ func (v *statusVerb) connect(cmd *cobra.Command) error {
 		namespace, err := v.check()
 		v.read = func(ctx context.Context) (status.Report, error) {
 			endpoint, reply, err := v.askStatus(ctx, namespace)
-			return status.FromAllocator(endpoint, namespace, reply), err
+			report := status.FromAllocator(endpoint, namespace, reply)
+			if report.Again = givenFlags(cmd, "tls-dir", "server-name"); cmd.Flags().Changed("endpoint") {
+				report.Again = " --endpoint " + display.Word(strings.Join(v.endpoints, ",")) + report.Again
+			}
+			return report, err
 		}
 		v.flags = " --context CONTEXT"
 		return err
@@ -85,7 +102,7 @@ func (v *statusVerb) connect(cmd *cobra.Command) error {
 }
 
 func (v *statusVerb) readCluster(ctx context.Context, cluster *kubeclient.Cluster) (status.Report, error) {
-	report := status.Report{Source: "context " + cluster.Context}
+	report := status.Report{Source: "context " + cluster.Context, Again: cluster.Flags}
 	policies, err := cluster.Policies(ctx, v.kube.scope(cluster))
 	if err != nil {
 		return report, fmt.Errorf("%w\nIf that region is down, ask another: billet status --context NAME, or --endpoint HOST", err)
@@ -98,13 +115,31 @@ func (v *statusVerb) readCluster(ctx context.Context, cluster *kubeclient.Cluste
 	if allocators := components.Running(kubeclient.Allocator); len(allocators) > 0 && !allocators.AnyReady() {
 		report.Stale = "this cluster's allocator writes it, and has no ready replica; requests that enter here fail"
 	}
-	report.Rows = status.FromPolicies(policies)
+	report.Rows, report.SoldOut = status.FromPolicies(policies), status.SoldOutIn(policies)
+	contexts, clusters := v.kube.Contexts(), drain.Clusters(policies)
+	if len(clusters) > 1 && !slices.ContainsFunc(clusters, func(name string) bool { return !slices.Contains(contexts, name) }) {
+		report.EveryContext = v.kube.contextFlags(clusters...)
+	}
 	return report, nil
+}
+
+// statusView is a whole report, or one Fleet's part of it.
+type statusView interface {
+	OK() bool
+	Describe(page *display.Page, flags string, now time.Time)
+}
+
+func (v *statusVerb) view(report status.Report) statusView {
+	if v.fleet == "" {
+		return report
+	}
+	return report.ForFleet(v.fleet)
 }
 
 func (v *statusVerb) render(report status.Report) []byte {
 	var text bytes.Buffer
-	_ = v.format.Print(&text, report, func(page *display.Page) { report.Describe(page, v.flags, time.Now()) }) // a Report always encodes
+	view := v.view(report)
+	_ = v.format.Print(&text, view, func(page *display.Page) { view.Describe(page, v.flags, time.Now()) }) // a Report always encodes
 	return text.Bytes()
 }
 
@@ -130,6 +165,16 @@ func (v *statusVerb) follow(cmd *cobra.Command, report status.Report) error {
 			report.Stale = "it can no longer be read: " + firstLine(err.Error())
 		}
 	}
+}
+
+// givenFlags repeats those of the flags that the command line has, each after a space.
+func givenFlags(cmd *cobra.Command, names ...string) (flags string) {
+	for _, name := range names {
+		if cmd.Flags().Changed(name) {
+			flags += " --" + name + " " + display.Word(cmd.Flags().Lookup(name).Value.String())
+		}
+	}
+	return flags
 }
 
 func firstLine(text string) string {

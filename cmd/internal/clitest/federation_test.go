@@ -20,7 +20,7 @@ type allocated struct {
 	Server       struct{ GameServerName string }
 }
 
-// TestFederation's parts run in turn, because the last cuts the link that the others use.
+// TestFederation's parts run in turn, because one cuts the link that the others use, and the last makes status fail.
 func TestFederation(t *testing.T) {
 	t.Parallel()
 	f, eu, us := regions(t)
@@ -183,5 +183,17 @@ func TestFederation(t *testing.T) {
 		require.EqualValues(t, 30, get[policy](t, us.Cluster, sandbox.Namespace, "us").Spec.Weight)
 
 		require.Zero(t, watch.Stop(time.Minute))
+	})
+
+	t.Run("one Fleet sells out", func(t *testing.T) {
+		sh := matchmaker.in(t)
+		require.NoError(t, us.Seed(t.Context(), sandbox.Namespace, 1, func(_ int, server *agonesv1.GameServer) {
+			server.Labels[agonesv1.FleetLabel] = "arena"
+		}))
+		sh.until(0, "status --fleet arena", "us arena Ready Connected 1 0")
+		sh.ok("allocate --fleet arena")
+		sh.exits(3, "allocate --fleet arena")
+		sh.until(3, "status", "REQUESTS FAIL. Sold out: arena", "billet status --fleet arena -n default")
+		operator.in(t).until(3, "status --fleet arena", "FLEET arena IS SOLD OUT", "eu arena Full Local 0 0", "us arena Full Connected 0 1")
 	})
 }

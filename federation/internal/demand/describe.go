@@ -56,7 +56,7 @@ type Fleet struct {
 
 // describe says what other regions need in order to tell this Fleet of its demand.
 func (f Fleet) describe(now time.Time) *peerv1.Fleet {
-	described := &peerv1.Fleet{Template: f.template()}
+	described := &peerv1.Fleet{Template: f.template(), Idle: f.idle(), HasMatches: f.Status.AllocatedReplicas > 0}
 	for _, scaler := range f.Autoscalers {
 		_, standby := sizing.FollowsDemand(&scaler.Spec.Policy)
 		described.Standby = described.Standby || standby
@@ -69,6 +69,14 @@ func (f Fleet) describe(now time.Time) *peerv1.Fleet {
 		described.Headroom = uint32(max(replicas-f.Status.AllocatedReplicas-f.Status.ReservedReplicas, 0))
 	}
 	return described
+}
+
+// idle reports whether the Fleet is meant to have no spare server.
+func (f Fleet) idle() bool {
+	return ptr.Deref(f.Spec.Replicas, 0) == 0 || slices.ContainsFunc(f.Autoscalers, func(scaler *autoscalingv1.FleetAutoscaler) bool {
+		demand := scaler.Status.Demand
+		return scaler.Status.AbleToScale && demand != nil && demand.Spare == 0 && demand.Waiting == 0
+	})
 }
 
 func mayGrow(status *autoscalingv1.FleetAutoscalerStatus, replicas int32) bool {

@@ -31,7 +31,10 @@ const (
 // New checks the configuration. Until Run has joined the others, this replica owns every namespace.
 func New(config Config) (*Group, error) {
 	hostname, _ := os.Hostname()
-	g := &Group{config: config, self: hostname, joined: make(chan struct{}), leave: make(chan struct{}), others: map[string]member{}}
+	g := &Group{
+		config: config, self: hostname, joined: make(chan struct{}), leave: make(chan struct{}), notes: make(chan string, maxNotes),
+		others: map[string]member{},
+	}
 	if config.Addr == "" {
 		if len(config.Join) > 0 {
 			return nil, fmt.Errorf("--gossip-join is set without --gossip-addr; give the host:port to gossip on")
@@ -106,6 +109,12 @@ func (g *Group) Run(ctx context.Context) error {
 		case <-leave:
 			leave = nil
 			sayFarewell()
+		case note := <-g.notes:
+			for _, node := range members.Members() {
+				if node.Name != g.self {
+					_ = members.SendBestEffort(node, []byte(note))
+				}
+			}
 		case <-ticker.C:
 			g.Epoch()
 			g.closeConns(false)
@@ -202,7 +211,7 @@ func (g *Group) seeds(ctx context.Context) (seeds []string, problem error) {
 	return seeds, problem
 }
 
-// delegate gossips one thing: the port that takes forwarded calls.
+// delegate gossips one thing, the port that takes forwarded calls, and takes in notes.
 type delegate struct {
 	group *Group
 	meta  []byte
@@ -212,7 +221,7 @@ func (d delegate) NodeMeta(int) []byte                { return d.meta }
 func (d delegate) NotifyJoin(node *memberlist.Node)   { d.group.observe(node, true) }
 func (d delegate) NotifyUpdate(node *memberlist.Node) { d.group.observe(node, true) }
 func (d delegate) NotifyLeave(node *memberlist.Node)  { d.group.observe(node, false) }
-func (delegate) NotifyMsg([]byte)                     {}
+func (d delegate) NotifyMsg(note []byte)              { d.group.config.Hear(string(note)) }
 func (delegate) GetBroadcasts(int, int) [][]byte      { return nil }
 func (delegate) LocalState(bool) []byte               { return nil }
 func (delegate) MergeRemoteState([]byte, bool)        {}

@@ -28,6 +28,8 @@ const (
 	longPause = time.Second
 	// A replica that left this lately may only be cut off.
 	lately = time.Minute
+	// maxNotes bounds those that wait to be sent.
+	maxNotes = 512
 )
 
 // Config says how to meet the other replicas.
@@ -43,7 +45,9 @@ type Config struct {
 	Namespace string
 	// Register adds the services that other replicas call.
 	Register func(grpc.ServiceRegistrar)
-	Logger   *slog.Logger
+	// Hear takes what another replica passed to Tell. It must not block.
+	Hear   func(note string)
+	Logger *slog.Logger
 }
 
 // Group is this replica's view of the others.
@@ -53,6 +57,7 @@ type Group struct {
 	addr   *net.TCPAddr
 	joined chan struct{}
 	leave  chan struct{}
+	notes  chan string
 	tls    *tls.Config
 
 	mu        sync.Mutex
@@ -73,6 +78,14 @@ func (g *Group) Joined() <-chan struct{} { return g.joined }
 
 // Leave hands this replica's namespaces and keys to the others. It must be called at most once.
 func (g *Group) Leave() { close(g.leave) }
+
+// Tell sends a short note to each other replica, in one datagram that may be lost. Those of the first release ignore it.
+func (g *Group) Tell(note string) {
+	select {
+	case g.notes <- note:
+	default:
+	}
+}
 
 func (g *Group) leaving() bool {
 	select {

@@ -2,8 +2,8 @@
 package drain
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -36,115 +36,68 @@ type Edit struct {
 	resource *resource
 }
 
-// Decider says which edits to make, given the policies as they are.
-type Decider func([]*resource) ([]Edit, error)
+// Command is a drain or an undrain in one context.
+type Command struct {
+	Target
+	// Namespace is empty for all.
+	Namespace string
+	Undrain   bool
+	// Weight is for an undrain, and Force and AllowJoins are for a drain.
+	Weight            int64
+	Force, AllowJoins bool
+}
 
-// Drain sets the named cluster's weights to 0. Unless forced, it leaves every namespace a usable cluster.
-func Drain(name string, force, allowJoins bool) Decider {
-	return func(policies []*resource) ([]Edit, error) {
-		named, err := find(policies, name)
-		if err != nil {
-			return nil, err
-		}
-		rows := status.FromPolicies(policies)
-		var edits []Edit
-		for _, p := range named {
-			remains := func(row status.Row) bool {
-				return row.Namespace == p.Namespace && row.Usable() && !slices.ContainsFunc(named, is(row))
-			}
-			if p.Spec.Weight > 0 && !force && !slices.ContainsFunc(rows, remains) {
-				return nil, fmt.Errorf("draining %s would leave namespace %s no usable cluster, so every multi-cluster request would fail; "+
-					"see `billet status`, or pass --force", name, p.Namespace)
-			}
-			e := edit(p, 0)
-			e.AllowJoins = allowJoins
-			edits = append(edits, e)
-		}
-		return edits, nil
+// Decide says which edits to make, given the policies in the command's namespace. A drain sets weights to 0 and,
+// unless forced, leaves every namespace a usable cluster. An undrain restores the weights that a drain kept.
+func (c Command) Decide(policies []*resource) ([]Edit, error) {
+	named, err := c.find(policies)
+	if err != nil {
+		return nil, err
 	}
-}
-
-// Undrain restores the weights that Drain kept. A weight above 0 is used in their place.
-func Undrain(name string, weight int64) Decider {
-	return func(policies []*resource) ([]Edit, error) {
-		named, err := find(policies, name)
-		if err != nil {
-			return nil, err
-		}
-		var edits []Edit
-		for _, p := range named {
-			former, err := strconv.ParseInt(strings.TrimSpace(p.Annotations[WeightAnnotation]), 10, 64)
-			switch {
-			case p.Spec.Weight > 0:
-				edits = append(edits, edit(p, p.Spec.Weight))
-			case weight > 0:
-				edits = append(edits, edit(p, weight))
-			case err == nil && former > 0:
-				edits = append(edits, edit(p, former))
-			default: // it was 0 before the drain
-				edits = append(edits, edit(p, 0))
-			}
-		}
-		if !slices.ContainsFunc(edits, func(e Edit) bool { return e.To > 0 }) {
-			return nil, fmt.Errorf("%s was not drained by `billet drain`, so its former weight is unknown; pass --weight", name)
-		}
-		return edits, nil
-	}
-}
-
-func edit(p *resource, weight int64) Edit {
-	return Edit{Namespace: p.Namespace, Policy: p.Name, From: p.Spec.Weight, To: weight, resource: p}
-}
-
-func is(row status.Row) func(*resource) bool {
-	return func(p *resource) bool { return p.Namespace == row.Namespace && p.Name == row.Policy }
-}
-
-// find returns the policies of the cluster with this name or, failing that, of the region, or else the policy itself.
-func find(policies []*resource, name string) ([]*resource, error) {
 	rows := status.FromPolicies(policies)
-	name = strings.TrimSpace(name)
-	for _, same := range []func(a, b string) bool{func(a, b string) bool { return a == b }, strings.EqualFold} {
-		for _, nameOf := range []func(status.Row) string{
-			func(row status.Row) string { return row.Cluster },
-			func(row status.Row) string { return row.Region },
-			func(row status.Row) string { return row.Policy },
-		} {
-			var named []*resource
-			for _, row := range rows {
-				if same(nameOf(row), name) {
-					named = append(named, policies[slices.IndexFunc(policies, is(row))])
-				}
-			}
-			if len(named) > 0 {
-				return named, nil
-			}
+	var edits []Edit
+	for _, p := range named {
+		remains := func(row status.Row) bool {
+			return row.Namespace == p.Namespace && row.Usable() && !slices.ContainsFunc(named, is(row))
 		}
+		if !c.Undrain && p.Spec.Weight > 0 && !c.Force && !slices.ContainsFunc(rows, remains) {
+			return nil, fmt.Errorf("draining %s would leave namespace %s no usable cluster, so every multi-cluster request would fail; "+
+				"see `billet status`, or pass --force", c.Name, p.Namespace)
+		}
+		edits = append(edits, c.decideOne(p))
 	}
-	if len(rows) == 0 {
-		return nil, errors.New("that namespace has no policies; choose another with -n, or all with -A")
+	if c.Undrain && !slices.ContainsFunc(edits, func(e Edit) bool { return e.To > 0 }) {
+		return nil, fmt.Errorf("%s was not drained by `billet drain`, so its former weight is unknown; pass --weight", c.Name)
 	}
-	return nil, fmt.Errorf("no policy names a cluster or region %q; the clusters are %s", name, strings.Join(Clusters(policies), ", "))
+	return edits, nil
 }
 
-// Clusters names the clusters that policies allow.
-func Clusters(policies []*resource) (names []string) {
-	for _, row := range status.FromPolicies(policies) {
-		names = append(names, row.Cluster)
+func (c Command) decideOne(p *resource) Edit {
+	e := Edit{Namespace: p.Namespace, Policy: p.Name, From: p.Spec.Weight, AllowJoins: c.AllowJoins, resource: p}
+	if c.Undrain {
+		e.To = cmp.Or(p.Spec.Weight, c.Weight, formerWeight(p))
 	}
-	slices.Sort(names)
-	return slices.Compact(names)
+	return e
+}
+
+// formerWeight is 0 if a drain has kept none.
+func formerWeight(p *resource) int64 {
+	former, err := strconv.ParseInt(strings.TrimSpace(p.Annotations[WeightAnnotation]), 10, 64)
+	if err != nil {
+		return 0
+	}
+	return max(former, 0)
 }
 
 // Apply makes the edits. If a policy has changed since it was read, Apply decides again.
 // It returns every edit made or found needless, also when it fails part way.
-func Apply(ctx context.Context, cluster *kubeclient.Cluster, namespace string, decide Decider) (done []Edit, err error) {
+func (c Command) Apply(ctx context.Context, cluster *kubeclient.Cluster) (done []Edit, err error) {
 	err = retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		policies, err := cluster.Policies(ctx, namespace)
+		policies, err := cluster.Policies(ctx, c.Namespace)
 		if err != nil {
 			return err
 		}
-		edits, err := decide(policies)
+		edits, err := c.Decide(policies)
 		if err != nil {
 			return err
 		}

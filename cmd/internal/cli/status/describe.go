@@ -11,6 +11,26 @@ import (
 
 // Describe writes the table, and then what needs a person. flags make a suggested command reach the same cluster.
 func (r Report) Describe(page *display.Page, flags string, now time.Time) {
+	r.describeSource(page, flags)
+	page.Gap()
+	if len(r.Rows) == 0 {
+		page.Linef("There are no policies, so multi-cluster requests fail. Choose another namespace, or run `billet trust policies --apply`.")
+		return
+	}
+	page.Linef("%s", r.summary())
+	page.Gap()
+	Table(page, r.Rows)
+	for _, out := range r.SoldOut[:min(len(r.SoldOut), maxNamed)] {
+		out.advise(page)
+		page.Linef("  By cluster:  billet status --fleet %s -n %s%s", display.Word(out.Fleet), out.Namespace, r.Again)
+	}
+	for _, row := range r.Rows {
+		r.advise(page, row, "", flags, now)
+	}
+	r.adviseOnAll(page, flags)
+}
+
+func (r Report) describeSource(page *display.Page, flags string) {
 	if r.Cluster != "" {
 		page.Linef("Seen from cluster %s at %s, with %s", r.Cluster, r.Source, display.Count(max(len(r.Replicas), 1), "allocator replica"))
 	} else {
@@ -21,15 +41,36 @@ func (r Report) Describe(page *display.Page, flags string, now time.Time) {
 		page.Linef("THIS MAY BE OUT OF DATE: %s.", r.Stale)
 		page.Linef("  Find out why:  billet doctor%s", flags)
 	}
-	page.Gap()
-	if len(r.Rows) == 0 {
-		page.Linef("There are no policies, so multi-cluster requests fail. Choose another namespace, or run `billet trust policies --apply`.")
-		return
+}
+
+// summary counts the clusters by their health, after the Fleets that are sold out.
+func (r Report) summary() string {
+	var fleets, counts []string
+	for _, out := range r.SoldOut {
+		if !slices.Contains(fleets, out.Fleet) {
+			fleets = append(fleets, out.Fleet)
+		}
 	}
-	Table(page, r.Rows)
+	byHealth := map[Health]int{}
 	for _, row := range r.Rows {
-		r.advise(page, row, flags, now)
+		byHealth[row.Health]++
 	}
+	for _, health := range []Health{Unwell, Unknown, Full, Drained, Ready} {
+		if n := byHealth[health]; n > 0 {
+			counts = append(counts, fmt.Sprintf("%d %s", n, health))
+		}
+	}
+	clusters := "Clusters: " + strings.Join(counts, ", ") + "."
+	switch {
+	case len(fleets) == 0:
+		return clusters
+	case r.SoldOut[0].Refusing:
+		return "REQUESTS FAIL. Sold out: " + few(fleets) + ". " + clusters
+	}
+	return "Sold out: " + few(fleets) + ". " + clusters
+}
+
+func (r Report) adviseOnAll(page *display.Page, flags string) {
 	for _, namespace := range r.Stranded() {
 		page.Gap()
 		page.Linef("NO CLUSTER IS USABLE in namespace %s, so its multi-cluster requests fail.", namespace)
@@ -48,7 +89,7 @@ func (r Report) Describe(page *display.Page, flags string, now time.Time) {
 
 // Table writes one line for each policy.
 func Table(page *display.Page, rows []Row) {
-	lines := [][]string{{"NAMESPACE", "CLUSTER", "HEALTH", "REASON", "PRIORITY", "WEIGHT", "SHARE", "AVAILABLE", "ROUND TRIP"}}
+	lines := [][]string{{"NAMESPACE", "CLUSTER", "HEALTH", "REASON", "PRIORITY", "WEIGHT", "SHARE", "AVAILABLE", "ROUND TRIP", "MATCHES"}}
 	for _, row := range rows {
 		available := ""
 		if row.Available != nil {
@@ -56,7 +97,7 @@ func Table(page *display.Page, rows []Row) {
 		}
 		lines = append(lines, []string{
 			row.Namespace, row.name(), string(row.Health), row.Reason, fmt.Sprint(row.Priority), fmt.Sprint(row.Weight),
-			display.Percent(row.Share), available, row.RoundTrip,
+			display.Percent(row.Share), available, row.RoundTrip, cell(row.Matches),
 		})
 	}
 	page.Table(lines)
@@ -69,7 +110,8 @@ func (r Row) name() string {
 	return fmt.Sprintf("%s (policy %s)", r.Cluster, r.Policy)
 }
 
-func (r Report) advise(page *display.Page, row Row, flags string, now time.Time) {
+// advise takes in ofFleet the words that follow "matches", if they are only one Fleet's.
+func (r Report) advise(page *display.Page, row Row, ofFleet, flags string, now time.Time) {
 	target := fmt.Sprintf("%s -n %s%s", display.Word(row.Cluster), row.Namespace, flags)
 	switch {
 	case row.Health == Unwell:
@@ -82,6 +124,7 @@ func (r Report) advise(page *display.Page, row Row, flags string, now time.Time)
 		// Draining a duplicate's cluster would also drain the policy that works.
 		if row.Reason != reasonDuplicate && !slices.Contains(r.Stranded(), row.Namespace) {
 			page.Linef("  Requests already go elsewhere. To keep them away until you say:  billet drain %s", target)
+			r.adviseOtherEntries(page, "drain", row)
 		}
 	case row.Health == Drained:
 		page.Gap()
@@ -90,10 +133,12 @@ func (r Report) advise(page *display.Page, row Row, flags string, now time.Time)
 		} else {
 			page.Linef("%s is drained, and gets no new matches.", row.name())
 		}
+		describeEvacuation(page, row.Matches, ofFleet)
 		if row.JoinsOnly {
 			page.Linef("  Its running matches can still be joined.")
 		}
 		page.Linef("  To use it again:  billet undrain %s", target)
+		r.adviseOtherEntries(page, "undrain", row)
 	case row.Health == Full:
 		page.Gap()
 		page.Linef("%s has no Ready server. In that cluster, `billet doctor` says whether its Fleets can grow.", row.name())
@@ -106,4 +151,14 @@ func (r Report) advise(page *display.Page, row Row, flags string, now time.Time)
 		page.Linef("A certificate between here and %s expires on %s.", row.name(), expiry.UTC().Format(time.DateOnly))
 		page.Linef("  To renew it:  billet trust renew --install")
 	}
+}
+
+// adviseOtherEntries follows a command that edits one cluster's copy of the policies.
+func (r Report) adviseOtherEntries(page *display.Page, verb string, row Row) {
+	if r.EveryContext == "" {
+		page.Linef("  That edits one region's policies. Add --context for each other region that requests enter through.")
+		return
+	}
+	page.Linef("  That edits one region's policies. For every region's:  billet %s %s -n %s%s",
+		verb, display.Word(row.Cluster), row.Namespace, r.EveryContext)
 }

@@ -34,6 +34,9 @@ const (
 	Unknown Health = "Unknown"
 )
 
+// ReasonLocal marks the policy for the cluster that was asked.
+const ReasonLocal = "Local"
+
 // The reasons that this package treats apart. The first three are the allocator's.
 const (
 	reasonDuplicate   = "DuplicateClusterName"
@@ -51,9 +54,14 @@ type Report struct {
 	Cluster          string   `json:"cluster,omitempty"`
 	Replicas         []string `json:"replicas,omitempty"`
 	PendingTakeBacks uint32   `json:"pendingTakeBacks,omitempty"`
+	// Again has the flags that make `billet status` read the same source.
+	Again string `json:"-"`
+	// EveryContext has the flags that name a context for each cluster, if the kubeconfig has them all under the clusters' names.
+	EveryContext string `json:"-"`
 	// Stale says why the rows may be out of date.
-	Stale string `json:"stale,omitempty"`
-	Rows  []Row  `json:"policies"`
+	Stale   string    `json:"stale,omitempty"`
+	SoldOut []SoldOut `json:"soldOut,omitempty"`
+	Rows    []Row     `json:"policies"`
 }
 
 // Row is one policy's cluster.
@@ -72,9 +80,13 @@ type Row struct {
 	// Since is when it last became Ready, or ceased to be.
 	Since time.Time `json:"since,omitzero"`
 	// Share is its part of the requests now, from 0 to 1.
-	Share             float64   `json:"share"`
-	Available         *int64    `json:"available,omitempty"`
-	Fleets            []Fleet   `json:"fleets,omitempty"`
+	Share     float64 `json:"share"`
+	Available *int64  `json:"available,omitempty"`
+	// Matches counts those running. It is unset if the cluster does not say.
+	Matches *int64  `json:"matches,omitempty"`
+	Fleets  []Fleet `json:"fleets,omitempty"`
+	// FleetsComplete means that Fleets leaves nothing out.
+	FleetsComplete    bool      `json:"fleetsComplete,omitempty"`
 	RoundTrip         string    `json:"roundTrip,omitempty"`
 	CertificateExpiry time.Time `json:"certificateExpiry,omitzero"`
 }
@@ -89,9 +101,10 @@ type Fleet struct {
 // Usable reports whether requests may be served there, as far as is known.
 func (r Row) Usable() bool { return r.Weight > 0 && r.Health != Unwell }
 
-// OK reports whether every cluster is known to be well or drained, and each namespace has one to use.
+// OK reports whether every cluster is known to be well or drained, each namespace has one to use, and no Fleet refuses requests.
 func (r Report) OK() bool {
 	return r.Stale == "" && len(r.Rows) > 0 && len(r.Stranded()) == 0 &&
+		!slices.ContainsFunc(r.SoldOut, func(out SoldOut) bool { return out.Refusing }) &&
 		!slices.ContainsFunc(r.Rows, func(row Row) bool { return row.Health == Unwell || row.Reason == reasonNoStatus })
 }
 
@@ -163,8 +176,13 @@ func FromAllocator(endpoint, namespace string, reply *billetv1.StatusResponse) R
 		for _, fleet := range p.GetFleets() {
 			row.Fleets = append(row.Fleets, Fleet{fleet.GetFleet(), fleet.GetReady(), fleet.GetAllocated()})
 		}
+		row.FleetsComplete = p.GetFleetsComplete()
+		row.countMatches()
 		row.judge(p.GetReady())
 		report.Rows = append(report.Rows, row)
+	}
+	for _, out := range reply.GetSoldOut() {
+		report.SoldOut = append(report.SoldOut, SoldOut{namespace, out.GetFleet(), out.GetRefusing()})
 	}
 	return report
 }
@@ -201,6 +219,12 @@ func readStatus(p policy.Policy, resource *multiclusterv1.GameServerAllocationPo
 	if status.Available != nil {
 		row.Available = new(int64(*status.Available))
 	}
+	for _, fleet := range status.Fleets {
+		row.Fleets = append(row.Fleets, Fleet{fleet.Name, uint32(fleet.Ready), uint32(fleet.Allocated)})
+	}
+	// Counts from before an edit cannot show that a drain has left the cluster empty.
+	row.FleetsComplete = status.FleetsComplete && status.ObservedGeneration == resource.Generation
+	row.countMatches()
 	row.CertificateExpiry = cmp.Or(status.CertificateExpiry, &metav1.Time{}).Time
 	ready := meta.FindStatusCondition(status.Conditions, "Ready")
 	switch {

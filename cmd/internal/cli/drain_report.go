@@ -1,0 +1,140 @@
+package cli
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/billet-project/billet/cmd/internal/cli/display"
+	"github.com/billet-project/billet/cmd/internal/cli/drain"
+	"github.com/billet-project/billet/cmd/internal/cli/status"
+)
+
+// describe says what was done and what was left, and how to finish, follow and undo it.
+func (v *drainVerb) describe(page *display.Page, results []drainResult) {
+	for _, r := range results {
+		for _, e := range r.Edits {
+			page.Linef("context %s: policy %s/%s: %s", r.Context, e.Namespace, e.Policy, describeEdit(e, r.DryRun))
+		}
+	}
+	v.describeLeft(page, results)
+	v.describeOtherEntries(page, results)
+	first := slices.IndexFunc(results, func(r drainResult) bool { return len(r.Edits) > 0 })
+	if v.command.Undrain || v.dryRun || first < 0 {
+		return
+	}
+	page.Gap()
+	scope := " -A"
+	if namespace := results[first].command.Namespace; namespace != "" {
+		scope = " -n " + namespace
+	}
+	page.Linef("To watch its matches end:  billet status --watch%s%s", scope, v.kube.contextFlags(results[first].Context))
+	for _, line := range v.lines(results, func(r drainResult) []drain.Command { return r.undo }) {
+		page.Linef("To undo this:  %s", line)
+	}
+}
+
+func describeEdit(e drain.Edit, dryRun bool) string {
+	change := fmt.Sprintf("weight %d -> %d", e.From, e.To)
+	if e.From == e.To {
+		change = fmt.Sprintf("weight is already %d", e.To)
+	}
+	if e.AllowJoins {
+		change += ", joins allowed"
+	} else if e.To == 0 && e.Changes() && e.From == 0 {
+		change += ", joins no longer allowed"
+	}
+	if dryRun && (e.From != e.To || e.To == 0 && e.Changes()) {
+		change += " (dry run)"
+	}
+	return change
+}
+
+func (v *drainVerb) describeLeft(page *display.Page, results []drainResult) {
+	heading, verb := "NOT DRAINED, and still sending new matches:", "drain"
+	if v.command.Undrain {
+		heading, verb = "STILL DRAINED:", "undrain"
+	}
+	if slices.ContainsFunc(results, func(r drainResult) bool { return len(r.Left) > 0 }) {
+		page.Gap()
+		page.Linef("%s", heading)
+	}
+	for _, r := range results {
+		for _, l := range r.Left {
+			page.Linef("  context %s: policy %s/%s, for cluster %s in region %s", r.Context, l.Namespace, l.Policy, l.Cluster, l.Region)
+		}
+	}
+	for _, line := range v.lines(results, func(r drainResult) []drain.Command { return r.cover }) {
+		page.Linef("  To %s those too:  %s", verb, line)
+	}
+	for _, r := range results {
+		if r.Unchecked != "" {
+			page.Gap()
+			page.Linef("Other namespaces may have policies for %s too, and could not be read: %s", v.command.Name, r.Unchecked)
+		}
+	}
+}
+
+// describeOtherEntries tells of the regions whose own policies were left. It asks no context that the command did not name.
+func (v *drainVerb) describeOtherEntries(page *display.Page, results []drainResult) {
+	var named, reached, clusters, unnamed []string
+	var command drain.Command
+	for _, r := range results {
+		if named = append(named, r.Context); r.fail == nil {
+			reached, command = append(reached, r.Context), r.command
+		}
+		for _, row := range status.FromPolicies(r.policies) {
+			clusters = append(clusters, row.Cluster)
+			if row.Reason == status.ReasonLocal {
+				named = append(named, row.Cluster)
+			}
+		}
+	}
+	clusters = slices.Compact(slices.Sorted(slices.Values(clusters)))
+	for _, context := range v.kube.Contexts() {
+		if slices.Contains(clusters, context) && !slices.Contains(named, context) {
+			unnamed = append(unnamed, context)
+		}
+	}
+	if len(reached) == 0 || len(unnamed) == 0 && len(results) > 1 && len(results) >= len(clusters) {
+		return
+	}
+	page.Gap()
+	page.Linef("This steers requests that enter through %s. For other entry regions, add --context for each.", strings.Join(reached, ", "))
+	if len(unnamed) > 0 {
+		page.Linef("  For %s:  %s", strings.Join(unnamed, ", "), command.Line(v.kube.contextFlags(unnamed...)))
+	}
+}
+
+// lines writes each context's commands, once for all the contexts that have the same one.
+func (v *drainVerb) lines(results []drainResult, of func(drainResult) []drain.Command) (lines []string) {
+	var commands []drain.Command
+	contexts := map[string][]string{}
+	for _, r := range results {
+		for _, command := range of(r) {
+			key := command.Line("")
+			if contexts[key] == nil {
+				commands = append(commands, command)
+			}
+			contexts[key] = append(contexts[key], r.Context)
+		}
+	}
+	for _, command := range commands {
+		lines = append(lines, command.Line(v.kube.contextFlags(contexts[command.Line("")]...)))
+	}
+	return lines
+}
+
+// contextFlags names even the current context, which may be another by the time that a suggested command is run.
+func (f *kubeFlags) contextFlags(contexts ...string) (flags string) {
+	if f.Kubeconfig != "" {
+		flags = " --kubeconfig " + display.Word(f.Kubeconfig)
+	}
+	known := f.Contexts() // a Pod's own cluster has no context
+	for _, context := range contexts {
+		if slices.Contains(known, context) {
+			flags += " --context " + display.Word(context)
+		}
+	}
+	return flags
+}
