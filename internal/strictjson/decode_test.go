@@ -15,6 +15,7 @@ import (
 	"github.com/billet-project/billet/api/allocation"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/internal/field"
+	"github.com/billet-project/billet/internal/fuzztest"
 	"github.com/billet-project/billet/internal/strictjson"
 )
 
@@ -110,17 +111,21 @@ func TestWhatCouldBeMisreadIsRefused(t *testing.T) {
 
 // FuzzDecode holds the reader to protobuf's own wherever both accept.
 func FuzzDecode(f *testing.F) {
-	f.Add([]byte(everything))
-	f.Add([]byte(`{"Allocation":{"namespace":" A","meta_patch":{"labels":{" a":"b "}},` +
-		`"preferredGameServerSelectors":[{"players":{}}]},"wait":"0"}`))
-	f.Fuzz(func(t *testing.T, data []byte) {
+	verdict := fuzztest.Seeds{
+		Good: []string{everything, `{"Allocation":{"namespace":" A","meta_patch":{"labels":{" a":"b "}},` +
+			`"preferredGameServerSelectors":[{"players":{}}]},"wait":"0"}`},
+		Bad: []string{`{"kye":"a"}`, `{"key":"a","Key":"b"}`, `{"key":"a"}{}`, `{"key":`},
+	}.Add(f)
+	f.Fuzz(func(t *testing.T, text string) {
+		data := []byte(text)
 		requireNamed := func(err error) {
 			_, named := errors.AsType[*field.Error](err)
 			require.True(t, named, "%v", err)
 			require.Less(t, len(err.Error()), 2000)
 		}
 		got, theirs := &billetv1.AllocateRequest{}, &billetv1.AllocateRequest{}
-		if err := strictjson.Decode(data, "", got); err != nil {
+		err := strictjson.Decode(data, "", got)
+		if verdict(t, text, err); err != nil {
 			requireNamed(err)
 			return
 		}

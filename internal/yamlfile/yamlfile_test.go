@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	kubectl "sigs.k8s.io/yaml"
 
+	"github.com/billet-project/billet/internal/fuzztest"
 	"github.com/billet-project/billet/internal/yamlfile"
 )
 
@@ -86,12 +87,27 @@ func TestADecodersErrorIsTracedToTheFile(t *testing.T) {
 }
 
 // FuzzToJSON checks that what comes out is JSON, and reads back as itself.
+// FuzzToJSON checks that a file gives JSON or an error with its line, whatever its line ends, and that JSON keeps its meaning.
 func FuzzToJSON(f *testing.F) {
-	f.Add(`{"a\/b": ["\ud83c\udfae", 9007199254740993, null, true, "no"], "<<": {}}`)
-	f.Add("a: &a {b: no}\nc: {<<: *a}")
+	verdict := fuzztest.Seeds{
+		Good: []string{`{"a\/b": ["\ud83c\udfae", 9007199254740993, null, true, "no"], "<<": {}}`, "a: &a {b: no}\nc: {<<: *a}", "a: |\n  b\n"},
+		Bad:  []string{"a: 1\na: 2", "a: &a [*a]", "a: 010", "a:\n\tb: c"},
+	}.Add(f)
 	f.Fuzz(func(t *testing.T, text string) {
-		if first, err := toJSON(text); err == nil && string(first.Text) != "null" {
-			require.True(t, json.Valid(first.Text), "%s", first.Text)
+		first, err := toJSON(text)
+		verdict(t, text, err)
+		windows, windowsErr := toJSON(fuzztest.CRLF(text))
+		fuzztest.SameVerdict(t, err, windowsErr, fuzztest.CRLF(text))
+		if err != nil {
+			require.Regexp(t, `^(line [1-9]\d*: |\d+ documents$)`, err.Error())
+			return
+		}
+		require.True(t, json.Valid(first.Text), "%s", first.Text)
+		require.Equal(t, string(first.Text), string(windows.Text))
+		if json.Unmarshal([]byte(text), new(any)) == nil {
+			require.JSONEq(t, text, string(first.Text))
+		}
+		if string(first.Text) != "null" {
 			second, err := toJSON(string(first.Text))
 			require.NoError(t, err)
 			require.JSONEq(t, string(first.Text), string(second.Text))

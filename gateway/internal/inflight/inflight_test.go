@@ -18,6 +18,7 @@ import (
 	"github.com/billet-project/billet/api/allocation"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/gateway/internal/request"
+	"github.com/billet-project/billet/internal/fuzztest"
 )
 
 func begin(t testing.TB, b *Budget, caller string) *Call {
@@ -161,11 +162,13 @@ func TestFloodOfItemsIsRefusedUndecoded(t *testing.T) {
 
 // FuzzDecodeProto holds the count on the wire to protobuf's own reader.
 func FuzzDecodeProto(f *testing.F) {
-	f.Add(marshal(f, players(2, 2)))
-	f.Add(nested(1, nested(8, nested(3, nil))))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		ours, theirs := &billetv1.AllocateRequest{}, &billetv1.AllocateRequest{}
-		if err := begin(t, NewBudget(time.Minute), "a").DecodeProto(data, ours); err != nil {
+	good := string(marshal(f, players(2, 2)))
+	verdict := fuzztest.Seeds{Good: []string{"", good}, Bad: []string{good[:len(good)-1], "\xff"}}.Add(f)
+	f.Add(string(nested(1, nested(8, nested(3, nil)))))
+	f.Fuzz(func(t *testing.T, text string) {
+		data, ours, theirs := []byte(text), &billetv1.AllocateRequest{}, &billetv1.AllocateRequest{}
+		err := begin(t, NewBudget(time.Minute), "a").DecodeProto(data, ours)
+		if verdict(t, text, err); err != nil {
 			require.True(t, IsRefusal(err), "%v", err)
 			return
 		}

@@ -212,6 +212,9 @@ func FuzzRead(f *testing.F) {
 		for _, found := range searched(t, Query{Server: "for-match-1"}, log).Report().Allocations {
 			require.Equal(t, "for-match-1", found.Server)
 		}
+		// No noise around a line hides it. The log's first bytes say how it is encoded.
+		among := "start\n" + log + "\n" + written(served("sought-among-noise", 2)) + "\n" + log
+		require.NotEmpty(t, searched(t, Query{Server: "for-sought-among-noise"}, among).Report().Allocations)
 	})
 }
 
