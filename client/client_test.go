@@ -223,8 +223,16 @@ func TestASilentRegionIsLeftAvoidedAndProbedBack(t *testing.T) {
 func TestARegionThatIsAliveMayTakeLongerThanThePatience(t *testing.T) {
 	f := newFederation(t)
 	const patience = 1500 * time.Millisecond
-	eu := f.region("eu", func(context.Context, int) error {
-		time.Sleep(patience * 3 / 2)
+	var eu *region
+	eu = f.region("eu", func(ctx context.Context, _ int) error {
+		// It answers only once the client, its patience long past, is still asking after its health.
+		for began := time.Now(); time.Since(began) < patience*3/2; {
+			select {
+			case <-eu.probed:
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
 		return nil
 	})
 	assert.Equal(t, "eu", mustAllocate(t, f.client(client.Options{Patience: patience}, eu, f.region("us", nil))).Cluster)

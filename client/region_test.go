@@ -74,6 +74,8 @@ type region struct {
 	server *grpc.Server
 	health *health.Server
 	answer func(ctx context.Context, try int) error
+	// probed tells whoever is listening of each health check.
+	probed chan struct{}
 	// thawed is nil, or closed when the link carries bytes again.
 	thawed atomic.Pointer[chan struct{}]
 
@@ -101,14 +103,27 @@ func (f *federation) regionWith(bundle certs.Bundle, name string, answer func(ct
 		Certificates: []tls.Certificate{*material.Certificate}, ClientCAs: material.Pool(), ClientAuth: tls.RequireAndVerifyClientCert,
 	})))}
 	billetv1.RegisterAllocatorServer(r.server, r)
-	r.health = health.NewServer()
-	grpc_health_v1.RegisterHealthServer(r.server, r.health)
+	r.health, r.probed = health.NewServer(), make(chan struct{})
+	grpc_health_v1.RegisterHealthServer(r.server, toldHealth{r.health, r.probed})
 	go func() { _ = r.server.Serve(r) }()
 	f.t.Cleanup(func() {
 		r.thaw()
 		r.server.Stop()
 	})
 	return r
+}
+
+type toldHealth struct {
+	*health.Server
+	probed chan<- struct{}
+}
+
+func (h toldHealth) Check(ctx context.Context, request *grpc_health_v1.HealthCheckRequest) (*grpc_health_v1.HealthCheckResponse, error) {
+	select {
+	case h.probed <- struct{}{}:
+	default:
+	}
+	return h.Server.Check(ctx, request)
 }
 
 func (r *region) freeze() {

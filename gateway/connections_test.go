@@ -13,6 +13,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/time/rate"
 	"google.golang.org/grpc/connectivity"
 
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
@@ -20,21 +21,22 @@ import (
 	"github.com/billet-project/billet/internal/certs"
 )
 
-// load calls without pause until the test ends, and fails it if any call fails.
+// load returns once four callers are being answered. They call until the test ends, and fail it if any call fails.
 func load(t *testing.T, c caller) {
-	var done atomic.Bool
-	var callers sync.WaitGroup
+	pace := rate.NewLimiter(2000, 4) // calls a second, which leaves the processor to other tests
+	var answered, callers sync.WaitGroup
 	for range 4 {
+		answered.Add(1)
 		callers.Go(func() {
-			for !done.Load() && assert.NoError(t, c.try()) {
-				time.Sleep(2 * time.Millisecond)
+			ok := assert.NoError(t, c.try())
+			answered.Done()
+			for ok && pace.Wait(t.Context()) == nil {
+				ok = assert.NoError(t, c.try())
 			}
 		})
 	}
-	t.Cleanup(func() {
-		done.Store(true)
-		callers.Wait()
-	})
+	t.Cleanup(callers.Wait)
+	answered.Wait()
 }
 
 func TestCallerWithoutATrustedCertificateGetsNothing(t *testing.T) {
@@ -214,10 +216,19 @@ func TestStopAnswersEveryCallInFlight(t *testing.T) {
 		<-entered
 
 		g.stop()
+		// Gateways that stop later, with no call in flight, show when streams are cut. The first runs neck and neck with g.
+		for range 2 {
+			idle := open(t, way)
+			cut, err := watch(t.Context(), idle.region(), "games")
+			require.NoError(t, err)
+			idle.stop()
+			<-idle.stopped
+			require.Error(t, ping(cut))
+		}
 		select {
 		case <-g.stopped:
 			t.Fatal("Run returned with a call in flight")
-		case <-time.After(1300 * time.Millisecond): // past the point at which idle connections are cut
+		default:
 		}
 		require.NoError(t, ping(stream), "heartbeats go on while a call is in flight")
 		close(finish)

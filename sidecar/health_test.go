@@ -38,3 +38,19 @@ func TestWhenAGameIsFoundUnhealthy(t *testing.T) {
 		})
 	}
 }
+
+func TestAGameIsNotJudgedUnlessCheckedAndProbed(t *testing.T) {
+	for name, disabled := range map[string]bool{"disabled": true, "never probed": false} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				h := newHealth()
+				if disabled {
+					close(h.probed)
+				}
+				ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+				defer cancel()
+				h.enforce(ctx, agonesv1.Health{Disabled: disabled}, func(message string) { t.Error(message) })
+			})
+		})
+	}
+}

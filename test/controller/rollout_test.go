@@ -102,10 +102,8 @@ func TestScaleDownAndRolloutRaceAllocation(t *testing.T) {
 		} else {
 			w.scale(0)
 		}
-		for w.wire.count("PATCH gameserversets") == orders { // the removals start from here
-			require.NoError(t, t.Context().Err())
-			time.Sleep(time.Millisecond)
-		}
+		removing := func() bool { return w.wire.count("PATCH gameserversets") != orders }
+		require.Eventually(t, removing, time.Minute, time.Millisecond)
 		given := make([]string, size)
 		var callers sync.WaitGroup
 		for i := range given {

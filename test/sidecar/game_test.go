@@ -47,6 +47,10 @@ type game struct {
 // newGame runs a sidecar in this process, behind a link that can fail.
 func newGame(t *testing.T, edits ...func(*agonesv1.GameServer)) *game {
 	t.Parallel()
+	return startGame(t, edits...)
+}
+
+func startGame(t *testing.T, edits ...func(*agonesv1.GameServer)) *game {
 	r := rig.New(t, edits...)
 	l := newLink(t, r.Config)
 	ctx, stop := context.WithCancel(context.Background())

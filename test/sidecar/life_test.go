@@ -146,12 +146,16 @@ func (g *game) probe(path string) int {
 func TestHealth(t *testing.T) {
 	t.Parallel()
 	strict := func(s *agonesv1.GameServer) { s.Spec.Health = agonesv1.Health{PeriodSeconds: 1, FailureThreshold: 1} }
-	// Nothing can be awaited to show that nothing happens, so these two outwait the verdict.
-	const verdictDue = 2500 * time.Millisecond
+	// A verdict on a game that started later shows that one on an earlier game is overdue.
+	outliveAnother := func(t *testing.T) {
+		later := startGame(t, strict)
+		later.probe("/gshealthz")
+		later.AwaitState(agonesv1.StateUnhealthy)
+	}
 	t.Run("is judged from the first probe", func(t *testing.T) {
 		g := newGame(t, rig.Claim, strict)
 		assert.Equal(t, http.StatusOK, g.probe("/healthz"))
-		time.Sleep(verdictDue / 2)
+		outliveAnother(t)
 		require.Equal(t, agonesv1.StateAllocated, g.settled().Status.State)
 		g.probe("/gshealthz")
 		assert.Equal(t, "HealthPingsMissed", g.AwaitState(agonesv1.StateUnhealthy).Status.Reason)
@@ -160,7 +164,7 @@ func TestHealth(t *testing.T) {
 	t.Run("can be disabled", func(t *testing.T) {
 		g := newGame(t, strict, func(s *agonesv1.GameServer) { s.Spec.Health.Disabled = true })
 		g.probe("/gshealthz")
-		time.Sleep(verdictDue)
+		outliveAnother(t)
 		assert.Equal(t, http.StatusOK, g.probe("/gshealthz"))
 	})
 }
