@@ -11,10 +11,13 @@ export RAPID_SEED ?= 1
 GO_TEST := go test -vet=off -count=1 -parallel 8 -timeout 15m
 PRODUCT := ./api/... ./client/... ./cluster/... ./controller/... ./federation/... ./gateway/... ./policy/... ./sidecar/...
 
+# Go takes the version from Git. A source archive has no history, so there it comes from the chart.
+STAMP = $(if $(wildcard .git),,-buildvcs=false -ldflags '-X github.com/billet-project/billet/internal/version.release=$(VERSION)+source')
+
 .PHONY: build
 build:
 	@echo "Building (the first time takes a few minutes)"
-	go build -o bin/ ./cmd/...
+	go build $(STAMP) -o bin/ ./cmd/...
 
 .PHONY: demo
 demo: build
@@ -28,6 +31,12 @@ test:
 .PHONY: test-race
 test-race:
 	CGO_ENABLED=1 $(GO_TEST) -race $(PRODUCT)
+
+# `make test` runs only the seeds. For example: make fuzz FUZZTIME=5m ARGS="gateway internal/yamlfile"
+FUZZTIME ?= 10s
+.PHONY: fuzz
+fuzz:
+	hack/fuzz $(FUZZTIME) $(ARGS)
 
 # The linter's cache holds absolute paths, so findings that another checkout cached would escape //nolint and the exclusions here.
 .PHONY: lint
@@ -96,7 +105,12 @@ test-chart:
 	go -C tools test -count=1 ./pack
 	$(GO_TEST) -tags $(TAGS),chart ./test/chart
 
-# These two start real clusters, and so need Linux and root. See test/realcluster/run.
+# Installs the last commit in each way that the manual offers. Needs Linux and Git.
+.PHONY: test-install
+test-install:
+	test/install/run
+
+# These two start real clusters, and so need Linux and root. Elsewhere they fail, or with MAY_SKIP=1 say that they skipped.
 .PHONY: test-cluster
 test-cluster:
 	test/realcluster/run all $(ARGS)
