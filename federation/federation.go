@@ -194,6 +194,7 @@ func (f *Federation) assemble() error {
 		Client: f.client, Namespaces: o.Namespaces, ClusterName: o.ClusterName, Identity: o.Identity, Network: o.Network,
 		Serves: f.served.serves, Local: f.local, OnChange: f.waiters.Wake, Logger: o.Logger,
 	})
+	f.local.SharePolicies(f.directory)
 	f.matches = matches.NewHub(matches.Atlas{Directory: f.directory, Self: f.name})
 	f.takeBacks = takeback.New(takeback.Config{
 		ConfigMaps: typed.CoreV1().ConfigMaps(o.Namespace),

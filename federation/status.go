@@ -33,6 +33,7 @@ func describe(table *peers.Table) []*billetv1.PolicyStatus {
 	for i := range table.Routes {
 		statuses[i] = describeRoute(&table.Routes[i], now)
 	}
+	noteDisagreements(table, statuses)
 	plan := table.Plan(policy.Request{}, table.Observe(hashSelectors(nil), now))
 	for _, step := range plan.Steps {
 		statuses[step.Index].Share = plan.Share(step)
@@ -80,7 +81,7 @@ func describeRoute(route *peers.Route, now time.Time) *billetv1.PolicyStatus {
 	}
 	if fault == nil {
 		status.Ready = view.Phase == peers.Up
-		status.Reason, status.Message = cluster.Describe(route.Cluster)
+		status.Reason, status.Message = cluster.Describe()
 	}
 	return status
 }

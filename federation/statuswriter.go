@@ -110,7 +110,8 @@ func nextStatus(resource *policyResource, seen *billetv1.PolicyStatus) (next mul
 	// A fault's text can differ on every try, so for a cluster that is not Ready it is no cause to write.
 	newFigures = !ptr.Equal(last.Available, next.Available) || last.RoundTrip != next.RoundTrip ||
 		!last.CertificateExpiry.Equal(next.CertificateExpiry) || seen.GetReady() && was != nil && was.Message != ready.Message
-	return next, newReason, newFigures
+	newVerdict, newWords := setAgreement(&next, seen.GetComparison())
+	return next, newReason || newVerdict, newFigures || newWords
 }
 
 // steadyRoundTrip keeps the figure shown until it is well out, so that jitter causes no writes.

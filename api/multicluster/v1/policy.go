@@ -8,6 +8,8 @@ const (
 	TimeoutAnnotation = "billet.dev/timeout"
 	// AllowJoinsAnnotation, if "true", lets players join the running matches of a cluster whose weight is 0.
 	AllowJoinsAnnotation = "billet.dev/allow-joins"
+	// CompareAnnotation, if "false", says that the policy is meant to differ from other regions', so that no difference is reported.
+	CompareAnnotation = "billet.dev/compare"
 	// DrainedWeightAnnotation keeps a drained policy's former weight.
 	DrainedWeightAnnotation = "billet.dev/drained-weight"
 	// RegionLabel is the name that player latencies use for the cluster. Unset, it is the cluster's name.

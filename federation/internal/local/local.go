@@ -33,6 +33,7 @@ type state struct {
 	// demand hears of the requests that wanted this cluster's Fleets.
 	demand   *demand.Tally
 	rollouts *rollouts.Local
+	policies *peers.Directory
 	// replica tells watchers which of their streams lead to one process. It is never 0.
 	replica   uint64
 	apiServer *APIServer
@@ -58,6 +59,9 @@ func New(name string, pool *cluster.Pool, group *replicas.Group, apiServer *APIS
 	}}
 }
 
+// SharePolicies has watchers told of the policies. Call it before serving: the directory needs the Cluster first.
+func (c *Cluster) SharePolicies(directory *peers.Directory) { c.policies = directory }
+
 // Close ends the work done in the background.
 func (c *Cluster) Close() { c.stop() }
 
@@ -79,7 +83,7 @@ func (c *Cluster) Holding(namespace string, key claim.ID) *peerv1.KeyHolding {
 func (*Cluster) KeepsKeys() bool { return true }
 
 // Describe says that no network is involved.
-func (*Cluster) Describe(string) (reason, message string) { return "Local", "served from this cluster" }
+func (*Cluster) Describe() (reason, message string) { return "Local", "served from this cluster" }
 
 // viaOwner makes one of a cluster's calls at the owner of a namespace.
 func viaOwner[Request, Reply any](ctx context.Context, c *Cluster, namespace string, request Request,

@@ -11,6 +11,7 @@ import (
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	"github.com/billet-project/billet/cluster"
 	"github.com/billet-project/billet/federation/internal/demand"
+	"github.com/billet-project/billet/federation/internal/peers"
 	"github.com/billet-project/billet/federation/internal/rollouts"
 )
 
@@ -41,7 +42,7 @@ func (c *Cluster) Watch(stream peerv1.Peer_WatchServer) error {
 	}
 	w := &watcher{
 		stream: stream, pool: c.pool, apiServer: c.apiServer, namespace: first.GetNamespace(), sequence: first.GetSequence(),
-		cluster: c.name, replica: c.replica, fleets: c.demand.Fleets, rollouts: c.rollouts,
+		cluster: c.name, replica: c.replica, fleets: c.demand.Fleets, rollouts: c.rollouts, policies: c.policies,
 	}
 	var changes, fleetChanges, rolloutChanges <-chan struct{}
 	if w.namespace != "" {
@@ -77,6 +78,8 @@ func (c *Cluster) Watch(stream peerv1.Peer_WatchServer) error {
 		case <-fleetChanges:
 			err = w.send(news)
 		case <-rolloutChanges:
+			err = w.send(news)
+		case <-w.policiesOutdated:
 			err = w.send(news)
 		case <-resume:
 			pushes = changes
@@ -123,6 +126,7 @@ type watcher struct {
 	changes   *cluster.Subscription
 	fleets    *demand.Fleets
 	rollouts  *rollouts.Local
+	policies  *peers.Directory
 	namespace string
 	sequence  uint64
 	// cluster and replica are cleared once sent.
@@ -131,6 +135,9 @@ type watcher struct {
 	capacity  *peerv1.Capacity
 	described *peerv1.Fleets
 	progress  *peerv1.Rollouts
+	// policiesOutdated is closed once told may no longer hold.
+	told             *peerv1.Policies
+	policiesOutdated <-chan struct{}
 }
 
 // occasion says what is worth an update.
@@ -159,8 +166,12 @@ func (w *watcher) send(worth occasion) error {
 		if progress := w.rollouts.Describe(w.namespace); progress != w.progress {
 			update.Rollouts, w.progress = progress, progress
 		}
+		var policies *peerv1.Policies
+		if policies, w.policiesOutdated = w.policies.Describe(w.namespace); policies != w.told {
+			update.Policies, w.told = policies, policies
+		}
 	}
-	unchanged := update.Capacity == nil && update.Fleets == nil && update.Rollouts == nil
+	unchanged := update.Capacity == nil && update.Fleets == nil && update.Rollouts == nil && update.Policies == nil
 	if worth != answer && unchanged && len(update.KeysAdded)+len(update.KeysRemoved) == 0 {
 		return nil
 	}

@@ -76,7 +76,7 @@ func (p agonesPeer) ReportDemand(context.Context, *peerv1.ReportDemandRequest) (
 
 func (agonesPeer) KeepsKeys() bool { return false }
 
-func (p agonesPeer) Describe(string) (reason, message string) {
+func (p agonesPeer) Describe() (reason, message string) {
 	address := p.conn.config.Endpoint
 	if refusal := p.conn.View().peerRefusal; refusal != "" {
 		return "PeerServiceRefused", address + " is called as stock Agones, with no keys or taking back, because it says: " + Clip(refusal)

@@ -54,6 +54,7 @@ type View struct {
 	capacity *peerv1.Capacity
 	fleets   *peerv1.Fleets
 	rollouts *peerv1.Rollouts
+	policies *peerv1.Policies
 	// apiServerFault is set while the other side's API server does not answer it.
 	apiServerFault string
 }

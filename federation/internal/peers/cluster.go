@@ -5,7 +5,6 @@ package peers
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 
 	"google.golang.org/grpc/codes"
@@ -32,8 +31,8 @@ type Cluster interface {
 	ReportDemand(context.Context, *peerv1.ReportDemandRequest) (*peerv1.ReportDemandResponse, error)
 	// KeepsKeys reports whether the cluster remembers keys, and can take an attempt back.
 	KeepsKeys() bool
-	// Describe says how the cluster is reached, as a condition's reason and message. name is what its policy calls it.
-	Describe(name string) (reason, message string)
+	// Describe says how the cluster is reached, as a condition's reason and message.
+	Describe() (reason, message string)
 }
 
 // Local is the allocator's own cluster.
@@ -102,14 +101,10 @@ func (p billetPeer) ReportDemand(ctx context.Context, request *peerv1.ReportDema
 
 func (billetPeer) KeepsKeys() bool { return true }
 
-func (p billetPeer) Describe(name string) (reason, message string) {
-	view, address := p.conn.View(), p.conn.config.Endpoint
-	switch {
-	case view.Phase == Connecting:
+func (p billetPeer) Describe() (reason, message string) {
+	address := p.conn.config.Endpoint
+	if p.conn.View().Phase == Connecting {
 		return "Connecting", "connecting to " + address
-	case view.cluster != "" && view.cluster != name:
-		return "Connected", fmt.Sprintf("connected to %s, which calls itself %q; check the policy's clusterName and endpoint",
-			address, Clip(view.cluster))
 	}
 	return "Connected", "connected to " + address
 }

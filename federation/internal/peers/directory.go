@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	multiclusterv1 "github.com/billet-project/billet/api/multicluster/v1"
+	"github.com/billet-project/billet/federation/internal/agreement"
 	"github.com/billet-project/billet/federation/internal/mirror"
 	"github.com/billet-project/billet/internal/certs"
 	"github.com/billet-project/billet/internal/network"
@@ -76,6 +77,8 @@ type remote struct {
 
 type snapshot struct {
 	tables map[string]*Table
+	// absent describes every namespace that has no table.
+	absent *description
 	// unreadable is why the policies may be missing or out of date.
 	unreadable error
 }
@@ -105,7 +108,7 @@ func NewDirectory(config Config) *Directory {
 		endpoints: map[endpointKey]remote{}, conns: map[connKey][]*Conn{}, keys: map[clusterKey]*Keys{},
 		local: &Endpoint{connection: inProcess{config.Local}, log: config.Logger.With("endpoint", "local")},
 	}
-	d.current.Store(&snapshot{})
+	d.current.Store(&snapshot{absent: newDescription(nil)})
 	return d
 }
 
@@ -238,7 +241,8 @@ func (d *Directory) rebuild(ctx context.Context, sources []*mirror.Mirror[resour
 	var wanted []*secret
 	d.mu.Lock()
 	for namespace, resources := range byNamespace {
-		table := &Table{Table: policy.NewTable(slices.Collect(maps.Values(resources)), d.config.ClusterName)}
+		table := &Table{Table: policy.NewTable(slices.Collect(maps.Values(resources)), d.config.ClusterName), self: d.config.ClusterName}
+		table.described = newDescription(agreement.Describe(table.Table, resources))
 		next.tables[namespace] = table
 		for i := range table.Policies {
 			p := &table.Policies[i]
@@ -261,8 +265,12 @@ func (d *Directory) rebuild(ctx context.Context, sources []*mirror.Mirror[resour
 			table.Routes = append(table.Routes, route)
 		}
 	}
+	outdated := next.inherit(d.current.Load())
 	d.current.Store(next)
 	d.mu.Unlock()
+	for _, described := range outdated {
+		close(described.outdated)
+	}
 	d.config.OnChange()
 }
 

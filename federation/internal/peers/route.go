@@ -16,6 +16,10 @@ type Table struct {
 	*policy.Table
 	// Routes has one entry for each policy, in the same order.
 	Routes []Route
+
+	// self is the allocator's cluster name, which may be empty.
+	self      string
+	described *description
 }
 
 // Route is how to reach one policy's cluster.

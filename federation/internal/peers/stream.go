@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/connectivity"
 
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
+	"github.com/billet-project/billet/federation/internal/agreement"
 )
 
 // event is an update, the stream's end (err), or with neither, notice that its connection is ageing out.
@@ -40,6 +41,7 @@ type stream struct {
 	capacity *peerv1.Capacity
 	fleets   *peerv1.Fleets
 	rollouts *peerv1.Rollouts
+	policies *peerv1.Policies
 	keys     *keyTable
 }
 
@@ -144,4 +146,5 @@ func (s *stream) apply(update *peerv1.Update) {
 	s.capacity = cmp.Or(update.GetCapacity(), s.capacity)
 	s.fleets = cmp.Or(update.GetFleets(), s.fleets)
 	s.rollouts = cmp.Or(update.GetRollouts(), s.rollouts)
+	s.policies = cmp.Or(agreement.Bound(update.GetPolicies()), s.policies)
 }

@@ -106,6 +106,7 @@ func (w *watch) hear(from *stream, update *peerv1.Update) {
 	view := *w.View()
 	view.Phase, view.Fault, view.agonesOnly, view.peerRefusal = Up, Fault{}, false, ""
 	view.cluster, view.capacity, view.fleets, view.rollouts = from.cluster, from.capacity, from.fleets, from.rollouts
+	view.policies = from.policies
 	w.publish(view)
 }
 
