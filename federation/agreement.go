@@ -9,7 +9,10 @@ import (
 	"github.com/billet-project/billet/federation/internal/peers"
 )
 
-const agreeCondition = "PoliciesAgree"
+const (
+	agreeCondition     = "PoliciesAgree"
+	reasonWrongCluster = "WrongCluster"
+)
 
 // noteDisagreements marks the policies that lead to a cluster of another name, and compares each peer's policies with the table's.
 //
@@ -25,7 +28,7 @@ func noteDisagreements(table *peers.Table, statuses []*billetv1.PolicyStatus) {
 		switch {
 		case !found, !status.GetReady():
 		case mismatch.Wrong:
-			status.Ready, status.Reason, status.Message = false, "WrongCluster", mismatch.Message
+			status.Ready, status.Reason, status.Message = false, reasonWrongCluster, mismatch.Message
 		default:
 			status.Reason, status.Message = "OtherName", mismatch.Message
 		}

@@ -77,7 +77,7 @@ func findSoldOut(statuses []*billetv1.PolicyStatus, described []*peerv1.Fleets, 
 	for i, status := range statuses {
 		if status.GetReady() {
 			anyUsable, allKnown = true, allKnown && status.GetFleetsComplete()
-		} else if status.GetReason() == "Connecting" {
+		} else if status.GetReason() == "Connecting" || status.GetReason() == reasonWrongCluster {
 			allKnown = false
 		}
 		for _, fleet := range status.GetFleets() {

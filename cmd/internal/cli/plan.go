@@ -38,7 +38,7 @@ func newPlan() *cobra.Command {
 	flags.StringVar(&v.selector, "policy-selector", "", "plan for requests that use only the policies with these labels")
 	flags.BoolVar(&v.diff, "diff", false, "compare with the cluster's policies; --context and --kubeconfig imply it")
 	flags.StringVar(&v.input.ClusterName, "cluster-name", "",
-		"the cluster that the files are for, if a wave names it and no policy does (default: the compared cluster's own name)")
+		"the cluster that the files are for, which alone needs no endpoints and no policy (default: the compared cluster's own name)")
 	v.kube.registerSystem(cmd)
 	cobra.CheckErr(cmd.MarkFlagRequired("filename"))
 	return cmd

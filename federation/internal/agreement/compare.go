@@ -38,6 +38,7 @@ func Compare(here, there Region) *billetv1.PolicyComparison {
 	if len(there.Policies.GetPolicies()) == 0 {
 		return nil
 	}
+	there.Name = printable(there.Name)
 	found := differences(newSide(here, there), newSide(there, here))
 	if len(found) == 0 {
 		return &billetv1.PolicyComparison{Reason: "Same", Message: "the policies of " + there.Name + " agree with this region's"}
@@ -84,7 +85,7 @@ func newSide(region, other Region) side {
 	s := side{policies: map[place]*peerv1.Policy{}, incomplete: region.Policies.GetIncomplete(), spoke: true}
 	for _, p := range region.Policies.GetPolicies() {
 		at := place{p.GetCluster(), p.GetNamespace()}
-		if p.GetLocal() {
+		if p.GetLocal() || at.cluster == region.Name {
 			// A policy without endpoints may have any name, such as "local" in every region.
 			if region.Name != "" && !region.names(region.Name) && !other.reaches(at.cluster) {
 				at.cluster = region.Name

@@ -106,7 +106,7 @@ func reasonOf(route *Route) string {
 	if fault != nil {
 		return string(fault.Reason)
 	}
-	reason, _ := endpoint.Cluster().Describe(route.Cluster)
+	reason, _ := endpoint.Cluster().Describe()
 	return reason
 }
 

@@ -218,11 +218,11 @@ func (e *exam) checkPolicies(ctx context.Context, c *Check) error {
 		name, target := row.Namespace+"/"+row.Policy, display.Word(row.Cluster)+" -n "+row.Namespace
 		switch {
 		case row.Health == status.Unwell:
-			cause, cure := row.Message, "see Peers"
-			if i := strings.LastIndex(cause, "; "); i >= 0 {
-				cause, cure = cause[:i], cause[i+2:]
-			}
+			cause, cure := splitCure(row.Message)
 			c.find(Problem, cure, "policy %s is %s: %s", name, row.Reason, cause)
+		case row.Reason == status.ReasonOtherName:
+			cause, cure := splitCure(row.Message)
+			c.find(Warning, cure, "policy %s is %s", name, cause)
 		case row.Health == status.Drained:
 			c.find(Warning, "when it should have matches again, "+e.run("billet undrain %s", target), "policy %s is drained", name)
 		case row.Health == status.Unknown && agones:
@@ -230,10 +230,22 @@ func (e *exam) checkPolicies(ctx context.Context, c *Check) error {
 		case row.Health == status.Unknown:
 			c.find(Warning, "if that lasts, see Components and Permissions", "policy %s: %s", name, row.Message)
 		}
+		if row.Difference.Problem {
+			cause, cure := splitCure(row.Difference.Message)
+			c.find(Problem, cure, "in namespace %s, a drain is incomplete: %s", row.Namespace, cause)
+		}
 	}
 	for _, namespace := range report.Stranded() {
 		c.find(Problem, "mend or undrain one of its clusters",
 			"namespace %s has no usable cluster, so its multi-cluster requests fail", namespace)
 	}
 	return nil
+}
+
+// splitCure takes apart the message of a policy's condition, which ends with its cure.
+func splitCure(message string) (cause, cure string) {
+	if i := strings.LastIndex(message, "; "); i >= 0 {
+		return message[:i], message[i+2:]
+	}
+	return message, "see Peers"
 }

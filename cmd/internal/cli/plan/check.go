@@ -37,8 +37,10 @@ func (f *Files) readPolicy(o object) {
 	if f.counts[p.Namespace]++; f.counts[p.Namespace] > maxPolicies {
 		o.fail(o.node.Line, "", "namespace %s has more than %d policies; remove some", p.Namespace, maxPolicies)
 	}
-	f.Policies, f.places[key] = append(f.Policies, p), place
-	known := []string{multiclusterv1.TimeoutAnnotation, multiclusterv1.AllowJoinsAnnotation, drain.WeightAnnotation}
+	f.Policies, f.places[key], f.sources[p] = append(f.Policies, p), place, o
+	known := []string{
+		multiclusterv1.TimeoutAnnotation, multiclusterv1.AllowJoinsAnnotation, multiclusterv1.CompareAnnotation, drain.WeightAnnotation,
+	}
 	for _, name := range slices.Sorted(maps.Keys(p.Annotations)) {
 		if strings.HasPrefix(strings.ToLower(name), claim.Prefix) && !slices.Contains(known, name) {
 			f.warnf("%s: annotation %s means nothing to Billet; did you mean %s?", place, name, known[max(spelling.Slip(name, known), 0)])
@@ -68,6 +70,11 @@ func (o object) check(p *resource) {
 		if !o.has(path) {
 			o.failAt(path, "is required; add it")
 		}
+	}
+	compare := p.Annotations[multiclusterv1.CompareAnnotation]
+	if !slices.Contains([]string{"", "true", "false"}, strings.ToLower(strings.TrimSpace(compare))) {
+		o.fail(o.line("metadata.annotations."+multiclusterv1.CompareAnnotation), "",
+			"annotation %s is %.80q; give true or false", multiclusterv1.CompareAnnotation, compare)
 	}
 	info := p.Spec.ConnectionInfo
 	if info.AllocationEndpoints != nil && len(info.AllocationEndpoints) == 0 {

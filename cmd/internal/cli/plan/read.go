@@ -54,13 +54,14 @@ type Files struct {
 	rollouts []rolloutFile
 	problems []error
 	// places holds where each resource was first defined, and counts how many policies each namespace has.
-	places map[string]string
-	counts map[string]int
+	places  map[string]string
+	counts  map[string]int
+	sources map[*resource]object
 }
 
 // Read checks the files as the API server and the allocator would. Its errors give file and line.
 func Read(input Input) (*Files, error) {
-	f := &Files{input: input, places: map[string]string{}, counts: map[string]int{}}
+	f := &Files{input: input, places: map[string]string{}, counts: map[string]int{}, sources: map[*resource]object{}}
 	var seen []string
 	for _, given := range input.Paths {
 		for _, path := range f.expand(given) {
@@ -71,6 +72,7 @@ func Read(input Input) (*Files, error) {
 		}
 	}
 	if len(f.problems) == 0 { // a policy that could not be read would make its cluster look unknown
+		f.checkClusters()
 		f.checkWaves()
 	}
 	if len(f.problems) > maxProblems {

@@ -61,6 +61,9 @@ func (r Report) summary() string {
 		}
 	}
 	clusters := "Clusters: " + strings.Join(counts, ", ") + "."
+	if slices.ContainsFunc(r.Rows, func(row Row) bool { return row.Difference.Problem }) {
+		clusters += " A drain is incomplete."
+	}
 	switch {
 	case len(fleets) == 0:
 		return clusters
@@ -71,6 +74,9 @@ func (r Report) summary() string {
 }
 
 func (r Report) adviseOnAll(page *display.Page, flags string) {
+	for _, row := range r.Rows {
+		row.describeDisagreements(page)
+	}
 	for _, namespace := range r.Stranded() {
 		page.Gap()
 		page.Linef("NO CLUSTER IS USABLE in namespace %s, so its multi-cluster requests fail.", namespace)
@@ -122,7 +128,9 @@ func (r Report) advise(page *display.Page, row Row, ofFleet, flags string, now t
 		page.Gap()
 		page.Linef("%s is unwell%s (%s): %s", row.name(), since, row.Reason, row.Message)
 		// Draining a duplicate's cluster would also drain the policy that works.
-		if row.Reason != reasonDuplicate && !slices.Contains(r.Stranded(), row.Namespace) {
+		if row.Reason == reasonWrongCluster {
+			page.Linef("  Requests still go there. To mend it:  kubectl edit gsap %s -n %s%s", display.Word(row.Policy), row.Namespace, flags)
+		} else if row.Reason != reasonDuplicate && !slices.Contains(r.Stranded(), row.Namespace) {
 			page.Linef("  Requests already go elsewhere. To keep them away until you say:  billet drain %s", target)
 			r.adviseOtherEntries(page, "drain", row)
 		}

@@ -86,9 +86,10 @@ type Row struct {
 	Matches *int64  `json:"matches,omitempty"`
 	Fleets  []Fleet `json:"fleets,omitempty"`
 	// FleetsComplete means that Fleets leaves nothing out.
-	FleetsComplete    bool      `json:"fleetsComplete,omitempty"`
-	RoundTrip         string    `json:"roundTrip,omitempty"`
-	CertificateExpiry time.Time `json:"certificateExpiry,omitzero"`
+	FleetsComplete    bool       `json:"fleetsComplete,omitempty"`
+	RoundTrip         string     `json:"roundTrip,omitempty"`
+	CertificateExpiry time.Time  `json:"certificateExpiry,omitzero"`
+	Difference        Difference `json:"difference,omitzero"`
 }
 
 // Fleet counts one Fleet's servers in a cluster.
@@ -105,7 +106,9 @@ func (r Row) Usable() bool { return r.Weight > 0 && r.Health != Unwell }
 func (r Report) OK() bool {
 	return r.Stale == "" && len(r.Rows) > 0 && len(r.Stranded()) == 0 &&
 		!slices.ContainsFunc(r.SoldOut, func(out SoldOut) bool { return out.Refusing }) &&
-		!slices.ContainsFunc(r.Rows, func(row Row) bool { return row.Health == Unwell || row.Reason == reasonNoStatus })
+		!slices.ContainsFunc(r.Rows, func(row Row) bool {
+			return row.Health == Unwell || row.Reason == reasonNoStatus || row.Difference.Problem
+		})
 }
 
 // Steady leaves out what differs on every look: round trips, and the wording of errors.
@@ -127,7 +130,7 @@ func (r Report) Steady() Report {
 func (r Report) Stranded() (namespaces []string) {
 	usable := map[string]bool{}
 	for _, row := range r.Rows {
-		usable[row.Namespace] = usable[row.Namespace] || row.Usable()
+		usable[row.Namespace] = usable[row.Namespace] || row.Usable() || row.Reason == reasonWrongCluster && row.Weight > 0
 	}
 	for namespace, ok := range usable {
 		if !ok {
@@ -178,6 +181,7 @@ func FromAllocator(endpoint, namespace string, reply *billetv1.StatusResponse) R
 		}
 		row.FleetsComplete = p.GetFleetsComplete()
 		row.countMatches()
+		row.Difference = differenceFromAllocator(p.GetComparison())
 		row.judge(p.GetReady())
 		report.Rows = append(report.Rows, row)
 	}
@@ -195,7 +199,7 @@ func FromPolicies(policies []*multiclusterv1.GameServerAllocationPolicy) []Row {
 		seen, first := make([]policy.Observation, len(group)), len(rows)
 		for i, p := range table.Policies {
 			row := readStatus(p, group[slices.IndexFunc(group, func(r *multiclusterv1.GameServerAllocationPolicy) bool { return r.Name == p.Name })])
-			if row.Health == Unwell && row.Reason != reasonDuplicate {
+			if row.Health == Unwell && row.Reason != reasonDuplicate && row.Reason != reasonWrongCluster {
 				seen[i].Outlook = policy.Down
 			} else if row.Health == Full {
 				seen[i].Outlook = policy.LooksFull
@@ -214,7 +218,7 @@ func readStatus(p policy.Policy, resource *multiclusterv1.GameServerAllocationPo
 	status := resource.Status
 	row := Row{
 		Namespace: resource.Namespace, Policy: p.Name, Cluster: p.Cluster, Region: p.Region,
-		Priority: p.Priority, Weight: p.Weight, RoundTrip: status.RoundTrip, JoinsOnly: p.JoinsOnly,
+		Priority: p.Priority, Weight: p.Weight, RoundTrip: status.RoundTrip, JoinsOnly: p.JoinsOnly, Difference: differenceFromPolicy(resource),
 	}
 	if status.Available != nil {
 		row.Available = new(int64(*status.Available))
