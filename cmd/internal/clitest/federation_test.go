@@ -40,6 +40,8 @@ func TestFederation(t *testing.T) {
 		require.False(t, rows[1].CertificateExpiry.IsZero())
 	})
 
+	t.Run("policies that disagree", func(t *testing.T) { policiesThatDisagree(t, operator.in(t), matchmaker.in(t)) })
+
 	t.Run("explain claims nothing", func(t *testing.T) {
 		sh := matchmaker.in(t)
 		sh.ok("explain --fleet game --player eu=120,us=20ms --max-latency 80ms").

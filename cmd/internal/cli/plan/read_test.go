@@ -80,6 +80,7 @@ func TestMistakesHaveTheirLine(t *testing.T) {
 		`:5: metadata: unknown field "lables"`:                         edited("spec:", "  lables: {}\nspec:"),
 		`:5: metadata.labels[v]: Kubernetes reads 1.10`:                edited("spec:", "  labels: {v: 1.10}\nspec:"),
 		`:5: annotation billet.dev/timeout is "750"`:                   edited("spec:", "  annotations: {billet.dev/timeout: '750'}\nspec:"),
+		`:5: annotation billet.dev/compare is "never"`:                 edited("spec:", "  annotations: {billet.dev/compare: never}\nspec:"),
 		`:4: metadata.name: Invalid value`:                             edited("name: eu", "name: EU"),
 		`:6: spec.weight: is required`:                                 edited("weight: 100", "weight:"),
 		`:7: spec.weight is negative`:                                  edited("100", "-1"),
@@ -127,7 +128,8 @@ func TestSharesAddUpInEveryOutage(t *testing.T) {
 			if weight > 0 {
 				usable[cluster] = true
 			}
-			text.WriteString(strings.NewReplacer("  name: eu", fmt.Sprint("  name: p", i), "clusterName: eu", "clusterName: "+cluster,
+			text.WriteString(strings.NewReplacer("  name: eu", fmt.Sprintf("  name: p%d\n  labels: {id: p%[1]d}", i),
+				"clusterName: eu", "clusterName: "+cluster, "eu.example", cluster+".example",
 				"100", fmt.Sprint(weight), "priority: 1", fmt.Sprint("priority: ", rapid.IntRange(0, 2).Draw(t, "priority"))).Replace(sample) + "---\n")
 		}
 		files, err := read(text.String())
