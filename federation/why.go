@@ -47,6 +47,18 @@ func (u *usedPlan) placeOfCluster(cluster string) int {
 	return slices.IndexFunc(u.Steps, func(step policy.Step) bool { return u.table.Routes[step.Index].Cluster == cluster })
 }
 
+// wanted is the cluster that would have come first if every one were healthy and had room.
+func (u *usedPlan) wanted() string {
+	steps := u.Steps
+	if len(steps) > 1 && steps[len(steps)-1].Outlook != policy.Open { // the worst outlook comes last
+		steps = u.table.Plan(u.planning, nil).Steps
+	}
+	if len(steps) == 0 {
+		return ""
+	}
+	return u.table.Routes[steps[0].Index].Cluster
+}
+
 // passedOver lists the clusters that came before the winner, those that would have but for their state, and those that
 // the request could not use. A replay passes nothing over, since its key decides the cluster.
 func (c *call) passedOver(won *attempt) (passed []*billetv1.PassedOver) {
@@ -112,6 +124,9 @@ func withFault(reason string, route *peers.Route) string {
 func (c *call) logPlan(ctx context.Context, won *attempt) {
 	logged, used := allocationlog.PlanOf(ctx), &c.used
 	if logged == nil || used.table == nil {
+		return
+	}
+	if logged.Wanted = used.wanted(); logged.OnlyWanted {
 		return
 	}
 	first := min(len(used.Steps), firstStepsLogged)

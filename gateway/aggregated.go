@@ -24,6 +24,9 @@ import (
 // miscellaneousWarning is the one code of a Warning header that Kubernetes clients show.
 const miscellaneousWarning = 299
 
+// kubernetesMethod names the aggregated API's one call, where the others have a gRPC method.
+const kubernetesMethod = gsa.GroupVersion + "/" + gsa.Kind
+
 // aggregatedAPI serves GameServerAllocation to the API server's front proxy. The API server has
 // already authenticated the user and applied RBAC, so the access rules play no part.
 func (g *Gateway) aggregatedAPI(proxy *x509.Certificate) http.Handler {
@@ -65,7 +68,10 @@ func (g *Gateway) aggregatedAPI(proxy *x509.Certificate) http.Handler {
 
 func (s session) createAllocation(w http.ResponseWriter, r *http.Request) {
 	var object *gsa.Object
-	err := s.serveCall(w, r, overKubernetes, gsa.GroupVersion+"/"+gsa.Kind, func(ctx context.Context, body []byte) (err error) {
+	err := s.serveCall(w, r, overKubernetes, kubernetesMethod, func(ctx context.Context, body []byte) (err error) {
+		if arrived := arrivalOf(ctx); arrived != nil {
+			arrived.namespace, arrived.settled = r.PathValue("namespace"), r.URL.Query().Has("dryRun")
+		}
 		if timeout, err := time.ParseDuration(r.URL.Query().Get("timeout")); err == nil && timeout > 0 {
 			var cancel context.CancelFunc
 			ctx, cancel = context.WithTimeout(ctx, timeout)

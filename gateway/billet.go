@@ -82,16 +82,18 @@ func (g *Gateway) allocate(
 	var writeLine func(*billetv1.AllocateResponse, error)
 	if g.options.AllocationLog != nil {
 		ctx, writeLine = g.beginLine(ctx, from, r, start)
+	} else if g.options.Console != nil {
+		ctx = allocationlog.WithPlan(ctx, &allocationlog.Plan{OnlyWanted: true})
 	}
 	if err = authorize(); err == nil {
 		reply, err = g.allocator.Allocate(ctx, r)
 	}
 	g.metrics.recordAllocation(ctx, r.GetAllocation(), reply, err, time.Since(start))
-	if writeLine != nil {
-		writeLine(reply, err)
-	}
 	if g.options.Console != nil {
 		g.remember(ctx, r, reply, err, start)
+	}
+	if writeLine != nil {
+		writeLine(reply, err) // last, as it gives up the plan's memory
 	}
 	return reply, err
 }

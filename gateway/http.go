@@ -44,6 +44,7 @@ func (s session) counted(next http.Handler, refuse func(http.ResponseWriter, err
 		var call httpCall
 		var err error
 		if call.Call, err = s.budget.Begin(s.caller.Name, port.HeaderBytes(r.Header)+len(r.RequestURI)); err != nil {
+			s.rememberUnrouted(r, notRead(err))
 			refuse(w, notRead(err))
 		} else {
 			defer call.End()

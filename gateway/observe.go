@@ -37,7 +37,9 @@ func (s session) observe(ctx context.Context, over protocol, method string, call
 	ctx, span := otel.Tracer(instrumentation).Start(ctx, method, trace.WithSpanKind(trace.SpanKindServer))
 	defer span.End()
 
+	ctx, arrived := s.noteArrival(ctx, over, method)
 	err := call(ctx)
+	s.rememberUnread(ctx, arrived, err)
 
 	s.metrics.recordCall(ctx, over, method, err)
 	if span.IsRecording() {

@@ -73,6 +73,7 @@ type restAPI struct{ session }
 func (a restAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	route, err := findRoute(r)
 	if err != nil {
+		a.rememberUnrouted(r, err)
 		writeError(w, err)
 		return
 	}
@@ -87,6 +88,7 @@ func (a restAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	var reply proto.Message
 	err = a.serveCall(w, r, overREST, method, func(ctx context.Context, body []byte) (err error) {
+		defer arrivalOf(ctx).findNamespace(body)
 		if route.httpMethod == http.MethodGet {
 			body, err = queryAsJSON(r)
 		} else if r.URL.RawQuery != "" && misplacesKey(r) {
@@ -101,8 +103,10 @@ func (a restAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	writeReply(w, reply, err)
 }
 
+func routeName(r *http.Request) string { return strings.ToLower(strings.TrimSuffix(r.URL.Path, "/")) }
+
 func findRoute(r *http.Request) (route, error) {
-	found, known := routes[strings.ToLower(strings.TrimSuffix(r.URL.Path, "/"))]
+	found, known := routes[routeName(r)]
 	switch {
 	case strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc"):
 		return route{}, failure(codes.NotFound, billetv1.Failure_INVALID_REQUEST, "gRPC needs HTTP/2 and the allocator's --grpc-port")

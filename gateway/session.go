@@ -87,12 +87,22 @@ func retryLater(reason billetv1.Failure_Reason, cause error, pause time.Duration
 
 func invalid(cause error) error {
 	violation := &errdetails.BadRequest_FieldViolation{Description: cause.Error()}
-	if mistake, ok := errors.AsType[*field.Error](cause); ok {
+	mistake, ok := errors.AsType[*field.Error](cause)
+	if ok {
 		violation.Field, violation.Description = string(mistake.Path), mistake.Problem
 	}
-	return failure(codes.InvalidArgument, billetv1.Failure_INVALID_REQUEST, cause.Error(),
-		&errdetails.BadRequest{FieldViolations: []*errdetails.BadRequest_FieldViolation{violation}})
+	return invalidError{mistake: mistake, status: statusOf(failure(codes.InvalidArgument, billetv1.Failure_INVALID_REQUEST, cause.Error(),
+		&errdetails.BadRequest{FieldViolations: []*errdetails.BadRequest_FieldViolation{violation}}))}
 }
+
+// invalidError is a status that keeps its mistake, if it has one, for the console.
+type invalidError struct {
+	status  *status.Status
+	mistake *field.Error
+}
+
+func (e invalidError) Error() string              { return e.status.Err().Error() }
+func (e invalidError) GRPCStatus() *status.Status { return e.status }
 
 func failure(code codes.Code, reason billetv1.Failure_Reason, message string, more ...protoadapt.MessageV1) error {
 	return withDetails(status.New(code, message), append([]protoadapt.MessageV1{&billetv1.Failure{Reason: reason}}, more...)...)

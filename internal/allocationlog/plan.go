@@ -17,12 +17,20 @@ const (
 	askHeader   = "billet-send-plan"
 	planTrailer = "billet-plan"
 	planField   = protowire.MaxValidNumber
+	// The wanted cluster travels in the same ways. askHeader has the value askWanted if that is all that is asked for.
+	askWanted     = "wanted"
+	wantedTrailer = "billet-wanted-bin"
+	wantedField   = planField - 1
 )
 
 // Plan carries the plan that a request used from the back end that made it to the line. The zero Plan is none.
 type Plan struct {
 	// fields are the line's "plan", "plan_omitted" and "joined", as written.
 	fields []byte
+	// Wanted is the cluster that policy, weight and latency put first, whatever its health and capacity. The console shows it.
+	Wanted string
+	// OnlyWanted means that there will be no line, so the plan need not be put into words.
+	OnlyWanted bool
 }
 
 type planKey struct{}
@@ -32,7 +40,7 @@ func WithPlan(ctx context.Context, plan *Plan) context.Context {
 	return context.WithValue(ctx, planKey{}, plan)
 }
 
-// PlanOf is nil if the request will not be logged.
+// PlanOf is nil if the request will be neither logged nor shown.
 func PlanOf(ctx context.Context) *Plan {
 	plan, _ := ctx.Value(planKey{}).(*Plan)
 	return plan
@@ -50,7 +58,7 @@ func (p *Plan) Set(placements []Placement, omitted int) {
 func (p *Plan) SetJoined() { p.fields = append(p.fields, `,"joined":true`...) }
 
 // Reset empties the plan, and keeps its memory.
-func (p *Plan) Reset() { p.fields = p.fields[:0] }
+func (p *Plan) Reset() { p.fields, p.Wanted = p.fields[:0], "" }
 
 // FetchPlan makes a call to another replica, and takes the plan from its answer.
 func FetchPlan[Reply proto.Message](ctx context.Context, call func(context.Context, ...grpc.CallOption) (Reply, error)) (Reply, error) {
@@ -59,7 +67,14 @@ func FetchPlan[Reply proto.Message](ctx context.Context, call func(context.Conte
 		return call(ctx)
 	}
 	var trailer metadata.MD
-	reply, err := call(metadata.AppendToOutgoingContext(ctx, askHeader, "1"), grpc.Trailer(&trailer))
+	asked := "1"
+	if plan.OnlyWanted {
+		asked = askWanted
+	}
+	reply, err := call(metadata.AppendToOutgoingContext(ctx, askHeader, asked), grpc.Trailer(&trailer))
+	if sent := trailer[wantedTrailer]; len(sent) > 0 {
+		plan.Wanted = sent[0]
+	}
 	if err == nil {
 		plan.takeFrom(reply.ProtoReflect())
 	} else if sent := trailer[planTrailer]; len(sent) > 0 {
@@ -68,7 +83,7 @@ func FetchPlan[Reply proto.Message](ctx context.Context, call func(context.Conte
 	return reply, err
 }
 
-// takeFrom expects the plan last, after any fields that only a newer replica knows.
+// takeFrom expects the plan and then the wanted cluster last, after any fields that only a newer replica knows.
 func (p *Plan) takeFrom(reply protoreflect.Message) {
 	unknown := reply.GetUnknown()
 	for at := 0; at < len(unknown); {
@@ -79,6 +94,9 @@ func (p *Plan) takeFrom(reply protoreflect.Message) {
 		if number == planField {
 			fields, _ := protowire.ConsumeBytes(unknown[at+protowire.SizeTag(planField):])
 			p.fields = append(p.fields[:0], fields...)
+			if next, _, tagSize := protowire.ConsumeTag(unknown[at+size:]); next == wantedField {
+				p.Wanted, _ = protowire.ConsumeString(unknown[at+size+tagSize:])
+			}
 			reply.SetUnknown(unknown[:at])
 			return
 		}
@@ -88,16 +106,22 @@ func (p *Plan) takeFrom(reply protoreflect.Message) {
 
 // SendPlan serves a call from another replica, and answers its FetchPlan.
 func SendPlan(ctx context.Context, request any, handle grpc.UnaryHandler) (any, error) {
-	if len(metadata.ValueFromIncomingContext(ctx, askHeader)) == 0 {
+	asked := metadata.ValueFromIncomingContext(ctx, askHeader)
+	if len(asked) == 0 {
 		return handle(ctx, request)
 	}
-	plan := Plan{fields: make([]byte, 0, 1024)}
+	plan := Plan{OnlyWanted: asked[0] == askWanted}
+	if !plan.OnlyWanted {
+		plan.fields = make([]byte, 0, 1024)
+	}
 	reply, err := handle(WithPlan(ctx, &plan), request)
 	if message, ok := reply.(proto.Message); ok && err == nil {
 		unknown := protowire.AppendTag(message.ProtoReflect().GetUnknown(), planField, protowire.BytesType)
-		message.ProtoReflect().SetUnknown(protowire.AppendBytes(unknown, plan.fields))
-	} else if len(plan.fields) > 0 {
-		_ = grpc.SetTrailer(ctx, metadata.MD{planTrailer: {string(plan.fields)}}) // fails only when the call has already ended
+		unknown = protowire.AppendTag(protowire.AppendBytes(unknown, plan.fields), wantedField, protowire.BytesType)
+		message.ProtoReflect().SetUnknown(protowire.AppendString(unknown, plan.Wanted))
+	} else if len(plan.fields) > 0 || plan.Wanted != "" {
+		// This fails only when the call has already ended.
+		_ = grpc.SetTrailer(ctx, metadata.MD{planTrailer: {string(plan.fields)}, wantedTrailer: {plan.Wanted}})
 	}
 	return reply, err
 }

@@ -3,7 +3,9 @@ package field
 
 import (
 	"fmt"
+	"regexp"
 	"strconv"
+	"strings"
 
 	"github.com/billet-project/billet/internal/spelling"
 )
@@ -26,8 +28,11 @@ func (p Path) Index(i int) Path { return p + "[" + Path(strconv.Itoa(i)) + "]" }
 func (p Path) Key(key string) Path { return p + "[" + Path(spelling.Quote(key)) + "]" }
 
 // Errorf says what is wrong at p.
-func (p Path) Errorf(format string, args ...any) error {
-	return &Error{Path: p, Problem: fmt.Sprintf(format, args...)}
+func (p Path) Errorf(format string, args ...any) error { return New(p, format, args...) }
+
+// New is Errorf for callers that go on to change the error.
+func New(at Path, format string, args ...any) *Error {
+	return &Error{Path: at, Problem: fmt.Sprintf(format, args...), format: format}
 }
 
 // Error is a mistake in a request.
@@ -37,6 +42,9 @@ type Error struct {
 	Problem string
 	// Offset is how much of the JSON had been read, if the mistake was found while decoding it.
 	Offset int64
+
+	// format is the Problem without what was filled in.
+	format string
 }
 
 func (e *Error) Error() string {
@@ -44,4 +52,21 @@ func (e *Error) Error() string {
 		return "request: " + e.Problem
 	}
 	return string(e.Path) + ": " + e.Problem
+}
+
+var verbs = regexp.MustCompile(`%[-+#.\d\[\]]*[a-zA-Z]`)
+
+// Outline is the error for readers who may not see the request. It names fields, even unknown ones, and leaves out values and map keys.
+func (e *Error) Outline() string {
+	outline := Error{Path: e.Path, Problem: verbs.ReplaceAllString(e.format, "…")}
+	if before, _, keyed := strings.Cut(string(e.Path), `["`); keyed {
+		outline.Path = Path(before + "[…]")
+	}
+	switch {
+	case strings.HasPrefix(e.format, "unknown field "):
+		outline.Problem = e.Problem
+	case strings.Trim(outline.Problem, "…:; ") == "":
+		outline.Problem = "is not valid"
+	}
+	return outline.Error()
 }

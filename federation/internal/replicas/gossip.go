@@ -33,7 +33,7 @@ func New(config Config) (*Group, error) {
 	hostname, _ := os.Hostname()
 	g := &Group{
 		config: config, self: hostname, joined: make(chan struct{}), leave: make(chan struct{}), notes: make(chan string, maxNotes),
-		others: map[string]member{},
+		others: map[string]member{}, gone: map[string]time.Time{},
 	}
 	if config.Addr == "" {
 		if len(config.Join) > 0 {
@@ -79,6 +79,7 @@ func (g *Group) Run(ctx context.Context) error {
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Second, Timeout: 2 * time.Second}),
 		grpc.StaticStreamWindowSize(1<<20), grpc.StaticConnWindowSize(1<<20))
 	g.config.Register(server)
+	server.RegisterService(&siblingsDesc, g)
 	go func() { _ = server.Serve(listener) }()
 	defer func() {
 		defer time.AfterFunc(lastCalls, server.Stop).Stop()

@@ -12,6 +12,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/memberlist"
@@ -59,6 +60,7 @@ type Group struct {
 	leave  chan struct{}
 	notes  chan string
 	tls    *tls.Config
+	answer atomic.Pointer[func(question []byte) []byte]
 
 	mu        sync.Mutex
 	others    map[string]member
@@ -66,6 +68,8 @@ type Group struct {
 	epoch     uint64
 	lastPulse time.Time
 	lastLeft  time.Time
+	// gone has when each replica left.
+	gone map[string]time.Time
 }
 
 type member struct {
@@ -228,6 +232,8 @@ func (g *Group) observe(node *memberlist.Node, present bool) {
 	if wasPresent {
 		delete(g.others, node.Name)
 		g.lastLeft = time.Now()
+		g.forgetGone()
+		g.gone[node.Name] = g.lastLeft
 		g.retired = append(g.retired, known.conn)
 	}
 	if present {

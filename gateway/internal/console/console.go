@@ -12,13 +12,12 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"os"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
-	"github.com/billet-project/billet/internal/version"
+	"github.com/billet-project/billet/internal/siblings"
 )
 
 //go:embed page
@@ -32,6 +31,10 @@ const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; 
 type Console struct {
 	Traffic *Traffic
 	Supply  *Supply
+	// Siblings reaches the region's other replicas. Unset, this one is alone.
+	Siblings siblings.Carrier
+	// InUse reports whether a namespace has a policy or a Fleet.
+	InUse func(ctx context.Context, namespace string) bool
 	// Namespaces are those served. Unset, the page offers those that have had traffic.
 	Namespaces []string
 	// Status and Explain answer as the REST API does.
@@ -41,6 +44,9 @@ type Console struct {
 // Serve answers until ctx ends, and closes the listener.
 func (c Console) Serve(ctx context.Context, listener net.Listener) error {
 	ctx, stop := context.WithCancel(ctx)
+	if c.Siblings != nil {
+		c.Siblings.AnswerSiblings(c.answerSibling)
+	}
 	var sampling sync.WaitGroup
 	sampling.Go(func() { c.Supply.run(ctx, c.offered) })
 	defer sampling.Wait()
@@ -60,6 +66,7 @@ func (c Console) Handler() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /", http.FileServerFS(page))
 	mux.HandleFunc("GET /api/traffic", c.serveTraffic)
+	mux.HandleFunc("GET /api/start", c.serveStart)
 	mux.HandleFunc("GET /api/supply", c.serveSupply)
 	mux.Handle("GET /api/status", c.Status)
 	mux.Handle("POST /api/explain", c.Explain)
@@ -88,21 +95,14 @@ func (c Console) offered() []string {
 	if len(c.Namespaces) > 0 {
 		return c.Namespaces
 	}
-	return c.Traffic.Namespaces()
+	return slices.DeleteFunc(c.Traffic.Namespaces(), func(name string) bool { return name == "" })
 }
 
 func (c Console) serveSupply(w http.ResponseWriter, r *http.Request) {
-	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(c.Supply.report(r.URL.Query().Get("namespace")))
+	writeJSON(w, c.Supply.report(r.URL.Query().Get("namespace")))
 }
 
-func (c Console) serveTraffic(w http.ResponseWriter, r *http.Request) {
-	replica, _ := os.Hostname() // a Pod's name; the page does without
+func writeJSON(w http.ResponseWriter, value any) {
 	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(struct {
-		Replica    string   `json:"replica"`
-		Version    string   `json:"version"`
-		Namespaces []string `json:"namespaces"`
-		Report
-	}{replica, version.String(), c.offered(), c.Traffic.Report(r.URL.Query().Get("namespace"), time.Now())})
+	_ = json.NewEncoder(w).Encode(value) // fails only if the page has gone
 }

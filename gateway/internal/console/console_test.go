@@ -47,7 +47,7 @@ func TestTroubleOutlastsHealthyTraffic(t *testing.T) {
 	for i := range 1000 {
 		traffic.Record(Allocation{Ended: noon, Kind: Allocated, Server: fmt.Sprint(i)})
 	}
-	report := traffic.Report("", noon)
+	report := traffic.snapshot("", noon).report()
 	require.Len(t, report.Recent, maxRecent)
 	assert.Equal(t, []string{"999", "950"}, []string{report.Recent[0].Server, report.Recent[maxRecent-1].Server})
 	require.Len(t, report.Troubled, 1)
@@ -60,14 +60,16 @@ func TestShareCountsOnlyNewServersThatPoliciesChose(t *testing.T) {
 		a.Ended, a.Kind, a.Cluster = noon, Allocated, "eu"
 		traffic.Record(a)
 	}
-	assert.Equal(t, Point{Kinds: map[Kind]int{Allocated: 3}, Clusters: map[string]int{"eu": 1}}, traffic.Report("", noon).Points[steps-1])
+	want := Point{Kinds: map[Kind]int{Allocated: 3}, Clusters: map[string]int{"eu": 1}}
+	assert.Equal(t, want, traffic.snapshot("", noon).report().Points[steps-1])
 }
 
 func TestPointsMoveLeftAndExpire(t *testing.T) {
 	var traffic Traffic
 	traffic.Record(Allocation{Ended: noon, Kind: Failed})
 	at := func(age int) int {
-		return slices.IndexFunc(traffic.Report("", noon.Add(time.Duration(age)*step)).Points, func(p Point) bool { return p.Kinds[Failed] > 0 })
+		points := traffic.snapshot("", noon.Add(time.Duration(age)*step)).report().Points
+		return slices.IndexFunc(points, func(p Point) bool { return p.Kinds[Failed] > 0 })
 	}
 	assert.Equal(t, []int{steps - 1, steps - 2, 0, -1}, []int{at(0), at(1), at(steps - 1), at(steps)})
 	traffic.Record(Allocation{Ended: noon.Add(steps * step), Kind: Allocated})
@@ -82,7 +84,7 @@ func TestAFloodOfNamespacesKeepsTheBusyOne(t *testing.T) {
 		traffic.Record(Allocation{Namespace: fmt.Sprint("typo-", i), Ended: now, Kind: Refused})
 	}
 	assert.Len(t, traffic.Namespaces(), maxNamespaces)
-	assert.Equal(t, map[Kind]int{Allocated: 200}, traffic.Report("games", noon).Points[steps-1].Kinds)
+	assert.Equal(t, map[Kind]int{Allocated: 200}, traffic.snapshot("games", noon).report().Points[steps-1].Kinds)
 }
 
 func TestPercentilesAreAtMostATenthTooHigh(t *testing.T) {
@@ -93,7 +95,7 @@ func TestPercentilesAreAtMostATenthTooHigh(t *testing.T) {
 			traffic.Record(Allocation{Ended: noon, Kind: Allocated, Took: time.Duration(took)})
 		}
 		slices.Sort(times)
-		point := traffic.Report("", noon).Points[steps-1]
+		point := traffic.snapshot("", noon).report().Points[steps-1]
 		for percent, got := range map[int]float64{50: point.MedianMs, 99: point.P99Ms} {
 			require.InDelta(t, 1.05, got/milliseconds(time.Duration(times[(len(times)*percent+99)/100-1])), 0.0501)
 		}

@@ -1,11 +1,11 @@
 package console
 
 import (
-	"maps"
+	"cmp"
 	"math"
+	"slices"
+	"strings"
 	"time"
-
-	"go.opentelemetry.io/otel/trace"
 )
 
 // Report is one namespace's traffic, as the page reads it.
@@ -13,6 +13,12 @@ type Report struct {
 	StepSeconds float64 `json:"stepSeconds"`
 	// Points has one entry for each step, ending with the one in progress.
 	Points []Point `json:"points"`
+	// LastMinute and Flows sum up the last minute's points.
+	LastMinute Point `json:"lastMinute"`
+	// Flows counts by the cluster that was wanted, and then by the one that gave the server. That is empty if none did.
+	Flows map[string]counts[string] `json:"flows"`
+	// Refusals are those of all the points, with the last minute's commonest first.
+	Refusals []Refusal `json:"refusals"`
 	// Recent and Troubled have the newest first.
 	Recent   []Row `json:"recent"`
 	Troubled []Row `json:"troubled"`
@@ -28,16 +34,28 @@ type Point struct {
 	P99Ms    float64 `json:"p99Ms,omitempty"`
 }
 
+// Refusal counts the requests that were refused for one cause.
+type Refusal struct {
+	Cause      string `json:"cause"`
+	Requests   int    `json:"requests"`
+	LastMinute int    `json:"lastMinute"`
+}
+
 // Row is one allocation.
 type Row struct {
-	Ended    time.Time     `json:"ended"`
-	TookMs   float64       `json:"tookMs"`
-	Kind     Kind          `json:"kind"`
-	Result   string        `json:"result"`
-	Server   string        `json:"server,omitempty"`
-	Replayed bool          `json:"replayed,omitempty"`
-	Attempts []RowAttempt  `json:"attempts,omitempty"`
-	Trace    trace.TraceID `json:"trace,omitzero"`
+	Ended       time.Time    `json:"ended"`
+	TookMs      float64      `json:"tookMs"`
+	Kind        Kind         `json:"kind"`
+	Result      string       `json:"result"`
+	Server      string       `json:"server,omitempty"`
+	Replayed    bool         `json:"replayed,omitempty"`
+	Attempts    []RowAttempt `json:"attempts,omitempty"`
+	Trace       string       `json:"trace,omitempty"`
+	Cause       string       `json:"cause,omitempty"`
+	Over        string       `json:"over,omitempty"`
+	Wanted      string       `json:"wanted,omitempty"`
+	Replica     string       `json:"replica,omitempty"`
+	NoNamespace bool         `json:"noNamespace,omitempty"`
 }
 
 // RowAttempt is one try at one cluster.
@@ -48,39 +66,58 @@ type RowAttempt struct {
 	Message string  `json:"message,omitempty"`
 }
 
-// Report shares nothing that Record will change.
-func (t *Traffic) Report(namespace string, now time.Time) Report {
-	report := Report{StepSeconds: step.Seconds(), Points: make([]Point, steps), Recent: []Row{}, Troubled: []Row{}}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	h := t.namespaces[namespace]
-	if h == nil {
-		return report
+func (s *snapshot) report() Report {
+	minute := total(s.Periods[steps-minuteSteps:]...)
+	report := Report{
+		StepSeconds: step.Seconds(), Points: make([]Point, steps), LastMinute: minute.point(), Flows: minute.Flows,
+		Refusals: refusals(total(s.Periods[:]...).Causes, minute.Causes), Recent: s.Recent, Troubled: s.Troubled,
 	}
-	for i := range report.Points {
-		number := periodOf(now) - int64(steps-1-i)
-		if p := h.periods[number%steps]; p != nil && p.number == number {
-			report.Points[i] = Point{
-				Kinds: maps.Clone(p.kinds), Clusters: maps.Clone(p.clusters), MedianMs: p.percentile(50), P99Ms: p.percentile(99),
-			}
+	for i, p := range s.Periods {
+		if p != nil {
+			report.Points[i] = p.point()
 		}
 	}
-	report.Recent, report.Troubled = h.recent.rows(), h.troubled.rows()
 	return report
 }
 
-func (p *period) percentile(percent int) float64 {
-	total := 0
-	for _, count := range p.durations {
-		total += int(count)
-	}
-	seen := 0
-	for bin, count := range p.durations[:bins-1] {
-		if seen += int(count); seen*100 >= total*percent {
-			return min(milliseconds(shortest)*math.Exp2(float64(bin)/binsPerDoubling), milliseconds(p.longest))
+// refusals puts the causes that are over the limit together, last.
+func refusals(all, lastMinute counts[string]) []Refusal {
+	list, others := []Refusal{}, Refusal{otherCauses, all[otherCauses], lastMinute[otherCauses]}
+	for cause, requests := range all {
+		if cause != otherCauses {
+			list = append(list, Refusal{cause, requests, lastMinute[cause]})
 		}
 	}
-	return milliseconds(p.longest)
+	slices.SortFunc(list, func(a, b Refusal) int {
+		return cmp.Or(b.LastMinute-a.LastMinute, b.Requests-a.Requests, strings.Compare(a.Cause, b.Cause))
+	})
+	kept := min(len(list), maxCauses)
+	for _, rare := range list[kept:] {
+		others.Requests += rare.Requests
+		others.LastMinute += rare.LastMinute
+	}
+	if others.Requests == 0 {
+		return list
+	}
+	return append(list[:kept], others)
+}
+
+func (p *period) point() Point {
+	return Point{Kinds: p.Kinds, Clusters: p.Clusters, MedianMs: p.percentile(50), P99Ms: p.percentile(99)}
+}
+
+func (p *period) percentile(percent int) float64 {
+	all := 0
+	for _, count := range p.Durations {
+		all += int(count)
+	}
+	seen := 0
+	for bin, count := range p.Durations[:bins-1] {
+		if seen += int(count); seen*100 >= all*percent {
+			return min(milliseconds(shortest)*math.Exp2(float64(bin)/binsPerDoubling), milliseconds(p.Longest))
+		}
+	}
+	return milliseconds(p.Longest)
 }
 
 func (r *ring) rows() []Row {
@@ -88,7 +125,11 @@ func (r *ring) rows() []Row {
 	for i := range rows {
 		a := &r.entries[(r.added-1-i)%maxRecent]
 		rows[i] = Row{
-			Ended: a.Ended, TookMs: milliseconds(a.Took), Kind: a.Kind, Result: a.Result, Server: a.Server, Replayed: a.Replayed, Trace: a.Trace,
+			Ended: a.Ended, TookMs: milliseconds(a.Took), Kind: a.Kind, Result: a.Result, Server: a.Server, Replayed: a.Replayed,
+			Cause: a.Cause, Over: a.Over, Wanted: a.Wanted, NoNamespace: a.Namespace == "",
+		}
+		if a.Trace.IsValid() {
+			rows[i].Trace = a.Trace.String()
 		}
 		for _, attempt := range a.Attempts {
 			rows[i].Attempts = append(rows[i].Attempts, RowAttempt{

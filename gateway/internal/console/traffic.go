@@ -19,8 +19,11 @@ const (
 	maxNamespaces = 32
 	maxRecent     = 50
 	maxAttempts   = 16
+	maxCauses     = 8
+	maxCauseBytes = 300
 	step          = 2 * time.Second
 	steps         = 150
+	minuteSteps   = int(time.Minute / step)
 )
 
 // Durations are counted in bins that each span an eighth of a doubling.
@@ -29,6 +32,9 @@ const (
 	binsPerDoubling = 8
 	bins            = 22 * binsPerDoubling
 )
+
+// otherCauses stands for the causes of refusal that are over the limit.
+const otherCauses = "other causes"
 
 // Kind is how a request ended, as the charts tell endings apart.
 type Kind string
@@ -44,13 +50,17 @@ const (
 
 // Allocation is one request's ending. It has no room for a key, a selector or metadata.
 type Allocation struct {
+	// Namespace is empty if the request named none that could be read. Every namespace's page then shows it.
 	Namespace string
 	Ended     time.Time
 	Took      time.Duration
 	Kind      Kind
 	// Result is OK, or the failure's reason.
-	Result          string
-	Cluster, Server string
+	Result string
+	// Cause says why it was refused, and Over by which protocol it came.
+	Cause, Over string
+	// Wanted is the cluster that came first before health and capacity were considered.
+	Wanted, Cluster, Server string
 	// Routed means that policies chose the cluster.
 	Routed, Replayed bool
 	Attempts         []*billetv1.Attempt
@@ -75,21 +85,45 @@ type ring struct {
 	added   int
 }
 
-// period sums up one step of time.
+// period sums up one step of time, or several. Replicas send it to each other as JSON.
 type period struct {
-	number    int64
-	kinds     map[Kind]int
-	clusters  map[string]int
-	durations [bins]uint32
-	longest   time.Duration
+	number   int64
+	Kinds    counts[Kind]   `json:"kinds"`
+	Clusters counts[string] `json:"clusters"`
+	// Flows counts by the cluster that was wanted, and then by the one that gave the server. That is empty if none did.
+	Flows     map[string]counts[string] `json:"flows"`
+	Causes    counts[string]            `json:"causes"`
+	Durations [bins]uint32              `json:"durations"`
+	Longest   time.Duration             `json:"longest"`
 }
 
-// Record keeps a. It allocates only when a period begins.
+type counts[Key comparable] map[Key]int
+
+func (c counts[Key]) add(more counts[Key]) {
+	for key, count := range more {
+		c[key] += count
+	}
+}
+
+func newPeriod(number int64) *period {
+	return &period{number: number, Kinds: counts[Kind]{}, Clusters: counts[string]{}, Flows: map[string]counts[string]{}, Causes: counts[string]{}}
+}
+
+func (p *period) flowsFrom(wanted string) counts[string] {
+	if p.Flows[wanted] == nil {
+		p.Flows[wanted] = counts[string]{}
+	}
+	return p.Flows[wanted]
+}
+
+// Record keeps a. It allocates only for what is new to the period.
 func (t *Traffic) Record(a Allocation) {
 	if extra := len(a.Attempts) - maxAttempts; extra > 0 {
 		a.Attempts = slices.Clone(a.Attempts[extra:])
 	}
-	bin := min(bins-1, int(math.Ceil(binsPerDoubling*math.Log2(float64(max(a.Took, shortest))/float64(shortest)))))
+	if len(a.Cause) > maxCauseBytes {
+		a.Cause = strings.ToValidUTF8(a.Cause[:maxCauseBytes], "") + "…"
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	h := t.history(a.Namespace)
@@ -99,18 +133,32 @@ func (t *Traffic) Record(a Allocation) {
 		h.troubled.add(a)
 	}
 	number := periodOf(a.Ended)
-	p := h.periods[number%steps]
-	if p == nil || p.number != number {
-		p = &period{number: number, kinds: map[Kind]int{}, clusters: map[string]int{}}
-		h.periods[number%steps] = p
+	if p := h.periods[number%steps]; p == nil || p.number != number {
+		h.periods[number%steps] = newPeriod(number)
 	}
-	p.kinds[a.Kind]++
-	if a.Routed && !a.Replayed && a.Cluster != "" {
-		p.clusters[a.Cluster]++
+	h.periods[number%steps].count(&a)
+}
+
+func (p *period) count(a *Allocation) {
+	p.Kinds[a.Kind]++
+	if a.Kind == Refused {
+		if p.Causes[a.Cause] > 0 || len(p.Causes) < maxCauses {
+			p.Causes[a.Cause]++
+		} else {
+			p.Causes[otherCauses]++
+		}
+		return
 	}
-	if a.Kind != Refused {
-		p.durations[bin]++
-		p.longest = max(p.longest, a.Took)
+	p.Durations[min(bins-1, int(math.Ceil(binsPerDoubling*math.Log2(float64(max(a.Took, shortest))/float64(shortest)))))]++
+	p.Longest = max(p.Longest, a.Took)
+	if a.Replayed {
+		return
+	}
+	if a.Routed && a.Cluster != "" {
+		p.Clusters[a.Cluster]++
+	}
+	if a.Wanted != "" || a.Cluster != "" {
+		p.flowsFrom(a.Wanted)[a.Cluster]++
 	}
 }
 

@@ -2,7 +2,6 @@ package inflight
 
 import (
 	"errors"
-	"fmt"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
@@ -143,7 +142,7 @@ func nextField(data []byte) (number protowire.Number, value []byte, size int, er
 
 func checkCount(of protoreflect.FieldDescriptor, count int) *field.Error {
 	if most, over := request.OverLimit(of, count); over {
-		return &field.Error{Path: field.Path(of.JSONName()), Problem: fmt.Sprintf("has %d items; the limit is %d", count, most)}
+		return field.New(field.Path(of.JSONName()), "has %d items; the limit is %d", count, most)
 	}
 	return nil
 }
@@ -162,5 +161,5 @@ func within(parent protoreflect.FieldDescriptor, index int, mistake *field.Error
 }
 
 func malformed(cause error) *field.Error {
-	return &field.Error{Problem: fmt.Sprintf("is not valid protobuf: %v; check the method's request type, and that text is UTF-8", cause)}
+	return field.New("", "is not valid protobuf: %v; check the method's request type, and that text is UTF-8", cause)
 }

@@ -5,11 +5,11 @@ export const kinds = {
   allocated: { tone: "ok", word: "Allocated" },
   failedOver: { tone: "info", word: "Failed over" },
   noServer: { tone: "warn", word: "No server" },
-  refused: { tone: "idle", word: "Refused" },
+  refused: { tone: "refused", word: "Refused" },
   failed: { tone: "bad", word: "Failed" },
 };
 
-const caption = (title, note) => html("figcaption", html("h3", title), html("span.quiet", note));
+export const caption = (title, note) => html("figcaption", html("h3", title), html("span.quiet", note));
 export const key = (tone, word, value) => html(`li.${tone}`, word, value !== undefined && html("b", value));
 const requests = (point) => sum(Object.values(point.kinds ?? {}));
 
@@ -82,7 +82,8 @@ export function outcomes(traffic) {
   return [
     caption("Outcomes", "requests a second"),
     plot(view, top, count, "Requests a second over time, by outcome. The totals follow.", bars),
-    html("ul.legend", Object.entries(kinds).map(([kind, { tone, word }]) => (total(kind) > 0 || kind === "allocated" || kind === "failed") && key(tone, word, count(total(kind))))),
+    html("ul.legend", html("li.span", view.minutes === 1 ? "Last minute:" : `Last ${view.minutes} minutes:`),
+      Object.entries(kinds).map(([kind, { tone, word }]) => (total(kind) > 0 || kind === "allocated" || kind === "failed") && key(tone, word, count(total(kind))))),
   ];
 }
 
@@ -94,10 +95,10 @@ export function latency(traffic) {
     class: `line ${tone}`,
     d: view.points.map((point, i) => (point[field] ? `${view.points[i - 1]?.[field] ? "L" : "M"}${i + 0.5} ${100 - (100 * point[field]) / top}h0` : "")).join(""),
   });
-  const latest = view.points.findLast((point) => point.p99Ms);
+  const { medianMs, p99Ms } = traffic.lastMinute;
   return [
-    caption("Latency", "of whole requests"),
-    plot(view, top, duration, "Latency over time. The latest values follow.", [line("p99Ms", "warn"), line("medianMs", "info")]),
-    html("ul.legend", key("info", "Median", latest && duration(latest.medianMs)), key("warn", "99th percentile", latest && duration(latest.p99Ms))),
+    caption("Latency", `of whole requests, in steps of ${traffic.stepSeconds} s`),
+    plot(view, top, duration, "Latency over time. The last minute’s values follow.", [line("p99Ms", "warn"), line("medianMs", "info")]),
+    html("ul.legend", html("li.span", "Last minute:"), key("info", "Median", p99Ms ? duration(medianMs) : "–"), key("warn", "99th percentile", p99Ms ? duration(p99Ms) : "–")),
   ];
 }

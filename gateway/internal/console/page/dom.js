@@ -16,6 +16,8 @@ export function html(spec, ...children) {
   return build(document.createElement(tag), classes.length ? { class: classes.join(" ") } : {}, children);
 }
 
+export const link = (href, text) => build(document.createElement("a"), { href }, [text]);
+
 export const svg = (tag, attributes, ...children) =>
   build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 

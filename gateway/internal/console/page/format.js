@@ -14,9 +14,3 @@ export function words(code) {
   const text = code.replace(/([a-z])([A-Z])/g, "$1 $2").replaceAll("_", " ").toLowerCase();
   return text.charAt(0).toUpperCase() + text.slice(1).replace("agones", "Agones");
 }
-
-// command is safe to paste into a shell, whatever the cluster is called.
-export function command(verb, namespace, cluster) {
-  const quote = (word) => (/^\w[\w.-]*$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
-  return `billet ${verb} -n ${quote(namespace)} ${cluster.startsWith("-") ? "-- " : ""}${quote(cluster)}`;
-}

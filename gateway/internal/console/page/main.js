@@ -1,69 +1,84 @@
 import { call, Refusal } from "./api.js";
 import { latency, outcomes, share } from "./charts.js";
+import { copy, guessContexts, rememberContexts } from "./command.js";
 import { byId, html, show } from "./dom.js";
-import { compose, explain } from "./explain.js";
+import { explainIn, learn } from "./explain.js";
 import { fleetAlarms, fleets } from "./fleets.js";
+import { flows } from "./flows.js";
 import { clock, plural } from "./format.js";
 import { recent } from "./recent.js";
 import { regions, overview } from "./regions.js";
 import { releaseAlarms, releases } from "./releases.js";
+import { coverage, notices, refusals, trafficAlarms } from "./traffic.js";
 
 const refreshMs = 2000;
 const mostHeadlines = 4;
 
 let namespace = new URLSearchParams(location.search).get("namespace") ?? "";
-let traffic, readAt, timer;
+let traffic, status, news, readAt, timer;
 let paused = false;
 let latestRefresh = 0;
 
-function announce({ tone, headline, details }) {
+// announce says first of all that the page is paused, since what it last heard may no longer be so.
+function announce() {
+  const { tone, headline, details } = paused
+    ? { tone: "warn", headline: "Paused", details: news && readAt ? `This page shows ${clock(readAt)}, when it said: ${news.headline}` : "Nothing has been read yet." }
+    : (news ?? { tone: "idle", headline: "Reading…" });
   show("overview", html(`p.overview.${tone}`, html("strong", headline), html("span", details)));
   document.title = `${headline} · Billet`;
 }
 
 // headlines leads with the worst news, and names the rest after it. Among equals, the regions come first.
-function headlines(status) {
+function headlines() {
   const ofRegions = overview(status, namespace);
   const rank = ({ tone }) => ["bad", "warn", "idle", "ok"].indexOf(tone);
-  const [{ tone, headline }, ...rest] = [ofRegions, ...fleetAlarms(status), ...releaseAlarms(status)].toSorted((a, b) => rank(a) - rank(b));
-  const named = rest.slice(0, mostHeadlines).flatMap((news) => [news.headline, news.details]);
-  const details = [headline === ofRegions.headline && ofRegions.details, ...named, rest.length > mostHeadlines && `and ${rest.length - mostHeadlines} more`];
+  const all = [ofRegions, ...fleetAlarms(status), ...releaseAlarms(status), ...trafficAlarms(traffic)];
+  const [{ tone, headline, details: first }, ...rest] = all.toSorted((a, b) => rank(a) - rank(b));
+  const named = rest.slice(0, mostHeadlines).flatMap((item) => [item.headline, item.details]);
+  const details = [first, ...named, rest.length > mostHeadlines && `and ${rest.length - mostHeadlines} more`];
   return { tone, headline, details: details.filter(Boolean).join(" · ") };
 }
 
 const showOptions = (id, values) => show(id, [...new Set(values)].filter(Boolean).map((value) => html("option", value)));
-const showRecent = () => traffic && show("recent", recent(byId("troubled").checked ? traffic.troubled : traffic.recent));
+const showRecent = () => traffic && show("recent", recent(byId("troubled").checked ? traffic.troubled : traffic.recent, traffic));
 
-function render({ status, refusal }, supply) {
-  announce(refusal ? { tone: "warn", headline: "The regions cannot be shown", details: refusal.message } : headlines(status));
-  show("cluster", status.cluster);
+function showRegions() {
   show("regions", regions(status, namespace));
+  byId("contexts").placeholder = guessContexts(status).join(", ");
+  byId("contexts-part").hidden = !document.querySelector(".command");
+}
+
+function render(refusal, supply) {
+  news = refusal ? { tone: "warn", headline: "The regions cannot be shown", details: refusal.message } : headlines();
+  announce();
+  show("cluster", status.cluster);
+  showRegions();
   show("regions-note", `as this allocator saw them at ${clock(readAt)}`, status.pendingTakeBacks > 0 && html("b.warn", ` · ${plural(status.pendingTakeBacks, "take-back")} pending`));
   show("releases", releases(status));
   byId("releases-part").hidden = !status.rollouts.length;
   show("supply", fleets(status, supply));
-  const others = status.replicas.length - 1;
-  show("traffic-note", `only requests that entered through ${traffic.replica || "this process"}`,
-    others > 0 && `, not the ${plural(others, "other replica")}`, ` · ${traffic.version}`);
+  show("traffic-note", coverage(traffic));
+  show("notices", notices(traffic, namespace), refusals(traffic));
+  show("flows", flows(traffic, status.policies));
   show("share", share(traffic, status.policies));
   show("outcomes", outcomes(traffic));
   show("latency", latency(traffic));
   showRecent();
   showOptions("namespaces", traffic.namespaces ?? []);
-  showOptions("fleets", status.policies.flatMap((policy) => policy.fleets.map(({ fleet }) => fleet)));
+  learn(status);
 }
 
 async function read() {
   if (!namespace) {
-    const { namespaces } = await call("api/traffic");
-    enter(namespace || namespaces?.find(Boolean) || "default");
+    const start = await call("api/start");
+    enter(namespace || start.namespace);
   }
   const query = new URLSearchParams({ namespace });
   const unknown = (refusal) => {
     if (refusal instanceof Refusal) return { refusal, status: { policies: [], replicas: [], fleets: [], rollouts: [] } };
     throw refusal;
   };
-  return Promise.all([call(`api/traffic?${query}`), call(`api/status?${query}`).then((status) => ({ status }), unknown), call(`api/supply?${query}`)]);
+  return Promise.all([call(`api/traffic?${query}`), call(`api/status?${query}`).then((reply) => ({ status: reply }), unknown), call(`api/supply?${query}`)]);
 }
 
 async function refresh() {
@@ -73,16 +88,18 @@ async function refresh() {
   if (turn !== latestRefresh) return;
   if (!paused) timer = setTimeout(refresh, refreshMs);
   document.body.classList.toggle("stale", !newTraffic);
-  if (!newTraffic) return announce({ tone: "bad", headline: readAt ? `No news since ${clock(readAt)}` : "No news", details: answer.message });
-  [traffic, readAt] = [newTraffic, Date.now()];
-  render(answer, supply);
+  if (!newTraffic) {
+    news = { tone: "bad", headline: readAt ? `No news since ${clock(readAt)}` : "No news", details: answer.message };
+    return announce();
+  }
+  [traffic, status, readAt] = [newTraffic, answer.status, Date.now()];
+  render(answer.refusal, supply);
 }
 
 function enter(name) {
   namespace = byId("namespace").value = name.trim().toLowerCase();
   history.replaceState(null, "", `?${new URLSearchParams({ namespace })}`);
-  compose(namespace);
-  show("plan");
+  explainIn(namespace);
 }
 
 function togglePause() {
@@ -91,7 +108,10 @@ function togglePause() {
   document.body.classList.toggle("paused", paused);
   clearTimeout(timer);
   latestRefresh++;
-  if (!paused) refresh();
+  if (paused) return announce();
+  news = undefined;
+  announce();
+  refresh();
 }
 
 byId("namespace").addEventListener("change", ({ target }) => {
@@ -100,9 +120,10 @@ byId("namespace").addEventListener("change", ({ target }) => {
 });
 byId("pause").addEventListener("click", togglePause);
 byId("troubled").addEventListener("change", showRecent);
-for (const id of ["fleet", "order"]) byId(id).addEventListener("input", () => compose(namespace));
-byId("explain").addEventListener("submit", explain);
+byId("regions").addEventListener("click", copy);
+byId("contexts").addEventListener("input", showRegions);
 document.addEventListener("submit", (event) => event.preventDefault());
 
+rememberContexts();
 enter(namespace);
 refresh();

@@ -1,5 +1,6 @@
+import { command } from "./command.js";
 import { html, svg } from "./dom.js";
-import { command, count, duration, percent, plural, words } from "./format.js";
+import { count, duration, percent, plural, words } from "./format.js";
 
 const expiryWarningDays = 14;
 const worstFirst = ["bad", "warn", "idle", "ok"];
@@ -24,14 +25,14 @@ export function overview({ policies }, namespace) {
   return { tone: "ok", headline: `${plural(ok.length, "region")} healthy`, details };
 }
 
-export function regions({ policies }, namespace) {
+export function regions(status, namespace) {
   const rank = (policy) => worstFirst.indexOf(health(policy).tone);
-  return policies
+  return status.policies
     .toSorted((a, b) => rank(a) - rank(b) || a.priority - b.priority || a.policy.localeCompare(b.policy))
-    .map((policy) => region(policy, namespace));
+    .map((policy) => region(policy, namespace, status));
 }
 
-function region(policy, namespace) {
+function region(policy, namespace, status) {
   const { tone, word } = health(policy);
   const figure = (label, value) => html("div", html("dt", label), html("dd", value ?? "–"));
   const facts = [
@@ -50,7 +51,7 @@ function region(policy, namespace) {
     policy.fleets.map(fleet),
     html(policy.ready ? "p.quiet" : "p.why", policy.message),
     daysLeft >= 0 && daysLeft < expiryWarningDays && html("p.why.warn", `A certificate on this connection expires within ${plural(daysLeft + 1, "day")}.`),
-    verb && policy.cluster && html("code.command", command(verb, namespace, policy.cluster)),
+    verb && policy.cluster && command(verb, namespace, policy.cluster, status),
   );
 }
 

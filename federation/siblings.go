@@ -1,0 +1,16 @@
+package federation
+
+import (
+	"context"
+
+	"github.com/billet-project/billet/internal/siblings"
+)
+
+// The gateway finds these methods on what Federation.Allocator returns.
+var _ siblings.Carrier = service{}
+
+func (s service) AnswerSiblings(answer func(question []byte) []byte) { s.group.Answer(answer) }
+
+func (s service) AskSiblings(ctx context.Context, question []byte) (string, []siblings.Answer) {
+	return s.group.Ask(ctx, question)
+}

@@ -1,0 +1,47 @@
+import { byId, html } from "./dom.js";
+
+const quote = (word) => (/^\w[\w.:/@-]*$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+
+// --context reads its value as CSV.
+const asOneValue = (name) => (/[",\r\n]/.test(name) ? `"${name.replaceAll('"', '""')}"` : name);
+
+// guessContexts takes contexts to be named after their clusters, since an allocator cannot see the operator's kubeconfig.
+// An allocator without a cluster name calls itself "local".
+export const guessContexts = ({ cluster, policies }) =>
+  [...new Set([cluster !== "local" && cluster, ...policies.map((policy) => policy.cluster)])].filter(Boolean);
+
+// command is safe to paste into a shell, whatever the clusters and contexts are called.
+export function command(verb, namespace, cluster, status) {
+  const typed = byId("contexts").value.split(/[\s,]+/).filter(Boolean);
+  const contexts = (typed.length ? typed : guessContexts(status)).flatMap((name) => ["--context", quote(asOneValue(name))]);
+  const options = ["-n", quote(namespace), ...contexts];
+  const words = cluster.startsWith("-") ? [...options, "--", quote(cluster)] : [quote(cluster), ...options];
+  const text = ["billet", verb, ...words].join(" ");
+  const button = html("button.copy", "Copy");
+  button.setAttribute("aria-label", `Copy the command to ${verb} ${cluster}`);
+  return html("div.run", html("code.command", text), button);
+}
+
+// copy also selects the command, which is all that it can do if the browser keeps its clipboard shut.
+export async function copy({ target }) {
+  if (!target.matches("button.copy")) return;
+  const code = target.previousElementSibling;
+  getSelection().selectAllChildren(code);
+  try {
+    await navigator.clipboard.writeText(code.textContent);
+    byId("copied").textContent = "Copied the command.";
+  } catch {
+    byId("copied").textContent = "The command is selected: press Ctrl+C or ⌘C to copy it.";
+  }
+  target.addEventListener("blur", () => (byId("copied").textContent = ""), { once: true });
+}
+
+// rememberContexts keeps what the operator types in this browser, unless its storage is switched off.
+export function rememberContexts() {
+  try {
+    byId("contexts").value = localStorage.getItem("contexts") ?? "";
+    byId("contexts").addEventListener("input", ({ target }) => localStorage.setItem("contexts", target.value));
+  } catch {
+    // The field then lasts as long as the page.
+  }
+}
