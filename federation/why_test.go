@@ -62,6 +62,33 @@ func TestRepliesSayWhatWasPassedOver(t *testing.T) {
 	require.Empty(t, us.mustAllocate(hereOnly).GetPassedOver())
 }
 
+func TestTheWantedClusterIgnoresHealthAndCapacity(t *testing.T) {
+	w := newWorld(t)
+	eu, us := w.region("eu", 0), w.region("us", 1)
+	eu.policy("drained", "x", w.address(), 1, func(p *gsap) { p.Spec.Weight = 0 })
+	eu.policy("dead", "x", w.address(), 2)
+	eu.use(us, 3)
+	eu.awaitReason("dead", "Unreachable")
+	eu.awaitAvailable("us", 1)
+	plan := allocationlog.Plan{OnlyWanted: true}
+	reply, err := eu.api().Allocate(allocationlog.WithPlan(t.Context(), &plan), eu.request())
+	require.NoError(t, err)
+	require.Equal(t, []string{"dead", "us"}, []string{plan.Wanted, reply.GetCluster()})
+}
+
+func TestTheWantedClusterReachesTheEntryReplica(t *testing.T) {
+	eu, replicas := newWorld(t).replicated(1)
+	for i, owner := range []*replica{replicas[0], replicas[2]} { // the second finds no server left
+		plan := allocationlog.Plan{OnlyWanted: true}
+		reply, err := replicas[1].api().Allocate(allocationlog.WithPlan(t.Context(), &plan), eu.request(hereOnly, key(keyOf(owner, eu.namespace))))
+		require.Equal(t, i == 0, err == nil, "%v", err)
+		require.Equal(t, "eu", plan.Wanted)
+		if err == nil {
+			require.Empty(t, reply.ProtoReflect().GetUnknown())
+		}
+	}
+}
+
 func TestTheOwnersPlanReachesTheEntryReplica(t *testing.T) {
 	w := newWorld(t)
 	eu, replicas := w.replicated(1)

@@ -1,6 +1,7 @@
 package gateway_test
 
 import (
+	"encoding/json"
 	"io"
 	"net"
 	"net/http"
@@ -10,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/billet-project/billet/api/allocation"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
@@ -51,6 +53,65 @@ func TestConsoleShowsNoKeyOrMetadata(t *testing.T) {
 		assert.Contains(t, traffic, shown)
 	}
 	assert.NotRegexp(t, "hunter2|password|key-one|key-two", traffic)
+}
+
+// refusalsIn counts by cause the refusals that a namespace's page shows.
+func (g *testGateway) refusalsIn(namespace string) map[string]int {
+	var traffic struct {
+		Refusals []struct {
+			Cause    string `json:"cause"`
+			Requests int    `json:"requests"`
+		} `json:"refusals"`
+	}
+	body := strings.TrimPrefix(g.askConsole(http.MethodGet, "/api/traffic?namespace="+namespace, ""), "200 OK ")
+	require.NoError(g.t, json.Unmarshal([]byte(body), &traffic))
+	assert.NotRegexp(g.t, "hunter2|password", body)
+	counts := map[string]int{}
+	for _, refusal := range traffic.Refusals {
+		counts[refusal.Cause] = refusal.Requests
+	}
+	return counts
+}
+
+func TestConsoleCountsEachRefusalOnceWithItsCause(t *testing.T) {
+	t.Parallel()
+	const misspelt = `"gameServerSelectrs": [], "namespace": "games"`
+	for name, tc := range map[string]struct {
+		send       func(caller)
+		cause      string
+		everywhere bool
+	}{
+		"Agones REST": {send: func(c caller) { c.post("/gameserverallocation", `{`+misspelt+`}`) },
+			cause: `^request: unknown field "gameServerSelectrs"; .*gameServerSelectors`},
+		"Billet REST":       {send: func(c caller) { c.post("/v1/allocate", `{"allocation": {`+misspelt+`}}`) }, cause: `^allocation: unknown field`},
+		"aggregated spec":   {send: func(c caller) { c.create("json", `{"spec": {"selectrs": []}}`) }, cause: `^spec: unknown field "selectrs"`},
+		"aggregated object": {send: func(c caller) { c.create("yaml", `spce: {}`) }, cause: `unknown field "spce"`},
+		"a value is left out": {send: func(c caller) {
+			c.post("/gameserverallocation", `{"namespace": "games", "metadata": {"labels": {"password": "hunter2 hunter2"}}}`)
+		}, cause: `^metadata.labels\[…\]: `},
+		"no namespace": {send: func(c caller) { _, _ = c.billet().Allocate(c.t.Context(), &billetv1.AllocateRequest{}) },
+			cause: "is required", everywhere: true},
+		"gRPC with another message": {send: func(c caller) {
+			_ = c.conn.Invoke(c.t.Context(), billetv1.Allocator_Allocate_FullMethodName, wrapperspb.String("hunter2"), new(billetv1.AllocateResponse))
+		}, cause: "is not valid protobuf", everywhere: true},
+		"misspelt path": {send: func(c caller) { c.post("/v1/alocate", `{}`) }, cause: "POST to /v1/allocate", everywhere: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			g := open(t, sharedGRPC, withConsole, aggregated)
+			c := g.matchmaker()
+			tc.send(c)
+			tc.send(c)
+			c.post("/v1/explain", `{`+misspelt+`}`) // which asks for no server
+			refusals := g.refusalsIn("games")
+			require.Len(t, refusals, 1)
+			for cause, requests := range refusals {
+				assert.Regexp(t, tc.cause, cause)
+				assert.Equal(t, 2, requests)
+			}
+			assert.Equal(t, tc.everywhere, len(g.refusalsIn("another")) > 0)
+		})
+	}
 }
 
 func TestConsoleValidatesAsTheAPIDoesAndCannotAllocate(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/cdproto/log"
 	"github.com/chromedp/cdproto/network"
 	"github.com/chromedp/cdproto/runtime"
@@ -117,6 +118,22 @@ func (p tab) await(selector string, texts ...string) {
 		}
 		return nil
 	})
+}
+
+func (p tab) awaitRefresh() {
+	p.Helper()
+	before := p.text("#regions-note")
+	sandboxtest.Eventually(p, "a refresh", func() error {
+		if p.text("#regions-note") == before {
+			return fmt.Errorf("it still says %q", before)
+		}
+		return nil
+	})
+}
+
+func (p tab) paste() {
+	_, err := chromedp.Call(p.ctx, input.DispatchKeyEvent, input.DispatchKeyEventParams{Type: "keyDown", Commands: []string{"paste"}})
+	require.NoError(p, err)
 }
 
 func (p tab) capture(path string) {

@@ -36,6 +36,7 @@ const (
 	shots          = "../../bin/screenshots/"
 	desktop, phone = 1360, 360
 	entryServers   = 12
+	drainNorth     = "billet drain eu-north -n default --context eu-west --context eu-north --context us-east"
 	secret         = "s3cret-of-the-match"
 )
 
@@ -47,8 +48,9 @@ type world struct {
 	north   *link.Link
 }
 
-func startWorld(t *testing.T) world {
+func startWorld(t *testing.T, replicas int) world {
 	first := demo.Regions[0]
+	first.Allocators = replicas
 	first.Servers, first.Simulated, first.ControllerArgs = entryServers, true, []string{"--namespaces=" + sandbox.Namespace}
 	w := world{Federation: sandboxtest.Federation(t, first), browser: startBrowser(t)}
 	entry := w.Regions[0].Allocators[0]
@@ -57,7 +59,7 @@ func startWorld(t *testing.T) world {
 }
 
 func TestConsole(t *testing.T) {
-	w := startWorld(t)
+	w := startWorld(t, 1)
 	entry := w.Regions[0].Allocators[0]
 	servers := 30
 	if *portrait != "" {
@@ -71,13 +73,16 @@ func TestConsole(t *testing.T) {
 		p := openTab(t, w.browser, w.address, desktop, "dark")
 		p.await("#overview", "3 regions healthy")
 		p.await(".region:last-child", "us-east", " ms")
-		p.await("#regions", "eu-west", "local", "eu-north", "75%", fmt.Sprintf("%d ready · 0 allocated", servers), " ms")
-		p.await("#traffic-note", "only requests that entered through")
+		p.await("#regions", "eu-west", "local", "eu-north", "75%", " ms")
+		p.await("#stock", fmt.Sprintf("%d ready · 0 matches", servers))
+		p.await("#traffic-note", "its one allocator replica")
 		p.await("#recent", "Nothing yet")
 		w.waitForRanked(t, 5)
-		w.play(t)
+		w.play(p)
 		p.await("#overview", "1 of 3 regions needs attention", "eu-north: unreachable")
-		p.await(".region", "eu-north", "Unreachable", "check that its allocator runs", "billet drain -n default eu-north")
+		p.await(".region", "eu-north", "Unreachable", "check that its allocator runs", drainNorth)
+		p.await("#flows", "eu-north", "Where wanted", "Elsewhere", "No server")
+		p.await("#latency", "in steps of 2 s", "Last minute:")
 		p.await("#share", "% actual · 75% intended", "% actual · 25% intended", "· 0% intended")
 		p.await("#outcomes", "Allocated", "No server")
 		p.await("#recent", "No server", "eu-west allocated", "seed-")
@@ -93,6 +98,7 @@ func TestConsole(t *testing.T) {
 	})
 	t.Run("light and dark, wide and narrow", w.looks)
 	t.Run("by keyboard alone", w.keyboard)
+	t.Run("explain", w.explain)
 	t.Run("hostile names stay text", w.hostileNames)
 	t.Run("old news is marked as old", func(t *testing.T) {
 		p := openTab(t, w.browser, w.address, desktop, "light")
@@ -105,11 +111,11 @@ func TestConsole(t *testing.T) {
 	})
 }
 
-// play asks for matches, and cuts eu-north off meanwhile.
-func (w world) play(t *testing.T) {
-	matches, pause := 24, 20*time.Millisecond
+// play asks for matches in rounds, and cuts eu-north off before the last ones. For the portrait, the page sets the pace.
+func (w world) play(p tab) {
+	t, rounds, afterCut := p.T, 4, 2
 	if *portrait != "" {
-		matches, pause = 150, 330*time.Millisecond
+		rounds, afterCut = 26, 5
 	}
 	allocate := func(i int, fleet string) error {
 		request := sandbox.Request()
@@ -118,16 +124,21 @@ func (w world) play(t *testing.T) {
 		_, err := w.billet.Allocate(t.Context(), &billetv1.AllocateRequest{Allocation: request, Key: fmt.Sprint(secret, i)})
 		return err
 	}
-	var playing sync.WaitGroup
-	for i := range matches {
-		if i == matches-8 {
+	const perRound = 6
+	for round := range rounds {
+		if round == rounds-afterCut {
 			assert.ErrorContains(t, allocate(-1, "no-such-fleet"), "no available GameServer")
 			w.north.Cut()
 		}
-		playing.Go(func() { assert.NoError(t, allocate(i, sandbox.Fleet)) })
-		time.Sleep(pause)
+		var playing sync.WaitGroup
+		for i := range perRound {
+			playing.Go(func() { assert.NoError(t, allocate(round*perRound+i, sandbox.Fleet)) })
+		}
+		playing.Wait()
+		if *portrait != "" {
+			p.awaitRefresh()
+		}
 	}
-	playing.Wait()
 }
 
 func (w world) looks(t *testing.T) {
@@ -163,8 +174,20 @@ func (w world) keyboard(t *testing.T) {
 	next("pause")
 	p.press(kb.Enter)
 	p.await("#pause", "Resume")
+	p.await(".overview.warn", "Paused", "when it said: ")
+	assert.Equal(t, "Paused · Billet", evaluate[string](p, `document.title`))
 	p.press(kb.Enter)
 	p.await("#pause", "Pause")
+	p.await("#overview", "attention")
+	next("button")
+	p.press(kb.Enter)
+	p.await("#copied", "Copied")
+	p.awaitRefresh()
+	assert.Equal(t, drainNorth, strings.TrimSpace(evaluate[string](p, `getSelection().toString()`)), "a refresh leaves it selected")
+	next("contexts")
+	p.press("gke_eu, it's")
+	p.await(".command", `-n default --context gke_eu --context 'it'\''s'`)
+	evaluate[bool](p, `localStorage.clear(), true`)
 	next("troubled")
 	p.press(" ")
 	p.await("#recent", "No server")
@@ -180,17 +203,8 @@ func (w world) keyboard(t *testing.T) {
 	next("summary")
 	p.press(kb.Enter)
 	next("request")
-
-	// A refresh must leave alone what the operator is about to copy.
-	evaluate[bool](p, `getSelection().selectAllChildren(document.querySelector(".command")), true`)
-	before := p.text("#regions-note")
-	sandboxtest.Eventually(t, "a refresh", func() error {
-		if p.text("#regions-note") == before {
-			return fmt.Errorf("it still says %q", before)
-		}
-		return nil
-	})
-	assert.Equal(t, "billet drain -n default eu-north", strings.TrimSpace(evaluate[string](p, `getSelection().toString()`)))
+	p.paste()
+	assert.Contains(t, evaluate[string](p, `document.activeElement.value`), drainNorth)
 }
 
 func (w world) hostileNames(t *testing.T) {
@@ -209,7 +223,7 @@ func (w world) hostileNames(t *testing.T) {
 	}
 
 	p := openTab(t, w.browser, w.address, phone, "light")
-	for _, part := range []string{"#overview", "#regions", "#supply", "#share"} {
+	for _, part := range []string{"#overview", "#regions", "#supply", "#share", "#stock"} {
 		p.await(part, name)
 	}
 	request := sandbox.Request()
@@ -222,12 +236,14 @@ func (w world) hostileNames(t *testing.T) {
 	requireClean(p)
 	p.capture(shots + "hostile.png")
 
-	command := evaluate[string](p, `[...document.querySelectorAll(".command")].map((e) => e.textContent).find((text) => text.includes("img"))`)
+	command := evaluate[string](p, `[...document.querySelectorAll(".command")].map((e) => e.textContent).find((t) => t.includes(" -- "))`)
 	shell := exec.Command("sh", "-c", `billet() { printf '%s\n' "$@"; }; `+command)
 	shell.Dir = t.TempDir()
 	words, err := shell.Output()
 	require.NoError(t, err)
-	assert.Equal(t, "drain\n-n\ndefault\n--\n"+name+"\n", string(words))
+	assert.True(t, strings.HasPrefix(string(words), "drain\n-n\ndefault\n--context\neu-west\n"), string(words))
+	assert.Contains(t, string(words), "\n--context\n\""+strings.ReplaceAll(name, `"`, `""`)+"\"\n", "the flag's value is CSV")
+	assert.True(t, strings.HasSuffix(string(words), "\n--\n"+name+"\n"), string(words))
 
 	p.do(chromedp.SendKeys("#fleet", "<b id=injected>"+kb.Enter))
 	p.await("#plan", "matchLabels", "<b id=injected>")

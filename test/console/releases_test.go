@@ -27,7 +27,7 @@ const northRow, westRow, eastRow = ".progress:nth-child(1)", ".progress:nth-chil
 
 // The entry region's controller is real. eu-north has none, so the test writes its status.
 func TestReleases(t *testing.T) {
-	w := startWorld(t)
+	w := startWorld(t, 1)
 	w.north = w.addRegion(t, demo.Regions[1], 20*time.Millisecond, 2)
 	w.addRegion(t, demo.Regions[2], 80*time.Millisecond, 2)
 	p := openTab(t, w.browser, w.address, desktop, "dark")

@@ -7,8 +7,9 @@ import { fleetAlarms, fleets } from "./fleets.js";
 import { flows } from "./flows.js";
 import { clock, plural } from "./format.js";
 import { recent } from "./recent.js";
-import { regions, overview } from "./regions.js";
+import { overview, policyAlarms, regions } from "./regions.js";
 import { releaseAlarms, releases } from "./releases.js";
+import { stock, stockAlarms } from "./stock.js";
 import { coverage, notices, refusals, trafficAlarms } from "./traffic.js";
 
 const refreshMs = 2000;
@@ -32,7 +33,7 @@ function announce() {
 function headlines() {
   const ofRegions = overview(status, namespace);
   const rank = ({ tone }) => ["bad", "warn", "idle", "ok"].indexOf(tone);
-  const all = [ofRegions, ...fleetAlarms(status), ...releaseAlarms(status), ...trafficAlarms(traffic)];
+  const all = [ofRegions, ...[stockAlarms, fleetAlarms, releaseAlarms, policyAlarms].flatMap((alarms) => alarms(status)), ...trafficAlarms(traffic)];
   const [{ tone, headline, details: first }, ...rest] = all.toSorted((a, b) => rank(a) - rank(b));
   const named = rest.slice(0, mostHeadlines).flatMap((item) => [item.headline, item.details]);
   const details = [first, ...named, rest.length > mostHeadlines && `and ${rest.length - mostHeadlines} more`];
@@ -54,6 +55,8 @@ function render(refusal, supply) {
   show("cluster", status.cluster);
   showRegions();
   show("regions-note", `as this allocator saw them at ${clock(readAt)}`, status.pendingTakeBacks > 0 && html("b.warn", ` · ${plural(status.pendingTakeBacks, "take-back")} pending`));
+  show("stock", stock(status));
+  byId("stock-part").hidden = !byId("stock").children.length;
   show("releases", releases(status));
   byId("releases-part").hidden = !status.rollouts.length;
   show("supply", fleets(status, supply));
@@ -75,7 +78,7 @@ async function read() {
   }
   const query = new URLSearchParams({ namespace });
   const unknown = (refusal) => {
-    if (refusal instanceof Refusal) return { refusal, status: { policies: [], replicas: [], fleets: [], rollouts: [] } };
+    if (refusal instanceof Refusal) return { refusal, status: { policies: [], replicas: [], fleets: [], rollouts: [], soldOut: [] } };
     throw refusal;
   };
   return Promise.all([call(`api/traffic?${query}`), call(`api/status?${query}`).then((reply) => ({ status: reply }), unknown), call(`api/supply?${query}`)]);

@@ -1,6 +1,6 @@
 import { command } from "./command.js";
-import { html, svg } from "./dom.js";
-import { count, duration, percent, plural, words } from "./format.js";
+import { html } from "./dom.js";
+import { count, duration, percent, plural, sum, words } from "./format.js";
 
 const expiryWarningDays = 14;
 const worstFirst = ["bad", "warn", "idle", "ok"];
@@ -10,6 +10,17 @@ function health(policy) {
   if (!policy.ready) return { tone: policy.reason === "Connecting" ? "warn" : "bad", word: words(policy.reason) };
   if (policy.available === 0) return { tone: "warn", word: "No Ready servers" };
   return { tone: "ok", word: "Healthy" };
+}
+
+const differs = ({ comparison }) => comparison?.differences.length > 0;
+
+// policyAlarms are for the overview. A difference that may well be meant is named there, and leaves its colour alone.
+export function policyAlarms({ policies }) {
+  const names = (problem) => policies.filter((policy) => differs(policy) && policy.comparison.problem === problem).map(({ cluster }) => cluster).join(", ");
+  return [
+    names(true) && { tone: "warn", headline: `A drain differs between this region and ${names(true)}` },
+    names(false) && { tone: "ok", headline: `policies differ in ${names(false)}` },
+  ].filter(Boolean);
 }
 
 // overview is the one line to read first.
@@ -43,22 +54,19 @@ function region(policy, namespace, status) {
   ];
   const roundTrip = policy.reason === "Local" ? "local" : policy.roundTrip && duration(parseFloat(policy.roundTrip) * 1000);
   const daysLeft = policy.certificateExpiry ? Math.floor((new Date(policy.certificateExpiry) - Date.now()) / 864e5) : Infinity;
+  const heard = policy.available !== undefined;
   const verb = policy.reason === "Drained" ? "undrain" : tone === "bad" && "drain";
   return html(`li.card.region.${tone}`,
     html("div.name", html("h3", policy.cluster || policy.policy), html("span.pill", word)),
     html("p.quiet", facts.filter(Boolean).join(" · ")),
-    html("dl", figure("Ready", policy.available === undefined ? null : count(policy.available)), figure("Round trip", roundTrip), figure("Share now", percent(policy.share))),
-    policy.fleets.map(fleet),
+    html("dl",
+      figure("Ready", heard ? count(policy.available) : null),
+      figure("Matches", heard ? count(sum(policy.fleets.map(({ allocated }) => allocated))) : null),
+      figure("Round trip", roundTrip),
+      figure("Share now", percent(policy.share))),
     html(policy.ready ? "p.quiet" : "p.why", policy.message),
+    differs(policy) && html(policy.comparison.problem ? "p.why.warn" : "p.why.idle", html("b", "Policies differ: "), policy.comparison.message),
     daysLeft >= 0 && daysLeft < expiryWarningDays && html("p.why.warn", `A certificate on this connection expires within ${plural(daysLeft + 1, "day")}.`),
     verb && policy.cluster && command(verb, namespace, policy.cluster, status),
-  );
-}
-
-function fleet({ fleet, ready, allocated }) {
-  return html("div.fleet",
-    html("span", fleet || "no fleet"),
-    html("span.quiet", `${count(ready)} ready · ${count(allocated)} allocated`),
-    svg("svg", { class: "bar", "aria-hidden": "true" }, svg("rect", { class: "ok", height: "100%", width: `${(100 * ready) / (ready + allocated || 1)}%` })),
   );
 }
