@@ -13,13 +13,14 @@ export const guessContexts = ({ cluster, policies }) =>
 // command is safe to paste into a shell, whatever the clusters and contexts are called.
 export function command(verb, namespace, cluster, status) {
   const typed = byId("contexts").value.split(/[\s,]+/).filter(Boolean);
-  const contexts = (typed.length ? typed : guessContexts(status)).flatMap((name) => ["--context", quote(asOneValue(name))]);
-  const options = ["-n", quote(namespace), ...contexts];
+  const contexts = (typed.length ? typed : guessContexts(status)).map((name) => `--context ${quote(asOneValue(name))}`);
+  const options = [`-n ${quote(namespace)}`, ...contexts];
   const words = cluster.startsWith("-") ? [...options, "--", quote(cluster)] : [quote(cluster), ...options];
-  const text = ["billet", verb, ...words].join(" ");
+  const text = [`billet ${verb}`, ...words].map((part, i) => [i > 0 && " ", html("span", part)]); // a line breaks between parts
   const button = html("button.copy", "Copy");
   button.setAttribute("aria-label", `Copy the command to ${verb} ${cluster}`);
-  return html("div.run", html("code.command", text), button);
+  const purpose = verb === "drain" ? "To keep new matches away from " : "To send new matches again to ";
+  return html("li", html("p.quiet", purpose, html("b", cluster), ":"), html("div.run", html("code.command", text), button));
 }
 
 // copy also selects the command, which is all that it can do if the browser keeps its clipboard shut.

@@ -19,7 +19,7 @@ const endings = [
 export function flows(traffic, policies) {
   const bands = Object.entries(traffic.flows).flatMap(([from, went]) => Object.entries(went).map(([to, n]) => ({ from, to, n })));
   const total = (some) => sum(some.map(({ n }) => n));
-  const title = caption("Where matches were wanted, and where they went", `${plural(total(bands), "request")} in the last minute`);
+  const title = caption("Where matches went", `${plural(total(bands), "request")} in the last minute`);
   if (!bands.length) return [title, html("p.quiet", "No request was routed in the last minute.")];
 
   const used = new Set(bands.flatMap(({ from, to }) => [from, to]));

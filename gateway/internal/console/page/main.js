@@ -7,7 +7,7 @@ import { fleetAlarms, fleets } from "./fleets.js";
 import { flows } from "./flows.js";
 import { clock, plural } from "./format.js";
 import { recent } from "./recent.js";
-import { overview, policyAlarms, regions } from "./regions.js";
+import { commands, overview, policyAlarms, regions } from "./regions.js";
 import { releaseAlarms, releases } from "./releases.js";
 import { stock, stockAlarms } from "./stock.js";
 import { coverage, notices, refusals, trafficAlarms } from "./traffic.js";
@@ -43,17 +43,18 @@ function headlines() {
 const showOptions = (id, values) => show(id, [...new Set(values)].filter(Boolean).map((value) => html("option", value)));
 const showRecent = () => traffic && show("recent", recent(byId("troubled").checked ? traffic.troubled : traffic.recent, traffic));
 
-function showRegions() {
-  show("regions", regions(status, namespace));
+function showCommands() {
+  show("commands", commands(status, namespace));
   byId("contexts").placeholder = guessContexts(status).join(", ");
-  byId("contexts-part").hidden = !document.querySelector(".command");
+  byId("commands-part").hidden = !byId("commands").children.length;
 }
 
 function render(refusal, supply) {
   news = refusal ? { tone: "warn", headline: "The regions cannot be shown", details: refusal.message } : headlines();
   announce();
   show("cluster", status.cluster);
-  showRegions();
+  show("regions", regions(status));
+  showCommands();
   show("regions-note", `as this allocator saw them at ${clock(readAt)}`, status.pendingTakeBacks > 0 && html("b.warn", ` · ${plural(status.pendingTakeBacks, "take-back")} pending`));
   show("stock", stock(status));
   byId("stock-part").hidden = !byId("stock").children.length;
@@ -123,8 +124,8 @@ byId("namespace").addEventListener("change", ({ target }) => {
 });
 byId("pause").addEventListener("click", togglePause);
 byId("troubled").addEventListener("change", showRecent);
-byId("regions").addEventListener("click", copy);
-byId("contexts").addEventListener("input", showRegions);
+byId("commands").addEventListener("click", copy);
+byId("contexts").addEventListener("input", showCommands);
 document.addEventListener("submit", (event) => event.preventDefault());
 
 rememberContexts();

@@ -36,14 +36,21 @@ export function overview({ policies }, namespace) {
   return { tone: "ok", headline: `${plural(ok.length, "region")} healthy`, details };
 }
 
-export function regions(status, namespace) {
+export function regions({ policies }) {
   const rank = (policy) => worstFirst.indexOf(health(policy).tone);
-  return status.policies
+  return policies
     .toSorted((a, b) => rank(a) - rank(b) || a.priority - b.priority || a.policy.localeCompare(b.policy))
-    .map((policy) => region(policy, namespace, status));
+    .map(region);
 }
 
-function region(policy, namespace, status) {
+// commands drain each region that is failing, and undrain each that is drained.
+export function commands(status, namespace) {
+  const verb = (policy) => (policy.reason === "Drained" ? "undrain" : health(policy).tone === "bad" && "drain");
+  const verbs = new Map(status.policies.filter((policy) => policy.cluster && verb(policy)).map((policy) => [policy.cluster, verb(policy)]));
+  return [...verbs].map(([cluster, word]) => command(word, namespace, cluster, status));
+}
+
+function region(policy) {
   const { tone, word } = health(policy);
   const figure = (label, value) => html("div", html("dt", label), html("dd", value ?? "–"));
   const facts = [
@@ -55,7 +62,6 @@ function region(policy, namespace, status) {
   const roundTrip = policy.reason === "Local" ? "local" : policy.roundTrip && duration(parseFloat(policy.roundTrip) * 1000);
   const daysLeft = policy.certificateExpiry ? Math.floor((new Date(policy.certificateExpiry) - Date.now()) / 864e5) : Infinity;
   const heard = policy.available !== undefined;
-  const verb = policy.reason === "Drained" ? "undrain" : tone === "bad" && "drain";
   return html(`li.card.region.${tone}`,
     html("div.name", html("h3", policy.cluster || policy.policy), html("span.pill", word)),
     html("p.quiet", facts.filter(Boolean).join(" · ")),
@@ -67,6 +73,5 @@ function region(policy, namespace, status) {
     html(policy.ready ? "p.quiet" : "p.why", policy.message),
     differs(policy) && html(policy.comparison.problem ? "p.why.warn" : "p.why.idle", html("b", "Policies differ: "), policy.comparison.message),
     daysLeft >= 0 && daysLeft < expiryWarningDays && html("p.why.warn", `A certificate on this connection expires within ${plural(daysLeft + 1, "day")}.`),
-    verb && policy.cluster && command(verb, namespace, policy.cluster, status),
   );
 }

@@ -26,10 +26,11 @@ export function stock({ policies, soldOut }) {
 function row(name, soldTone, policies) {
   const found = policies.map((policy) => policy.fleets.find(({ fleet }) => fleet === name));
   const unsure = policies.some((policy, i) => !found[i] && !policy.fleetsComplete);
+  const running = sum(found.map((fleet) => fleet?.allocated ?? 0));
   return html(`li.${soldTone ?? "ok"}`,
     html("div",
       html("div.name", html("h3", name || "no Fleet"), soldTone && html("span.pill", "Sold out")),
-      html("p.quiet", `${unsure ? "at least " : ""}${matches(sum(found.map((fleet) => fleet?.allocated ?? 0)))} running`)),
+      html("p.quiet", `${matches(running)} ${unsure ? "known" : "running"}`)),
     html("ul", policies.map((policy, i) => cell(policy, found[i]))));
 }
 
