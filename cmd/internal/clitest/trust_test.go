@@ -91,6 +91,8 @@ func TestFromNothingToTwoRegions(t *testing.T) {
 	moved := strings.Replace(addrs["us"], "127.0.0.1", "localhost", 1)
 	sh.ok("trust region --install --host 127.0.0.1 us=" + moved).says("issued in")
 	sh.ok("trust policies --apply -n " + namespace).says("region eu: policy for us configured")
+	sh.until(3, "status"+through+lobby, `cluster "eu" has weight 0 here and 100 in us`)
+	sh.ok("undrain eu -n " + namespace)
 	sh.until(0, "status -o json"+through+lobby, "connected to "+moved)
 }
 

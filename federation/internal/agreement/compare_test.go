@@ -65,7 +65,7 @@ func TestCompare(t *testing.T) {
 		"only one prefers itself":                 {"eu 1 9, us 2 9", "eu 1 9, us 1 9", "us priority 2 1"},
 		"a third ranks differently":               {"eu 1 9, us 2 9, asia 3 9", "eu 2 9, us 1 9, asia 2 9", "asia priority 3 2"},
 		"region labels":                           {"eu 1 9 region=west, us 1 9 region=US", "eu 1 9, us 1 9", "eu region west eu"},
-		"a cluster that one lacks":                {mesh, "eu 1 100, us 1 100, africa 1 1", "africa policy absent present, asia policy present absent"},
+		"a cluster that one lacks":                {mesh, "eu 1 100, us 1 100, au 1 1", "asia policy present absent, au policy absent present"},
 		"drained in one, absent in the other":     {"eu 1 9, us 1 9, asia 1 0", "eu 1 9, us 1 9", ""},
 		"a spoke that knows only itself":          {mesh, "us 5 1", ""},
 		"a spoke that its hub has drained":        {"eu 1 9, us 1 0", "us 1 9", "us weight 0 9"},

@@ -30,7 +30,7 @@ func manifests(policies ...string) string {
 
 func TestPoliciesThatAreSoundOnlyAlone(t *testing.T) {
 	const eu, us = "eu eu 1 100 eu.example.com", "us us 1 100 us.example.com"
-	const shared = `:2: spec.connectionInfo.allocationEndpoints: cluster "us" has the endpoint eu.example.com:443, and so has "eu" in policy eu`
+	const shared = `:2: spec.connectionInfo.allocationEndpoints: cluster "us" has the endpoint eu.example.com:443, and so has "eu"`
 	for name, tc := range map[string]struct {
 		policies               []string
 		self, mistake, warning string
@@ -49,7 +49,7 @@ func TestPoliciesThatAreSoundOnlyAlone(t *testing.T) {
 		"a lone cluster":        {policies: []string{"eu eu 1 1 -"}},
 		"a name left as copied": {policies: []string{eu, "paris eu 1 100 paris.example.com", us}, mistake: "50% of requests instead of 66.7%"},
 		"on a standby":          {policies: []string{eu, "paris eu 2 100 paris.example.com"}, mistake: "this one is never asked;"},
-		"with its own region":   {policies: []string{eu, "paris eu 2 1 paris.example.com - topology.kubernetes.io/region"}, mistake: "never asked"},
+		"with its own region":   {policies: []string{eu, "b eu 2 1 b.example.com - topology.kubernetes.io/region"}, mistake: "never asked"},
 		"no names at all":       {policies: []string{"a - 1 1 a.example.com", "b - 1 1 b.example.com"}, mistake: "clusterName (none)"},
 		"a drained twin":        {policies: []string{"a eu 1 0 eu.example.com", eu, us}, mistake: "33.3% of requests instead of 50%"},
 		"a harmless twin":       {policies: []string{eu, "again eu 2 100 eu.example.com", us}, warning: "never asked"},
