@@ -3,6 +3,7 @@ package drain
 import (
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/billet-project/billet/cmd/internal/cli/display"
@@ -24,6 +25,9 @@ func (c Command) Line(flags string) string {
 	}
 	if len(c.Policies) > 0 {
 		args += " --policy " + display.Word(strings.Join(c.Policies, ","))
+	}
+	if c.Weight > 0 {
+		args += " --weight " + strconv.FormatInt(c.Weight, 10)
 	}
 	if c.AllowJoins {
 		args += " --allow-joins"
