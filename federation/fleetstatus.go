@@ -108,7 +108,9 @@ func findSoldOut(statuses []*billetv1.PolicyStatus, described []*peerv1.Fleets, 
 }
 
 // setFleets adds the Fleets to a policy's next status, and reports whether they differ from those in its last.
-func setFleets(next *multiclusterv1.PolicyStatus, resource *policyResource, seen *billetv1.PolicyStatus, out []*billetv1.SoldOutFleet) bool {
+func setFleets(
+	next *multiclusterv1.PolicyStatus, resource *policyResource, seen *billetv1.PolicyStatus, out []*billetv1.SoldOutFleet,
+) bool {
 	fleets := seen.GetFleets()
 	next.FleetsComplete = seen.GetFleetsComplete() && len(fleets) <= maxListedFleets
 	for _, fleet := range fleets[:min(len(fleets), maxListedFleets)] {

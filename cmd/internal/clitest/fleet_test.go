@@ -60,6 +60,7 @@ func TestStatusByFleet(t *testing.T) {
 	require.Equal(t, []status.SoldOut{{Namespace: namespace, Fleet: "arena", Refusing: true}},
 		decode[status.Report](sh.exits(3, command+" -o json")).SoldOut)
 	sh.ok(command + " --fleet lobby").omits("arena")
+	sh.exits(3, "doctor -n "+namespace).says("Fleet "+namespace+"/arena is sold out", "billet status --fleet arena -n "+namespace)
 }
 
 func TestDrainSaysWhatItLeftAndHowToUndoIt(t *testing.T) {

@@ -235,6 +235,12 @@ func (e *exam) checkPolicies(ctx context.Context, c *Check) error {
 			c.find(Problem, cure, "in namespace %s, a drain is incomplete: %s", row.Namespace, cause)
 		}
 	}
+	for _, out := range status.SoldOutIn(policies) {
+		if out.Refusing {
+			c.find(Problem, "see "+e.run("billet status --fleet %s -n %s", display.Word(out.Fleet), out.Namespace),
+				"Fleet %s/%s is sold out in every usable cluster, and requests for it fail", out.Namespace, out.Fleet)
+		}
+	}
 	for _, namespace := range report.Stranded() {
 		c.find(Problem, "mend or undrain one of its clusters",
 			"namespace %s has no usable cluster, so its multi-cluster requests fail", namespace)

@@ -21,7 +21,8 @@ func newPolicy(namespace, name, cluster, region string, weight int64) *resource 
 // run carries out a command on a copy of the policies.
 func run(c Command, all []*resource) (after []*resource, edits []Edit, err error) {
 	c.Force, after = true, slices.Clone(all)
-	edits, err = c.Decide(slices.DeleteFunc(slices.Clone(all), func(p *resource) bool { return c.Namespace != "" && p.Namespace != c.Namespace }))
+	outside := func(p *resource) bool { return c.Namespace != "" && p.Namespace != c.Namespace }
+	edits, err = c.Decide(slices.DeleteFunc(slices.Clone(all), outside))
 	for _, e := range edits {
 		after[slices.Index(all, e.resource)] = e.edited()
 	}

@@ -86,6 +86,8 @@ func describeEvacuation(page *display.Page, matches *int64, of string) {
 	switch {
 	case matches == nil:
 		page.Linef("  It does not say how many matches%s still run there.", of)
+	case *matches == 0 && of == "":
+		page.Linef("  No match runs there any more, in the namespace that this policy leads to.")
 	case *matches == 0:
 		page.Linef("  No match%s runs there any more.", of)
 	case *matches == 1:
