@@ -174,7 +174,7 @@ func TestANamespaceInTroubleSpoilsNoOtherOnItsConnection(t *testing.T) {
 	// The stream is quiet by now, so only the change of rules can end it.
 	change(fmt.Sprintf(`{identities: ["*"], namespaces: [%q], verbs: ["*"]}`, other))
 	entry.awaitReason("eu", "PeerServiceRefused")
-	assert.Equal(t, "Connected", entry.statusOf("other").GetReason())
+	assert.Equal(t, "OtherName", entry.statusOf("other").GetReason())
 	_, err := entry.allocate(key("match"))
 	w.failure(err, codes.Unavailable, billetv1.Failure_KEY_UNREACHABLE)
 	assert.Equal(t, "other", entry.mustAllocate(key("another")).GetCluster())
@@ -194,7 +194,7 @@ func TestANamespaceInTroubleSpoilsNoOtherOnItsConnection(t *testing.T) {
 		})
 		return entry.statusOf("eu").GetReason() == "Failing"
 	})
-	assert.Equal(t, "Connected", entry.statusOf("other").GetReason())
+	assert.Equal(t, "OtherName", entry.statusOf("other").GetReason())
 	w.eventually("they share a connection", func() bool { return open.Load() == 1 })
 }
 
