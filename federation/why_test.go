@@ -80,7 +80,8 @@ func TestTheWantedClusterReachesTheEntryReplica(t *testing.T) {
 	eu, replicas := newWorld(t).replicated(1)
 	for i, owner := range []*replica{replicas[0], replicas[2]} { // the second finds no server left
 		plan := allocationlog.Plan{OnlyWanted: true}
-		reply, err := replicas[1].api().Allocate(allocationlog.WithPlan(t.Context(), &plan), eu.request(hereOnly, key(keyOf(owner, eu.namespace))))
+		request := eu.request(hereOnly, key(keyOf(owner, eu.namespace)))
+		reply, err := replicas[1].api().Allocate(allocationlog.WithPlan(t.Context(), &plan), request)
 		require.Equal(t, i == 0, err == nil, "%v", err)
 		require.Equal(t, "eu", plan.Wanted)
 		if err == nil {

@@ -83,7 +83,8 @@ func TestConsoleCountsEachRefusalOnceWithItsCause(t *testing.T) {
 	}{
 		"Agones REST": {send: func(c caller) { c.post("/gameserverallocation", `{`+misspelt+`}`) },
 			cause: `^request: unknown field "gameServerSelectrs"; .*gameServerSelectors`},
-		"Billet REST":       {send: func(c caller) { c.post("/v1/allocate", `{"allocation": {`+misspelt+`}}`) }, cause: `^allocation: unknown field`},
+		"Billet REST": {send: func(c caller) { c.post("/v1/allocate", `{"allocation": {`+misspelt+`}}`) },
+			cause: `^allocation: unknown field`},
 		"aggregated spec":   {send: func(c caller) { c.create("json", `{"spec": {"selectrs": []}}`) }, cause: `^spec: unknown field "selectrs"`},
 		"aggregated object": {send: func(c caller) { c.create("yaml", `spce: {}`) }, cause: `unknown field "spce"`},
 		"a value is left out": {send: func(c caller) {
@@ -92,7 +93,8 @@ func TestConsoleCountsEachRefusalOnceWithItsCause(t *testing.T) {
 		"no namespace": {send: func(c caller) { _, _ = c.billet().Allocate(c.t.Context(), &billetv1.AllocateRequest{}) },
 			cause: "is required", everywhere: true},
 		"gRPC with another message": {send: func(c caller) {
-			_ = c.conn.Invoke(c.t.Context(), billetv1.Allocator_Allocate_FullMethodName, wrapperspb.String("hunter2"), new(billetv1.AllocateResponse))
+			wrong := wrapperspb.String("hunter2")
+			_ = c.conn.Invoke(c.t.Context(), billetv1.Allocator_Allocate_FullMethodName, wrong, new(billetv1.AllocateResponse))
 		}, cause: "is not valid protobuf", everywhere: true},
 		"misspelt path": {send: func(c caller) { c.post("/v1/alocate", `{}`) }, cause: "POST to /v1/allocate", everywhere: true},
 	} {

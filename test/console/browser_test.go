@@ -137,7 +137,17 @@ func (p tab) paste() {
 }
 
 func (p tab) capture(path string) {
-	picture, err := chromedp.Run(p.ctx, chromedp.FullScreenshot(100))
+	p.save(chromedp.FullScreenshot(100), path)
+}
+
+func (p tab) captureDownTo(selector, path string) {
+	bottom := evaluate[float64](p, fmt.Sprintf(`document.querySelector(%q).getBoundingClientRect().bottom`, selector))
+	p.do(chromedp.EmulateViewport(desktop, int64(bottom)+20))
+	p.save(chromedp.CaptureScreenshot(), path)
+}
+
+func (p tab) save(screenshot chromedp.Action[[]byte], path string) {
+	picture, err := chromedp.Run(p.ctx, screenshot)
 	require.NoError(p, err)
 	require.NoError(p, os.MkdirAll(filepath.Dir(path), 0o755))
 	require.NoError(p, os.WriteFile(path, picture, 0o644))

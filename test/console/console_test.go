@@ -92,9 +92,7 @@ func TestConsole(t *testing.T) {
 		assert.Regexp(t, `^M[\d.]+ [\d.]+h0`, evaluate[string](p, `document.querySelector("#latency path").getAttribute("d")`))
 		requireFleets(p)
 		if *portrait != "" {
-			p.do(chromedp.Click("#ask"))
-			p.await("#plan", "us-east")
-			p.capture(*portrait)
+			p.captureDownTo(".charts", *portrait)
 		}
 	})
 	t.Run("light and dark, wide and narrow", w.looks)

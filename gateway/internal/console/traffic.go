@@ -106,7 +106,9 @@ func (c counts[Key]) add(more counts[Key]) {
 }
 
 func newPeriod(number int64) *period {
-	return &period{number: number, Kinds: counts[Kind]{}, Clusters: counts[string]{}, Flows: map[string]counts[string]{}, Causes: counts[string]{}}
+	return &period{
+		number: number, Kinds: counts[Kind]{}, Clusters: counts[string]{}, Flows: map[string]counts[string]{}, Causes: counts[string]{},
+	}
 }
 
 func (p *period) flowsFrom(wanted string) counts[string] {

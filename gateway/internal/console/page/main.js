@@ -35,7 +35,7 @@ function headlines() {
   const rank = ({ tone }) => ["bad", "warn", "idle", "ok"].indexOf(tone);
   const all = [ofRegions, ...[stockAlarms, fleetAlarms, releaseAlarms, policyAlarms].flatMap((alarms) => alarms(status)), ...trafficAlarms(traffic)];
   const [{ tone, headline, details: first }, ...rest] = all.toSorted((a, b) => rank(a) - rank(b));
-  const named = rest.slice(0, mostHeadlines).flatMap((item) => [item.headline, item.details]);
+  const named = rest.slice(0, mostHeadlines).map((item) => (item.details ? `${item.headline} (${item.details})` : item.headline));
   const details = [first, ...named, rest.length > mostHeadlines && `and ${rest.length - mostHeadlines} more`];
   return { tone, headline, details: details.filter(Boolean).join(" · ") };
 }
