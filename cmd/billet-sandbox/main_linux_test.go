@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -14,27 +15,29 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/billet-project/billet/internal/sandbox/demo"
 	"github.com/billet-project/billet/internal/sandbox/proc"
 	"github.com/billet-project/billet/internal/sandbox/sandboxtest"
 	"github.com/billet-project/billet/internal/sandbox/scratch"
 )
 
-// run is a billet-sandbox started away from the checkout, with a temporary folder of its own.
+// run is a demo with a temporary folder of its own.
 type run struct {
 	*proc.Process
 	tmp    string
 	output *bufio.Scanner
 }
 
-func start(t *testing.T, args ...string) run {
-	sandboxtest.Programs(t)
+// start runs make's recipe itself, so that signals and the exit status are the demo's own.
+func (c checkout) start(t *testing.T, command string) run {
 	reader, writer, err := os.Pipe()
 	require.NoError(t, err)
 	defer writer.Close()
 	t.Cleanup(func() { reader.Close() })
-	r := run{tmp: t.TempDir(), output: bufio.NewScanner(reader)}
-	cmd := exec.Command(sandboxtest.Build(t, "cmd/billet-sandbox"), args...)
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = "/", append(os.Environ(), "TMPDIR="+r.tmp), writer, writer
+	r := run{tmp: filepath.Join(t.TempDir(), "Ann's $files"), output: bufio.NewScanner(reader)}
+	require.NoError(t, os.Mkdir(r.tmp, 0o700))
+	cmd := exec.Command("sh", "-c", "exec "+c.recipe(t, command))
+	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = string(c), append(os.Environ(), "TMPDIR="+r.tmp), writer, writer
 	r.Process, err = proc.Launch(cmd)
 	require.NoError(t, err)
 	t.Cleanup(r.Kill)
@@ -69,46 +72,108 @@ func (r run) files(t *testing.T) []os.DirEntry {
 // Each of three regions has an API server, a controller, an allocator, and three games with their sidecars.
 const processes = 3 * (3 + 3*2)
 
-func TestOnceTellsTheStory(t *testing.T) {
-	r := start(t, "--once")
-	t.Log(r.readUntil(t, "Every step went as told"))
-	require.Zero(t, r.ExitCode())
-	require.Empty(t, r.children())
-	require.Empty(t, r.files(t))
+const sourceLine = "source bin/demo.env"
+
+// printed finds the commands that the demo suggests, and that begin with a pattern.
+func printed(output, start string) (commands []string) {
+	for _, found := range regexp.MustCompile(`(?m)^  (`+start+`(.*\\\n)*.*)`).FindAllStringSubmatch(output, -1) {
+		commands = append(commands, found[1])
+	}
+	return commands
 }
 
-func TestPrintedCommandWorksAndCtrlCLeavesNothing(t *testing.T) {
-	r := start(t, "--skip-story")
-	output := r.readUntil(t, "Press Ctrl-C")
-	require.Len(t, r.children(), processes)
+// TestDemo shares one demo among its parts, which run in order.
+func TestDemo(t *testing.T) {
+	c := newCheckout(t)
+	r := c.start(t, "make demo")
+	t.Log(r.readUntil(t, "Every step went as told"))
+	invitation := r.readUntil(t, "Press Ctrl-C")
+	require.Equal(t, []string{sourceLine}, printed(invitation, "source "))
+	shell := c.terminal(t)
+	shell.must(t, sourceLine)
 
-	for program, want := range map[string]string{"curl": `"gameServerName"`, "kubectl": "fleet.agones.dev/game"} {
-		t.Run(program, func(t *testing.T) {
-			if _, err := exec.LookPath(program); err != nil {
-				t.Skipf("NOT CHECKED: %v", err)
-			}
-			cmd := exec.Command("sh", "-c", regexp.MustCompile(`(?m)^  `+program+` (.*\\\n)*.*`).FindString(output))
-			cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + t.TempDir()}
-			answer, err := cmd.CombinedOutput()
-			require.NoError(t, err, "%s", answer)
-			require.Contains(t, string(answer), want)
-		})
-	}
-
-	console, err := http.Get(regexp.MustCompile(`http://\S+`).FindString(output))
-	require.NoError(t, err)
-	require.NoError(t, console.Body.Close())
-	require.Contains(t, console.Header.Get("Content-Type"), "text/html")
+	t.Run("doctor finds nothing, and skips nothing", func(t *testing.T) {
+		for _, region := range demo.Regions {
+			sandboxtest.Eventually(t, "a clean report", func() error {
+				output, _ := shell.run(t, "billet doctor --context "+region.Name)
+				return names{}.match([]string{
+					"...", "ok Identity: " + region.Name + ", ...", "...", "Context " + region.Name + ": 0 problems, 0 warnings, 0 skipped.",
+				}, output)
+			})
+		}
+	})
+	t.Run("README", func(t *testing.T) { c.terminal(t).follow(t, "README.md") })
+	t.Run("tutorial", func(t *testing.T) { c.terminal(t).follow(t, "docs/tutorial.md") })
+	t.Run("printed commands", func(t *testing.T) { tryInvitation(t, shell, invitation) })
+	t.Run("mistakes", func(t *testing.T) { makeMistakes(t, shell) })
+	t.Run("a second demo, which is killed", func(t *testing.T) { killSecondDemo(t, shell) })
 
 	require.NoError(t, syscall.Kill(-r.PID(), syscall.SIGINT)) // a terminal signals the whole group
 	require.Zero(t, r.ExitCode())
 	require.Empty(t, r.children())
 	require.Empty(t, r.files(t))
+	output, exit := c.terminal(t).run(t, sourceLine)
+	require.NotZero(t, exit)
+	require.Contains(t, output, "The demo has stopped")
 }
 
-func TestSIGKILLLeavesNoProcess(t *testing.T) {
-	r := start(t, "--skip-story")
-	r.readUntil(t, "Press Ctrl-C")
+func tryInvitation(t *testing.T, shell *terminal, invitation string) {
+	commands := printed(invitation, "billet")
+	require.NotEmpty(t, commands)
+	for _, command := range commands {
+		if !looks.MatchString(command) {
+			shell.must(t, command)
+			continue
+		}
+		sandboxtest.Eventually(t, command, func() error {
+			if output, exit := shell.run(t, command); exit != 0 {
+				return errors.New(output)
+			}
+			return nil
+		})
+	}
+	for program, want := range map[string]string{"curl": `"gameServerName"`, "kubectl": "fleet.agones.dev/game"} {
+		t.Run(program, func(t *testing.T) {
+			if _, exit := shell.run(t, "command -v "+program); exit != 0 {
+				t.Skipf("NOT CHECKED: there is no %s", program)
+			}
+			require.Contains(t, shell.must(t, strings.Join(printed(invitation, program), "\n")), want)
+		})
+	}
+	console, err := http.Get(regexp.MustCompile(`http://\S+`).FindString(invitation))
+	require.NoError(t, err)
+	require.NoError(t, console.Body.Close())
+	require.Contains(t, console.Header.Get("Content-Type"), "text/html")
+}
+
+func makeMistakes(t *testing.T, shell *terminal) {
+	for command, want := range map[string]string{
+		"BILLET_DEMO= billet-sandbox apply examples/tutorial/game.yaml":     "knows of no demo",
+		"BILLET_DEMO=gone billet-sandbox apply examples/tutorial/game.yaml": "demo has stopped",
+		"billet-sandbox apply missing.yaml":                                 "missing.yaml",
+		"echo '# nothing' | billet-sandbox apply -":                         "holds no object",
+		"billet-sandbox say unused hello":                                   "holds no server",
+		"billet-sandbox say unused " + strings.Repeat("a", 1025):            "at most 1024",
+		"BILLET_ENDPOINT= billet-sandbox say unused hello":                  "not one of the demo's",
+	} {
+		output, exit := shell.run(t, command)
+		require.Equal(t, 1, exit, command)
+		require.Contains(t, output, want, command)
+	}
+}
+
+func killSecondDemo(t *testing.T, first *terminal) {
+	const endpoint = `echo "$BILLET_ENDPOINT"`
+	before := first.must(t, endpoint)
+	r := first.checkout.start(t, "make demo ARGS=--skip-story")
+	invitation := r.readUntil(t, "Press Ctrl-C")
+	require.Contains(t, invitation, "another demo is using it")
+	second := first.checkout.terminal(t)
+	second.must(t, strings.Join(printed(invitation, "source "), "\n"))
+	require.Equal(t, before, first.must(t, endpoint))
+	require.NotEqual(t, before, second.must(t, endpoint))
+	require.Contains(t, second.must(t, "billet allocated"), "Of 3 servers")
+
 	require.Len(t, r.children(), processes)
 	require.NoError(t, syscall.Kill(r.PID(), syscall.SIGKILL))
 	sandboxtest.Eventually(t, "the children to die", func() error {
@@ -126,4 +191,19 @@ func TestSIGKILLLeavesNoProcess(t *testing.T) {
 	require.NoError(t, err)
 	next.Remove()
 	require.Empty(t, r.files(t))
+}
+
+func TestOnceExitsAndLeavesNothing(t *testing.T) {
+	c := newCheckout(t)
+	r := c.start(t, "make demo ARGS='--once --skip-story'") // TestDemo hears the story
+	r.readUntil(t, "The regions are up")
+	require.Zero(t, r.ExitCode())
+	require.Empty(t, r.children())
+	require.Empty(t, r.files(t))
+	require.NoFileExists(t, filepath.Join(string(c), "bin", "demo.env"))
+
+	t.Setenv("KUBEBUILDER_ASSETS", t.TempDir())
+	r = c.start(t, "make demo ARGS=--once")
+	r.readUntil(t, "KUBEBUILDER_ASSETS")
+	require.Equal(t, 1, r.ExitCode())
 }
