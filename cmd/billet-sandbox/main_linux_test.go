@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -52,15 +53,17 @@ func (r run) readUntil(t *testing.T, want string) (output string) {
 	return output
 }
 
-// children lists the live processes that log into the run's folder, whoever their parent now is.
-func (r run) children() (commands []string) {
+// children gives the logs, by process id, of the live processes that log into the run's folder, whoever their parent now is.
+func (r run) children() map[int]string {
+	logs := map[int]string{}
 	outputs, _ := filepath.Glob("/proc/[0-9]*/fd/1")
 	for _, output := range outputs {
 		if log, _ := os.Readlink(output); strings.HasPrefix(log, r.tmp+"/") {
-			commands = append(commands, filepath.Base(log))
+			pid, _ := strconv.Atoi(strings.Split(output, "/")[2]) // digits
+			logs[pid] = filepath.Base(log)
 		}
 	}
-	return commands
+	return logs
 }
 
 func (r run) files(t *testing.T) []os.DirEntry {
@@ -175,6 +178,20 @@ func killSecondDemo(t *testing.T, first *terminal) {
 	require.Contains(t, second.must(t, "billet allocated"), "Of 3 servers")
 
 	require.Len(t, r.children(), processes)
+
+	// The Deployments that doctor reads follow the real processes.
+	for pid, log := range r.children() {
+		if log == "controller.log" {
+			require.NoError(t, syscall.Kill(pid, syscall.SIGKILL))
+		}
+	}
+	sandboxtest.Eventually(t, "doctor to miss the controller", func() error {
+		if output, exit := second.run(t, "billet doctor"); exit != 3 || !strings.Contains(output, "billet-controller has 0 of 1") {
+			return errors.New(output)
+		}
+		return nil
+	})
+
 	require.NoError(t, syscall.Kill(r.PID(), syscall.SIGKILL))
 	sandboxtest.Eventually(t, "the children to die", func() error {
 		if left := r.children(); len(left) > 0 {

@@ -23,7 +23,7 @@ Then follow docs/tutorial.md, or try these. The kubeconfig has a context for eac
 %s
 Ask as an Agones matchmaker does:
   curl -sS --cert "$BILLET_TLS_DIR/tls.crt" --key "$BILLET_TLS_DIR/tls.key" --cacert "$BILLET_TLS_DIR/ca.crt" \
-    -H 'idempotency-key: my-match' -H 'content-type: application/json' \
+    -H 'idempotency-key: rest-match' -H 'content-type: application/json' \
     -d '{"namespace": "` + sandbox.Namespace + `", "multiClusterSetting": {"enabled": true}}' \
     "https://$BILLET_ENDPOINT/gameserverallocation"
 
