@@ -1,4 +1,4 @@
-// Package architecture_test holds the code to the table of packages in docs/architecture.md.
+// Package architecture_test holds the code to the table of packages in docs/architecture.md, and follows the manual's links.
 package architecture_test
 
 import (
