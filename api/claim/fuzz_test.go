@@ -52,6 +52,7 @@ func FuzzRead(f *testing.F) {
 func FuzzWrite(f *testing.F) {
 	f.Add("eu", int64(1700000000123), true, uint8(3))
 	f.Add("\"<\n", int64(0), false, uint8(0))
+	f.Add("0", int64(-61), false, uint8(35))
 	f.Fuzz(func(t *testing.T, sender string, sentAt int64, sealed bool, joins uint8) {
 		sender = strings.ToValidUTF8(sender, "")
 		sentAt &= 1<<48 - 1 // a join has six bytes for its time, which hold 1970 to beyond the year 10000
