@@ -57,7 +57,7 @@ func TestRegionTraffic(t *testing.T) {
 	for range 7 {
 		w.postRefused(t, second.Addr, `{"allocation": {"`+markup+`": 1, "namespace": "default"}}`)
 	}
-	p.await(".overview.bad", "7 of ", "requests got no server in the last minute", "unknown field")
+	p.await(".overview.bad", "7 of ", "requests went unserved in the last minute", "unknown field")
 	p.await(".refusals", "7", `allocation: unknown field "`+markup+`"`)
 	p.await("#recent li", "Invalid request", markup, "over REST", "replica 127.0.0.1:")
 	assert.Zero(t, evaluate[int](p, `document.querySelectorAll("#injected").length`))

@@ -22,7 +22,7 @@ export function trafficAlarms({ lastMinute: { kinds = {} }, refusals, replicas }
   return [
     unserved(kinds) > 0 && {
       tone: 2 * unserved(kinds) >= all(kinds) ? "bad" : "warn",
-      headline: `${count(unserved(kinds))} of ${plural(all(kinds), "request")} got no server in the last minute`,
+      headline: `${count(unserved(kinds))} of ${plural(all(kinds), "request")} went unserved in the last minute`,
       details: [parts.join(", "), kinds.refused && refusals[0].cause].filter(Boolean).join(" · "),
     },
     silent.length > 0 && { tone: "warn", headline: `The traffic of ${plural(silent.length, "replica")} is missing` },
@@ -43,7 +43,7 @@ export function notices({ replicas, byNamespace }, namespace) {
   const named = ([name, kinds], i) => [i > 0 && ", ", link(`?${new URLSearchParams({ namespace: name })}`, name), ` (${count(unserved(kinds))} of ${count(all(kinds))})`];
   return [
     replicas.map(({ name, missing }) => missing && html("p.why.warn", "The traffic of replica ", html("b", name), ` is missing: it ${silences[missing]}.`)),
-    elsewhere.length > 0 && html("p.why.idle", "In the last five minutes, requests got no server in other namespaces: ",
+    elsewhere.length > 0 && html("p.why.idle", "In the last five minutes, requests went unserved in other namespaces: ",
       elsewhere.slice(0, mostElsewhere).map(named), elsewhere.length > mostElsewhere && ` and ${elsewhere.length - mostElsewhere} more`),
   ];
 }
