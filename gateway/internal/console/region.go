@@ -92,9 +92,10 @@ func (c Console) serveTraffic(w http.ResponseWriter, r *http.Request) {
 	region, replicas := c.gather(r.Context(), r.URL.Query().Get("namespace"))
 	writeJSON(w, struct {
 		Report
+		Replica     string                  `json:"replica"` // the one that answers
 		Replicas    []replica               `json:"replicas"`
 		Version     string                  `json:"version"`
 		Namespaces  []string                `json:"namespaces"`
 		ByNamespace map[string]counts[Kind] `json:"byNamespace"`
-	}{region.report(), replicas, version.String(), c.busiestFirst(region), region.Namespaces})
+	}{region.report(), replicas[0].Name, replicas, version.String(), c.busiestFirst(region), region.Namespaces})
 }

@@ -66,6 +66,13 @@ func TestAReplicaThatGivesNoTrafficIsNamed(t *testing.T) {
 	assert.Equal(t, []replica{{"self", ""}, {"old", "older"}, {"odd", "unreadable"}, {"mute", "unreadable"}}, replicas)
 }
 
+func TestTrafficNamesTheReplicaThatAnswers(t *testing.T) {
+	recorder := httptest.NewRecorder()
+	entry := Console{Traffic: new(Traffic), Siblings: others{consoles: []Console{{Traffic: new(Traffic)}}}}
+	entry.serveTraffic(recorder, httptest.NewRequest(http.MethodGet, "/api/traffic", nil))
+	assert.Contains(t, recorder.Body.String(), `"replica":"self","replicas":[{"name":"self"},{"name":"other-0"}]`)
+}
+
 func TestAFloodOfCausesIsCountedAndNotKept(t *testing.T) {
 	var traffic Traffic
 	for i := range 1000 {
