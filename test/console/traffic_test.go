@@ -33,11 +33,11 @@ func TestRegionTraffic(t *testing.T) {
 	}
 	other := billetv1.NewAllocatorClient(conn)
 
-	require.Error(t, allocate(w.billet, "", "defualt"))
+	require.Error(t, allocate(w.billet, "", "deflt"))
 	p := openTab(t, w.browser, w.address, desktop, "dark")
 	p.await(".overview.ok", "1 region healthy")
 	assert.Equal(t, sandbox.Namespace, evaluate[string](p, `document.getElementById("namespace").value`), "a stray request decides nothing")
-	p.await("#notices", "other namespaces: defualt (1 of 1)")
+	p.await("#notices", "other namespaces: deflt (1 of 1)")
 	p.await("#traffic-note", "all 2 allocator replicas")
 
 	require.NoError(t, allocate(w.billet, "", sandbox.Namespace))
