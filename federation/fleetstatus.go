@@ -107,10 +107,10 @@ func findSoldOut(statuses []*billetv1.PolicyStatus, described []*peerv1.Fleets, 
 	return all[:min(len(all), maxListedFleets)]
 }
 
-// setFleets adds the Fleets to a policy's next status, and reports whether they differ from those in its last.
+// setFleets adds the Fleets to a policy's next status, and reports whether the condition and the lists differ from its last.
 func setFleets(
 	next *multiclusterv1.PolicyStatus, resource *policyResource, seen *billetv1.PolicyStatus, out []*billetv1.SoldOutFleet,
-) bool {
+) (newCondition, newFleets bool) {
 	fleets := seen.GetFleets()
 	next.FleetsComplete = seen.GetFleetsComplete() && len(fleets) <= maxListedFleets
 	for _, fleet := range fleets[:min(len(fleets), maxListedFleets)] {
@@ -121,15 +121,16 @@ func setFleets(
 	for _, fleet := range out {
 		next.SoldOut = append(next.SoldOut, multiclusterv1.SoldOutFleet{Name: peers.Clip(fleet.GetFleet()), Refusing: fleet.GetRefusing()})
 	}
-	var newCondition bool
 	if len(out) == 0 {
 		newCondition = meta.RemoveStatusCondition(&next.Conditions, soldOutCondition)
 	} else {
 		newCondition = meta.SetStatusCondition(&next.Conditions, describeSoldOut(next.SoldOut, resource.Generation))
 	}
-	last := resource.Status
-	return newCondition || next.FleetsComplete != last.FleetsComplete ||
-		!slices.Equal(next.Fleets, last.Fleets) || !slices.Equal(next.SoldOut, last.SoldOut)
+	return newCondition, !sameFleets(*next, resource.Status)
+}
+
+func sameFleets(a, b multiclusterv1.PolicyStatus) bool {
+	return a.FleetsComplete == b.FleetsComplete && slices.Equal(a.Fleets, b.Fleets) && slices.Equal(a.SoldOut, b.SoldOut)
 }
 
 func describeSoldOut(fleets []multiclusterv1.SoldOutFleet, generation int64) metav1.Condition {

@@ -79,9 +79,9 @@ func TestSoldOutHoldsUpNoHelmReleaseAndIsWrittenOnce(t *testing.T) {
 	seen := &billetv1.PolicyStatus{Ready: true, Reason: "Local", Fleets: []*billetv1.FleetCapacity{{Fleet: "arena", Allocated: 3}}}
 	write := func(soldOut ...*billetv1.SoldOutFleet) bool {
 		next, _, _ := nextStatus(resource, seen)
-		due := setFleets(&next, resource, seen, soldOut)
+		newCondition, newFleets := setFleets(&next, resource, seen, soldOut)
 		resource.Status = next
-		return due
+		return newCondition || newFleets
 	}
 	arena := &billetv1.SoldOutFleet{Fleet: "arena", Refusing: true}
 	require.True(t, write(arena))

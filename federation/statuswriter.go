@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
@@ -25,15 +26,15 @@ const (
 	// A new reason is written within statusEvery, new figures within figuresEvery.
 	statusEvery  = time.Second
 	figuresEvery = 5 * time.Second
-	// statusRefusedPause follows a refusal, as from Agones's CRD, which has no status.
+	// statusRefusedPause follows a refusal, as from Agones's CRD, which has no status, and the first release's CRD dropping the Fleets.
 	statusRefusedPause    = time.Minute
 	statusWritesPerSecond = 10
 )
 
 type policyResource = multiclusterv1.GameServerAllocationPolicy
 
-// quietUntil is when one policy's status may next be written: at all, and for new figures alone.
-type quietUntil struct{ all, figures time.Time }
+// quietUntil is when one policy's status may next be written: at all, for new figures alone, and for its Fleets alone.
+type quietUntil struct{ all, figures, fleets time.Time }
 
 // writeStatuses keeps each policy's status current, from one replica.
 func (f *Federation) writeStatuses(ctx context.Context) {
@@ -67,15 +68,19 @@ func (f *Federation) updateStatus(
 ) quietUntil {
 	now := time.Now()
 	next, newReason, newFigures := nextStatus(resource, seen)
-	newFigures = setFleets(&next, resource, seen, soldOut) || newFigures
+	newCondition, newFleets := setFleets(&next, resource, seen, soldOut)
+	newFigures = newFigures || newCondition || newFleets && now.After(quiet.fleets)
 	due := newReason || newFigures && now.After(quiet.figures)
 	if !due || now.Before(quiet.all) {
 		return quiet
 	}
 	quiet.figures = now.Add(figuresEvery)
-	err := limiter.Wait(ctx)
-	if err == nil {
-		err = f.writeStatus(ctx, resource, next)
+	if limiter.Wait(ctx) != nil {
+		return quiet
+	}
+	stored, err := f.writeStatus(ctx, resource, next)
+	if err == nil && !sameFleets(stored, next) {
+		quiet.fleets = now.Add(statusRefusedPause)
 	}
 	if apierrors.IsNotFound(err) || apierrors.IsForbidden(err) {
 		quiet.all = now.Add(statusRefusedPause)
@@ -122,15 +127,23 @@ func steadyRoundTrip(shown string, now time.Duration) string {
 	return fmt.Sprintf("%dms", now.Round(time.Millisecond).Milliseconds())
 }
 
-func (f *Federation) writeStatus(ctx context.Context, resource *policyResource, status multiclusterv1.PolicyStatus) error {
+// writeStatus returns what the API server kept, which lacks the fields that its CRD does not know.
+func (f *Federation) writeStatus(
+	ctx context.Context, resource *policyResource, status multiclusterv1.PolicyStatus,
+) (multiclusterv1.PolicyStatus, error) {
 	ctx, cancel := context.WithTimeout(ctx, figuresEvery)
 	defer cancel()
 	value, err := json.Marshal(status)
 	if err != nil {
-		return err
+		return status, err
 	}
 	patch := fmt.Appendf(nil, `[{"op":"add","path":"/status","value":%s}]`, value)
-	_, err = f.client.Resource(peers.PolicyResource).Namespace(resource.Namespace).
+	written, err := f.client.Resource(peers.PolicyResource).Namespace(resource.Namespace).
 		Patch(ctx, resource.Name, types.JSONPatchType, patch, metav1.PatchOptions{FieldManager: "billet-allocator"}, "status")
-	return err
+	if err != nil {
+		return status, err
+	}
+	var stored policyResource
+	err = runtime.DefaultUnstructuredConverter.FromUnstructured(written.Object, &stored)
+	return stored.Status, err
 }
