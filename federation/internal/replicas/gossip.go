@@ -111,10 +111,8 @@ func (g *Group) Run(ctx context.Context) error {
 			leave = nil
 			sayFarewell()
 		case note := <-g.notes:
-			for _, node := range members.Members() {
-				if node.Name != g.self {
-					_ = members.SendBestEffort(node, []byte(note))
-				}
+			for _, other := range g.currentOthers() {
+				_ = members.SendBestEffort(&other.node, []byte(note))
 			}
 		case <-ticker.C:
 			g.Epoch()

@@ -75,6 +75,8 @@ type Group struct {
 type member struct {
 	endpoint string
 	conn     *peers.Conn
+	// node is a copy. Memberlist changes its own, which Members returns, under a lock that only it can take.
+	node memberlist.Node
 }
 
 // Joined is closed after the first try at joining, whatever came of it.
@@ -89,6 +91,12 @@ func (g *Group) Tell(note string) {
 	case g.notes <- note:
 	default:
 	}
+}
+
+func (g *Group) currentOthers() []member {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return slices.Collect(maps.Values(g.others))
 }
 
 func (g *Group) leaving() bool {
@@ -237,7 +245,7 @@ func (g *Group) observe(node *memberlist.Node, present bool) {
 		g.retired = append(g.retired, known.conn)
 	}
 	if present {
-		g.others[node.Name] = member{endpoint: endpoint, conn: peers.Dial(peers.ConnConfig{
+		g.others[node.Name] = member{endpoint: endpoint, node: *node, conn: peers.Dial(peers.ConnConfig{
 			Endpoint: endpoint, TLS: g.tls, Network: g.config.Network, OnChange: g.newEpoch, Logger: g.config.Logger.With("replica", node.Name),
 		})}
 	}
