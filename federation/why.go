@@ -49,14 +49,22 @@ func (u *usedPlan) placeOfCluster(cluster string) int {
 
 // wanted is the cluster that would have come first if every one were healthy and had room.
 func (u *usedPlan) wanted() string {
-	steps := u.Steps
-	if len(steps) > 1 && steps[len(steps)-1].Outlook != policy.Open { // the worst outlook comes last
-		steps = u.table.Plan(u.planning, nil).Steps
-	}
-	if len(steps) == 0 {
+	if len(u.Steps) == 0 {
 		return ""
 	}
-	return u.table.Routes[steps[0].Index].Cluster
+	first := u.Steps[0]
+	demoted := func(step policy.Step) bool {
+		return step.Outlook > first.Outlook && step.RanksAsHigh(first, u.planning)
+	}
+	if slices.ContainsFunc(u.Steps, demoted) {
+		for _, step := range u.table.Plan(u.planning, nil).Steps {
+			// A plan that has seen nothing also lists the clusters that are too old for the request.
+			if cluster := u.table.Routes[step.Index].Cluster; u.placeOfCluster(cluster) >= 0 {
+				return cluster
+			}
+		}
+	}
+	return u.table.Routes[first.Index].Cluster
 }
 
 // passedOver lists the clusters that came before the winner, those that would have but for their state, and those that

@@ -5,8 +5,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/types/known/durationpb"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
@@ -74,6 +76,13 @@ func TestTheWantedClusterIgnoresHealthAndCapacity(t *testing.T) {
 	reply, err := eu.api().Allocate(allocationlog.WithPlan(t.Context(), &plan), eu.request())
 	require.NoError(t, err)
 	require.Equal(t, []string{"dead", "us"}, []string{plan.Wanted, reply.GetCluster()})
+
+	plan.Reset()
+	eu.useAgones("stock", 1, nil)
+	request := eu.request(key("confirmed"))
+	request.ConfirmWithin = durationpb.New(time.Minute)
+	_, _ = eu.api().Allocate(allocationlog.WithPlan(t.Context(), &plan), request) // no server is left
+	require.Equal(t, "dead", plan.Wanted, "stock Agones could never have served it")
 }
 
 func TestTheWantedClusterReachesTheEntryReplica(t *testing.T) {
