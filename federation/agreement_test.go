@@ -64,7 +64,10 @@ func TestADrainInTwoRegionsOfThreeIsSeenInAll(t *testing.T) {
 	}
 	eu.awaitCondition("asia", agreeCondition, "True Same")
 
-	drain := func(p *gsap) { p.Spec.Weight = 0 }
+	drain := func(p *gsap) {
+		p.Spec.Weight = 0
+		metav1.SetMetaDataAnnotation(&p.ObjectMeta, multiclusterv1.DrainedWeightAnnotation, "100")
+	}
 	eu.editPolicy("us", drain)
 	us.editPolicy("us", drain)
 	eu.awaitCondition("asia", agreeCondition, "False DrainDiffers", `cluster "us" has weight 0 here and 100 in asia`, "billet drain")

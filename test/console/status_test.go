@@ -28,18 +28,18 @@ func TestTroubleAmongHealthyRegions(t *testing.T) {
 	require.NoError(t, us.Seed(t.Context(), sandbox.Namespace, 2, nil))
 	p := openTab(t, startBrowser(t), "http://"+eu.Allocators[0].ConsoleAddr+"/", desktop, "dark")
 	p.await(".overview.ok", "2 regions healthy")
-	edit := func(in *sandbox.Region, name, spec string) {
+	edit := func(in *sandbox.Region, name, patch string) {
 		policy := &multiclusterv1.GameServerAllocationPolicy{ObjectMeta: metav1.ObjectMeta{Namespace: sandbox.Namespace, Name: name}}
-		require.NoError(t, in.Client.Patch(t.Context(), policy, client.RawPatch(types.MergePatchType, []byte(`{"spec": `+spec+`}`))))
+		require.NoError(t, in.Client.Patch(t.Context(), policy, client.RawPatch(types.MergePatchType, []byte(patch))))
 	}
 
-	edit(us, "eu", `{"weight": 5}`)
+	edit(us, "eu", `{"spec": {"weight": 5}}`)
 	p.await(".overview.ok", "2 regions healthy", "policies differ in us")
 	p.await("#regions", "Policies differ", "100 here and 5 in us")
-	edit(eu, "us", `{"weight": 0}`)
+	edit(eu, "us", `{"spec": {"weight": 0}, "metadata": {"annotations": {"billet.dev/drained-weight": "100"}}}`)
 	p.await(".overview.warn", "A drain differs between this region and us")
 	p.await("#commands", "billet undrain us -n default --context eu --context us")
-	edit(eu, "us", `{"weight": 100}`)
+	edit(eu, "us", `{"spec": {"weight": 100}}`)
 	p.await(".overview.ok", "2 regions healthy")
 
 	require.NoError(t, eu.Apply(t.Context(), sandbox.FleetManifest(sandbox.Namespace, "duel", node.SimulatedGame, 1)))

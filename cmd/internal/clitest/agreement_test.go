@@ -32,12 +32,14 @@ func policiesThatDisagree(t *testing.T, operator, matchmaker shell) {
 	require.NoError(t, eu.Client.Delete(t.Context(), wrong))
 
 	t.Log("A drain that only the other region has")
-	edit(us, "eu", func(p *policy) { p.Spec.Weight = 0 })
+	operator.ok("drain eu --context us " + examined)
 	bothSay(3, "A DRAIN IS INCOMPLETE", `cluster "eu" has weight 70 here and 0 in us`)
 	examine(operator, 3, examined).are("Policies", "problem|70 here and 0 in us|billet undrain")
 
 	t.Log("Any other weight is only a note")
-	edit(us, "eu", func(p *policy) { p.Spec.Weight = 5 })
+	operator.ok("undrain eu --weight 5 --context us " + examined)
 	bothSay(0, "Note: the policies of us differ", "weight 70 here and 5 in us")
+	edit(us, "eu", func(p *policy) { p.Spec.Weight = 0 })
+	bothSay(0, "Note: the policies of us differ", "weight 70 here and 0 in us")
 	edit(us, "eu", func(p *policy) { p.Spec.Weight = 70 })
 }

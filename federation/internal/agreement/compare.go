@@ -33,7 +33,8 @@ type Region struct {
 
 // Compare says how a peer's policies differ from this region's. It returns nil if the peer does not say, or has none.
 //
-// The only problem is a drain that one of the two has not heard of. Any other difference may be the design, and is a note.
+// The only problem is a drain that one of the two has not heard of. Any other difference may be the design, and is a note:
+// so is a weight of 0 that `billet drain` did not set, as when one region never sends matches to another.
 func Compare(here, there Region) *billetv1.PolicyComparison {
 	if len(there.Policies.GetPolicies()) == 0 {
 		return nil
@@ -151,7 +152,7 @@ func differences(here, there side) []*billetv1.PolicyDifference {
 		case ours.GetWeight() == 0 && theirs.GetWeight() == 0:
 			note("allow-joins", strconv.FormatBool(ours.GetJoinsOnly()), strconv.FormatBool(theirs.GetJoinsOnly()))
 		case ours.GetWeight() == 0 || theirs.GetWeight() == 0:
-			if meshed {
+			if meshed && (ours.GetDrained() || theirs.GetDrained()) {
 				problems = append(problems, &billetv1.PolicyDifference{
 					Cluster: at.cluster, Field: "weight", Here: weights[0], There: weights[1], Problem: true,
 				})

@@ -37,6 +37,8 @@ func region(name, text string) Region {
 				p.Spec.ConnectionInfo.AllocationEndpoints = nil
 			case "joins":
 				p.Annotations[multiclusterv1.AllowJoinsAnnotation] = "true"
+			case "drained":
+				p.Annotations[multiclusterv1.DrainedWeightAnnotation] = "9"
 			case "exempt":
 				p.Annotations[multiclusterv1.CompareAnnotation] = " False "
 			case "region":
@@ -55,11 +57,14 @@ func TestCompare(t *testing.T) {
 	for name, tc := range map[string]struct{ eu, us, want string }{
 		"names, endpoints and Secrets may differ": {mesh, mesh, ""},
 		"a drain everywhere":                      {"eu 1 9, us 1 9, asia 1 0", "eu 1 9, us 1 9, asia 2 0", ""},
-		"a drain that missed the peer":            {"eu 1 100, us 1 100, asia 1 0", mesh, "PROBLEM asia weight 0 100"},
-		"a drain that missed this region":         {mesh, "eu 1 100, us 1 100, asia 1 0", "PROBLEM asia weight 100 0"},
-		"a drained region that was not told":      {"eu 1 9, us 1 0", "eu 1 9, us 1 9", "PROBLEM us weight 0 9"},
-		"problems come first":                     {"eu 1 100, us 1 0, asia 1 5", mesh, "PROBLEM us weight 0 100, asia weight 5 100"},
-		"a policy that only listens":              {"eu 1 100, us 1 100, asia 1 0 exempt", mesh, ""},
+		"a drain that missed the peer":            {"eu 1 100, us 1 100, asia 1 0 drained", mesh, "PROBLEM asia weight 0 100"},
+		"a region that is never sent to":          {"eu 1 100, us 1 100, asia 1 0", mesh, "asia weight 0 100"},
+		"a drain undone by an edit":               {"eu 1 9, us 1 9 drained", "eu 1 9, us 1 0", "us weight 9 0"},
+		"a drain behind an unused duplicate":      {"eu 1 9, us 0 0, us 1 0 drained", "eu 1 9, us 1 9", "PROBLEM us weight 0 9"},
+		"a drain that missed this region":         {mesh, "eu 1 100, us 1 100, asia 1 0 drained", "PROBLEM asia weight 100 0"},
+		"a drained region that was not told":      {"eu 1 9, us 1 0 drained", "eu 1 9, us 1 9", "PROBLEM us weight 0 9"},
+		"problems come first":                     {"eu 1 100, us 1 0 drained, asia 1 5", mesh, "PROBLEM us weight 0 100, asia weight 5 100"},
+		"a policy that only listens":              {"eu 1 100, us 1 100, asia 1 0 drained exempt", mesh, ""},
 		"joins allowed in one":                    {"eu 1 9, us 1 0 joins", "eu 1 9, us 1 0", "us allow-joins true false"},
 		"each prefers itself":                     {"eu 1 9, us 2 9, asia 2 9", "eu 2 9, us 1 9, asia 2 9", ""},
 		"only one prefers itself":                 {"eu 1 9, us 2 9", "eu 1 9, us 1 9", "us priority 2 1"},
@@ -68,8 +73,8 @@ func TestCompare(t *testing.T) {
 		"a cluster that one lacks":                {mesh, "eu 1 100, us 1 100, au 1 1", "asia policy present absent, au policy absent present"},
 		"drained in one, absent in the other":     {"eu 1 9, us 1 9, asia 1 0", "eu 1 9, us 1 9", ""},
 		"a spoke that knows only itself":          {mesh, "us 5 1", ""},
-		"a spoke that its hub has drained":        {"eu 1 9, us 1 0", "us 1 9", "us weight 0 9"},
-		"each calls itself local":                 {"local 1 9 local, us 1 9", "local 1 0 local, eu 1 9", "PROBLEM us weight 9 0"},
+		"a spoke that its hub has drained":        {"eu 1 9, us 1 0 drained", "us 1 9", "us weight 0 9"},
+		"each calls itself local":                 {"local 1 9 local, us 1 9", "local 1 0 local drained, eu 1 9", "PROBLEM us weight 9 0"},
 		"an unused duplicate":                     {"eu 1 9, us 0 0, us 1 9, us 2 5", "eu 1 9, us 1 9", ""},
 		"two namespaces of one cluster":           {"eu 1 9, us 1 9, us 1 0 namespace=canary", "eu 1 9, us 1 9", ""},
 	} {
@@ -108,7 +113,7 @@ func TestBothRegionsSeeTheSameDifferences(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		draw := func(name string) Region {
 			text := name + " 1 " + rapid.SampledFrom([]string{"0", "9"}).Draw(t, "own weight")
-			line := rapid.StringMatching(`(eu|us|asia) [12] [059]( joins| exempt| region=x)?`)
+			line := rapid.StringMatching(`(eu|us|asia) [12] [059]( joins| drained| exempt| region=x)?`)
 			return region(name, text+","+strings.Join(rapid.SliceOfN(line, 0, 4).Draw(t, name), ","))
 		}
 		eu, us := draw("eu"), draw("us")

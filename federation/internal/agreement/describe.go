@@ -32,13 +32,15 @@ func Describe(table *policy.Table, resources map[string]*multiclusterv1.GameServ
 			Region: resources[p.Name].Labels[multiclusterv1.RegionLabel],
 			Exempt: strings.EqualFold(strings.TrimSpace(resources[p.Name].Annotations[multiclusterv1.CompareAnnotation]), "false"),
 		}
+		next.Drained = p.Weight == 0 && resources[p.Name].Annotations[multiclusterv1.DrainedWeightAnnotation] != ""
 		at := place{p.Cluster, p.Namespace}
 		if j, listed := index[at]; listed {
 			exempt := described.Policies[j].GetExempt() || next.GetExempt()
 			if described.Policies[j].GetWeight() == 0 && p.Weight > 0 {
 				described.Policies[j] = next
 			}
-			described.Policies[j].Exempt = exempt
+			kept := described.Policies[j]
+			kept.Exempt, kept.Drained = exempt, kept.GetWeight() == 0 && (kept.GetDrained() || next.GetDrained())
 		} else {
 			index[at], described.Policies = len(described.Policies), append(described.Policies, next)
 		}
@@ -57,6 +59,7 @@ func Bound(said *peerv1.Policies) *peerv1.Policies {
 		bounded.Policies = append(bounded.Policies, &peerv1.Policy{
 			Cluster: printable(p.GetCluster()), Namespace: printable(p.GetNamespace()), Region: printable(p.GetRegion()),
 			Priority: p.GetPriority(), Weight: max(p.GetWeight(), 0), JoinsOnly: p.GetJoinsOnly(), Local: p.GetLocal(), Exempt: p.GetExempt(),
+			Drained: p.GetDrained(),
 		})
 	}
 	return bounded

@@ -416,7 +416,9 @@ type Policy struct {
 	// The sender serves it itself.
 	Local bool `protobuf:"varint,7,opt,name=local,proto3" json:"local,omitempty"`
 	// It is meant to differ between regions.
-	Exempt        bool `protobuf:"varint,8,opt,name=exempt,proto3" json:"exempt,omitempty"`
+	Exempt bool `protobuf:"varint,8,opt,name=exempt,proto3" json:"exempt,omitempty"`
+	// Its weight is 0 because `billet drain` made it so.
+	Drained       bool `protobuf:"varint,9,opt,name=drained,proto3" json:"drained,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -503,6 +505,13 @@ func (x *Policy) GetLocal() bool {
 func (x *Policy) GetExempt() bool {
 	if x != nil {
 		return x.Exempt
+	}
+	return false
+}
+
+func (x *Policy) GetDrained() bool {
+	if x != nil {
+		return x.Drained
 	}
 	return false
 }
@@ -2740,7 +2749,7 @@ const file_billet_peer_v1_peer_proto_rawDesc = "" +
 	"\bpolicies\x18\x01 \x03(\v2\x16.billet.peer.v1.PolicyR\bpolicies\x12\x1e\n" +
 	"\n" +
 	"incomplete\x18\x02 \x01(\bR\n" +
-	"incomplete\"\xd9\x01\n" +
+	"incomplete\"\xf3\x01\n" +
 	"\x06Policy\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x16\n" +
@@ -2750,7 +2759,8 @@ const file_billet_peer_v1_peer_proto_rawDesc = "" +
 	"\n" +
 	"joins_only\x18\x06 \x01(\bR\tjoinsOnly\x12\x14\n" +
 	"\x05local\x18\a \x01(\bR\x05local\x12\x16\n" +
-	"\x06exempt\x18\b \x01(\bR\x06exempt\"_\n" +
+	"\x06exempt\x18\b \x01(\bR\x06exempt\x12\x18\n" +
+	"\adrained\x18\t \x01(\bR\adrained\"_\n" +
 	"\bRollouts\x123\n" +
 	"\brollouts\x18\x01 \x03(\v2\x17.billet.peer.v1.RolloutR\brollouts\x12\x1e\n" +
 	"\n" +
