@@ -38,6 +38,7 @@ func newDoctor() *cobra.Command {
 					return err
 				}
 			}
+			options.EveryContext = f.everyContext
 			report, err := doctor.Examine(cmd.Context(), cluster, options)
 			if err != nil {
 				return err

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	multiclusterv1 "github.com/billet-project/billet/api/multicluster/v1"
 	"github.com/billet-project/billet/cmd/internal/cli/display"
 	"github.com/billet-project/billet/cmd/internal/cli/drain"
 	"github.com/billet-project/billet/cmd/internal/cli/status"
@@ -91,8 +92,9 @@ func (v *drainVerb) describeOtherEntries(page *display.Page, results []drainResu
 		}
 	}
 	clusters = slices.Compact(slices.Sorted(slices.Values(clusters)))
+	namedAfterClusters := slices.ContainsFunc(reached, func(context string) bool { return slices.Contains(clusters, context) })
 	for _, context := range v.kube.Contexts() {
-		if slices.Contains(clusters, context) && !slices.Contains(named, context) {
+		if namedAfterClusters && slices.Contains(clusters, context) && !slices.Contains(named, context) {
 			unnamed = append(unnamed, context)
 		}
 	}
@@ -123,6 +125,17 @@ func (v *drainVerb) lines(results []drainResult, of func(drainResult) []drain.Co
 		lines = append(lines, command.Line(v.kube.contextFlags(contexts[command.Line("")]...)))
 	}
 	return lines
+}
+
+// everyContext names a context for each of the policies' clusters, or none. It goes by names only if the context in use has
+// a cluster's name too: seen from "staging-eu", the contexts "eu" and "us" may well be production's.
+func (f *kubeFlags) everyContext(inUse string, policies []*multiclusterv1.GameServerAllocationPolicy) string {
+	contexts, clusters := f.Contexts(), drain.Clusters(policies)
+	lacksContext := func(cluster string) bool { return !slices.Contains(contexts, cluster) }
+	if len(clusters) < 2 || !slices.Contains(clusters, inUse) || slices.ContainsFunc(clusters, lacksContext) {
+		return ""
+	}
+	return f.contextFlags(clusters...)
 }
 
 // contextFlags names even the current context, which may be another by the time that a suggested command is run.

@@ -4,14 +4,12 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/billet-project/billet/cmd/internal/cli/display"
-	"github.com/billet-project/billet/cmd/internal/cli/drain"
 	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
 	"github.com/billet-project/billet/cmd/internal/cli/status"
 )
@@ -116,10 +114,7 @@ func (v *statusVerb) readCluster(ctx context.Context, cluster *kubeclient.Cluste
 		report.Stale = "this cluster's allocator writes it, and has no ready replica; requests that enter here fail"
 	}
 	report.Rows, report.SoldOut = status.FromPolicies(policies), status.SoldOutIn(policies)
-	contexts, clusters := v.kube.Contexts(), drain.Clusters(policies)
-	if len(clusters) > 1 && !slices.ContainsFunc(clusters, func(name string) bool { return !slices.Contains(contexts, name) }) {
-		report.EveryContext = v.kube.contextFlags(clusters...)
-	}
+	report.EveryContext = v.kube.everyContext(cluster.Context, policies)
 	return report, nil
 }
 

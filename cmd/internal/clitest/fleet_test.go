@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/clientcmd"
 
 	multiclusterv1 "github.com/billet-project/billet/api/multicluster/v1"
 	"github.com/billet-project/billet/cmd/internal/cli/status"
@@ -63,6 +64,29 @@ func TestStatusByFleet(t *testing.T) {
 	sh.exits(3, "doctor -n "+namespace).says("Fleet "+namespace+"/arena is sold out", "billet status --fleet arena -n "+namespace)
 }
 
+func TestOtherContextsAreSuggestedOnlyIfTheOneInUseIsNamedAfterACluster(t *testing.T) {
+	t.Parallel()
+	_, eu, us := regions(t)
+	sh, namespace := online(t), sandboxtest.Namespace(t, eu.Cluster)
+	near, far := newPolicy(namespace, "eu", 1), newPolicy(namespace, "us", 0)
+	create(t, eu.Cluster, near, far)
+	report(t, eu.Cluster, near, metav1.ConditionTrue, "Local", "")
+	report(t, eu.Cluster, far, metav1.ConditionTrue, "Drained", "")
+	in := " -n " + namespace
+	everywhere := "billet undrain us" + in + " --context eu --context us"
+	sh.ok("status" + in).says(everywhere)
+	sh.run("doctor" + in).says(everywhere)
+	sh.ok("drain us --dry-run" + in).says("For us:")
+
+	config, err := clientcmd.LoadFromFile(contexts(t, eu, us))
+	require.NoError(t, err)
+	config.Contexts["staging"] = config.Contexts["eu"]
+	require.NoError(t, clientcmd.WriteToFile(*config, sh.path("both")))
+	for _, verb := range []string{"status", "doctor", "drain us --dry-run"} {
+		sh.run(verb+in+" --context staging --kubeconfig", sh.path("both")).says("--context for each").omits("--context us")
+	}
+}
+
 func TestDrainSaysWhatItLeftAndHowToUndoIt(t *testing.T) {
 	t.Parallel()
 	_, eu, us := regions(t)
@@ -73,7 +97,7 @@ func TestDrainSaysWhatItLeftAndHowToUndoIt(t *testing.T) {
 		annex := newPolicy(first, "oslo-2", 2)
 		annex.Labels = map[string]string{multiclusterv1.RegionLabel: "oslo"}
 		create(t, region.Cluster, newPolicy(first, "oslo", 1), annex, newPolicy(second, "oslo", 3),
-			newPolicy(first, "us", 1), newPolicy(second, "us", 1))
+			newPolicy(first, "eu", 1), newPolicy(first, "us", 1), newPolicy(second, "us", 1))
 	}
 	weights := func() (all []int64) {
 		for _, region := range []*sandbox.Region{eu, us} {
@@ -107,7 +131,7 @@ func TestDrainSaysWhatItLeftAndHowToUndoIt(t *testing.T) {
 	require.Equal(t, []int64{1, 2, 3, 1, 2, 3}, weights())
 
 	sh.ok("drain oslo --dry-run -o json -n "+first).says(`"left"`, `"cover"`).omits(`"undo"`)
-	sh.exits(1, "drain oslo-2 --region -n "+first).says("the regions are oslo, us")
+	sh.exits(1, "drain oslo-2 --region -n "+first).says("the regions are eu, oslo, us")
 	sh.exits(1, "drain oslo --region --policy olso-2 -n "+first).says(`did you mean "oslo-2"?`)
 	sh.exits(2, "drain oslo --policy=").says("--policy is empty")
 }

@@ -29,6 +29,8 @@ type Options struct {
 	// Identity stands in for the allocator's Secret.
 	Identity                *certs.Material
 	StuckAfter, PeerTimeout time.Duration
+	// EveryContext gives the flags that name a context for each of the policies' clusters, if it can tell them.
+	EveryContext func(inUse string, policies []*multiclusterv1.GameServerAllocationPolicy) string
 }
 
 // Severity is how much a finding matters.

@@ -213,7 +213,7 @@ func (e *exam) checkPolicies(ctx context.Context, c *Check) error {
 	}
 	c.Examined = fmt.Sprintf("%d found", len(policies))
 	agones, _ := e.besideAgones(ctx) // Resources reports the error
-	report := status.Report{Rows: status.FromPolicies(policies)}
+	report, everyContext := status.Report{Rows: status.FromPolicies(policies)}, e.EveryContext(e.cluster.Context, policies)
 	for _, row := range report.Rows {
 		name, target := row.Namespace+"/"+row.Policy, display.Word(row.Cluster)+" -n "+row.Namespace
 		switch {
@@ -224,7 +224,7 @@ func (e *exam) checkPolicies(ctx context.Context, c *Check) error {
 			cause, cure := splitCure(row.Message)
 			c.find(Warning, cure, "policy %s is %s", name, cause)
 		case row.Health == status.Drained:
-			c.find(Warning, "when it should have matches again, "+e.run("billet undrain %s", target), "policy %s is drained", name)
+			c.find(Warning, "when it should have matches again, "+e.undrain(target, everyContext), "policy %s is drained", name)
 		case row.Health == status.Unknown && agones:
 			c.find(Skipped, "run `billet status --endpoint HOST --tls-dir DIR`", "Agones's policies have no status to read")
 		case row.Health == status.Unknown:
@@ -246,6 +246,14 @@ func (e *exam) checkPolicies(ctx context.Context, c *Check) error {
 			"namespace %s has no usable cluster, so its multi-cluster requests fail", namespace)
 	}
 	return nil
+}
+
+// undrain covers every region, since an undrain in one alone leaves the drain incomplete.
+func (e *exam) undrain(target, everyContext string) string {
+	if everyContext == "" {
+		return e.run("billet undrain %s", target) + ", and add --context for each other region that requests enter through"
+	}
+	return "`billet undrain " + target + everyContext + "`"
 }
 
 // splitCure takes apart the message of a policy's condition, which ends with its cure.
