@@ -23,7 +23,9 @@ build:
 demo: build
 	bin/billet-sandbox --env-file bin/demo.env $(ARGS)
 
+# Collecting garbage takes a quarter of the CPU time of the linker, the tests and their API servers. With little memory: make test GOGC=100
 .PHONY: test
+test: export GOGC ?= 300
 test:
 	$(GO_TEST) ./...
 

@@ -133,6 +133,7 @@ func (c *Cluster) start(ctx context.Context, binary string, moreArgs []string) e
 		// Nothing here would lift the taint that this plugin puts on new Nodes.
 		"--disable-admission-plugins=TaintNodesByCondition",
 	}, moreArgs...)}
+	c.apiServer.Env = []string{"GOGC=" + os.Getenv("GOGC")} // `make test` trades memory for time
 	return c.startAPIServer(ctx)
 }
 
