@@ -42,8 +42,9 @@ func describe(table *peers.Table) []*billetv1.PolicyStatus {
 		status := statuses[out.Index]
 		if out.Cause == policy.Duplicate {
 			status.Ready, status.Reason = false, "DuplicateClusterName"
-			status.Message = "another policy has the same clusterName and is used instead, " +
-				"unless a policy selector tells them apart; give each cluster its own name"
+			status.Message = "another policy has the same clusterName and is used instead, unless a policy selector tells them apart; " +
+				"if they are for one cluster, keep one policy with the labels of both and delete the other, " +
+				"and if they are for two, give each cluster its own name"
 			continue
 		}
 		message := "its weight is 0, so it gets no new matches; raise the weight to use it again"

@@ -68,7 +68,7 @@ func TestEachPolicySaysWhy(t *testing.T) {
 		"expired":     {"ExpiredCertificate", "renew"},
 		"unreachable": {"Unreachable", "connection refused; check that its allocator runs"},
 		"drained":     {"Drained", "raise the weight"},
-		"us-again":    {"DuplicateClusterName", "its own name"},
+		"us-again":    {"DuplicateClusterName", "keep one policy with the labels of both"},
 	} {
 		require.EventuallyWithT(t, func(t *assert.CollectT) {
 			ready := meta.FindStatusCondition(entry.stored(name).Status.Conditions, readyCondition)

@@ -29,6 +29,7 @@ const (
 // +kubebuilder:printcolumn:name="Round trip",type=string,JSONPath=`.status.roundTrip`
 // +kubebuilder:printcolumn:name="Sold out",type=string,JSONPath=`.status.soldOut[0].name`
 // +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].reason`,priority=1
+// +kubebuilder:printcolumn:name="Policies agree",type=string,JSONPath=`.status.conditions[?(@.type=="PoliciesAgree")].status`,priority=1
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
 type GameServerAllocationPolicy struct {
 	metav1.TypeMeta   `json:",inline"`

@@ -6822,6 +6822,10 @@ spec:
       name: Reason
       priority: 1
       type: string
+    - jsonPath: .status.conditions[?(@.type=="PoliciesAgree")].status
+      name: Policies agree
+      priority: 1
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date

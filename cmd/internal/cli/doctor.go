@@ -32,6 +32,9 @@ func newDoctor() *cobra.Command {
 			}
 			if options.System = tidyName(f.system); f.Namespace != "" {
 				options.Namespace = cluster.Namespace
+				if err := cluster.CheckNamespace(cmd.Context(), cluster.Namespace); err != nil {
+					return err
+				}
 			}
 			if tlsDir != "" {
 				if options.Identity, err = readIdentity(cmd.Context(), tlsDir); err != nil {

@@ -30,6 +30,8 @@ type drainResult struct {
 	Edits   []drain.Edit `json:"policies"`
 	DryRun  bool         `json:"dryRun,omitempty"`
 	Left    []drain.Left `json:"left,omitempty"`
+	// LostFleets are those that no remaining cluster is known to have.
+	LostFleets []drain.LostFleet `json:"lostFleets,omitempty"`
 	// Unchecked says why other namespaces could not be searched for what was left.
 	Unchecked string `json:"unchecked,omitempty"`
 	// Cover has the commands that would change what was left, and Undo those that reverse a drain.
@@ -169,6 +171,7 @@ func (r *drainResult) review(ctx context.Context, flags string) {
 			r.Unchecked = err.Error()
 		}
 	}
+	r.LostFleets = drain.LostFleets(r.policies, r.Edits)
 	r.Left, r.cover = r.command.Leaves(all, r.Edits)
 	if !r.command.Undrain && !r.DryRun {
 		r.undo = r.command.Undo(r.Edits, r.fail == nil)

@@ -18,6 +18,7 @@ func (v *drainVerb) describe(page *display.Page, results []drainResult) {
 			page.Linef("context %s: policy %s/%s: %s", r.Context, e.Namespace, e.Policy, describeEdit(e, r.DryRun))
 		}
 	}
+	describeLostFleets(page, results)
 	v.describeLeft(page, results)
 	v.describeOtherEntries(page, results)
 	first := slices.IndexFunc(results, func(r drainResult) bool { return len(r.Edits) > 0 })
@@ -49,6 +50,28 @@ func describeEdit(e drain.Edit, dryRun bool) string {
 		change += " (dry run)"
 	}
 	return change
+}
+
+func describeLostFleets(page *display.Page, results []drainResult) {
+	var told []drain.LostFleet
+	for _, r := range results {
+		for _, lost := range r.LostFleets {
+			if slices.Contains(told, lost) {
+				continue
+			}
+			if told = append(told, lost); len(told) == 1 {
+				page.Gap()
+			}
+			effect := "has Fleet %s/%s, so with this drain requests for it fail"
+			if lost.Unsure {
+				effect = "is known to have Fleet %s/%s, so with this drain requests for it may fail"
+			}
+			page.Linef("WARNING: no other usable cluster "+effect+".", lost.Namespace, lost.Fleet)
+		}
+	}
+	if len(told) > 0 {
+		page.Linef("  To go on serving a Fleet, apply it in another cluster.")
+	}
 }
 
 func (v *drainVerb) describeLeft(page *display.Page, results []drainResult) {
@@ -130,7 +153,11 @@ func (v *drainVerb) lines(results []drainResult, of func(drainResult) []drain.Co
 // everyContext names a context for each of the policies' clusters, or none. It goes by names only if the context in use has
 // a cluster's name too: seen from "staging-eu", the contexts "eu" and "us" may well be production's.
 func (f *kubeFlags) everyContext(inUse string, policies []*multiclusterv1.GameServerAllocationPolicy) string {
-	contexts, clusters := f.Contexts(), drain.Clusters(policies)
+	return f.contextsOf(inUse, drain.Clusters(policies))
+}
+
+func (f *kubeFlags) contextsOf(inUse string, clusters []string) string {
+	contexts := f.Contexts()
 	lacksContext := func(cluster string) bool { return !slices.Contains(contexts, cluster) }
 	if len(clusters) < 2 || !slices.Contains(clusters, inUse) || slices.ContainsFunc(clusters, lacksContext) {
 		return ""

@@ -4,15 +4,21 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	agonesv1 "github.com/billet-project/billet/api/agones/v1"
 	"github.com/billet-project/billet/cmd/internal/cli/display"
 	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
 	"github.com/billet-project/billet/cmd/internal/cli/status"
 )
+
+// someContext stands in a suggested command for a context that an endpoint cannot tell.
+const someContext = " --context YOUR-CONTEXT"
 
 type statusVerb struct {
 	callFlags
@@ -86,9 +92,12 @@ func (v *statusVerb) connect(cmd *cobra.Command) error {
 			if report.Again = givenFlags(cmd, "tls-dir", "server-name"); cmd.Flags().Changed("endpoint") {
 				report.Again = " --endpoint " + display.Word(strings.Join(v.endpoints, ",")) + report.Again
 			}
+			if err == nil {
+				v.matchContexts(ctx, &report)
+			}
 			return report, err
 		}
-		v.flags = " --context CONTEXT"
+		v.flags = someContext
 		return err
 	}
 	cluster, err := v.kube.Open(v.kube.context)
@@ -99,8 +108,32 @@ func (v *statusVerb) connect(cmd *cobra.Command) error {
 	return err
 }
 
+// matchContexts completes an allocator's report from the kubeconfig, if the current context is named after one of its clusters.
+func (v *statusVerb) matchContexts(ctx context.Context, report *status.Report) {
+	current, err := v.kube.Open(v.kube.context)
+	if err != nil {
+		return // an endpoint needs no kubeconfig
+	}
+	var clusters []string
+	for _, row := range report.Rows {
+		clusters = append(clusters, row.Cluster)
+	}
+	report.EveryContext = v.kube.contextsOf(current.Context, slices.Compact(slices.Sorted(slices.Values(clusters))))
+	if current.Context != report.Cluster && !slices.Contains(clusters, current.Context) {
+		return
+	}
+	if slices.Contains(v.kube.Contexts(), report.Cluster) {
+		v.flags = v.kube.contextFlags(report.Cluster)
+	}
+	if len(report.Rows) == 0 {
+		if err := current.CheckNamespace(ctx, report.Namespace); err != nil {
+			report.NoNamespace = err.Error()
+		}
+	}
+}
+
 func (v *statusVerb) readCluster(ctx context.Context, cluster *kubeclient.Cluster) (status.Report, error) {
-	report := status.Report{Source: "context " + cluster.Context, Again: cluster.Flags}
+	report := status.Report{Source: "context " + cluster.Context, Again: cluster.Flags, Namespace: v.kube.scope(cluster)}
 	policies, err := cluster.Policies(ctx, v.kube.scope(cluster))
 	if err != nil {
 		return report, fmt.Errorf("%w\nIf that region is down, ask another: billet status --context NAME, or --endpoint HOST", err)
@@ -115,7 +148,33 @@ func (v *statusVerb) readCluster(ctx context.Context, cluster *kubeclient.Cluste
 	}
 	report.Rows, report.SoldOut = status.FromPolicies(policies), status.SoldOutIn(policies)
 	report.EveryContext = v.kube.everyContext(cluster.Context, policies)
+	v.lookFurther(ctx, cluster, &report)
 	return report, nil
+}
+
+// lookFurther reads what only some reports need. An account may be refused any of it.
+func (v *statusVerb) lookFurther(ctx context.Context, cluster *kubeclient.Cluster, report *status.Report) {
+	if len(report.Rows) == 0 && report.Namespace != "" {
+		if err := cluster.CheckNamespace(ctx, report.Namespace); err != nil {
+			report.NoNamespace = err.Error()
+		}
+	}
+	if slices.ContainsFunc(report.Rows, func(row status.Row) bool { return row.Health == status.Drained }) {
+		if all, err := cluster.Policies(ctx, ""); err == nil {
+			report.FindSenders(status.FromPolicies(all))
+		} else {
+			report.Unseen = "their policies could not be listed"
+			report.FindSenders(report.Rows)
+		}
+	}
+	report.Starting = map[[2]string]int{}
+	for _, out := range report.SoldOut {
+		var fleet agonesv1.Fleet
+		if out.Fleet == v.fleet && cluster.Get(ctx, client.ObjectKey{Namespace: out.Namespace, Name: out.Fleet}, &fleet) == nil {
+			s := fleet.Status
+			report.Starting[[2]string{out.Namespace, out.Fleet}] = int(s.Replicas - s.ReadyReplicas - s.ReservedReplicas - s.AllocatedReplicas)
+		}
+	}
 }
 
 // statusView is a whole report, or one Fleet's part of it.
@@ -135,6 +194,10 @@ func (v *statusVerb) render(report status.Report) []byte {
 	var text bytes.Buffer
 	view := v.view(report)
 	_ = v.format.Print(&text, view, func(page *display.Page) { view.Describe(page, v.flags, time.Now()) }) // a Report always encodes
+	if v.format == "" && bytes.Contains(text.Bytes(), []byte(someContext)) {
+		text.WriteString("\nReplace YOUR-CONTEXT with the kubeconfig context of the cluster behind this endpoint. " +
+			"`kubectl config get-contexts` lists them.\n")
+	}
 	return text.Bytes()
 }
 

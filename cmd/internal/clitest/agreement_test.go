@@ -35,6 +35,7 @@ func policiesThatDisagree(t *testing.T, operator, matchmaker shell) {
 	operator.ok("drain eu --context us " + examined)
 	bothSay(3, "A DRAIN IS INCOMPLETE", `cluster "eu" has weight 70 here and 0 in us`)
 	examine(operator, 3, examined).are("Policies", "problem|70 here and 0 in us|billet undrain")
+	operator.until(3, "status --context us "+examined, "eu is only partly drained", "the policies of eu")
 
 	t.Log("Any other weight is only a note")
 	operator.ok("undrain eu --weight 5 --context us " + examined)

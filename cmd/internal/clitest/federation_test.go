@@ -176,7 +176,10 @@ func TestFederation(t *testing.T) {
 		sh.exits(1, "drain eu").says("no usable cluster", "--force")
 
 		sh.ok(regexp.MustCompile(`billet (drain .*)`).FindStringSubmatch(seen.stdout)[1]).says("policy default/us: weight 30 -> 0")
-		seen = sh.until(0, "status", "us is drained, and still Unreachable")
+		seen = sh.until(0, "status", "drained, and still Unreachable")
+		offline(t).with(matchmaker.env...).with("KUBECONFIG=").run("status").says("--context YOUR-CONTEXT", "Replace YOUR-CONTEXT")
+		offline(t).with(matchmaker.env...).with("KUBECONFIG="+contexts(t, eu, us)).run("status").
+			says("billet undrain us -n default --context eu --context us", "an endpoint shows only one").omits("YOUR-CONTEXT")
 		require.NoError(t, f.Link("eu", "us").Heal())
 		matchmaker.in(t).ok("allocate --region-order us").says("Cluster: eu", "Passed over: us: drained")
 
@@ -196,6 +199,6 @@ func TestFederation(t *testing.T) {
 		sh.ok("allocate --fleet arena")
 		sh.exits(3, "allocate --fleet arena")
 		sh.until(3, "status", "REQUESTS FAIL. Sold out: arena", "billet status --fleet arena -n default")
-		operator.in(t).until(3, "status --fleet arena", "FLEET arena IS SOLD OUT", "eu arena Full Local 0 0", "us arena Full Connected 0 1")
+		operator.in(t).until(3, "status --fleet arena", "FLEET arena IS SOLD OUT", "eu arena Absent Local 0 0", "us arena Full Connected 0 1")
 	})
 }

@@ -19,14 +19,16 @@ const (
 	wholePolicy     = "policy"
 	present, absent = "present", "absent"
 
-	drainCure = "run billet drain or billet undrain for every region, or if they are meant to differ, annotate the policy of weight 0 with " +
-		multiclusterv1.CompareAnnotation + "=false"
+	drainCure = "run billet drain or billet undrain for every region%s, or if they are meant to differ, " +
+		"annotate the policy of weight 0 with " + multiclusterv1.CompareAnnotation + "=false"
 )
 
 // Region is one side of a comparison.
 type Region struct {
 	// Name may be empty for the allocator's own cluster.
 	Name string
+	// Namespace holds the policies. A policy that leads to another namespace is compared with those of that one.
+	Namespace string
 	// Policies have been through Bound. They are nil if the region does not say.
 	Policies *peerv1.Policies
 }
@@ -48,28 +50,34 @@ func Compare(here, there Region) *billetv1.PolicyComparison {
 	comparison := &billetv1.PolicyComparison{
 		Problem: found[0].GetProblem(), Reason: "Differ", Differences: shown, OmittedDifferences: uint32(len(found) - len(shown)),
 	}
+	ours, theirs, scope := "here", there.Name, ""
+	if here.Namespace != there.Namespace {
+		ours, scope = "in namespace "+here.Namespace+" here", " and both namespaces"
+		theirs = "namespace " + printable(there.Namespace) + " of " + there.Name
+	}
 	var clauses []string
 	for _, d := range shown {
-		clauses = append(clauses, inWords(d, there.Name))
+		clauses = append(clauses, inWords(d, ours, theirs))
 	}
 	if omitted := comparison.GetOmittedDifferences(); omitted > 0 {
 		clauses = append(clauses, fmt.Sprintf("and %d more", omitted))
 	}
 	if comparison.GetProblem() {
-		comparison.Reason, clauses = "DrainDiffers", append(clauses, drainCure)
+		comparison.Reason, clauses = "DrainDiffers", append(clauses, fmt.Sprintf(drainCure, scope))
 	}
 	comparison.Message = strings.Join(clauses, "; ")
 	return comparison
 }
 
-func inWords(d *billetv1.PolicyDifference, peer string) string {
+// inWords is read back by `billet status`, which finds the differences in weight by their wording.
+func inWords(d *billetv1.PolicyDifference, here, peer string) string {
 	switch {
 	case d.GetField() != wholePolicy:
-		return fmt.Sprintf("cluster %q has %s %s here and %s in %s", d.GetCluster(), d.GetField(), d.GetHere(), d.GetThere(), peer)
+		return fmt.Sprintf("cluster %q has %s %s %s and %s in %s", d.GetCluster(), d.GetField(), d.GetHere(), here, d.GetThere(), peer)
 	case d.GetHere() == present:
-		return fmt.Sprintf("cluster %q has a policy here and none in %s", d.GetCluster(), peer)
+		return fmt.Sprintf("cluster %q has a policy %s and none in %s", d.GetCluster(), here, peer)
 	}
-	return fmt.Sprintf("cluster %q has a policy in %s and none here", d.GetCluster(), peer)
+	return fmt.Sprintf("cluster %q has a policy in %s and none %s", d.GetCluster(), peer, here)
 }
 
 // side is a region's policies, under names that mean the same to the other.

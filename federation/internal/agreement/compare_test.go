@@ -145,3 +145,13 @@ func TestAPeerCannotFloodOrGarbleAMessage(t *testing.T) {
 	require.True(t, utf8.ValidString(message))
 	require.False(t, strings.ContainsFunc(message, func(r rune) bool { return !unicode.IsPrint(r) }))
 }
+
+func TestNamespacesAreNamedOnlyIfTheyDiffer(t *testing.T) {
+	here, there := region("eu", "eu 1 9, us 1 75"), region("us", "eu 1 9, us 1 0 drained")
+	here.Namespace, there.Namespace = "games", "games"
+	require.Contains(t, Compare(here, there).GetMessage(), `cluster "us" has weight 75 here and 0 in us; run`)
+	here.Namespace = "ranked"
+	message := Compare(here, there).GetMessage()
+	require.Contains(t, message, `cluster "us" has weight 75 in namespace ranked here and 0 in namespace games of us; run`)
+	require.Contains(t, message, "both namespaces")
+}

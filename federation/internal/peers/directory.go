@@ -242,7 +242,7 @@ func (d *Directory) rebuild(ctx context.Context, sources []*mirror.Mirror[resour
 	d.mu.Lock()
 	for namespace, resources := range byNamespace {
 		table := &Table{Table: policy.NewTable(slices.Collect(maps.Values(resources)), d.config.ClusterName), self: d.config.ClusterName}
-		table.described = newDescription(agreement.Describe(table.Table, resources))
+		table.namespace, table.described = namespace, newDescription(agreement.Describe(table.Table, resources))
 		next.tables[namespace] = table
 		for i := range table.Policies {
 			p := &table.Policies[i]

@@ -81,7 +81,8 @@ func (t *Table) Compare(route *Route) *billetv1.PolicyComparison {
 	for _, endpoint := range route.Endpoints {
 		if view := endpoint.View(); view.Phase == Up && view.policies != nil {
 			return agreement.Compare(
-				agreement.Region{Name: t.self, Policies: t.described.policies}, agreement.Region{Name: route.Cluster, Policies: view.policies})
+				agreement.Region{Name: t.self, Namespace: t.namespace, Policies: t.described.policies},
+				agreement.Region{Name: route.Cluster, Namespace: route.Namespace, Policies: view.policies})
 		}
 	}
 	return nil

@@ -19,6 +19,7 @@ type Table struct {
 
 	// self is the allocator's cluster name, which may be empty.
 	self      string
+	namespace string
 	described *description
 }
 

@@ -232,6 +232,9 @@ func (e *exam) checkPolicies(ctx context.Context, c *Check) error {
 		}
 		if row.Difference.Problem {
 			cause, cure := splitCure(row.Difference.Message)
+			if finish, undo := row.SettleDrain(everyContext); finish != "" {
+				cure += ". To finish it, `" + finish + "`; to undo it, `" + undo + "`"
+			}
 			c.find(Problem, cure, "in namespace %s, a drain is incomplete: %s", row.Namespace, cause)
 		}
 	}

@@ -1,6 +1,10 @@
 package status
 
 import (
+	"cmp"
+	"regexp"
+	"strconv"
+
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -39,7 +43,41 @@ func differenceFromPolicy(resource *multiclusterv1.GameServerAllocationPolicy) D
 	return Difference{Problem: agree.Status == metav1.ConditionFalse, Message: agree.Message}
 }
 
-func (r Row) describeDisagreements(page *display.Page) {
+// weightGap is a cluster that has a weight in only one of two regions.
+type weightGap struct {
+	cluster   string
+	liveThere bool
+	// here and there are the namespaces of the two policies.
+	here, there string
+}
+
+// weightClause is how the allocator words a difference in weight. A policy's condition has only those words.
+var weightClause = regexp.MustCompile(
+	`(?:^|; )cluster ("(?:[^"\\]|\\.)*") has weight (\d+) (?:in namespace \S+ )?here and (\d+) in (?:namespace ([a-z0-9-]+) of )?`)
+
+func (r Row) weightGaps() (gaps []weightGap) {
+	for _, found := range weightClause.FindAllStringSubmatch(r.Difference.Message, -1) {
+		if cluster, err := strconv.Unquote(found[1]); err == nil && (found[2] == "0" || found[3] == "0") {
+			gaps = append(gaps, weightGap{cluster, found[2] == "0", r.Namespace, cmp.Or(found[4], r.Namespace)})
+		}
+	}
+	return gaps
+}
+
+// SettleDrain returns the commands that finish and undo the row's first incomplete drain. They are empty without contexts.
+func (r Row) SettleDrain(contexts string) (finish, undo string) {
+	gaps := r.weightGaps()
+	if !r.Difference.Problem || len(gaps) == 0 || contexts == "" {
+		return "", ""
+	}
+	cluster, live, drained := display.Word(gaps[0].cluster), gaps[0].here, gaps[0].there
+	if gaps[0].liveThere {
+		live, drained = drained, live
+	}
+	return "billet drain " + cluster + " -n " + live + contexts, "billet undrain " + cluster + " -n " + drained + contexts
+}
+
+func (r Row) describeDisagreements(page *display.Page, everyContext string) {
 	if r.Reason == ReasonOtherName {
 		page.Gap()
 		page.Linef("Note on %s: %s.", r.name(), r.Message)
@@ -47,6 +85,10 @@ func (r Row) describeDisagreements(page *display.Page) {
 	if r.Difference.Problem {
 		page.Gap()
 		page.Linef("A DRAIN IS INCOMPLETE between here and %s: %s.", r.name(), r.Difference.Message)
+		if finish, undo := r.SettleDrain(everyContext); finish != "" {
+			page.Linef("  To finish it:  %s", finish)
+			page.Linef("  To undo it:    %s", undo)
+		}
 	} else if r.Difference.Message != "" {
 		page.Gap()
 		page.Linef("Note: the policies of %s differ, which may be meant: %s.", r.name(), r.Difference.Message)

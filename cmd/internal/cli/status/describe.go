@@ -14,7 +14,7 @@ func (r Report) Describe(page *display.Page, flags string, now time.Time) {
 	r.describeSource(page, flags)
 	page.Gap()
 	if len(r.Rows) == 0 {
-		page.Linef("There are no policies, so multi-cluster requests fail. Choose another namespace, or run `billet trust policies --apply`.")
+		r.describeNoPolicies(page)
 		return
 	}
 	page.Linef("%s", r.summary())
@@ -28,6 +28,18 @@ func (r Report) Describe(page *display.Page, flags string, now time.Time) {
 		r.advise(page, row, "", flags, now)
 	}
 	r.adviseOnAll(page, flags)
+}
+
+func (r Report) describeNoPolicies(page *display.Page) {
+	switch {
+	case r.NoNamespace != "":
+		page.Linef("There are no policies: %s.", r.NoNamespace)
+	case r.Namespace == "":
+		page.Linef("There are no policies in any namespace, so multi-cluster requests fail. Run `billet trust policies --apply`.")
+	default:
+		page.Linef("There are no policies in namespace %s, so its multi-cluster requests fail.", r.Namespace)
+		page.Linef("  Check that name. If it is right, run `billet trust policies --apply -n %s`.", r.Namespace)
+	}
 }
 
 func (r Report) describeSource(page *display.Page, flags string) {
@@ -51,11 +63,15 @@ func (r Report) summary() string {
 			fleets = append(fleets, out.Fleet)
 		}
 	}
+	const partlyDrained Health = "partly drained"
 	byHealth := map[Health]int{}
 	for _, row := range r.Rows {
+		if len(row.StillSentBy) > 0 {
+			row.Health = partlyDrained
+		}
 		byHealth[row.Health]++
 	}
-	for _, health := range []Health{Unwell, Unknown, Full, Drained, Ready} {
+	for _, health := range []Health{Unwell, Unknown, Full, partlyDrained, Drained, Ready} {
 		if n := byHealth[health]; n > 0 {
 			counts = append(counts, fmt.Sprintf("%d %s", n, health))
 		}
@@ -75,7 +91,7 @@ func (r Report) summary() string {
 
 func (r Report) adviseOnAll(page *display.Page, flags string) {
 	for _, row := range r.Rows {
-		row.describeDisagreements(page)
+		row.describeDisagreements(page, r.EveryContext)
 	}
 	for _, namespace := range r.Stranded() {
 		page.Gap()
@@ -130,23 +146,12 @@ func (r Report) advise(page *display.Page, row Row, ofFleet, flags string, now t
 		// Draining a duplicate's cluster would also drain the policy that works.
 		if row.Reason == reasonWrongCluster {
 			page.Linef("  Requests still go there. To mend it:  kubectl edit gsap %s -n %s%s", display.Word(row.Policy), row.Namespace, flags)
-		} else if row.Reason != reasonDuplicate && !slices.Contains(r.Stranded(), row.Namespace) {
+		} else if row.Reason != ReasonDuplicate && !slices.Contains(r.Stranded(), row.Namespace) {
 			page.Linef("  Requests already go elsewhere. To keep them away until you say:  billet drain %s", target)
-			r.adviseOtherEntries(page, "drain", row)
+			r.adviseOtherEntries(page, row)
 		}
 	case row.Health == Drained:
-		page.Gap()
-		if _, fault, unwell := strings.Cut(row.Message, alsoUnwell); unwell {
-			page.Linef("%s is drained, and still %s", row.name(), strings.TrimSuffix(fault, ")"))
-		} else {
-			page.Linef("%s is drained, and gets no new matches.", row.name())
-		}
-		describeEvacuation(page, row.Matches, ofFleet)
-		if row.JoinsOnly {
-			page.Linef("  Its running matches can still be joined.")
-		}
-		page.Linef("  To use it again:  billet undrain %s", target)
-		r.adviseOtherEntries(page, "undrain", row)
+		r.describeDrained(page, row, ofFleet, flags)
 	case row.Health == Full:
 		page.Gap()
 		page.Linef("%s has no Ready server. In that cluster, `billet doctor` says whether its Fleets can grow.", row.name())
@@ -161,12 +166,12 @@ func (r Report) advise(page *display.Page, row Row, ofFleet, flags string, now t
 	}
 }
 
-// adviseOtherEntries follows a command that edits one cluster's copy of the policies.
-func (r Report) adviseOtherEntries(page *display.Page, verb string, row Row) {
+// adviseOtherEntries follows a drain that edits one cluster's copy of the policies.
+func (r Report) adviseOtherEntries(page *display.Page, row Row) {
 	if r.EveryContext == "" {
 		page.Linef("  That edits one region's policies. Add --context for each other region that requests enter through.")
 		return
 	}
-	page.Linef("  That edits one region's policies. For every region's:  billet %s %s -n %s%s",
-		verb, display.Word(row.Cluster), row.Namespace, r.EveryContext)
+	page.Linef("  That edits one region's policies. For every region's:  billet drain %s -n %s%s",
+		display.Word(row.Cluster), row.Namespace, r.EveryContext)
 }

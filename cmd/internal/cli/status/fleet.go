@@ -115,7 +115,7 @@ type FleetRow struct {
 	Policy    string `json:"policy"`
 	Cluster   string `json:"cluster"`
 	Region    string `json:"region"`
-	// Health is Full where the cluster is well and the Fleet has no Ready server.
+	// Health is Full where the cluster is well and the Fleet has no Ready server, and Absent where it has no such Fleet.
 	Health Health `json:"health"`
 	Reason string `json:"reason,omitempty"`
 	// Available and Matches are null where the cluster does not say.
@@ -142,6 +142,9 @@ func (r Report) CheckFleet(name string) error {
 	names := r.Fleets()
 	if slices.Contains(names, name) {
 		return nil
+	}
+	if r.NoNamespace != "" {
+		return errors.New(r.NoNamespace)
 	}
 	text := "no cluster reports a Fleet " + spelling.Quote(name)
 	if nearest := spelling.Nearest(name, names); nearest != "" {
@@ -200,7 +203,9 @@ func (r Report) ForFleet(name string) FleetReport {
 			Namespace: row.Namespace, Policy: row.Policy, Cluster: row.Cluster, Region: row.Region, Health: row.Health, Reason: row.Reason,
 			Available: row.known(int64(counts.Ready)), Matches: row.known(int64(counts.Allocated)),
 		}
-		if row.Health == Ready && narrow.Available != nil && *narrow.Available == 0 {
+		if (row.Health == Ready || row.Health == Full) && row.FleetsComplete && !row.Has(name) {
+			narrow.Health = Absent
+		} else if row.Health == Ready && narrow.Available != nil && *narrow.Available == 0 {
 			narrow.Health = Full
 		}
 		report.Rows, report.whole.Rows = append(report.Rows, narrow), append(report.whole.Rows, row)
@@ -224,11 +229,42 @@ func (r FleetReport) Describe(page *display.Page, flags string, now time.Time) {
 	page.Table(lines)
 	for _, out := range r.SoldOut {
 		out.advise(page)
-		page.Linef("  Raise its replicas, or its autoscaler's maxReplicas. If servers do not start, `billet doctor` in that cluster says why.")
+		r.cure(page, out.Namespace)
 	}
 	for i, row := range r.whole.Rows {
 		row.Matches = r.Rows[i].Matches
 		r.whole.advise(page, row, " of "+r.Fleet, flags, now)
 	}
 	r.whole.adviseOnAll(page, flags)
+}
+
+// cure says what would give a sold-out Fleet a Ready server.
+func (r FleetReport) cure(page *display.Page, namespace string) {
+	var canGrow, stocked bool
+	var starting int
+	for i, row := range r.whole.Rows {
+		switch ready := r.Rows[i].Available; {
+		case row.Namespace != namespace || row.Reason == ReasonDuplicate:
+		case row.Usable():
+			if canGrow = canGrow || r.Rows[i].Health != Absent; row.Reason == ReasonLocal {
+				starting = r.whole.Starting[[2]string{namespace, r.Fleet}]
+			}
+		case row.Health == Drained && ready != nil && *ready > 0:
+			stocked = true
+			page.Linef("  %s has %s of it, but is drained. Undrain it, as below.", row.name(), display.Count(int(*ready), "Ready server"))
+		case row.Has(r.Fleet):
+			page.Linef("  %s has the Fleet, but is %s.", row.name(), strings.ToLower(string(row.Health)))
+		}
+	}
+	switch {
+	case !canGrow:
+		page.Linef("  No usable cluster has this Fleet. To serve it from one of them, apply it there.")
+	case starting > 0:
+		page.Linef("  It is starting %s in this cluster. If none becomes Ready, `billet doctor` says why.", display.Count(starting, "server"))
+	case stocked:
+		page.Linef("  Or give it more servers in a cluster that is not drained.")
+	default:
+		page.Linef("  Servers may be starting, as for a Demand policy. In each cluster, this shows:  kubectl get fleet,fas -n %s", namespace)
+		page.Linef("  If none is, it needs more replicas, or a higher maxReplicas. If they do not start, `billet doctor` there says why.")
+	}
 }

@@ -29,7 +29,9 @@ const (
 	// Full is in good health, with no Ready server.
 	Full    Health = "Full"
 	Drained Health = "Drained"
-	Unwell  Health = "Unwell"
+	// Absent is in good health, and reports no such Fleet. Only a FleetRow has it.
+	Absent Health = "Absent"
+	Unwell Health = "Unwell"
 	// Unknown means that no allocator has reported on the policy as it now stands.
 	Unknown Health = "Unknown"
 )
@@ -37,9 +39,11 @@ const (
 // ReasonLocal marks the policy for the cluster that was asked.
 const ReasonLocal = "Local"
 
-// The reasons that this package treats apart. The first three are the allocator's.
+// ReasonDuplicate marks a policy that is passed over for another with its clusterName.
+const ReasonDuplicate = "DuplicateClusterName"
+
+// The reasons that this package treats apart. The first two are the allocator's.
 const (
-	reasonDuplicate   = "DuplicateClusterName"
 	reasonPeerRefused = "PeerServiceRefused"
 	reasonConnecting  = "Connecting"
 	reasonNoStatus    = "NoStatus"
@@ -58,6 +62,13 @@ type Report struct {
 	Again string `json:"-"`
 	// EveryContext has the flags that name a context for each cluster, if the kubeconfig has them all under the clusters' names.
 	EveryContext string `json:"-"`
+	// Namespace is the one that was asked for, or empty for all. NoNamespace says that it does not exist, if that is known.
+	Namespace   string `json:"-"`
+	NoNamespace string `json:"noNamespace,omitempty"`
+	// Unseen says why other namespaces' policies, which may lead to a drained cluster, were not read.
+	Unseen string `json:"unseen,omitempty"`
+	// Starting counts the servers that are starting in the cluster that was asked, by namespace and Fleet.
+	Starting map[[2]string]int `json:"-"`
 	// Stale says why the rows may be out of date.
 	Stale   string    `json:"stale,omitempty"`
 	SoldOut []SoldOut `json:"soldOut,omitempty"`
@@ -77,6 +88,8 @@ type Row struct {
 	Message   string `json:"message,omitempty"`
 	// JoinsOnly means that it is drained, and that its running matches can be joined.
 	JoinsOnly bool `json:"joinsOnly,omitempty"`
+	// StillSentBy names what sends new matches to the cluster, though this policy is drained.
+	StillSentBy []string `json:"stillSentBy,omitempty"`
 	// Since is when it last became Ready, or ceased to be.
 	Since time.Time `json:"since,omitzero"`
 	// Share is its part of the requests now, from 0 to 1.
@@ -101,6 +114,11 @@ type Fleet struct {
 
 // Usable reports whether requests may be served there, as far as is known.
 func (r Row) Usable() bool { return r.Weight > 0 && r.Health != Unwell }
+
+// Has reports whether the cluster is known to have a Fleet.
+func (r Row) Has(fleet string) bool {
+	return slices.ContainsFunc(r.Fleets, func(f Fleet) bool { return f.Name == fleet })
+}
 
 // OK reports whether every cluster is known to be well or drained, each namespace has one to use, and no Fleet refuses requests.
 func (r Report) OK() bool {
@@ -161,6 +179,10 @@ func FromAllocator(endpoint, namespace string, reply *billetv1.StatusResponse) R
 	report := Report{
 		Source: endpoint, Cluster: reply.GetCluster(), Replicas: reply.GetReplicas(),
 		PendingTakeBacks: reply.GetPendingTakeBacks(), Rows: []Row{},
+		Namespace: namespace, Unseen: "an endpoint shows only one", Starting: map[[2]string]int{},
+	}
+	for _, fleet := range reply.GetFleets() {
+		report.Starting[[2]string{namespace, fleet.GetFleet()}] = int(fleet.GetStarting())
 	}
 	for _, p := range reply.GetPolicies() {
 		row := Row{
@@ -188,6 +210,7 @@ func FromAllocator(endpoint, namespace string, reply *billetv1.StatusResponse) R
 	for _, out := range reply.GetSoldOut() {
 		report.SoldOut = append(report.SoldOut, SoldOut{namespace, out.GetFleet(), out.GetRefusing()})
 	}
+	report.FindSenders(report.Rows)
 	return report
 }
 
@@ -199,7 +222,7 @@ func FromPolicies(policies []*multiclusterv1.GameServerAllocationPolicy) []Row {
 		seen, first := make([]policy.Observation, len(group)), len(rows)
 		for i, p := range table.Policies {
 			row := readStatus(p, group[slices.IndexFunc(group, func(r *multiclusterv1.GameServerAllocationPolicy) bool { return r.Name == p.Name })])
-			if row.Health == Unwell && row.Reason != reasonDuplicate && row.Reason != reasonWrongCluster {
+			if row.Health == Unwell && row.Reason != ReasonDuplicate && row.Reason != reasonWrongCluster {
 				seen[i].Outlook = policy.Down
 			} else if row.Health == Full {
 				seen[i].Outlook = policy.LooksFull
