@@ -1,6 +1,7 @@
 package federation
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -64,22 +65,26 @@ func TestADrainInTwoRegionsOfThreeIsSeenInAll(t *testing.T) {
 	}
 	eu.awaitCondition("asia", agreeCondition, "True Same")
 
+	weights := func(cluster string, ours int, here *region, theirs int, there *region) string {
+		return fmt.Sprintf("cluster %q has weight %d in namespace %s here and %d in namespace %s of %s",
+			cluster, ours, here.namespace, theirs, there.namespace, there.name)
+	}
 	drain := func(p *gsap) {
 		p.Spec.Weight = 0
 		metav1.SetMetaDataAnnotation(&p.ObjectMeta, multiclusterv1.DrainedWeightAnnotation, "100")
 	}
 	eu.editPolicy("us", drain)
 	us.editPolicy("us", drain)
-	eu.awaitCondition("asia", agreeCondition, "False DrainDiffers", `cluster "us" has weight 0 here and 100 in asia`, "billet drain")
+	eu.awaitCondition("asia", agreeCondition, "False DrainDiffers", weights("us", 0, eu, 100, asia), "billet drain")
 	us.awaitCondition("asia", agreeCondition, "False DrainDiffers")
-	asia.awaitCondition("eu", agreeCondition, "False DrainDiffers", `cluster "us" has weight 100 here and 0 in eu`)
+	asia.awaitCondition("eu", agreeCondition, "False DrainDiffers", weights("us", 100, asia, 0, eu))
 	eu.awaitCondition("us", agreeCondition, "True Same")
 	eu.awaitCondition("asia", readyCondition, "True Connected")
 	assert.Nil(t, eu.statusOf("stock").GetComparison())
 
 	asia.editPolicy("us", drain)
 	asia.editPolicy("eu", func(p *gsap) { p.Spec.Weight = 5 })
-	eu.awaitCondition("asia", agreeCondition, "True Differ", `cluster "eu" has weight 100 here and 5 in asia`)
+	eu.awaitCondition("asia", agreeCondition, "True Differ", weights("eu", 100, eu, 5, asia))
 	path.Cut()
 	eu.awaitCondition("asia", agreeCondition, "")
 }
