@@ -10,17 +10,31 @@ const asOneValue = (name) => (/[",\r\n]/.test(name) ? `"${name.replaceAll('"', '
 export const guessContexts = ({ cluster, policies }) =>
   [...new Set([cluster !== "local" && cluster, ...policies.map((policy) => policy.cluster)])].filter(Boolean);
 
+const typedContexts = () => byId("contexts").value.split(/[\s,]+/).filter(Boolean);
+
 // command is safe to paste into a shell, whatever the clusters and contexts are called.
 export function command(verb, namespace, cluster, status) {
-  const typed = byId("contexts").value.split(/[\s,]+/).filter(Boolean);
+  const typed = typedContexts();
   const contexts = (typed.length ? typed : guessContexts(status)).map((name) => `--context ${quote(asOneValue(name))}`);
   const options = [`-n ${quote(namespace)}`, ...contexts];
   const words = cluster.startsWith("-") ? [...options, "--", quote(cluster)] : [quote(cluster), ...options];
-  const text = [`billet ${verb}`, ...words].map((part, i) => [i > 0 && " ", html("span", part)]); // a line breaks between parts
-  const button = html("button.copy", "Copy");
-  button.setAttribute("aria-label", `Copy the command to ${verb} ${cluster}`);
   const purpose = verb === "drain" ? "To keep new matches away from " : "To send new matches again to ";
-  return html("li", html("p.quiet", purpose, html("b", cluster), ":"), html("div.run", html("code.command", text), button));
+  return offer(purpose, cluster, `${verb} ${cluster}`, [`billet ${verb}`, ...words]);
+}
+
+// editCommand opens this region's copy of a policy. Typed contexts do not say which is this region's, unless one has its name.
+export function editCommand(namespace, policy, { cluster }) {
+  const typed = typedContexts();
+  const named = cluster !== "local" && (!typed.length || typed.includes(cluster));
+  const parts = ["kubectl edit gsap", quote(policy), `-n ${quote(namespace)}`, `--context ${named ? quote(cluster) : "THIS_REGION"}`];
+  return offer("To correct this region’s allocationEndpoints for ", policy, `edit ${policy}`, parts);
+}
+
+function offer(purpose, name, action, parts) {
+  const text = parts.map((part, i) => [i > 0 && " ", html("span", part)]); // a line breaks between parts
+  const button = html("button.copy", "Copy");
+  button.setAttribute("aria-label", `Copy the command to ${action}`);
+  return html("li", html("p.quiet", purpose, html("b", name), ":"), html("div.run", html("code.command", text), button));
 }
 
 // copy also selects the command, which is all that it can do if the browser keeps its clipboard shut.

@@ -24,7 +24,7 @@ let latestRefresh = 0;
 function announce() {
   const { tone, headline, details } = paused
     ? { tone: "warn", headline: "Paused", details: news && readAt ? `This page shows ${clock(readAt)}, when it said: ${news.headline}` : "Nothing has been read yet." }
-    : (news ?? { tone: "idle", headline: "Reading…" });
+    : (news ?? { tone: "idle", headline: "Loading…" });
   show("overview", html(`p.overview.${tone}`, html("strong", headline), html("span", details)));
   document.title = `${headline} · Billet`;
 }
@@ -50,6 +50,7 @@ function showCommands() {
 }
 
 function render(refusal, supply) {
+  document.body.classList.remove("loading");
   news = refusal ? { tone: "warn", headline: "The regions cannot be shown", details: refusal.message } : headlines();
   announce();
   show("cluster", status.cluster);
@@ -130,4 +131,5 @@ document.addEventListener("submit", (event) => event.preventDefault());
 
 rememberContexts();
 enter(namespace);
+announce();
 refresh();

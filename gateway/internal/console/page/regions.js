@@ -1,4 +1,4 @@
-import { command } from "./command.js";
+import { command, editCommand } from "./command.js";
 import { html } from "./dom.js";
 import { count, duration, percent, plural, sum, words } from "./format.js";
 
@@ -44,10 +44,15 @@ export function regions({ policies }) {
 }
 
 // commands drain each region that is failing, and undrain each that is drained.
+// A wrong endpoint is a fault of this region's policy, and a drain would take a sound region out of use for all.
 export function commands(status, namespace) {
   const verb = (policy) => (policy.reason === "Drained" ? "undrain" : health(policy).tone === "bad" && "drain");
-  const verbs = new Map(status.policies.filter((policy) => policy.cluster && verb(policy)).map((policy) => [policy.cluster, verb(policy)]));
-  return [...verbs].map(([cluster, word]) => command(word, namespace, cluster, status));
+  const isWrong = ({ reason }) => reason === "WrongCluster";
+  const verbs = new Map(status.policies.filter((policy) => policy.cluster && !isWrong(policy) && verb(policy)).map((policy) => [policy.cluster, verb(policy)]));
+  return [
+    ...status.policies.filter(isWrong).map(({ policy }) => editCommand(namespace, policy, status)),
+    ...[...verbs].map(([cluster, word]) => command(word, namespace, cluster, status)),
+  ];
 }
 
 function region(policy) {

@@ -14,8 +14,8 @@ export const stockAlarms = ({ soldOut }) => soldOut.map(({ fleet, refusing }) =>
 
 // stock has a row for each Fleet and a cell for each region, with the Fleets that are sold out first.
 export function stock({ policies, soldOut }) {
-  // These two would count another policy's servers again.
-  const counted = policies.filter(({ reason }) => !["DuplicateClusterName", "WrongCluster"].includes(reason));
+  // A duplicate would count another policy's servers again.
+  const counted = policies.filter(({ reason }) => reason !== "DuplicateClusterName");
   const sold = new Map(soldOut.map(({ fleet, refusing }) => [fleet, refusing ? "bad" : "warn"]));
   const names = [...new Set([...sold.keys(), ...counted.flatMap((policy) => policy.fleets.map(({ fleet }) => fleet)).toSorted()])];
   return [
