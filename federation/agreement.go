@@ -22,7 +22,9 @@ func noteDisagreements(table *peers.Table, statuses []*billetv1.PolicyStatus) {
 	mismatches := table.Mismatches()
 	for i, status := range statuses {
 		mismatch, found := mismatches[status.GetPolicy()]
-		if !mismatch.Wrong {
+		if mismatch.Wrong {
+			status.Available, status.Fleets, status.FleetsComplete = nil, nil, false // those are another cluster's
+		} else {
 			status.Comparison = table.Compare(&table.Routes[i])
 		}
 		switch {

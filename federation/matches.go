@@ -54,11 +54,12 @@ func (s service) ListMatches(ctx context.Context, request *billetv1.ListMatchesR
 
 // whyNoMatches looks at all of the namespace's clusters, since a Fleet that only another one has is not misspelt.
 func (s service) whyNoMatches(ctx context.Context, request *billetv1.ListMatchesRequest) []string {
-	routes := s.directory.Table(request.GetNamespace()).Routes
+	table := s.directory.Table(request.GetNamespace())
+	routes := table.Routes
 	if len(routes) == 0 || request.GetCluster() == s.name {
 		routes = slices.Concat(routes, s.directory.Local(s.name, request.GetNamespace()).Routes)
 	}
-	return advice.NoMatches(request, clustersOf(routes, access.TargetsOf(ctx).Allow))
+	return advice.NoMatches(request, clustersOf(routes, table.Misled(), access.TargetsOf(ctx).Allow))
 }
 
 // WatchMatches sends the running matches, and then what becomes of them.

@@ -32,16 +32,21 @@ type matchWatch struct {
 	unread []*billetv1.MatchEvent
 }
 
-func (r *region) watchMatches(selectors ...*allocation.GameServerSelector) *matchWatch {
+func (r *region) dialGateway(addr string) billetv1.AllocatorClient {
 	material := r.identity.Current()
-	conn, err := grpc.NewClient("passthrough:///"+r.addr, grpc.WithTransportCredentials(credentials.NewTLS(&tls.Config{
+	conn, err := grpc.NewClient("passthrough:///"+addr, grpc.WithTransportCredentials(credentials.NewTLS(&tls.Config{
 		Certificates: []tls.Certificate{*material.Certificate}, RootCAs: material.Pool(),
 	})))
 	require.NoError(r, err)
+	r.Cleanup(func() { _ = conn.Close() })
+	return billetv1.NewAllocatorClient(conn)
+}
+
+func (r *region) watchMatches(selectors ...*allocation.GameServerSelector) *matchWatch {
 	ctx, cancel := context.WithTimeout(r.Context(), 2*time.Minute)
-	r.Cleanup(func() { cancel(); _ = conn.Close() })
+	r.Cleanup(cancel)
 	request := &billetv1.WatchMatchesRequest{Namespace: r.namespace, Selectors: selectors}
-	stream, err := billetv1.NewAllocatorClient(conn).WatchMatches(ctx, request)
+	stream, err := r.dialGateway(r.addr).WatchMatches(ctx, request)
 	require.NoError(r, err)
 	return &matchWatch{T: r.T, stream: stream, close: cancel}
 }

@@ -3,6 +3,7 @@ package federation
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc"
@@ -150,7 +151,7 @@ func (f *Federation) explain(ctx context.Context, request *billetv1.AllocateRequ
 		return nil, refuse(ctx, reason, "%s", message)
 	}
 	reply := &billetv1.ExplainResponse{Placements: p.explain(table, plan)}
-	reply.Warnings = append(p.doubts(table, nil, true), advice.SelectorOrder(request, plan)...)
+	reply.Warnings = slices.Concat(wrongPolicies(table, plan), p.doubts(table, nil, true), advice.SelectorOrder(request, plan))
 	if holders := f.finder.holders(p.key, table.Routes, nil); len(holders) > 0 {
 		reply.KeyCluster = table.Routes[holders[0].Where].Cluster
 	}

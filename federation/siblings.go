@@ -9,8 +9,10 @@ import (
 // The gateway finds these methods on what Federation.Allocator returns.
 var _ siblings.Carrier = service{}
 
-func (s service) AnswerSiblings(answer func(question []byte) []byte) { s.group.Answer(answer) }
+func (s service) AnswerSiblings(topic siblings.Topic, answer func(question []byte) []byte) {
+	s.group.Answer(topic, answer)
+}
 
-func (s service) AskSiblings(ctx context.Context, question []byte) (string, []siblings.Answer) {
-	return s.group.Ask(ctx, question)
+func (s service) AskSiblings(ctx context.Context, topic siblings.Topic, question []byte) (string, []siblings.Answer) {
+	return s.group.Ask(ctx, topic, question)
 }

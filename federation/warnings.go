@@ -1,6 +1,7 @@
 package federation
 
 import (
+	"fmt"
 	"iter"
 	"slices"
 	"strings"
@@ -16,15 +17,23 @@ import (
 
 // doubts tells of what looks like a mistake in the request. won is nil unless it was given a server.
 func (p *planner) doubts(table *peers.Table, won *attempt, explaining bool) []string {
-	served := ""
+	var served string
+	var misled peers.Misled
 	if won != nil {
 		served = won.answer.GetServer().GetMetadata().GetLabels()[agonesv1.FleetLabel]
+	} else {
+		misled = table.Misled()
 	}
-	clusters := clustersOf(table.Routes, func(namespace string) bool {
+	clusters := clustersOf(table.Routes, misled, func(namespace string) bool {
 		return p.planning.Targets == nil || p.planning.Targets.Allow(namespace)
 	})
+	var labels []string
+	if won == nil {
+		labels = advice.Labels(p.request.GetAllocation().GetGameServerSelectors(), clusters)
+	}
 	return slices.Concat(
 		advice.Fleets(p.request.GetAllocation().GetGameServerSelectors(), served, clusters),
+		labels,
 		advice.Rooms(p.request.GetAllocation(), won == nil, clusters),
 		advice.StatelessRejoin(p.request),
 		advice.Regions(p.request, table.Table, explaining),
@@ -33,7 +42,7 @@ func (p *planner) doubts(table *peers.Table, won *attempt, explaining bool) []st
 }
 
 // clustersOf yields what is known of each cluster in which the caller may claim, whether or not this request can use it.
-func clustersOf(routes []peers.Route, allows func(namespace string) bool) iter.Seq[advice.Cluster] {
+func clustersOf(routes []peers.Route, misled peers.Misled, allows func(namespace string) bool) iter.Seq[advice.Cluster] {
 	return func(yield func(advice.Cluster) bool) {
 		now := time.Now()
 		for i := range routes {
@@ -42,7 +51,7 @@ func clustersOf(routes []peers.Route, allows func(namespace string) bool) iter.S
 				continue
 			}
 			endpoint, fault := route.Best(now)
-			known := advice.Cluster{Name: route.Cluster, Stale: fault != nil}
+			known := advice.Cluster{Name: route.Cluster, Stale: fault != nil || misled[route.Name] != ""}
 			if endpoint != nil {
 				known.Fleets, known.Capacity = endpoint.Cluster().Fleets(route.Namespace), endpoint.Cluster().Capacity(route.Namespace)
 			}
@@ -61,7 +70,29 @@ func (c *call) replyWarnings(won *attempt) []string {
 		_, plan := c.plan()
 		unsearched = advice.Unsearched(table.Table, plan)
 	}
-	return slices.Concat(won.answer.GetWarnings(), c.search.Unheard(), unsearched, c.doubts(table, won, false))
+	var elsewhere []string
+	if why := table.LatelyMisled(won.route); why != "" {
+		elsewhere = []string{wrongPolicy(won.route, why)}
+	}
+	return slices.Concat(won.answer.GetWarnings(), elsewhere, c.search.Unheard(), unsearched, c.doubts(table, won, false))
+}
+
+// maxWrongPolicies bounds those that are warned of. An error's message repeats them, and gRPC carries that in a header.
+const maxWrongPolicies = 2
+
+// wrongPolicies warns of the steps of a plan that lead to another cluster than they name.
+func wrongPolicies(table *peers.Table, plan policy.Plan) (warnings []string) {
+	misled := table.Misled()
+	for _, step := range plan.Steps {
+		if route := &table.Routes[step.Index]; misled[route.Name] != "" && len(warnings) < maxWrongPolicies {
+			warnings = append(warnings, wrongPolicy(route, misled[route.Name]))
+		}
+	}
+	return warnings
+}
+
+func wrongPolicy(route *peers.Route, why string) string {
+	return fmt.Sprintf("policy %s is wrong: %s", route.Name, why)
 }
 
 // mayHaveMissedARejoin reports whether a request with selectorsFirst was served by a selector after one that looks for a player's match.
@@ -81,7 +112,7 @@ func (c *call) mayHaveMissedARejoin(won *attempt) bool {
 func (p *planner) failureWarnings(reason billetv1.Failure_Reason, table *peers.Table, plan policy.Plan) []string {
 	switch reason {
 	case billetv1.Failure_NO_SERVER, billetv1.Failure_CLUSTERS_UNAVAILABLE, billetv1.Failure_NO_USABLE_POLICY:
-		return append(p.doubts(table, nil, false), advice.Drained(p.request, table.Table, plan)...)
+		return slices.Concat(p.doubts(table, nil, false), advice.Drained(p.request, table.Table, plan), wrongPolicies(table, plan))
 	}
 	return nil
 }

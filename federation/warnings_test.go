@@ -94,6 +94,12 @@ func TestMisspeltNamesAreToldApartFromFull(t *testing.T) {
 	assert.Equal(t, []string{noSuch}, w.failure(err, codes.ResourceExhausted, billetv1.Failure_NO_SERVER).GetWarnings())
 	require.ErrorContains(t, err, noSuch)
 
+	const noLabel = `no Fleet or server has the label "flavour"`
+	flavoured := func(r *billetv1.AllocateRequest) { r.Allocation.GameServerSelectors[0].MatchLabels["flavour"] = "ctf" }
+	assert.Contains(t, explain(fleet("arena"), flavoured), noLabel)
+	_, err = eu.allocate(fleet("arena"), flavoured)
+	require.ErrorContains(t, err, noLabel)
+
 	reply := eu.mustAllocate(fleet("arena"), func(r *billetv1.AllocateRequest) {
 		r.Players = []*billetv1.Player{{LatencyMs: map[string]uint32{"eu": 90, "us_east": 10, "asia": 200}}, {}}
 	})

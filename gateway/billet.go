@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/proto"
 
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/gateway/internal/request"
@@ -47,7 +48,12 @@ func (b billetAPI) Status(ctx context.Context, r *billetv1.StatusRequest) (*bill
 	if err := b.authorizeAndLimit(ctx, access.Status, r.GetNamespace(), func() error { return request.Status(r) }); err != nil {
 		return nil, err
 	}
-	return b.allocator.Status(ctx, r)
+	reply, err := b.allocator.Status(ctx, r)
+	if reply != nil {
+		reply = proto.CloneOf(reply) // it is the back end's
+		reply.LastMinute = b.recentRequests(ctx, r.GetNamespace())
+	}
+	return reply, err
 }
 
 // keyMethod is the back end's Lookup, Confirm or Release.
@@ -88,7 +94,9 @@ func (g *Gateway) allocate(
 	if err = authorize(); err == nil {
 		reply, err = g.allocator.Allocate(ctx, r)
 	}
-	g.metrics.recordAllocation(ctx, r.GetAllocation(), reply, err, time.Since(start))
+	took := time.Since(start)
+	g.metrics.recordAllocation(ctx, r.GetAllocation(), reply, err, took)
+	g.countEnding(r, err, start.Add(took))
 	if g.options.Console != nil {
 		g.remember(ctx, r, reply, err, start)
 	}

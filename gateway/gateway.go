@@ -25,6 +25,7 @@ import (
 	"github.com/billet-project/billet/gateway/internal/console"
 	"github.com/billet-project/billet/gateway/internal/inflight"
 	"github.com/billet-project/billet/gateway/internal/port"
+	"github.com/billet-project/billet/gateway/internal/unserved"
 	"github.com/billet-project/billet/internal/access"
 	"github.com/billet-project/billet/internal/certs"
 )
@@ -91,6 +92,7 @@ type Gateway struct {
 	activity    activity
 	budget      *inflight.Budget
 	traffic     console.Traffic
+	endings     unserved.Tally
 	draining    atomic.Bool
 	watches     map[access.Verb]*watchQuota
 	// stopping is closed when Run's context ends.
@@ -148,6 +150,7 @@ func (g *Gateway) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	defer context.AfterFunc(ctx, g.Drain)()
 	g.stopping = ctx.Done()
+	g.shareEndings()
 	for _, p := range g.ports() {
 		g.log.Info("serving", "address", p.Listener.Addr().String(),
 			"grpc", p.GRPC != nil, "http", p.HTTP != nil, "tls", p.Identity != nil, "mtls", p.ClientCAs != nil)

@@ -4,12 +4,23 @@ package siblings
 
 import "context"
 
+// Topic is what a question is about. Its value goes over the wire.
+type Topic string
+
+// The topics.
+const (
+	// Traffic is the console's.
+	Traffic Topic = "Ask"
+	// Unserved is the count in Status, which needs no console.
+	Unserved Topic = "Unserved"
+)
+
 // Carrier is a back end that has replicas. A gateway whose back end is not one is alone.
 type Carrier interface {
 	// AnswerSiblings has the other replicas' questions answered. Until it is called, they are refused.
-	AnswerSiblings(answer func(question []byte) []byte)
+	AnswerSiblings(topic Topic, answer func(question []byte) []byte)
 	// AskSiblings returns this replica's name, and an entry for every other one, by name.
-	AskSiblings(ctx context.Context, question []byte) (self string, others []Answer)
+	AskSiblings(ctx context.Context, topic Topic, question []byte) (self string, others []Answer)
 }
 
 // Answer is what one replica said, or why it said nothing.

@@ -245,7 +245,7 @@ func (x MatchEnd_Reason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use MatchEnd_Reason.Descriptor instead.
 func (MatchEnd_Reason) EnumDescriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{25, 0}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{26, 0}
 }
 
 type MatchEvent_Type int32
@@ -318,7 +318,7 @@ func (x MatchEvent_Type) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use MatchEvent_Type.Descriptor instead.
 func (MatchEvent_Type) EnumDescriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{31, 0}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{32, 0}
 }
 
 type AllocateRequest struct {
@@ -1236,7 +1236,9 @@ type StatusResponse struct {
 	// The Fleets that have a FleetRollout, here or in a cluster that a policy names: at most 100, by name.
 	Rollouts []*RolloutStatus `protobuf:"bytes,7,rep,name=rollouts,proto3" json:"rollouts,omitempty"`
 	// The Fleets that have no Ready server in any cluster that takes new matches: at most 100, those with refusals first, then by name.
-	SoldOut       []*SoldOutFleet `protobuf:"bytes,8,rep,name=sold_out,json=soldOut,proto3" json:"sold_out,omitempty"`
+	SoldOut []*SoldOutFleet `protobuf:"bytes,8,rep,name=sold_out,json=soldOut,proto3" json:"sold_out,omitempty"`
+	// Unset if the allocator is too old to count.
+	LastMinute    *RecentRequests `protobuf:"bytes,9,opt,name=last_minute,json=lastMinute,proto3" json:"last_minute,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1327,6 +1329,103 @@ func (x *StatusResponse) GetSoldOut() []*SoldOutFleet {
 	return nil
 }
 
+func (x *StatusResponse) GetLastMinute() *RecentRequests {
+	if x != nil {
+		return x.LastMinute
+	}
+	return nil
+}
+
+// The namespace's requests for a server that entered through this cluster, over all its replicas and callers.
+type RecentRequests struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It lacks those that could not be decoded.
+	Requests uint64 `protobuf:"varint,1,opt,name=requests,proto3" json:"requests,omitempty"`
+	// Those that ended with an error.
+	Unserved uint64 `protobuf:"varint,2,opt,name=unserved,proto3" json:"unserved,omitempty"`
+	// Those of the unserved that asked only for a running match, and found none.
+	UnservedJoins uint64 `protobuf:"varint,3,opt,name=unserved_joins,json=unservedJoins,proto3" json:"unserved_joins,omitempty"`
+	// Why most of the unserved were, and how many that was.
+	CommonestReason Failure_Reason `protobuf:"varint,4,opt,name=commonest_reason,json=commonestReason,proto3,enum=billet.v1.Failure_Reason" json:"commonest_reason,omitempty"`
+	CommonestCount  uint64         `protobuf:"varint,5,opt,name=commonest_count,json=commonestCount,proto3" json:"commonest_count,omitempty"`
+	// The replicas that are not counted, as they gave no answer or are too old.
+	MissingReplicas uint32 `protobuf:"varint,6,opt,name=missing_replicas,json=missingReplicas,proto3" json:"missing_replicas,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *RecentRequests) Reset() {
+	*x = RecentRequests{}
+	mi := &file_billet_v1_billet_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RecentRequests) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RecentRequests) ProtoMessage() {}
+
+func (x *RecentRequests) ProtoReflect() protoreflect.Message {
+	mi := &file_billet_v1_billet_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RecentRequests.ProtoReflect.Descriptor instead.
+func (*RecentRequests) Descriptor() ([]byte, []int) {
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *RecentRequests) GetRequests() uint64 {
+	if x != nil {
+		return x.Requests
+	}
+	return 0
+}
+
+func (x *RecentRequests) GetUnserved() uint64 {
+	if x != nil {
+		return x.Unserved
+	}
+	return 0
+}
+
+func (x *RecentRequests) GetUnservedJoins() uint64 {
+	if x != nil {
+		return x.UnservedJoins
+	}
+	return 0
+}
+
+func (x *RecentRequests) GetCommonestReason() Failure_Reason {
+	if x != nil {
+		return x.CommonestReason
+	}
+	return Failure_REASON_UNSPECIFIED
+}
+
+func (x *RecentRequests) GetCommonestCount() uint64 {
+	if x != nil {
+		return x.CommonestCount
+	}
+	return 0
+}
+
+func (x *RecentRequests) GetMissingReplicas() uint32 {
+	if x != nil {
+		return x.MissingReplicas
+	}
+	return 0
+}
+
 type PolicyStatus struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Policy   string                 `protobuf:"bytes,1,opt,name=policy,proto3" json:"policy,omitempty"`
@@ -1361,7 +1460,7 @@ type PolicyStatus struct {
 
 func (x *PolicyStatus) Reset() {
 	*x = PolicyStatus{}
-	mi := &file_billet_v1_billet_proto_msgTypes[13]
+	mi := &file_billet_v1_billet_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1373,7 +1472,7 @@ func (x *PolicyStatus) String() string {
 func (*PolicyStatus) ProtoMessage() {}
 
 func (x *PolicyStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[13]
+	mi := &file_billet_v1_billet_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1386,7 +1485,7 @@ func (x *PolicyStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PolicyStatus.ProtoReflect.Descriptor instead.
 func (*PolicyStatus) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{13}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *PolicyStatus) GetPolicy() string {
@@ -1526,7 +1625,7 @@ type PolicyComparison struct {
 
 func (x *PolicyComparison) Reset() {
 	*x = PolicyComparison{}
-	mi := &file_billet_v1_billet_proto_msgTypes[14]
+	mi := &file_billet_v1_billet_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1538,7 +1637,7 @@ func (x *PolicyComparison) String() string {
 func (*PolicyComparison) ProtoMessage() {}
 
 func (x *PolicyComparison) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[14]
+	mi := &file_billet_v1_billet_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1551,7 +1650,7 @@ func (x *PolicyComparison) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PolicyComparison.ProtoReflect.Descriptor instead.
 func (*PolicyComparison) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{14}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *PolicyComparison) GetProblem() bool {
@@ -1605,7 +1704,7 @@ type PolicyDifference struct {
 
 func (x *PolicyDifference) Reset() {
 	*x = PolicyDifference{}
-	mi := &file_billet_v1_billet_proto_msgTypes[15]
+	mi := &file_billet_v1_billet_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1617,7 +1716,7 @@ func (x *PolicyDifference) String() string {
 func (*PolicyDifference) ProtoMessage() {}
 
 func (x *PolicyDifference) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[15]
+	mi := &file_billet_v1_billet_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1630,7 +1729,7 @@ func (x *PolicyDifference) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PolicyDifference.ProtoReflect.Descriptor instead.
 func (*PolicyDifference) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{15}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *PolicyDifference) GetCluster() string {
@@ -1680,7 +1779,7 @@ type FleetCapacity struct {
 
 func (x *FleetCapacity) Reset() {
 	*x = FleetCapacity{}
-	mi := &file_billet_v1_billet_proto_msgTypes[16]
+	mi := &file_billet_v1_billet_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1692,7 +1791,7 @@ func (x *FleetCapacity) String() string {
 func (*FleetCapacity) ProtoMessage() {}
 
 func (x *FleetCapacity) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[16]
+	mi := &file_billet_v1_billet_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1705,7 +1804,7 @@ func (x *FleetCapacity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FleetCapacity.ProtoReflect.Descriptor instead.
 func (*FleetCapacity) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{16}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *FleetCapacity) GetFleet() string {
@@ -1742,7 +1841,7 @@ type SoldOutFleet struct {
 
 func (x *SoldOutFleet) Reset() {
 	*x = SoldOutFleet{}
-	mi := &file_billet_v1_billet_proto_msgTypes[17]
+	mi := &file_billet_v1_billet_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1754,7 +1853,7 @@ func (x *SoldOutFleet) String() string {
 func (*SoldOutFleet) ProtoMessage() {}
 
 func (x *SoldOutFleet) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[17]
+	mi := &file_billet_v1_billet_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1767,7 +1866,7 @@ func (x *SoldOutFleet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SoldOutFleet.ProtoReflect.Descriptor instead.
 func (*SoldOutFleet) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{17}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *SoldOutFleet) GetFleet() string {
@@ -1808,7 +1907,7 @@ type FleetStatus struct {
 
 func (x *FleetStatus) Reset() {
 	*x = FleetStatus{}
-	mi := &file_billet_v1_billet_proto_msgTypes[18]
+	mi := &file_billet_v1_billet_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1820,7 +1919,7 @@ func (x *FleetStatus) String() string {
 func (*FleetStatus) ProtoMessage() {}
 
 func (x *FleetStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[18]
+	mi := &file_billet_v1_billet_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1833,7 +1932,7 @@ func (x *FleetStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FleetStatus.ProtoReflect.Descriptor instead.
 func (*FleetStatus) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{18}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *FleetStatus) GetFleet() string {
@@ -1916,7 +2015,7 @@ type AutoscalerStatus struct {
 
 func (x *AutoscalerStatus) Reset() {
 	*x = AutoscalerStatus{}
-	mi := &file_billet_v1_billet_proto_msgTypes[19]
+	mi := &file_billet_v1_billet_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1928,7 +2027,7 @@ func (x *AutoscalerStatus) String() string {
 func (*AutoscalerStatus) ProtoMessage() {}
 
 func (x *AutoscalerStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[19]
+	mi := &file_billet_v1_billet_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1941,7 +2040,7 @@ func (x *AutoscalerStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AutoscalerStatus.ProtoReflect.Descriptor instead.
 func (*AutoscalerStatus) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{19}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *AutoscalerStatus) GetName() string {
@@ -2000,7 +2099,7 @@ type DemandStatus struct {
 
 func (x *DemandStatus) Reset() {
 	*x = DemandStatus{}
-	mi := &file_billet_v1_billet_proto_msgTypes[20]
+	mi := &file_billet_v1_billet_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2012,7 +2111,7 @@ func (x *DemandStatus) String() string {
 func (*DemandStatus) ProtoMessage() {}
 
 func (x *DemandStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[20]
+	mi := &file_billet_v1_billet_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2025,7 +2124,7 @@ func (x *DemandStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DemandStatus.ProtoReflect.Descriptor instead.
 func (*DemandStatus) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{20}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *DemandStatus) GetPerMinute() float64 {
@@ -2065,7 +2164,7 @@ type RolloutStatus struct {
 
 func (x *RolloutStatus) Reset() {
 	*x = RolloutStatus{}
-	mi := &file_billet_v1_billet_proto_msgTypes[21]
+	mi := &file_billet_v1_billet_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2077,7 +2176,7 @@ func (x *RolloutStatus) String() string {
 func (*RolloutStatus) ProtoMessage() {}
 
 func (x *RolloutStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[21]
+	mi := &file_billet_v1_billet_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2090,7 +2189,7 @@ func (x *RolloutStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RolloutStatus.ProtoReflect.Descriptor instead.
 func (*RolloutStatus) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{21}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *RolloutStatus) GetFleet() string {
@@ -2138,7 +2237,7 @@ type ClusterRollout struct {
 
 func (x *ClusterRollout) Reset() {
 	*x = ClusterRollout{}
-	mi := &file_billet_v1_billet_proto_msgTypes[22]
+	mi := &file_billet_v1_billet_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2150,7 +2249,7 @@ func (x *ClusterRollout) String() string {
 func (*ClusterRollout) ProtoMessage() {}
 
 func (x *ClusterRollout) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[22]
+	mi := &file_billet_v1_billet_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2163,7 +2262,7 @@ func (x *ClusterRollout) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterRollout.ProtoReflect.Descriptor instead.
 func (*ClusterRollout) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{22}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ClusterRollout) GetCluster() string {
@@ -2230,7 +2329,7 @@ type RolloutProgress struct {
 
 func (x *RolloutProgress) Reset() {
 	*x = RolloutProgress{}
-	mi := &file_billet_v1_billet_proto_msgTypes[23]
+	mi := &file_billet_v1_billet_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2242,7 +2341,7 @@ func (x *RolloutProgress) String() string {
 func (*RolloutProgress) ProtoMessage() {}
 
 func (x *RolloutProgress) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[23]
+	mi := &file_billet_v1_billet_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2255,7 +2354,7 @@ func (x *RolloutProgress) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RolloutProgress.ProtoReflect.Descriptor instead.
 func (*RolloutProgress) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{23}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *RolloutProgress) GetPhase() string {
@@ -2369,7 +2468,7 @@ type Match struct {
 
 func (x *Match) Reset() {
 	*x = Match{}
-	mi := &file_billet_v1_billet_proto_msgTypes[24]
+	mi := &file_billet_v1_billet_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2381,7 +2480,7 @@ func (x *Match) String() string {
 func (*Match) ProtoMessage() {}
 
 func (x *Match) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[24]
+	mi := &file_billet_v1_billet_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2394,7 +2493,7 @@ func (x *Match) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Match.ProtoReflect.Descriptor instead.
 func (*Match) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{24}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Match) GetCluster() string {
@@ -2464,7 +2563,7 @@ type MatchEnd struct {
 
 func (x *MatchEnd) Reset() {
 	*x = MatchEnd{}
-	mi := &file_billet_v1_billet_proto_msgTypes[25]
+	mi := &file_billet_v1_billet_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2476,7 +2575,7 @@ func (x *MatchEnd) String() string {
 func (*MatchEnd) ProtoMessage() {}
 
 func (x *MatchEnd) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[25]
+	mi := &file_billet_v1_billet_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2489,7 +2588,7 @@ func (x *MatchEnd) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MatchEnd.ProtoReflect.Descriptor instead.
 func (*MatchEnd) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{25}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *MatchEnd) GetReason() MatchEnd_Reason {
@@ -2524,7 +2623,7 @@ type EndedMatch struct {
 
 func (x *EndedMatch) Reset() {
 	*x = EndedMatch{}
-	mi := &file_billet_v1_billet_proto_msgTypes[26]
+	mi := &file_billet_v1_billet_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2536,7 +2635,7 @@ func (x *EndedMatch) String() string {
 func (*EndedMatch) ProtoMessage() {}
 
 func (x *EndedMatch) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[26]
+	mi := &file_billet_v1_billet_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2549,7 +2648,7 @@ func (x *EndedMatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EndedMatch.ProtoReflect.Descriptor instead.
 func (*EndedMatch) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{26}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *EndedMatch) GetCluster() string {
@@ -2591,7 +2690,7 @@ type ListMatchesRequest struct {
 
 func (x *ListMatchesRequest) Reset() {
 	*x = ListMatchesRequest{}
-	mi := &file_billet_v1_billet_proto_msgTypes[27]
+	mi := &file_billet_v1_billet_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2603,7 +2702,7 @@ func (x *ListMatchesRequest) String() string {
 func (*ListMatchesRequest) ProtoMessage() {}
 
 func (x *ListMatchesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[27]
+	mi := &file_billet_v1_billet_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2616,7 +2715,7 @@ func (x *ListMatchesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMatchesRequest.ProtoReflect.Descriptor instead.
 func (*ListMatchesRequest) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{27}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ListMatchesRequest) GetNamespace() string {
@@ -2669,7 +2768,7 @@ type ListMatchesResponse struct {
 
 func (x *ListMatchesResponse) Reset() {
 	*x = ListMatchesResponse{}
-	mi := &file_billet_v1_billet_proto_msgTypes[28]
+	mi := &file_billet_v1_billet_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2681,7 +2780,7 @@ func (x *ListMatchesResponse) String() string {
 func (*ListMatchesResponse) ProtoMessage() {}
 
 func (x *ListMatchesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[28]
+	mi := &file_billet_v1_billet_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2694,7 +2793,7 @@ func (x *ListMatchesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMatchesResponse.ProtoReflect.Descriptor instead.
 func (*ListMatchesResponse) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{28}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ListMatchesResponse) GetMatches() []*Match {
@@ -2740,7 +2839,7 @@ type WatchMatchesRequest struct {
 
 func (x *WatchMatchesRequest) Reset() {
 	*x = WatchMatchesRequest{}
-	mi := &file_billet_v1_billet_proto_msgTypes[29]
+	mi := &file_billet_v1_billet_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2752,7 +2851,7 @@ func (x *WatchMatchesRequest) String() string {
 func (*WatchMatchesRequest) ProtoMessage() {}
 
 func (x *WatchMatchesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[29]
+	mi := &file_billet_v1_billet_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2765,7 +2864,7 @@ func (x *WatchMatchesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchMatchesRequest.ProtoReflect.Descriptor instead.
 func (*WatchMatchesRequest) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{29}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *WatchMatchesRequest) GetNamespace() string {
@@ -2806,7 +2905,7 @@ type WatchMatchesResponse struct {
 
 func (x *WatchMatchesResponse) Reset() {
 	*x = WatchMatchesResponse{}
-	mi := &file_billet_v1_billet_proto_msgTypes[30]
+	mi := &file_billet_v1_billet_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2818,7 +2917,7 @@ func (x *WatchMatchesResponse) String() string {
 func (*WatchMatchesResponse) ProtoMessage() {}
 
 func (x *WatchMatchesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[30]
+	mi := &file_billet_v1_billet_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2831,7 +2930,7 @@ func (x *WatchMatchesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchMatchesResponse.ProtoReflect.Descriptor instead.
 func (*WatchMatchesResponse) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{30}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *WatchMatchesResponse) GetEvents() []*MatchEvent {
@@ -2858,7 +2957,7 @@ type MatchEvent struct {
 
 func (x *MatchEvent) Reset() {
 	*x = MatchEvent{}
-	mi := &file_billet_v1_billet_proto_msgTypes[31]
+	mi := &file_billet_v1_billet_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2870,7 +2969,7 @@ func (x *MatchEvent) String() string {
 func (*MatchEvent) ProtoMessage() {}
 
 func (x *MatchEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_billet_v1_billet_proto_msgTypes[31]
+	mi := &file_billet_v1_billet_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2883,7 +2982,7 @@ func (x *MatchEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MatchEvent.ProtoReflect.Descriptor instead.
 func (*MatchEvent) Descriptor() ([]byte, []int) {
-	return file_billet_v1_billet_proto_rawDescGZIP(), []int{31}
+	return file_billet_v1_billet_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *MatchEvent) GetType() MatchEvent_Type {
@@ -3026,7 +3125,7 @@ const file_billet_v1_billet_proto_rawDesc = "" +
 	"\bpriority\x18\x06 \x01(\x05R\bpriority\x12\x16\n" +
 	"\x06weight\x18\a \x01(\x03R\x06weight\"-\n" +
 	"\rStatusRequest\x12\x1c\n" +
-	"\tnamespace\x18\x01 \x01(\tR\tnamespace\"\xea\x02\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\"\xa6\x03\n" +
 	"\x0eStatusResponse\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x123\n" +
 	"\bpolicies\x18\x02 \x03(\v2\x17.billet.v1.PolicyStatusR\bpolicies\x12\x1a\n" +
@@ -3035,7 +3134,16 @@ const file_billet_v1_billet_proto_rawDesc = "" +
 	"\x06fleets\x18\x05 \x03(\v2\x16.billet.v1.FleetStatusR\x06fleets\x12%\n" +
 	"\x0eomitted_fleets\x18\x06 \x01(\rR\romittedFleets\x124\n" +
 	"\brollouts\x18\a \x03(\v2\x18.billet.v1.RolloutStatusR\brollouts\x122\n" +
-	"\bsold_out\x18\b \x03(\v2\x17.billet.v1.SoldOutFleetR\asoldOut\"\xfa\x04\n" +
+	"\bsold_out\x18\b \x03(\v2\x17.billet.v1.SoldOutFleetR\asoldOut\x12:\n" +
+	"\vlast_minute\x18\t \x01(\v2\x19.billet.v1.RecentRequestsR\n" +
+	"lastMinute\"\x89\x02\n" +
+	"\x0eRecentRequests\x12\x1a\n" +
+	"\brequests\x18\x01 \x01(\x04R\brequests\x12\x1a\n" +
+	"\bunserved\x18\x02 \x01(\x04R\bunserved\x12%\n" +
+	"\x0eunserved_joins\x18\x03 \x01(\x04R\runservedJoins\x12D\n" +
+	"\x10commonest_reason\x18\x04 \x01(\x0e2\x19.billet.v1.Failure.ReasonR\x0fcommonestReason\x12'\n" +
+	"\x0fcommonest_count\x18\x05 \x01(\x04R\x0ecommonestCount\x12)\n" +
+	"\x10missing_replicas\x18\x06 \x01(\rR\x0fmissingReplicas\"\xfa\x04\n" +
 	"\fPolicyStatus\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12\x16\n" +
@@ -3240,7 +3348,7 @@ func file_billet_v1_billet_proto_rawDescGZIP() []byte {
 }
 
 var file_billet_v1_billet_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_billet_v1_billet_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
+var file_billet_v1_billet_proto_msgTypes = make([]protoimpl.MessageInfo, 37)
 var file_billet_v1_billet_proto_goTypes = []any{
 	(Outcome)(0),                             // 0: billet.v1.Outcome
 	(Failure_Reason)(0),                      // 1: billet.v1.Failure.Reason
@@ -3259,111 +3367,114 @@ var file_billet_v1_billet_proto_goTypes = []any{
 	(*Placement)(nil),                        // 14: billet.v1.Placement
 	(*StatusRequest)(nil),                    // 15: billet.v1.StatusRequest
 	(*StatusResponse)(nil),                   // 16: billet.v1.StatusResponse
-	(*PolicyStatus)(nil),                     // 17: billet.v1.PolicyStatus
-	(*PolicyComparison)(nil),                 // 18: billet.v1.PolicyComparison
-	(*PolicyDifference)(nil),                 // 19: billet.v1.PolicyDifference
-	(*FleetCapacity)(nil),                    // 20: billet.v1.FleetCapacity
-	(*SoldOutFleet)(nil),                     // 21: billet.v1.SoldOutFleet
-	(*FleetStatus)(nil),                      // 22: billet.v1.FleetStatus
-	(*AutoscalerStatus)(nil),                 // 23: billet.v1.AutoscalerStatus
-	(*DemandStatus)(nil),                     // 24: billet.v1.DemandStatus
-	(*RolloutStatus)(nil),                    // 25: billet.v1.RolloutStatus
-	(*ClusterRollout)(nil),                   // 26: billet.v1.ClusterRollout
-	(*RolloutProgress)(nil),                  // 27: billet.v1.RolloutProgress
-	(*Match)(nil),                            // 28: billet.v1.Match
-	(*MatchEnd)(nil),                         // 29: billet.v1.MatchEnd
-	(*EndedMatch)(nil),                       // 30: billet.v1.EndedMatch
-	(*ListMatchesRequest)(nil),               // 31: billet.v1.ListMatchesRequest
-	(*ListMatchesResponse)(nil),              // 32: billet.v1.ListMatchesResponse
-	(*WatchMatchesRequest)(nil),              // 33: billet.v1.WatchMatchesRequest
-	(*WatchMatchesResponse)(nil),             // 34: billet.v1.WatchMatchesResponse
-	(*MatchEvent)(nil),                       // 35: billet.v1.MatchEvent
-	nil,                                      // 36: billet.v1.Player.LatencyMsEntry
-	nil,                                      // 37: billet.v1.Match.LabelsEntry
-	nil,                                      // 38: billet.v1.Match.CountersEntry
-	nil,                                      // 39: billet.v1.Match.ListsEntry
-	(*allocation.AllocationRequest)(nil),     // 40: allocation.AllocationRequest
-	(*durationpb.Duration)(nil),              // 41: google.protobuf.Duration
-	(*allocation.LabelMatchExpressions)(nil), // 42: allocation.LabelMatchExpressions
-	(*allocation.AllocationResponse)(nil),    // 43: allocation.AllocationResponse
-	(*timestamppb.Timestamp)(nil),            // 44: google.protobuf.Timestamp
-	(*allocation.GameServerSelector)(nil),    // 45: allocation.GameServerSelector
-	(*allocation.AllocationResponse_CounterStatus)(nil), // 46: allocation.AllocationResponse.CounterStatus
-	(*allocation.AllocationResponse_ListStatus)(nil),    // 47: allocation.AllocationResponse.ListStatus
+	(*RecentRequests)(nil),                   // 17: billet.v1.RecentRequests
+	(*PolicyStatus)(nil),                     // 18: billet.v1.PolicyStatus
+	(*PolicyComparison)(nil),                 // 19: billet.v1.PolicyComparison
+	(*PolicyDifference)(nil),                 // 20: billet.v1.PolicyDifference
+	(*FleetCapacity)(nil),                    // 21: billet.v1.FleetCapacity
+	(*SoldOutFleet)(nil),                     // 22: billet.v1.SoldOutFleet
+	(*FleetStatus)(nil),                      // 23: billet.v1.FleetStatus
+	(*AutoscalerStatus)(nil),                 // 24: billet.v1.AutoscalerStatus
+	(*DemandStatus)(nil),                     // 25: billet.v1.DemandStatus
+	(*RolloutStatus)(nil),                    // 26: billet.v1.RolloutStatus
+	(*ClusterRollout)(nil),                   // 27: billet.v1.ClusterRollout
+	(*RolloutProgress)(nil),                  // 28: billet.v1.RolloutProgress
+	(*Match)(nil),                            // 29: billet.v1.Match
+	(*MatchEnd)(nil),                         // 30: billet.v1.MatchEnd
+	(*EndedMatch)(nil),                       // 31: billet.v1.EndedMatch
+	(*ListMatchesRequest)(nil),               // 32: billet.v1.ListMatchesRequest
+	(*ListMatchesResponse)(nil),              // 33: billet.v1.ListMatchesResponse
+	(*WatchMatchesRequest)(nil),              // 34: billet.v1.WatchMatchesRequest
+	(*WatchMatchesResponse)(nil),             // 35: billet.v1.WatchMatchesResponse
+	(*MatchEvent)(nil),                       // 36: billet.v1.MatchEvent
+	nil,                                      // 37: billet.v1.Player.LatencyMsEntry
+	nil,                                      // 38: billet.v1.Match.LabelsEntry
+	nil,                                      // 39: billet.v1.Match.CountersEntry
+	nil,                                      // 40: billet.v1.Match.ListsEntry
+	(*allocation.AllocationRequest)(nil),     // 41: allocation.AllocationRequest
+	(*durationpb.Duration)(nil),              // 42: google.protobuf.Duration
+	(*allocation.LabelMatchExpressions)(nil), // 43: allocation.LabelMatchExpressions
+	(*allocation.AllocationResponse)(nil),    // 44: allocation.AllocationResponse
+	(*timestamppb.Timestamp)(nil),            // 45: google.protobuf.Timestamp
+	(*allocation.GameServerSelector)(nil),    // 46: allocation.GameServerSelector
+	(*allocation.AllocationResponse_CounterStatus)(nil), // 47: allocation.AllocationResponse.CounterStatus
+	(*allocation.AllocationResponse_ListStatus)(nil),    // 48: allocation.AllocationResponse.ListStatus
 }
 var file_billet_v1_billet_proto_depIdxs = []int32{
-	40, // 0: billet.v1.AllocateRequest.allocation:type_name -> allocation.AllocationRequest
+	41, // 0: billet.v1.AllocateRequest.allocation:type_name -> allocation.AllocationRequest
 	5,  // 1: billet.v1.AllocateRequest.players:type_name -> billet.v1.Player
 	6,  // 2: billet.v1.AllocateRequest.latency_caps:type_name -> billet.v1.LatencyCap
-	41, // 3: billet.v1.AllocateRequest.wait:type_name -> google.protobuf.Duration
-	41, // 4: billet.v1.AllocateRequest.confirm_within:type_name -> google.protobuf.Duration
-	42, // 5: billet.v1.AllocateRequest.policy_expressions:type_name -> allocation.LabelMatchExpressions
-	41, // 6: billet.v1.AllocateRequest.acknowledge_within:type_name -> google.protobuf.Duration
-	36, // 7: billet.v1.Player.latency_ms:type_name -> billet.v1.Player.LatencyMsEntry
-	41, // 8: billet.v1.LatencyCap.after:type_name -> google.protobuf.Duration
-	43, // 9: billet.v1.AllocateResponse.server:type_name -> allocation.AllocationResponse
+	42, // 3: billet.v1.AllocateRequest.wait:type_name -> google.protobuf.Duration
+	42, // 4: billet.v1.AllocateRequest.confirm_within:type_name -> google.protobuf.Duration
+	43, // 5: billet.v1.AllocateRequest.policy_expressions:type_name -> allocation.LabelMatchExpressions
+	42, // 6: billet.v1.AllocateRequest.acknowledge_within:type_name -> google.protobuf.Duration
+	37, // 7: billet.v1.Player.latency_ms:type_name -> billet.v1.Player.LatencyMsEntry
+	42, // 8: billet.v1.LatencyCap.after:type_name -> google.protobuf.Duration
+	44, // 9: billet.v1.AllocateResponse.server:type_name -> allocation.AllocationResponse
 	9,  // 10: billet.v1.AllocateResponse.attempts:type_name -> billet.v1.Attempt
 	8,  // 11: billet.v1.AllocateResponse.passed_over:type_name -> billet.v1.PassedOver
 	0,  // 12: billet.v1.Attempt.outcome:type_name -> billet.v1.Outcome
-	41, // 13: billet.v1.Attempt.took:type_name -> google.protobuf.Duration
+	42, // 13: billet.v1.Attempt.took:type_name -> google.protobuf.Duration
 	1,  // 14: billet.v1.Failure.reason:type_name -> billet.v1.Failure.Reason
 	9,  // 15: billet.v1.Failure.attempts:type_name -> billet.v1.Attempt
-	41, // 16: billet.v1.Failure.retry_after:type_name -> google.protobuf.Duration
-	30, // 17: billet.v1.Failure.ended:type_name -> billet.v1.EndedMatch
-	43, // 18: billet.v1.KeyResponse.server:type_name -> allocation.AllocationResponse
+	42, // 16: billet.v1.Failure.retry_after:type_name -> google.protobuf.Duration
+	31, // 17: billet.v1.Failure.ended:type_name -> billet.v1.EndedMatch
+	44, // 18: billet.v1.KeyResponse.server:type_name -> allocation.AllocationResponse
 	14, // 19: billet.v1.ExplainResponse.placements:type_name -> billet.v1.Placement
-	17, // 20: billet.v1.StatusResponse.policies:type_name -> billet.v1.PolicyStatus
-	22, // 21: billet.v1.StatusResponse.fleets:type_name -> billet.v1.FleetStatus
-	25, // 22: billet.v1.StatusResponse.rollouts:type_name -> billet.v1.RolloutStatus
-	21, // 23: billet.v1.StatusResponse.sold_out:type_name -> billet.v1.SoldOutFleet
-	41, // 24: billet.v1.PolicyStatus.round_trip:type_name -> google.protobuf.Duration
-	20, // 25: billet.v1.PolicyStatus.fleets:type_name -> billet.v1.FleetCapacity
-	44, // 26: billet.v1.PolicyStatus.certificate_expiry:type_name -> google.protobuf.Timestamp
-	18, // 27: billet.v1.PolicyStatus.comparison:type_name -> billet.v1.PolicyComparison
-	19, // 28: billet.v1.PolicyComparison.differences:type_name -> billet.v1.PolicyDifference
-	23, // 29: billet.v1.FleetStatus.autoscaler:type_name -> billet.v1.AutoscalerStatus
-	24, // 30: billet.v1.AutoscalerStatus.demand:type_name -> billet.v1.DemandStatus
-	41, // 31: billet.v1.DemandStatus.start_time:type_name -> google.protobuf.Duration
-	26, // 32: billet.v1.RolloutStatus.clusters:type_name -> billet.v1.ClusterRollout
-	27, // 33: billet.v1.ClusterRollout.progress:type_name -> billet.v1.RolloutProgress
-	44, // 34: billet.v1.Match.started_at:type_name -> google.protobuf.Timestamp
-	37, // 35: billet.v1.Match.labels:type_name -> billet.v1.Match.LabelsEntry
-	38, // 36: billet.v1.Match.counters:type_name -> billet.v1.Match.CountersEntry
-	39, // 37: billet.v1.Match.lists:type_name -> billet.v1.Match.ListsEntry
-	2,  // 38: billet.v1.MatchEnd.reason:type_name -> billet.v1.MatchEnd.Reason
-	44, // 39: billet.v1.MatchEnd.ended_at:type_name -> google.protobuf.Timestamp
-	29, // 40: billet.v1.EndedMatch.end:type_name -> billet.v1.MatchEnd
-	45, // 41: billet.v1.ListMatchesRequest.selectors:type_name -> allocation.GameServerSelector
-	28, // 42: billet.v1.ListMatchesResponse.matches:type_name -> billet.v1.Match
-	45, // 43: billet.v1.WatchMatchesRequest.selectors:type_name -> allocation.GameServerSelector
-	41, // 44: billet.v1.WatchMatchesRequest.recap:type_name -> google.protobuf.Duration
-	35, // 45: billet.v1.WatchMatchesResponse.events:type_name -> billet.v1.MatchEvent
-	3,  // 46: billet.v1.MatchEvent.type:type_name -> billet.v1.MatchEvent.Type
-	28, // 47: billet.v1.MatchEvent.match:type_name -> billet.v1.Match
-	29, // 48: billet.v1.MatchEvent.end:type_name -> billet.v1.MatchEnd
-	46, // 49: billet.v1.Match.CountersEntry.value:type_name -> allocation.AllocationResponse.CounterStatus
-	47, // 50: billet.v1.Match.ListsEntry.value:type_name -> allocation.AllocationResponse.ListStatus
-	4,  // 51: billet.v1.Allocator.Allocate:input_type -> billet.v1.AllocateRequest
-	11, // 52: billet.v1.Allocator.Lookup:input_type -> billet.v1.KeyRequest
-	11, // 53: billet.v1.Allocator.Confirm:input_type -> billet.v1.KeyRequest
-	11, // 54: billet.v1.Allocator.Release:input_type -> billet.v1.KeyRequest
-	4,  // 55: billet.v1.Allocator.Explain:input_type -> billet.v1.AllocateRequest
-	15, // 56: billet.v1.Allocator.Status:input_type -> billet.v1.StatusRequest
-	31, // 57: billet.v1.Allocator.ListMatches:input_type -> billet.v1.ListMatchesRequest
-	33, // 58: billet.v1.Allocator.WatchMatches:input_type -> billet.v1.WatchMatchesRequest
-	7,  // 59: billet.v1.Allocator.Allocate:output_type -> billet.v1.AllocateResponse
-	12, // 60: billet.v1.Allocator.Lookup:output_type -> billet.v1.KeyResponse
-	12, // 61: billet.v1.Allocator.Confirm:output_type -> billet.v1.KeyResponse
-	12, // 62: billet.v1.Allocator.Release:output_type -> billet.v1.KeyResponse
-	13, // 63: billet.v1.Allocator.Explain:output_type -> billet.v1.ExplainResponse
-	16, // 64: billet.v1.Allocator.Status:output_type -> billet.v1.StatusResponse
-	32, // 65: billet.v1.Allocator.ListMatches:output_type -> billet.v1.ListMatchesResponse
-	34, // 66: billet.v1.Allocator.WatchMatches:output_type -> billet.v1.WatchMatchesResponse
-	59, // [59:67] is the sub-list for method output_type
-	51, // [51:59] is the sub-list for method input_type
-	51, // [51:51] is the sub-list for extension type_name
-	51, // [51:51] is the sub-list for extension extendee
-	0,  // [0:51] is the sub-list for field type_name
+	18, // 20: billet.v1.StatusResponse.policies:type_name -> billet.v1.PolicyStatus
+	23, // 21: billet.v1.StatusResponse.fleets:type_name -> billet.v1.FleetStatus
+	26, // 22: billet.v1.StatusResponse.rollouts:type_name -> billet.v1.RolloutStatus
+	22, // 23: billet.v1.StatusResponse.sold_out:type_name -> billet.v1.SoldOutFleet
+	17, // 24: billet.v1.StatusResponse.last_minute:type_name -> billet.v1.RecentRequests
+	1,  // 25: billet.v1.RecentRequests.commonest_reason:type_name -> billet.v1.Failure.Reason
+	42, // 26: billet.v1.PolicyStatus.round_trip:type_name -> google.protobuf.Duration
+	21, // 27: billet.v1.PolicyStatus.fleets:type_name -> billet.v1.FleetCapacity
+	45, // 28: billet.v1.PolicyStatus.certificate_expiry:type_name -> google.protobuf.Timestamp
+	19, // 29: billet.v1.PolicyStatus.comparison:type_name -> billet.v1.PolicyComparison
+	20, // 30: billet.v1.PolicyComparison.differences:type_name -> billet.v1.PolicyDifference
+	24, // 31: billet.v1.FleetStatus.autoscaler:type_name -> billet.v1.AutoscalerStatus
+	25, // 32: billet.v1.AutoscalerStatus.demand:type_name -> billet.v1.DemandStatus
+	42, // 33: billet.v1.DemandStatus.start_time:type_name -> google.protobuf.Duration
+	27, // 34: billet.v1.RolloutStatus.clusters:type_name -> billet.v1.ClusterRollout
+	28, // 35: billet.v1.ClusterRollout.progress:type_name -> billet.v1.RolloutProgress
+	45, // 36: billet.v1.Match.started_at:type_name -> google.protobuf.Timestamp
+	38, // 37: billet.v1.Match.labels:type_name -> billet.v1.Match.LabelsEntry
+	39, // 38: billet.v1.Match.counters:type_name -> billet.v1.Match.CountersEntry
+	40, // 39: billet.v1.Match.lists:type_name -> billet.v1.Match.ListsEntry
+	2,  // 40: billet.v1.MatchEnd.reason:type_name -> billet.v1.MatchEnd.Reason
+	45, // 41: billet.v1.MatchEnd.ended_at:type_name -> google.protobuf.Timestamp
+	30, // 42: billet.v1.EndedMatch.end:type_name -> billet.v1.MatchEnd
+	46, // 43: billet.v1.ListMatchesRequest.selectors:type_name -> allocation.GameServerSelector
+	29, // 44: billet.v1.ListMatchesResponse.matches:type_name -> billet.v1.Match
+	46, // 45: billet.v1.WatchMatchesRequest.selectors:type_name -> allocation.GameServerSelector
+	42, // 46: billet.v1.WatchMatchesRequest.recap:type_name -> google.protobuf.Duration
+	36, // 47: billet.v1.WatchMatchesResponse.events:type_name -> billet.v1.MatchEvent
+	3,  // 48: billet.v1.MatchEvent.type:type_name -> billet.v1.MatchEvent.Type
+	29, // 49: billet.v1.MatchEvent.match:type_name -> billet.v1.Match
+	30, // 50: billet.v1.MatchEvent.end:type_name -> billet.v1.MatchEnd
+	47, // 51: billet.v1.Match.CountersEntry.value:type_name -> allocation.AllocationResponse.CounterStatus
+	48, // 52: billet.v1.Match.ListsEntry.value:type_name -> allocation.AllocationResponse.ListStatus
+	4,  // 53: billet.v1.Allocator.Allocate:input_type -> billet.v1.AllocateRequest
+	11, // 54: billet.v1.Allocator.Lookup:input_type -> billet.v1.KeyRequest
+	11, // 55: billet.v1.Allocator.Confirm:input_type -> billet.v1.KeyRequest
+	11, // 56: billet.v1.Allocator.Release:input_type -> billet.v1.KeyRequest
+	4,  // 57: billet.v1.Allocator.Explain:input_type -> billet.v1.AllocateRequest
+	15, // 58: billet.v1.Allocator.Status:input_type -> billet.v1.StatusRequest
+	32, // 59: billet.v1.Allocator.ListMatches:input_type -> billet.v1.ListMatchesRequest
+	34, // 60: billet.v1.Allocator.WatchMatches:input_type -> billet.v1.WatchMatchesRequest
+	7,  // 61: billet.v1.Allocator.Allocate:output_type -> billet.v1.AllocateResponse
+	12, // 62: billet.v1.Allocator.Lookup:output_type -> billet.v1.KeyResponse
+	12, // 63: billet.v1.Allocator.Confirm:output_type -> billet.v1.KeyResponse
+	12, // 64: billet.v1.Allocator.Release:output_type -> billet.v1.KeyResponse
+	13, // 65: billet.v1.Allocator.Explain:output_type -> billet.v1.ExplainResponse
+	16, // 66: billet.v1.Allocator.Status:output_type -> billet.v1.StatusResponse
+	33, // 67: billet.v1.Allocator.ListMatches:output_type -> billet.v1.ListMatchesResponse
+	35, // 68: billet.v1.Allocator.WatchMatches:output_type -> billet.v1.WatchMatchesResponse
+	61, // [61:69] is the sub-list for method output_type
+	53, // [53:61] is the sub-list for method input_type
+	53, // [53:53] is the sub-list for extension type_name
+	53, // [53:53] is the sub-list for extension extendee
+	0,  // [0:53] is the sub-list for field type_name
 }
 
 func init() { file_billet_v1_billet_proto_init() }
@@ -3372,14 +3483,14 @@ func file_billet_v1_billet_proto_init() {
 		return
 	}
 	file_billet_v1_billet_proto_msgTypes[0].OneofWrappers = []any{}
-	file_billet_v1_billet_proto_msgTypes[13].OneofWrappers = []any{}
+	file_billet_v1_billet_proto_msgTypes[14].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_billet_v1_billet_proto_rawDesc), len(file_billet_v1_billet_proto_rawDesc)),
 			NumEnums:      4,
-			NumMessages:   36,
+			NumMessages:   37,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -37,7 +37,8 @@ func newStatus() *cobra.Command {
 		Short: "Show which region is unwell, why, and what to do",
 		Long: "Show which region is unwell, why, and what to do.\n\n" +
 			"It reads the policies' status through the Kubernetes API or, with --endpoint, asks an allocator.\n" +
-			"It exits with 3 if a region is unwell or nothing is known of it, or if a sold-out Fleet has refused a request in the last minute.",
+			"It exits with 3 if a region is unwell or nothing is known of it, or if a sold-out Fleet has refused a request\n" +
+			"in the last minute. With --endpoint, it also does if most of the last minute's requests went unserved.",
 		Example: `  billet status
   billet status --context us --watch
   billet status --fleet arena
@@ -187,6 +188,7 @@ func (v *statusVerb) view(report status.Report) statusView {
 	if v.fleet == "" {
 		return report
 	}
+	report.Requests = nil // they are not counted by Fleet
 	return report.ForFleet(v.fleet)
 }
 

@@ -29,6 +29,7 @@ func policiesThatDisagree(t *testing.T, operator, matchmaker shell) {
 	create(t, eu.Cluster, wrong)
 	bothSay(3, "asia Unwell WrongCluster 1 100 50%", `its matches go to "us"`, "Requests still go there")
 	examine(operator, 3, examined).are("Policies", "problem|default/asia is WrongCluster|allocationEndpoints")
+	matchmaker.until(3, "matches --cluster asia")
 	require.NoError(t, eu.Client.Delete(t.Context(), wrong))
 
 	t.Log("A drain that only the other region has")

@@ -3,6 +3,7 @@ package matches
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -68,6 +69,7 @@ type feed struct {
 
 	// The rest belongs to run.
 	table  *peers.Table
+	misled peers.Misled
 	source *Source
 	stream *stream
 	// heard is the source's clock when it last said that nothing was outstanding.
@@ -128,8 +130,9 @@ func (f *feed) age() {
 
 // check keeps a stream open to where the policies lead now.
 func (f *feed) check(ctx context.Context) {
-	if table := f.atlas.Directory.Table(f.Namespace); table != f.table {
-		f.table, f.source = table, nil
+	table := f.atlas.Directory.Table(f.Namespace)
+	if misled := table.Misled(); table != f.table || !maps.Equal(misled, f.misled) {
+		f.table, f.misled, f.source = table, misled, nil
 		for _, source := range f.atlas.Sources(f.Scope) {
 			if source.Place == f.place {
 				f.source = &source
@@ -138,6 +141,10 @@ func (f *feed) check(ctx context.Context) {
 	}
 	if f.source == nil {
 		f.fail(errNoPolicy)
+		return
+	}
+	if f.source.misled != nil {
+		f.fail(f.source.misled)
 		return
 	}
 	leadsToStream := func(route *peers.Route) bool { return slices.Contains(route.Endpoints, f.stream.endpoint) }

@@ -27,6 +27,8 @@ type Scope struct {
 type Source struct {
 	peers.Place
 	routes []*peers.Route
+	// misled is set in place of routes, if they all lead to another cluster. Its matches would pass for this one's.
+	misled error
 }
 
 // Atlas finds the sources of a scope.
@@ -38,13 +40,31 @@ type Atlas struct {
 
 // Sources lists each place once, by name. This cluster is among them if a policy leads to it, if there is no policy, or if it is asked for.
 func (a Atlas) Sources(scope Scope) []Source {
-	routes := a.Directory.Table(scope.Namespace).Routes
+	table := a.Directory.Table(scope.Namespace)
+	routes := table.Routes
 	named := slices.ContainsFunc(routes, func(r peers.Route) bool { return r.Cluster == a.Self })
 	if len(routes) == 0 || scope.Cluster == a.Self && !named {
-		routes = a.Directory.Local(a.Self, scope.Namespace).Routes
+		return SourcesOf(a.Directory.Local(a.Self, scope.Namespace).Routes, scope.Cluster)
 	}
-	return SourcesOf(routes, scope.Cluster)
+	misled := table.Misled()
+	sound := slices.DeleteFunc(slices.Clone(routes), func(r peers.Route) bool { return misled[r.Name] != "" })
+	sources := SourcesOf(sound, scope.Cluster)
+	for i := range routes {
+		route := &routes[i]
+		listed := func(s Source) bool { return s.Place == route.Place() }
+		asked := scope.Cluster == "" || scope.Cluster == route.Cluster
+		if why := misled[route.Name]; why != "" && asked && !slices.ContainsFunc(sources, listed) {
+			sources = append(sources, Source{Place: route.Place(), misled: misledError(fmt.Sprintf("policy %s is wrong: %s", route.Name, why))})
+		}
+	}
+	slices.SortFunc(sources, func(a, b Source) int { return comparePlaces(a.Place, b.Place) })
+	return sources
 }
+
+// misledError is not cut short, since it ends with the cure.
+type misledError string
+
+func (e misledError) Error() string { return string(e) }
 
 // SourcesOf groups routes by where they lead. Of two names for one place, the first in the alphabet stands.
 func SourcesOf(routes []peers.Route, only string) (sources []Source) {
@@ -89,7 +109,7 @@ func (s Source) endpoints() (usable []*peers.Endpoint, why error) {
 	if usable = slices.DeleteFunc(usable, (*peers.Endpoint).APIServerIsDown); len(usable) > 0 {
 		return usable, nil
 	}
-	return nil, cmp.Or(why, errors.New("it is not connected"))
+	return nil, cmp.Or(s.misled, why, errors.New("it is not connected"))
 }
 
 // ask makes a call at each endpoint in turn, until one answers.
@@ -105,6 +125,9 @@ func ask[Reply any](s Source, call func(peers.Cluster) (Reply, error)) (reply Re
 
 // describe says why a cluster gave no answer.
 func describe(err error) string {
+	if misled, ok := errors.AsType[misledError](err); ok {
+		return string(misled)
+	}
 	switch failure := status.Convert(err); failure.Code() {
 	case codes.Unimplemented:
 		return "its allocator is too old to report matches; upgrade it"
@@ -116,5 +139,8 @@ func describe(err error) string {
 }
 
 func (s Source) silence(err error) string {
+	if s.misled != nil {
+		return fmt.Sprintf("cluster %q was not reached: %v", s.Cluster, s.misled)
+	}
 	return fmt.Sprintf("cluster %q gave no answer: %s", s.Cluster, describe(err))
 }

@@ -3,6 +3,7 @@ package matches
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -57,6 +58,7 @@ type watcher struct {
 
 	// The rest belongs to the caller's goroutine.
 	table    *peers.Table
+	misled   peers.Misled
 	feeds    map[*feed]*standing
 	toldLost map[string]bool
 	synced   bool
@@ -132,10 +134,11 @@ func (w *watcher) next() (n news, ok bool) {
 // back. But if its cluster is now named with another namespace, it is dropped, or that cluster would count as lost for ever.
 func (w *watcher) followPolicies() {
 	table := w.hub.Directory.Table(w.Namespace)
-	if table == w.table {
+	misled := table.Misled()
+	if table == w.table && maps.Equal(misled, w.misled) {
 		return
 	}
-	w.table = table
+	w.table, w.misled = table, misled
 	sources := slices.DeleteFunc(w.hub.Sources(w.Scope), func(s Source) bool { return !w.Allows(s.Namespace) })
 	attached := map[peers.Place]bool{}
 	for f, s := range w.feeds {

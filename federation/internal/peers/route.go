@@ -3,6 +3,7 @@ package peers
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/billet-project/billet/api/claim"
@@ -21,6 +22,8 @@ type Table struct {
 	self      string
 	namespace string
 	described *description
+	// misled is a cache, and the one part that changes.
+	misled atomic.Pointer[timedMisled]
 }
 
 // Route is how to reach one policy's cluster.

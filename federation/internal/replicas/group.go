@@ -12,7 +12,6 @@ import (
 	"net"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/memberlist"
@@ -53,14 +52,14 @@ type Config struct {
 
 // Group is this replica's view of the others.
 type Group struct {
-	config Config
-	self   string
-	addr   *net.TCPAddr
-	joined chan struct{}
-	leave  chan struct{}
-	notes  chan string
-	tls    *tls.Config
-	answer atomic.Pointer[func(question []byte) []byte]
+	config  Config
+	self    string
+	addr    *net.TCPAddr
+	joined  chan struct{}
+	leave   chan struct{}
+	notes   chan string
+	tls     *tls.Config
+	answers sync.Map
 
 	mu        sync.Mutex
 	others    map[string]member

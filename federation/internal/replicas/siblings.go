@@ -24,30 +24,36 @@ const (
 	goneFor = 5 * time.Minute
 )
 
-// siblingsDesc has no .proto file: its one method carries bytes that only the gateways read.
+// siblingsDesc has no .proto file: it has a method for each topic, which carries bytes that only the gateways read.
 var siblingsDesc = grpc.ServiceDesc{
 	ServiceName: siblingsService, HandlerType: (*any)(nil),
-	Methods: []grpc.MethodDesc{{
-		MethodName: "Ask",
+	Methods: []grpc.MethodDesc{methodFor(siblings.Traffic), methodFor(siblings.Unserved)},
+}
+
+func methodFor(topic siblings.Topic) grpc.MethodDesc {
+	return grpc.MethodDesc{
+		MethodName: string(topic),
 		Handler: func(group any, _ context.Context, decode func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
 			var question wrapperspb.BytesValue
 			if err := decode(&question); err != nil {
 				return nil, err
 			}
-			answer := group.(*Group).answer.Load()
-			if answer == nil {
-				return nil, status.Error(codes.FailedPrecondition, "this replica has no console")
+			answer, found := group.(*Group).answers.Load(topic)
+			if !found {
+				return nil, status.Error(codes.FailedPrecondition, "nothing in this replica answers that")
 			}
-			return wrapperspb.Bytes((*answer)(question.GetValue())), nil
+			return wrapperspb.Bytes(answer.(func([]byte) []byte)(question.GetValue())), nil
 		},
-	}},
+	}
 }
 
 // Answer has the other replicas' questions answered.
-func (g *Group) Answer(answer func(question []byte) []byte) { g.answer.Store(&answer) }
+func (g *Group) Answer(topic siblings.Topic, answer func(question []byte) []byte) {
+	g.answers.Store(topic, answer)
+}
 
 // Ask puts a question to all other replicas at once. It accounts for each, and for those that have lately gone.
-func (g *Group) Ask(ctx context.Context, question []byte) (self string, answers []siblings.Answer) {
+func (g *Group) Ask(ctx context.Context, topic siblings.Topic, question []byte) (self string, answers []siblings.Answer) {
 	g.mu.Lock()
 	others := maps.Clone(g.others)
 	g.forgetGone()
@@ -61,7 +67,7 @@ func (g *Group) Ask(ctx context.Context, question []byte) (self string, answers 
 	asked := make([]siblings.Answer, len(others))
 	var asking sync.WaitGroup
 	for i, name := range slices.Collect(maps.Keys(others)) {
-		asking.Go(func() { asked[i] = ask(ctx, name, others[name].conn, question) })
+		asking.Go(func() { asked[i] = ask(ctx, name, others[name].conn, topic, question) })
 	}
 	asking.Wait()
 	answers = append(answers, asked...)
@@ -69,9 +75,10 @@ func (g *Group) Ask(ctx context.Context, question []byte) (self string, answers 
 	return g.self, answers
 }
 
-func ask(ctx context.Context, name string, conn grpc.ClientConnInterface, question []byte) siblings.Answer {
+func ask(ctx context.Context, name string, conn grpc.ClientConnInterface, topic siblings.Topic, question []byte) siblings.Answer {
 	var reply wrapperspb.BytesValue
-	err := conn.Invoke(ctx, "/"+siblingsService+"/Ask", wrapperspb.Bytes(question), &reply, grpc.MaxCallRecvMsgSize(maxAnswerBytes))
+	method := "/" + siblingsService + "/" + string(topic)
+	err := conn.Invoke(ctx, method, wrapperspb.Bytes(question), &reply, grpc.MaxCallRecvMsgSize(maxAnswerBytes))
 	switch status.Code(err) {
 	case codes.OK:
 		return siblings.Answer{Replica: name, Body: reply.GetValue()}

@@ -28,13 +28,14 @@ func TestASilentSiblingSaysWhy(t *testing.T) {
 		return server, conn
 	}
 	_, released := serve(nil)
-	assert.Equal(t, siblings.Older, ask(t.Context(), "a", released, nil).Silence)
+	assert.Equal(t, siblings.Older, ask(t.Context(), "a", released, siblings.Traffic, nil).Silence)
 
 	var group Group
 	server, conn := serve(&group)
-	assert.Equal(t, siblings.Off, ask(t.Context(), "b", conn, nil).Silence)
-	group.Answer(func(question []byte) []byte { return append(question, '!') })
-	assert.Equal(t, siblings.Answer{Replica: "b", Body: []byte("hi!")}, ask(t.Context(), "b", conn, []byte("hi")))
+	assert.Equal(t, siblings.Off, ask(t.Context(), "b", conn, siblings.Traffic, nil).Silence)
+	group.Answer(siblings.Traffic, func(question []byte) []byte { return append(question, '!') })
+	assert.Equal(t, siblings.Answer{Replica: "b", Body: []byte("hi!")}, ask(t.Context(), "b", conn, siblings.Traffic, []byte("hi")))
+	assert.Equal(t, siblings.Off, ask(t.Context(), "b", conn, siblings.Unserved, nil).Silence)
 	server.Stop()
-	assert.Equal(t, siblings.Unreachable, ask(t.Context(), "b", conn, nil).Silence)
+	assert.Equal(t, siblings.Unreachable, ask(t.Context(), "b", conn, siblings.Traffic, nil).Silence)
 }

@@ -45,7 +45,7 @@ type Console struct {
 func (c Console) Serve(ctx context.Context, listener net.Listener) error {
 	ctx, stop := context.WithCancel(ctx)
 	if c.Siblings != nil {
-		c.Siblings.AnswerSiblings(c.answerSibling)
+		c.Siblings.AnswerSiblings(siblings.Traffic, c.answerSibling)
 	}
 	var sampling sync.WaitGroup
 	sampling.Go(func() { c.Supply.run(ctx, c.offered) })

@@ -42,7 +42,7 @@ func (c Console) gather(ctx context.Context, namespace string) (*snapshot, []rep
 	var answers []siblings.Answer
 	if c.Siblings != nil {
 		asked, _ := json.Marshal(question{spelling.Clip(namespace)}) // any text can be encoded
-		self, answers = c.Siblings.AskSiblings(ctx, asked)
+		self, answers = c.Siblings.AskSiblings(ctx, siblings.Traffic, asked)
 	}
 	region.sign(self)
 	replicas := []replica{{Name: self}}

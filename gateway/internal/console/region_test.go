@@ -22,9 +22,9 @@ type others struct {
 	given    []siblings.Answer
 }
 
-func (others) AnswerSiblings(func([]byte) []byte) {}
+func (others) AnswerSiblings(siblings.Topic, func([]byte) []byte) {}
 
-func (o others) AskSiblings(_ context.Context, asked []byte) (self string, answers []siblings.Answer) {
+func (o others) AskSiblings(_ context.Context, _ siblings.Topic, asked []byte) (self string, answers []siblings.Answer) {
 	for i, c := range o.consoles {
 		answers = append(answers, siblings.Answer{Replica: fmt.Sprint("other-", i), Body: c.answerSibling(asked)})
 	}

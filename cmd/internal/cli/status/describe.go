@@ -15,9 +15,13 @@ func (r Report) Describe(page *display.Page, flags string, now time.Time) {
 	page.Gap()
 	if len(r.Rows) == 0 {
 		r.describeNoPolicies(page)
+		if r.Requests != nil {
+			r.describeRequests(page)
+		}
 		return
 	}
 	page.Linef("%s", r.summary())
+	r.describeRequests(page)
 	page.Gap()
 	Table(page, r.Rows)
 	for _, out := range r.SoldOut[:min(len(r.SoldOut), maxNamed)] {
@@ -81,9 +85,11 @@ func (r Report) summary() string {
 		clusters += " A drain is incomplete."
 	}
 	switch {
+	case len(fleets) == 0 && r.Requests.failing():
+		return "REQUESTS FAIL. " + clusters
 	case len(fleets) == 0:
 		return clusters
-	case r.SoldOut[0].Refusing:
+	case r.SoldOut[0].Refusing, r.Requests.failing():
 		return "REQUESTS FAIL. Sold out: " + few(fleets) + ". " + clusters
 	}
 	return "Sold out: " + few(fleets) + ". " + clusters

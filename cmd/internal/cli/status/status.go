@@ -58,6 +58,8 @@ type Report struct {
 	Cluster          string   `json:"cluster,omitempty"`
 	Replicas         []string `json:"replicas,omitempty"`
 	PendingTakeBacks uint32   `json:"pendingTakeBacks,omitempty"`
+	// Requests comes only from an allocator too.
+	Requests *Requests `json:"lastMinute,omitempty"`
 	// Again has the flags that make `billet status` read the same source.
 	Again string `json:"-"`
 	// EveryContext has the flags that name a context for each cluster, if the kubeconfig has them all under the clusters' names.
@@ -120,9 +122,9 @@ func (r Row) Has(fleet string) bool {
 	return slices.ContainsFunc(r.Fleets, func(f Fleet) bool { return f.Name == fleet })
 }
 
-// OK reports whether every cluster is known to be well or drained, each namespace has one to use, and no Fleet refuses requests.
+// OK reports whether every cluster is known to be well or drained, each namespace has one to use, and requests are served.
 func (r Report) OK() bool {
-	return r.Stale == "" && len(r.Rows) > 0 && len(r.Stranded()) == 0 &&
+	return r.Stale == "" && !r.Requests.failing() && len(r.Rows) > 0 && len(r.Stranded()) == 0 &&
 		!slices.ContainsFunc(r.SoldOut, func(out SoldOut) bool { return out.Refusing }) &&
 		!slices.ContainsFunc(r.Rows, func(row Row) bool {
 			return row.Health == Unwell || row.Reason == reasonNoStatus || row.Difference.Problem
@@ -131,7 +133,7 @@ func (r Report) OK() bool {
 
 // Steady leaves out what differs on every look: round trips, and the wording of errors.
 func (r Report) Steady() Report {
-	r.Rows = slices.Clone(r.Rows)
+	r.Rows, r.Requests = slices.Clone(r.Rows), r.Requests.steady()
 	for i := range r.Rows {
 		row := &r.Rows[i]
 		if row.RoundTrip = ""; strings.Contains(row.Message, alsoUnwell) {
@@ -178,7 +180,7 @@ func (r *Row) judge(ready bool) {
 func FromAllocator(endpoint, namespace string, reply *billetv1.StatusResponse) Report {
 	report := Report{
 		Source: endpoint, Cluster: reply.GetCluster(), Replicas: reply.GetReplicas(),
-		PendingTakeBacks: reply.GetPendingTakeBacks(), Rows: []Row{},
+		PendingTakeBacks: reply.GetPendingTakeBacks(), Rows: []Row{}, Requests: requestsFrom(reply.GetLastMinute()),
 		Namespace: namespace, Unseen: "an endpoint shows only one", Starting: map[[2]string]int{},
 	}
 	for _, fleet := range reply.GetFleets() {
