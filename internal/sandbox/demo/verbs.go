@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/status"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
@@ -51,6 +52,7 @@ func Apply(ctx context.Context, file string, in io.Reader, out io.Writer) error 
 	if err != nil {
 		return err
 	}
+	var applied []*rest.Config
 	for _, region := range Regions {
 		config, err := clientcmd.NewNonInteractiveClientConfig(*contexts, region.Name, nil, nil).ClientConfig()
 		if err == nil {
@@ -60,8 +62,12 @@ func Apply(ctx context.Context, file string, in io.Reader, out io.Writer) error 
 			return fmt.Errorf("%s, in %s: %w", file, region.Name, err)
 		}
 		fmt.Fprintf(out, "%s: applied\n", region.Name)
+		applied = append(applied, config)
 	}
-	return nil
+	if !strings.Contains(string(manifest), "FleetAutoscaler") {
+		return nil
+	}
+	return settle(ctx, applied)
 }
 
 // Say plays a player: it finds the server that a key holds, sends it one UDP packet, and prints the answer.
