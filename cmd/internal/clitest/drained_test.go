@@ -74,7 +74,7 @@ func TestAMisspeltNamespaceIsNamed(t *testing.T) {
 	t.Parallel()
 	sh := online(t)
 	for line, code := range map[string]int{"status": 3, "status --fleet game": 1, "doctor": 1} {
-		sh.exits(code, line+" -n defualt").says(`context eu has no namespace "defualt"`, `did you mean "default"?`).omits("trust policies")
+		sh.exits(code, line+" -n defaullt").says(`context eu has no namespace "defaullt"`, `did you mean "default"?`).omits("trust policies")
 	}
 }
 

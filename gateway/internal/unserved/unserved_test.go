@@ -19,8 +19,8 @@ func TestAMinuteOfOneNamespaceIsCounted(t *testing.T) {
 	tally.Record("games", Ending{Failed: true, Reason: billetv1.Failure_NO_SERVER}, later)
 	tally.Record("games", Ending{Failed: true, Reason: billetv1.Failure_NO_SERVER, Join: true}, later)
 	tally.Record("other", Ending{Failed: true}, later)
-	after := func(seconds time.Duration) string {
-		counts := tally.LastMinute("games", start.Add(seconds*time.Second))
+	after := func(seconds int) string {
+		counts := tally.LastMinute("games", start.Add(time.Duration(seconds)*time.Second))
 		s := counts.Summary()
 		return fmt.Sprint(s.GetRequests(), s.GetUnserved(), s.GetUnservedJoins(), s.GetCommonestReason(), s.GetCommonestCount())
 	}
