@@ -48,8 +48,10 @@ func countServers(status *billetv1.PolicyStatus, capacity *peerv1.Capacity, desc
 		}
 	}
 	for _, fleet := range described.GetFleets() {
+		counts := named(fleet.GetTemplate().GetFleet())
+		counts.CanGrow = !fleet.GetAtMaximum()
 		// A match whose Node does not answer is not on offer, and may well go on. An evacuation must not look finished.
-		if counts := named(fleet.GetTemplate().GetFleet()); fleet.GetHasMatches() {
+		if fleet.GetHasMatches() {
 			counts.Allocated = max(counts.GetAllocated(), 1)
 		}
 	}

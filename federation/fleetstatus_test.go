@@ -73,6 +73,18 @@ func TestAMatchThatIsNotOnOfferStillCounts(t *testing.T) {
 	assert.False(t, status.GetFleetsComplete())
 }
 
+func TestStatusSaysWhichFleetsCanGrow(t *testing.T) {
+	status := &billetv1.PolicyStatus{}
+	countServers(status, &peerv1.Capacity{Offers: []*peerv1.Offer{{Fleet: "undescribed", Servers: 1}}}, &peerv1.Fleets{Fleets: []*peerv1.Fleet{
+		{Template: &peerv1.Offer{Fleet: "scaled"}}, {Template: &peerv1.Offer{Fleet: "fixed"}, AtMaximum: true},
+	}})
+	canGrow := map[string]bool{}
+	for _, fleet := range status.GetFleets() {
+		canGrow[fleet.GetFleet()] = fleet.GetCanGrow()
+	}
+	assert.Equal(t, map[string]bool{"scaled": true, "fixed": false, "undescribed": false}, canGrow)
+}
+
 func TestSoldOutHoldsUpNoHelmReleaseAndIsWrittenOnce(t *testing.T) {
 	resource := &policyResource{}
 	resource.Generation = 2

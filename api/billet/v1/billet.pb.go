@@ -1772,7 +1772,9 @@ type FleetCapacity struct {
 	Fleet string                 `protobuf:"bytes,1,opt,name=fleet,proto3" json:"fleet,omitempty"`
 	Ready uint32                 `protobuf:"varint,2,opt,name=ready,proto3" json:"ready,omitempty"`
 	// Its running matches.
-	Allocated     uint32 `protobuf:"varint,3,opt,name=allocated,proto3" json:"allocated,omitempty"`
+	Allocated uint32 `protobuf:"varint,3,opt,name=allocated,proto3" json:"allocated,omitempty"`
+	// An autoscaler can add servers to it. False if the cluster does not say.
+	CanGrow       bool `protobuf:"varint,4,opt,name=can_grow,json=canGrow,proto3" json:"can_grow,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1826,6 +1828,13 @@ func (x *FleetCapacity) GetAllocated() uint32 {
 		return x.Allocated
 	}
 	return 0
+}
+
+func (x *FleetCapacity) GetCanGrow() bool {
+	if x != nil {
+		return x.CanGrow
+	}
+	return false
 }
 
 // A Fleet that is meant to have no spare server is sold out only while requests for it are refused.
@@ -3180,11 +3189,12 @@ const file_billet_v1_billet_proto_rawDesc = "" +
 	"\x05field\x18\x02 \x01(\tR\x05field\x12\x12\n" +
 	"\x04here\x18\x03 \x01(\tR\x04here\x12\x14\n" +
 	"\x05there\x18\x04 \x01(\tR\x05there\x12\x18\n" +
-	"\aproblem\x18\x05 \x01(\bR\aproblem\"Y\n" +
+	"\aproblem\x18\x05 \x01(\bR\aproblem\"t\n" +
 	"\rFleetCapacity\x12\x14\n" +
 	"\x05fleet\x18\x01 \x01(\tR\x05fleet\x12\x14\n" +
 	"\x05ready\x18\x02 \x01(\rR\x05ready\x12\x1c\n" +
-	"\tallocated\x18\x03 \x01(\rR\tallocated\"@\n" +
+	"\tallocated\x18\x03 \x01(\rR\tallocated\x12\x19\n" +
+	"\bcan_grow\x18\x04 \x01(\bR\acanGrow\"@\n" +
 	"\fSoldOutFleet\x12\x14\n" +
 	"\x05fleet\x18\x01 \x01(\tR\x05fleet\x12\x1a\n" +
 	"\brefusing\x18\x02 \x01(\bR\brefusing\"\x9c\x02\n" +

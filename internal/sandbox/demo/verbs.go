@@ -52,7 +52,7 @@ func Apply(ctx context.Context, file string, in io.Reader, out io.Writer) error 
 	if err != nil {
 		return err
 	}
-	var applied []*rest.Config
+	applied := map[string]*rest.Config{}
 	for _, region := range Regions {
 		config, err := clientcmd.NewNonInteractiveClientConfig(*contexts, region.Name, nil, nil).ClientConfig()
 		if err == nil {
@@ -62,12 +62,12 @@ func Apply(ctx context.Context, file string, in io.Reader, out io.Writer) error 
 			return fmt.Errorf("%s, in %s: %w", file, region.Name, err)
 		}
 		fmt.Fprintf(out, "%s: applied\n", region.Name)
-		applied = append(applied, config)
+		applied[region.Name] = config
 	}
 	if !strings.Contains(string(manifest), "FleetAutoscaler") {
 		return nil
 	}
-	return settle(ctx, applied)
+	return awaitAutoscalers(ctx, applied, out)
 }
 
 // Say plays a player: it finds the server that a key holds, sends it one UDP packet, and prints the answer.
@@ -78,15 +78,7 @@ func Say(ctx context.Context, key, text string, out io.Writer) error {
 	if _, err := runningKubeconfig(); err != nil {
 		return err
 	}
-	endpoint := os.Getenv("BILLET_ENDPOINT")
-	if address, err := netip.ParseAddrPort(endpoint); err != nil || !address.Addr().IsLoopback() {
-		return fmt.Errorf("BILLET_ENDPOINT is %q, which is not one of the demo's; run its `source` line again", endpoint)
-	}
-	identity, err := sandbox.LoadTLS(os.Getenv("BILLET_TLS_DIR"))
-	if err != nil {
-		return fmt.Errorf("BILLET_TLS_DIR: %w; run the demo's `source` line again", err)
-	}
-	conn, err := grpc.NewClient("passthrough:///"+endpoint, grpc.WithTransportCredentials(credentials.NewTLS(identity)))
+	conn, err := dialEndpoint()
 	if err != nil {
 		return err
 	}
@@ -103,4 +95,17 @@ func Say(ctx context.Context, key, text string, out io.Writer) error {
 	}
 	fmt.Fprintf(out, "%s in %s answers %q\n", held.GetServer().GetGameServerName(), held.GetCluster(), answer)
 	return nil
+}
+
+// dialEndpoint connects as `billet` does in this shell.
+func dialEndpoint() (*grpc.ClientConn, error) {
+	endpoint := os.Getenv("BILLET_ENDPOINT")
+	if address, err := netip.ParseAddrPort(endpoint); err != nil || !address.Addr().IsLoopback() {
+		return nil, fmt.Errorf("BILLET_ENDPOINT is %q, which is not one of the demo's; run its `source` line again", endpoint)
+	}
+	identity, err := sandbox.LoadTLS(os.Getenv("BILLET_TLS_DIR"))
+	if err != nil {
+		return nil, fmt.Errorf("BILLET_TLS_DIR: %w; run the demo's `source` line again", err)
+	}
+	return grpc.NewClient("passthrough:///"+endpoint, grpc.WithTransportCredentials(credentials.NewTLS(identity)))
 }
