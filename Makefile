@@ -29,10 +29,11 @@ test: export GOGC ?= 300
 test:
 	$(GO_TEST) ./...
 
-# Needs a C compiler.
+# Needs a C compiler. Packages take turns: under the detector, one package's load starves the heartbeats of another.
 .PHONY: test-race
 test-race:
-	CGO_ENABLED=1 $(GO_TEST) -race $(PRODUCT)
+	CGO_ENABLED=1 go build -race $(PRODUCT)
+	CGO_ENABLED=1 $(GO_TEST) -race -p 1 $(PRODUCT)
 
 # `make test` runs only the seeds. For example: make fuzz FUZZTIME=5m ARGS="gateway internal/yamlfile"
 FUZZTIME ?= 10s
