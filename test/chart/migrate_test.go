@@ -158,6 +158,8 @@ func TestNoChangeOfAReleaseCutsOffServers(t *testing.T) {
 		require.Equal(t, before, shell.Run(t, needed), change)
 	}
 
+	// A whole cluster's garbage collector reads every kind. Deleting one that nobody has read can wait five minutes for a resync.
+	shell.Run(t, `kubectl get -A "$(kubectl get crds -l app.kubernetes.io/name=billet -o name | cut -d/ -f2 | paste -sd,)"`)
 	shell.Examples = strings.NewReplacer(" --context asia", "", "namespace billet-system", "namespace billet-system --wait=false")
 	shell.Follow(t, "install.md", "purge")
 	require.Empty(t, shell.Run(t, "kubectl get -A -o name -l app.kubernetes.io/name=billet "+
