@@ -48,14 +48,11 @@ func (f *Federation) writeStatuses(ctx context.Context) {
 		}
 		last := quiet
 		quiet = map[types.UID]quietUntil{}
-		for _, table := range tables {
+		for namespace, table := range tables {
 			statuses := describe(table)
-			var soldOut []*billetv1.SoldOutFleet
+			soldOut := f.soldOut(namespace, table, statuses)
 			for i, seen := range statuses {
 				resource := table.Routes[i].Resource
-				if i == 0 {
-					soldOut = f.soldOut(resource.Namespace, table, statuses)
-				}
 				quiet[resource.UID] = f.updateStatus(ctx, limiter, resource, seen, soldOut, last[resource.UID])
 			}
 		}

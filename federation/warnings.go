@@ -1,7 +1,6 @@
 package federation
 
 import (
-	"fmt"
 	"iter"
 	"slices"
 	"strings"
@@ -72,7 +71,7 @@ func (c *call) replyWarnings(won *attempt) []string {
 	}
 	var elsewhere []string
 	if why := table.LatelyMisled(won.route); why != "" {
-		elsewhere = []string{wrongPolicy(won.route, why)}
+		elsewhere = []string{why}
 	}
 	return slices.Concat(won.answer.GetWarnings(), elsewhere, c.search.Unheard(), unsearched, c.doubts(table, won, false))
 }
@@ -84,15 +83,11 @@ const maxWrongPolicies = 2
 func wrongPolicies(table *peers.Table, plan policy.Plan) (warnings []string) {
 	misled := table.Misled()
 	for _, step := range plan.Steps {
-		if route := &table.Routes[step.Index]; misled[route.Name] != "" && len(warnings) < maxWrongPolicies {
-			warnings = append(warnings, wrongPolicy(route, misled[route.Name]))
+		if why := misled[table.Routes[step.Index].Name]; why != "" && len(warnings) < maxWrongPolicies {
+			warnings = append(warnings, why)
 		}
 	}
 	return warnings
-}
-
-func wrongPolicy(route *peers.Route, why string) string {
-	return fmt.Sprintf("policy %s is wrong: %s", route.Name, why)
 }
 
 // mayHaveMissedARejoin reports whether a request with selectorsFirst was served by a selector after one that looks for a player's match.

@@ -54,7 +54,7 @@ func (a Atlas) Sources(scope Scope) []Source {
 		listed := func(s Source) bool { return s.Place == route.Place() }
 		asked := scope.Cluster == "" || scope.Cluster == route.Cluster
 		if why := misled[route.Name]; why != "" && asked && !slices.ContainsFunc(sources, listed) {
-			sources = append(sources, Source{Place: route.Place(), misled: misledError(fmt.Sprintf("policy %s is wrong: %s", route.Name, why))})
+			sources = append(sources, Source{Place: route.Place(), misled: misledError(why)})
 		}
 	}
 	slices.SortFunc(sources, func(a, b Source) int { return comparePlaces(a.Place, b.Place) })

@@ -8,7 +8,7 @@ import (
 // misledFor is how long requests share one verdict. A cluster with two names would otherwise be judged for each of them.
 const misledFor = time.Second
 
-// Misled has, by policy, the cause and cure for each one that is known to lead to another cluster than it names. It must not be changed.
+// Misled has, by policy, a warning for each one that is known to lead to another cluster than it names. It must not be changed.
 type Misled map[string]string
 
 type timedMisled struct {
@@ -24,7 +24,7 @@ func (t *Table) Misled() (misled Misled) {
 	misled = Misled{}
 	for name, mismatch := range t.Mismatches() {
 		if mismatch.Wrong {
-			misled[name] = mismatch.Message
+			misled[name] = "policy " + name + " is wrong: " + mismatch.Message
 		}
 	}
 	return misled
