@@ -13,6 +13,7 @@ import (
 	"github.com/billet-project/billet/cmd/internal/cli/display"
 	"github.com/billet-project/billet/cmd/internal/cli/drain"
 	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
+	"github.com/billet-project/billet/cmd/internal/cli/status"
 )
 
 // drainVerb is drain or undrain.
@@ -100,7 +101,7 @@ func (v *drainVerb) register(cmd *cobra.Command) {
 func (v *drainVerb) completeClusters(cmd *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
 	if cluster, err := v.kube.Open(append(v.contexts, "")[0]); err == nil && len(args) == 0 {
 		policies, _ := cluster.Policies(cmd.Context(), v.kube.scope(cluster)) // completion has nowhere to report
-		for _, name := range drain.Clusters(policies) {
+		for _, name := range status.Clusters(status.FromPolicies(policies)) {
 			names = append(names, display.Text(name))
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	multiclusterv1 "github.com/billet-project/billet/api/multicluster/v1"
 	"github.com/billet-project/billet/cmd/internal/cli/display"
 	"github.com/billet-project/billet/cmd/internal/cli/drain"
 	"github.com/billet-project/billet/cmd/internal/cli/status"
@@ -101,20 +100,21 @@ func (v *drainVerb) describeLeft(page *display.Page, results []drainResult) {
 
 // describeOtherEntries tells of the regions whose own policies were left. It asks no context that the command did not name.
 func (v *drainVerb) describeOtherEntries(page *display.Page, results []drainResult) {
-	var named, reached, clusters, unnamed []string
+	var named, reached, unnamed []string
+	var rows []status.Row
 	var command drain.Command
 	for _, r := range results {
 		if named = append(named, r.Context); r.fail == nil {
 			reached, command = append(reached, r.Context), r.command
 		}
-		for _, row := range status.FromPolicies(r.policies) {
-			clusters = append(clusters, row.Cluster)
-			if row.Reason == status.ReasonLocal {
-				named = append(named, row.Cluster)
-			}
+		rows = append(rows, status.FromPolicies(r.policies)...)
+	}
+	for _, row := range rows {
+		if row.Reason == status.ReasonLocal {
+			named = append(named, row.Cluster)
 		}
 	}
-	clusters = slices.Compact(slices.Sorted(slices.Values(clusters)))
+	clusters := status.Clusters(rows)
 	namedAfterClusters := slices.ContainsFunc(reached, func(context string) bool { return slices.Contains(clusters, context) })
 	for _, context := range v.kube.Contexts() {
 		if namedAfterClusters && slices.Contains(clusters, context) && !slices.Contains(named, context) {
@@ -150,14 +150,10 @@ func (v *drainVerb) lines(results []drainResult, of func(drainResult) []drain.Co
 	return lines
 }
 
-// everyContext names a context for each of the policies' clusters, or none. It goes by names only if the context in use has
+// everyContext names a context for each of the rows' clusters, or none. It goes by names only if the context in use has
 // a cluster's name too: seen from "staging-eu", the contexts "eu" and "us" may well be production's.
-func (f *kubeFlags) everyContext(inUse string, policies []*multiclusterv1.GameServerAllocationPolicy) string {
-	return f.contextsOf(inUse, drain.Clusters(policies))
-}
-
-func (f *kubeFlags) contextsOf(inUse string, clusters []string) string {
-	contexts := f.Contexts()
+func (f *kubeFlags) everyContext(inUse string, rows []status.Row) string {
+	clusters, contexts := status.Clusters(rows), f.Contexts()
 	lacksContext := func(cluster string) bool { return !slices.Contains(contexts, cluster) }
 	if len(clusters) < 2 || !slices.Contains(clusters, inUse) || slices.ContainsFunc(clusters, lacksContext) {
 		return ""

@@ -115,12 +115,8 @@ func (v *statusVerb) matchContexts(ctx context.Context, report *status.Report) {
 	if err != nil {
 		return // an endpoint needs no kubeconfig
 	}
-	var clusters []string
-	for _, row := range report.Rows {
-		clusters = append(clusters, row.Cluster)
-	}
-	report.EveryContext = v.kube.contextsOf(current.Context, slices.Compact(slices.Sorted(slices.Values(clusters))))
-	if current.Context != report.Cluster && !slices.Contains(clusters, current.Context) {
+	report.EveryContext = v.kube.everyContext(current.Context, report.Rows)
+	if current.Context != report.Cluster && !slices.Contains(status.Clusters(report.Rows), current.Context) {
 		return
 	}
 	if slices.Contains(v.kube.Contexts(), report.Cluster) {
@@ -148,7 +144,7 @@ func (v *statusVerb) readCluster(ctx context.Context, cluster *kubeclient.Cluste
 		report.Stale = "this cluster's allocator writes it, and has no ready replica; requests that enter here fail"
 	}
 	report.Rows, report.SoldOut = status.FromPolicies(policies), status.SoldOutIn(policies)
-	report.EveryContext = v.kube.everyContext(cluster.Context, policies)
+	report.EveryContext = v.kube.everyContext(cluster.Context, report.Rows)
 	v.lookFurther(ctx, cluster, &report)
 	return report, nil
 }

@@ -198,3 +198,13 @@ func escapeJSON(encoded []byte) []byte {
 	}
 	return escaped
 }
+
+// Few lists the first names, and counts the rest.
+func Few(names []string) string {
+	const most = 20
+	shown := Text(strings.Join(names[:min(len(names), most)], ", "))
+	if len(names) > most {
+		return fmt.Sprintf("%s and %d more", shown, len(names)-most)
+	}
+	return shown
+}

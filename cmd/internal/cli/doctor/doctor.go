@@ -19,6 +19,7 @@ import (
 	rolloutv1 "github.com/billet-project/billet/api/rollout/v1"
 	"github.com/billet-project/billet/cmd/internal/cli/display"
 	"github.com/billet-project/billet/cmd/internal/cli/kubeclient"
+	"github.com/billet-project/billet/cmd/internal/cli/status"
 	"github.com/billet-project/billet/internal/certs"
 )
 
@@ -29,8 +30,8 @@ type Options struct {
 	// Identity stands in for the allocator's Secret.
 	Identity                *certs.Material
 	StuckAfter, PeerTimeout time.Duration
-	// EveryContext gives the flags that name a context for each of the policies' clusters, if it can tell them.
-	EveryContext func(inUse string, policies []*multiclusterv1.GameServerAllocationPolicy) string
+	// EveryContext gives the flags that name a context for each of the rows' clusters, if it can tell them.
+	EveryContext func(inUse string, rows []status.Row) string
 }
 
 // Severity is how much a finding matters.

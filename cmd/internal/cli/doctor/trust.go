@@ -213,7 +213,8 @@ func (e *exam) checkPolicies(ctx context.Context, c *Check) error {
 	}
 	c.Examined = fmt.Sprintf("%d found", len(policies))
 	agones, _ := e.besideAgones(ctx) // Resources reports the error
-	report, everyContext := status.Report{Rows: status.FromPolicies(policies)}, e.EveryContext(e.cluster.Context, policies)
+	report := status.Report{Rows: status.FromPolicies(policies)}
+	everyContext := e.EveryContext(e.cluster.Context, report.Rows)
 	for _, row := range report.Rows {
 		name, target := row.Namespace+"/"+row.Policy, display.Word(row.Cluster)+" -n "+row.Namespace
 		switch {

@@ -94,7 +94,7 @@ func (c Command) Leaves(all []*resource, edits []Edit) (left []Left, cover []Com
 	edited := func(row status.Row) bool {
 		return slices.ContainsFunc(edits, func(e Edit) bool { return is(row)(e.resource) })
 	}
-	clusters := namesIn(slices.DeleteFunc(slices.Clone(rows), func(row status.Row) bool { return !edited(row) }), clusterOf)
+	clusters := status.Clusters(slices.DeleteFunc(slices.Clone(rows), func(row status.Row) bool { return !edited(row) }))
 	var open []*resource
 	for _, row := range rows {
 		p := all[slices.IndexFunc(all, is(row))]

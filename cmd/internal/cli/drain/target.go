@@ -60,26 +60,18 @@ func (t Target) findByName(policies []*resource) ([]*resource, error) {
 	case len(rows) == 0:
 		return nil, errors.New("that namespace has no policies; choose another with -n, or all with -A")
 	case t.Region:
-		return nil, fmt.Errorf("no policy is in a region %q; the regions are %s", t.Name, strings.Join(namesIn(rows, regionOf), ", "))
+		var regions []string
+		for _, row := range rows {
+			regions = append(regions, row.Region)
+		}
+		return nil, fmt.Errorf("no policy is in a region %q; the regions are %s", t.Name, strings.Join(distinct(regions), ", "))
 	}
-	return nil, fmt.Errorf("no policy names a cluster or region %q; the clusters are %s", t.Name, strings.Join(Clusters(policies), ", "))
-}
-
-// Clusters names the clusters that policies allow.
-func Clusters(policies []*resource) []string {
-	return namesIn(status.FromPolicies(policies), clusterOf)
+	return nil, fmt.Errorf("no policy names a cluster or region %q; the clusters are %s", t.Name, strings.Join(status.Clusters(rows), ", "))
 }
 
 func clusterOf(row status.Row) string { return row.Cluster }
 
 func regionOf(row status.Row) string { return row.Region }
-
-func namesIn(rows []status.Row, nameOf func(status.Row) string) (names []string) {
-	for _, row := range rows {
-		names = append(names, nameOf(row))
-	}
-	return distinct(names)
-}
 
 func distinct(names []string) []string { return slices.Compact(slices.Sorted(slices.Values(names))) }
 

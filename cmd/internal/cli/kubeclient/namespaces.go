@@ -3,16 +3,14 @@ package kubeclient
 import (
 	"context"
 	"fmt"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/billet-project/billet/cmd/internal/cli/display"
 	"github.com/billet-project/billet/internal/spelling"
 )
-
-const maxNamespacesNamed = 20
 
 // CheckNamespace fails only if the API server says that there is no such namespace. Many accounts may not ask.
 func (c *Cluster) CheckNamespace(ctx context.Context, name string) error {
@@ -26,10 +24,8 @@ func (c *Cluster) CheckNamespace(ctx context.Context, name string) error {
 		names = append(names, namespace.Name)
 	}
 	cure := "choose another with -n"
-	if len(names) > maxNamespacesNamed {
-		cure = fmt.Sprintf("use one of %s and %d more", strings.Join(names[:maxNamespacesNamed], ", "), len(names)-maxNamespacesNamed)
-	} else if len(names) > 0 {
-		cure = "use one of " + strings.Join(names, ", ")
+	if len(names) > 0 {
+		cure = "use one of " + display.Few(names)
 	}
 	if nearest := spelling.Nearest(name, names); nearest != "" {
 		cure = fmt.Sprintf("did you mean %q? If not, %s", nearest, cure)

@@ -90,9 +90,9 @@ func (r Report) summary() string {
 	case len(fleets) == 0:
 		return clusters
 	case r.SoldOut[0].Refusing, r.Requests.failing():
-		return "REQUESTS FAIL. Sold out: " + few(fleets) + ". " + clusters
+		return "REQUESTS FAIL. Sold out: " + display.Few(fleets) + ". " + clusters
 	}
-	return "Sold out: " + few(fleets) + ". " + clusters
+	return "Sold out: " + display.Few(fleets) + ". " + clusters
 }
 
 func (r Report) adviseOnAll(page *display.Page, flags string) {

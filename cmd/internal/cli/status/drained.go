@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -51,7 +52,7 @@ func (r Report) describeDrained(page *display.Page, row Row, ofFleet, flags stri
 		page.Linef("%s is drained, and gets no new matches from this region.", row.name())
 	}
 	if partly {
-		page.Linef("  IT STILL GETS NEW MATCHES from %s.", few(row.StillSentBy))
+		page.Linef("  IT STILL GETS NEW MATCHES from %s.", display.Few(row.StillSentBy))
 	}
 	if partly && row.Matches != nil && *row.Matches == 0 {
 		page.Linef("  No match%s runs there now, but one can start at any moment.", ofFleet)
@@ -64,10 +65,7 @@ func (r Report) describeDrained(page *display.Page, row Row, ofFleet, flags stri
 	if r.Unseen != "" {
 		page.Linef("  Other namespaces may send it matches too: %s.", r.Unseen)
 	}
-	cluster, contexts := display.Word(row.Cluster), r.EveryContext
-	if contexts == "" {
-		contexts = flags
-	}
+	cluster, contexts := display.Word(row.Cluster), cmp.Or(r.EveryContext, flags)
 	if partly {
 		page.Linef("  To drain it in every namespace:  billet drain %s -A%s", cluster, contexts)
 	} else {

@@ -2,7 +2,6 @@ package status
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,7 +12,7 @@ import (
 	"github.com/billet-project/billet/internal/spelling"
 )
 
-// maxNamed bounds the Fleets that one line or one page of advice names.
+// maxNamed bounds the Fleets that one page of advice names.
 const maxNamed = 20
 
 // SoldOut is a Fleet with no Ready server in any cluster that takes a namespace's new matches.
@@ -151,7 +150,7 @@ func (r Report) CheckFleet(name string) error {
 		text += "; did you mean " + spelling.Quote(nearest) + "?"
 	}
 	if len(names) > 0 {
-		text += "\nThe Fleets are " + few(names)
+		text += "\nThe Fleets are " + display.Few(names)
 	} else {
 		text += ", or any other; see `billet status`, or choose another namespace"
 	}
@@ -162,17 +161,9 @@ func (r Report) CheckFleet(name string) error {
 		}
 	}
 	if len(silent) > 0 {
-		text += "\nThere may be more in the clusters that do not say: " + few(silent)
+		text += "\nThere may be more in the clusters that do not say: " + display.Few(silent)
 	}
 	return errors.New(text)
-}
-
-func few(names []string) string {
-	shown := display.Text(strings.Join(names[:min(len(names), maxNamed)], ", "))
-	if len(names) > maxNamed {
-		return fmt.Sprintf("%s and %d more", shown, len(names)-maxNamed)
-	}
-	return shown
 }
 
 // ForFleet narrows a report to one Fleet, and to the namespaces that have it, if any does.
@@ -187,7 +178,7 @@ func (r Report) ForFleet(name string) FleetReport {
 		}
 	}
 	for _, row := range r.Rows {
-		if slices.ContainsFunc(row.Fleets, isIt) {
+		if row.Has(name) {
 			namespaces[row.Namespace] = true
 		}
 	}

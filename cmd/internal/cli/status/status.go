@@ -122,6 +122,15 @@ func (r Row) Has(fleet string) bool {
 	return slices.ContainsFunc(r.Fleets, func(f Fleet) bool { return f.Name == fleet })
 }
 
+// Clusters names the rows' clusters, sorted and each once.
+func Clusters(rows []Row) (names []string) {
+	for _, row := range rows {
+		names = append(names, row.Cluster)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
 // OK reports whether every cluster is known to be well or drained, each namespace has one to use, and requests are served.
 func (r Report) OK() bool {
 	return r.Stale == "" && !r.Requests.failing() && len(r.Rows) > 0 && len(r.Stranded()) == 0 &&
