@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/billet-project/billet/federation/internal/peers"
+	"github.com/billet-project/billet/internal/ticks"
 )
 
 // Silence is counted in ticks and not in seconds, so that a process that was frozen, or is short of CPU, does not blame its API server.
@@ -105,13 +106,11 @@ func (a *APIServer) Run(ctx context.Context, probe func(context.Context) error) 
 			ask(ctx)
 		})
 	}
-	ticker := time.NewTicker(apiTick)
-	defer ticker.Stop()
-	for {
+	for ticked := ticks.Every(ctx, apiTick); ; {
 		select {
 		case <-ctx.Done():
 			return gauge.Unregister()
-		case <-ticker.C:
+		case <-ticked:
 		}
 		quiet := a.quiet.Add(1)
 		if quiet == downTicks {

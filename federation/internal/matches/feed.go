@@ -14,6 +14,7 @@ import (
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
 	billetv1 "github.com/billet-project/billet/api/billet/v1"
 	"github.com/billet-project/billet/federation/internal/peers"
+	"github.com/billet-project/billet/internal/ticks"
 )
 
 // Time is counted in ticks, so that a process that is short of CPU does not blame a cluster.
@@ -90,8 +91,7 @@ type stream struct {
 }
 
 func (f *feed) run(ctx context.Context) {
-	ticker := time.NewTicker(tick)
-	defer ticker.Stop()
+	ticked := ticks.Every(ctx, tick)
 	for f.check(ctx); ; {
 		var updates <-chan *peerv1.MatchUpdate
 		var ended <-chan error
@@ -105,7 +105,7 @@ func (f *feed) run(ctx context.Context) {
 			f.hear(update)
 		case err := <-ended:
 			f.fail(err)
-		case <-ticker.C:
+		case <-ticked:
 			f.age()
 			f.check(ctx)
 		}

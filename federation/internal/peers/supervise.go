@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	peerv1 "github.com/billet-project/billet/api/billet/peer/v1"
+	"github.com/billet-project/billet/internal/ticks"
 )
 
 // Silence is counted in heartbeats and not in seconds. A process that is short of CPU
@@ -99,8 +100,7 @@ func supervise(ctx context.Context, c *Conn, conn *grpc.ClientConn) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	s := &supervisor{ctx: ctx, owner: c, conn: conn, events: make(chan event), watchEvents: make(chan event)}
-	ticker := time.NewTicker(beat)
-	defer ticker.Stop()
+	beats := ticks.Every(ctx, beat)
 	s.open()
 	for alive := true; alive; {
 		select {
@@ -112,7 +112,7 @@ func supervise(ctx context.Context, c *Conn, conn *grpc.ClientConn) {
 			c.locked(func() { s.handleWatch(e) })
 		case <-c.added:
 			c.locked(s.openWatches)
-		case <-ticker.C:
+		case <-beats:
 			c.locked(func() { alive = s.tick() })
 		}
 	}
