@@ -29,7 +29,7 @@ test: export GOGC ?= 300
 test:
 	$(GO_TEST) ./...
 
-# Needs a C compiler. Packages take turns: under the detector, one package's load starves the heartbeats of another.
+# Needs a C compiler. Packages take turns, since under the detector the larger ones each keep two cores busy.
 .PHONY: test-race
 test-race:
 	CGO_ENABLED=1 go build -race $(PRODUCT)

@@ -91,7 +91,7 @@ func secretOf(namespace string, bundle certs.Bundle) *corev1.Secret {
 }
 
 func TestThreeHundredNamespacesShareAConnection(t *testing.T) {
-	w := newWorld(t)
+	w := newWorldAlone(t)
 	eu := w.region("eu", 2)
 	path, open := w.countedPath(eu.addr)
 	// The entry serves every namespace, so it must not see the other tests'.
@@ -261,6 +261,7 @@ func TestARegionWhoseAPIServerIsDownIsSkippedButKeepsItsKeys(t *testing.T) {
 
 	// A retry goes only to its key's cluster, and a region with no alternative is tried all the same.
 	us.seed(1, nil)
+	require.NoError(t, us.federation.pool.CatchUp(t.Context(), us.namespace)) // entry may still be counting the last server
 	entry.awaitAvailable("us", 1)
 	held, release := eu.holdWrites()
 	var asking sync.WaitGroup

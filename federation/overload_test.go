@@ -140,7 +140,7 @@ func TestAStalledRegionHoldsUpOnlyThoseWhoNeedIt(t *testing.T) {
 }
 
 func TestAFullLineRefusesOnlyThoseWhoMustWait(t *testing.T) {
-	w := newWorld(t)
+	w := newWorldAlone(t)
 	eu := w.region("eu", 1)
 	const share = 4608
 	forFleet := func(r *billetv1.AllocateRequest) {
@@ -148,11 +148,8 @@ func TestAFullLineRefusesOnlyThoseWhoMustWait(t *testing.T) {
 	}
 	hog, leave := context.WithCancel(access.WithCaller(t.Context(), "hog"))
 	defer leave()
-	const step = 256 // all at once would starve the other tests in this process
-	for waiters := step; waiters <= share; waiters += step {
-		eu.begin(hog, step, hereOnly, forFleet, waitFor(10*time.Minute))
-		w.eventually("they wait", func() bool { return eu.federation.waiters.Len() == waiters })
-	}
+	eu.begin(hog, share, hereOnly, forFleet, waitFor(10*time.Minute))
+	w.eventually("they wait", func() bool { return eu.federation.waiters.Len() == share })
 
 	_, err := eu.api().Allocate(hog, eu.request(hereOnly, forFleet, waitFor(time.Minute)))
 	assert.NotNil(t, w.failure(err, codes.Unavailable, billetv1.Failure_OVERLOADED).GetRetryAfter())

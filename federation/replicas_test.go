@@ -65,7 +65,7 @@ func keyOf(one *replica, namespace string) string {
 
 func TestKeyedWaitersAreSpreadOverTheReplicasAndEachCallerKeepsItsShare(t *testing.T) {
 	const waiters = 900
-	r, replicas := newWorld(t).replicated(0)
+	r, replicas := newWorldAlone(t).replicated(0)
 	ctx, leave := context.WithCancel(access.WithCaller(t.Context(), "lobby \x00 é"))
 	defer leave()
 	for i := range waiters {
@@ -92,7 +92,7 @@ func TestKeyedWaitersAreSpreadOverTheReplicasAndEachCallerKeepsItsShare(t *testi
 
 func TestReplicasHandOutExactlyTheServersThereAre(t *testing.T) {
 	const servers = 150
-	r, replicas := newWorld(t).replicated(servers)
+	r, replicas := newWorldAlone(t).replicated(servers)
 	var given sync.Map
 	var count atomic.Int32
 	var callers sync.WaitGroup

@@ -55,6 +55,11 @@ type world struct {
 
 func newWorld(t *testing.T) *world {
 	t.Parallel()
+	return newWorldAlone(t)
+}
+
+// newWorldAlone is for a test that takes all the CPU, which would make the other tests' regions miss their heartbeats.
+func newWorldAlone(t *testing.T) *world {
 	ca, err := certs.NewAuthority("test")
 	require.NoError(t, err)
 	reserved, err := ports.Reserve(50)
