@@ -7,24 +7,23 @@ import (
 	"time"
 )
 
-// Every ticks once a period at most, until ctx ends. As with a time.Ticker, a slow reader misses ticks.
+// Every ticks until ctx ends. Each period begins when the last tick is read, so unlike a time.Ticker it never catches up after a delay.
 func Every(ctx context.Context, period time.Duration) <-chan struct{} {
-	ticks := make(chan struct{}, 1)
+	ticks := make(chan struct{})
 	go func() {
-		ticker := time.NewTicker(period)
-		defer ticker.Stop()
 		for {
 			select {
+			case <-time.After(period):
 			case <-ctx.Done():
 				return
-			case <-ticker.C:
 			}
 			// Go runs what a timer wakes next, but queues what the network wakes behind all other work.
 			// Yielding joins that queue, so ticks cannot overtake an answer that has already arrived.
 			runtime.Gosched()
 			select {
 			case ticks <- struct{}{}:
-			default:
+			case <-ctx.Done():
+				return
 			}
 		}
 	}()

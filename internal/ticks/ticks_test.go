@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestAnIdleProcessTicksOnTimeAndKeepsOneTickForASlowReader(t *testing.T) {
+func TestTicksAreAPeriodApartEvenAfterADelay(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		began, ticks := time.Now(), Every(t.Context(), time.Second)
 		for range 3 {
@@ -22,10 +22,11 @@ func TestAnIdleProcessTicksOnTimeAndKeepsOneTickForASlowReader(t *testing.T) {
 		}
 		assert.Equal(t, 3*time.Second, time.Since(began))
 
-		time.Sleep(10500 * time.Millisecond)
+		time.Sleep(10999 * time.Millisecond)
 		<-ticks
+		late := time.Now()
 		<-ticks
-		assert.Equal(t, 14*time.Second, time.Since(began))
+		assert.Equal(t, time.Second, time.Since(late))
 	})
 }
 

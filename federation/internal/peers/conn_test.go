@@ -35,9 +35,9 @@ type farSide struct {
 	peerv1.UnimplementedPeerServer
 	allocation.UnimplementedAllocationServiceServer
 	listener *bufconn.Listener
-	// silent stops its heartbeats. refusal, unless OK, is its answer to the peer service.
-	silent  atomic.Bool
-	refusal atomic.Uint32
+	// silent stops all its answers, and noHeartbeat only the heartbeat's. refusal, unless OK, is its answer to the peer service.
+	silent, noHeartbeat atomic.Bool
+	refusal             atomic.Uint32
 }
 
 func (f *farSide) Dial(ctx context.Context, _ string) (net.Conn, error) {
@@ -48,12 +48,13 @@ func (f *farSide) Watch(stream peerv1.Peer_WatchServer) error {
 	update := &peerv1.Update{
 		Cluster: "eu", Capacity: &peerv1.Capacity{Revision: 7}, KeysComplete: true, KeysAdded: []*peerv1.KeyHolding{{Key: match.Bytes()}},
 	}
-	for {
+	for watch := false; ; {
 		ping, err := stream.Recv()
 		if code := codes.Code(f.refusal.Load()); code != codes.OK || err != nil {
 			return cmp.Or(err, status.Error(code, "not for you"))
 		}
-		if !f.silent.Load() {
+		watch = watch || ping.GetNamespace() != ""
+		if !f.silent.Load() && (watch || !f.noHeartbeat.Load()) {
 			update.Sequence, update.Now = ping.GetSequence(), time.Now().Add(time.Hour).UnixMilli()
 			_ = stream.Send(update) // the next Recv fails too
 		}
@@ -155,6 +156,41 @@ func TestSilenceEndsCallsAndKeepsKeys(t *testing.T) {
 		time.Sleep(2 * dialBeats * beat)
 		assert.Equal(t, "Connected", reasonOf(route))
 	})
+}
+
+// callUntilDown makes a call every 10 ms, and returns how long they were served, which is limit at most.
+func callUntilDown(t *testing.T, endpoint *Endpoint, limit time.Duration) time.Duration {
+	began := time.Now()
+	for time.Since(began) < limit && endpoint.Claim(t.Context(), &peerv1.ClaimRequest{}).GetServer() != nil {
+		time.Sleep(10 * time.Millisecond)
+	}
+	return time.Since(began)
+}
+
+func TestAnsweredCallsExcuseALateHeartbeatForAWhile(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		far, route := connect(t, "eu.test", codes.OK)
+		for range 2 {
+			far.noHeartbeat.Store(true)
+			require.Equal(t, 4*time.Second, callUntilDown(t, route.Endpoints[0], 4*time.Second))
+			far.noHeartbeat.Store(false)
+			require.Equal(t, time.Second, callUntilDown(t, route.Endpoints[0], time.Second))
+		}
+		far.noHeartbeat.Store(true)
+		assert.InDelta(t, 5*time.Second, callUntilDown(t, route.Endpoints[0], time.Minute), float64(beat+10*time.Millisecond))
+		assert.Equal(t, "Unreachable", reasonOf(route))
+	})
+}
+
+func TestEarlierCallsDoNotDelayTheNewsOfSilence(t *testing.T) {
+	for busy := time.Second; busy <= time.Second+beat; busy += 50 * time.Millisecond {
+		synctest.Test(t, func(t *testing.T) {
+			far, route := connect(t, "eu.test", codes.OK)
+			require.Equal(t, busy, callUntilDown(t, route.Endpoints[0], busy))
+			far.silent.Store(true)
+			assert.LessOrEqual(t, callUntilDown(t, route.Endpoints[0], time.Minute), silentBeats*beat)
+		})
+	}
 }
 
 func TestAPeerThatStopsServingKeysStillHoldsThem(t *testing.T) {

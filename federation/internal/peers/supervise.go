@@ -20,6 +20,9 @@ const (
 	beat = 250 * time.Millisecond
 	// silentBeats without an answer put a connection down.
 	silentBeats = 5
+	// For busyBeats after the heartbeat's last answer, the answer to a call counts as one too. That ends,
+	// as behind a proxy the calls may reach another replica than the streams, whose news would then be ever older.
+	busyBeats = 16
 	// dialBeats without a first answer start the connection anew.
 	dialBeats = 10
 
@@ -91,8 +94,8 @@ type supervisor struct {
 	generation int
 	missed     int
 	answered   bool
-	// sinceBulk counts the beats since a long list of keys last made progress.
-	sinceBulk int
+	// These count the beats since the heartbeat was answered, and since a long list of keys last made progress.
+	sinceAnswer, sinceBulk int
 }
 
 // supervise returns when the connection has been silent for too long, or ctx ends.
@@ -120,8 +123,9 @@ func supervise(ctx context.Context, c *Conn, conn *grpc.ClientConn) {
 
 // tick reports whether the connection is worth keeping.
 func (s *supervisor) tick() bool {
-	// Stock Agones's heartbeat needs a new stream each time, and in a burst it waits for one behind the calls.
-	if s.owner.replied.Swap(false) && s.owner.View().agonesOnly {
+	// In a burst the heartbeat waits behind the calls. Stock Agones's waits longest, since it needs a new stream each time.
+	s.sinceAnswer++
+	if s.owner.replied.Swap(false) && (s.sinceAnswer <= busyBeats || s.owner.View().agonesOnly) {
 		s.missed = 0
 	}
 	if s.owner.bulk.Swap(false) { // as with keys in bulk, answers may be waiting behind it
@@ -207,7 +211,7 @@ func (s *supervisor) hear(from *stream, update *peerv1.Update) {
 	if !fresh {
 		return
 	}
-	s.missed, s.answered = 0, true
+	s.missed, s.sinceAnswer, s.answered = 0, 0, true
 	if roundTrip > 0 {
 		view.RoundTrip = smooth(view.RoundTrip, roundTrip)
 	}
