@@ -9,6 +9,8 @@ export GOFLAGS := $(shell go env GOFLAGS) -tags=$(TAGS)
 # `make lint` vets. Property tests repeat; to explore, try: make test RAPID_SEED=0 RAPID_CHECKS=10000
 export RAPID_SEED ?= 1
 GO_TEST := go test -vet=off -count=1 -parallel 8 -timeout 15m
+# This burst takes all the CPU. Beside another package, a region can get none for a second, and then rightly counts as dead.
+ALONE := TestABurstIsServedWhole
 PRODUCT := ./api/... ./client/... ./cluster/... ./controller/... ./federation/... ./gateway/... ./policy/... ./sidecar/...
 
 # Go takes the version from Git. A source archive has no history, so there it comes from the chart.
@@ -27,7 +29,8 @@ demo: build
 .PHONY: test
 test: export GOGC ?= 300
 test:
-	$(GO_TEST) ./...
+	$(GO_TEST) -skip $(ALONE) ./...
+	$(GO_TEST) -run $(ALONE) ./test/routing
 
 # Needs a C compiler. Packages take turns, since under the detector the larger ones each keep two cores busy.
 .PHONY: test-race
