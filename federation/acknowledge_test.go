@@ -83,8 +83,7 @@ func TestASlowLoadHoldsUpNobody(t *testing.T) {
 	require.NoError(t, (<-next).err, "it needs the only slot, and the turn")
 
 	// This wait outlasts the policy's timeout, and so has the first.
-	us.seed(1, nil)
-	require.NoError(t, us.federation.pool.CatchUp(t.Context(), us.namespace)) // entry may still be counting the last server
+	us.seedAndCatchUp(1)
 	entry.awaitAvailable("us", 1)
 	_, err := entry.allocate(acknowledgeWithin(2500 * time.Millisecond))
 	assert.ErrorContains(t, err, "was taken back")

@@ -260,8 +260,7 @@ func TestARegionWhoseAPIServerIsDownIsSkippedButKeepsItsKeys(t *testing.T) {
 	assert.ErrorContains(t, err, "API server has stopped answering", "a timeout at the only cluster says why")
 
 	// A retry goes only to its key's cluster, and a region with no alternative is tried all the same.
-	us.seed(1, nil)
-	require.NoError(t, us.federation.pool.CatchUp(t.Context(), us.namespace)) // entry may still be counting the last server
+	us.seedAndCatchUp(1)
 	entry.awaitAvailable("us", 1)
 	held, release := eu.holdWrites()
 	var asking sync.WaitGroup

@@ -128,6 +128,12 @@ func (r *region) seed(count int, edit func(int, *agonesv1.GameServer)) {
 	require.NoError(r, r.cluster.Seed(r.Context(), r.namespace, count, edit))
 }
 
+// seedAndCatchUp is for when awaitAvailable could be satisfied by a count from before the last allocation.
+func (r *region) seedAndCatchUp(count int) {
+	r.seed(count, nil)
+	require.NoError(r, r.federation.pool.CatchUp(r.Context(), r.namespace))
+}
+
 func (r *region) start(addr string, edits ...func(*Options)) *replica {
 	options := r.options
 	options.ClusterName, options.Namespace, options.Namespaces, options.Identity = r.name, r.namespace, []string{r.namespace}, r.identity
